@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PROTOC := build/protoc
+
+.PHONY: demo test test-slow lint generate check-generated
+
+demo: $(VENV)/.runtime
+	$(BIN)/packcall demo
+
+test: $(VENV)/.test
+	$(BIN)/pytest -m "not slow"
+
+test-slow: $(VENV)/.test
+	$(BIN)/pytest -m slow
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+generate: $(PROTOC)/.ready
+	$(PROTOC)/bin/python scripts/generate.py
+
+check-generated: $(PROTOC)/.ready
+	$(PROTOC)/bin/python scripts/generate.py --check
+
+$(VENV)/.runtime: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet "pip>=25.1"
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.test: $(VENV)/.runtime
+	$(BIN)/pip install --quiet --editable ".[onnx,native,otel]" --group test --group lint --group examples
+	touch $@
+
+# This generator's output runs on protobuf 5.27 and everything after; a newer one's does not.
+$(PROTOC)/.ready:
+	$(PYTHON) -m venv $(PROTOC)
+	$(PROTOC)/bin/pip install --quiet grpcio-tools==1.66.2
+	touch $@

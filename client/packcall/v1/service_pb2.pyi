@@ -1,0 +1,219 @@
+from packcall.v1 import exchange_pb2 as _exchange_pb2
+from packcall.v1 import value_pb2 as _value_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class ParameterKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PARAMETER_KIND_UNSPECIFIED: _ClassVar[ParameterKind]
+    PARAMETER_KIND_POSITIONAL_ONLY: _ClassVar[ParameterKind]
+    PARAMETER_KIND_KEYWORD_ONLY: _ClassVar[ParameterKind]
+    PARAMETER_KIND_VAR_POSITIONAL: _ClassVar[ParameterKind]
+    PARAMETER_KIND_VAR_KEYWORD: _ClassVar[ParameterKind]
+PARAMETER_KIND_UNSPECIFIED: ParameterKind
+PARAMETER_KIND_POSITIONAL_ONLY: ParameterKind
+PARAMETER_KIND_KEYWORD_ONLY: ParameterKind
+PARAMETER_KIND_VAR_POSITIONAL: ParameterKind
+PARAMETER_KIND_VAR_KEYWORD: ParameterKind
+
+class CallRequest(_message.Message):
+    __slots__ = ("function", "args", "kwargs", "ref", "lease", "keep")
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    ARGS_FIELD_NUMBER: _ClassVar[int]
+    KWARGS_FIELD_NUMBER: _ClassVar[int]
+    REF_FIELD_NUMBER: _ClassVar[int]
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
+    function: str
+    args: _containers.RepeatedCompositeFieldContainer[_value_pb2.Value]
+    kwargs: _containers.RepeatedCompositeFieldContainer[_value_pb2.Keyword]
+    ref: str
+    lease: str
+    keep: bool
+    def __init__(self, function: _Optional[str] = ..., args: _Optional[_Iterable[_Union[_value_pb2.Value, _Mapping]]] = ..., kwargs: _Optional[_Iterable[_Union[_value_pb2.Keyword, _Mapping]]] = ..., ref: _Optional[str] = ..., lease: _Optional[str] = ..., keep: bool = ...) -> None: ...
+
+class CallResponse(_message.Message):
+    __slots__ = ("result", "lease", "lease_seconds")
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    result: _value_pb2.Value
+    lease: str
+    lease_seconds: float
+    def __init__(self, result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., lease: _Optional[str] = ..., lease_seconds: _Optional[float] = ...) -> None: ...
+
+class ListFunctionsRequest(_message.Message):
+    __slots__ = ("function", "ref", "lease")
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    REF_FIELD_NUMBER: _ClassVar[int]
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    function: str
+    ref: str
+    lease: str
+    def __init__(self, function: _Optional[str] = ..., ref: _Optional[str] = ..., lease: _Optional[str] = ...) -> None: ...
+
+class ListFunctionsResponse(_message.Message):
+    __slots__ = ("functions",)
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    functions: _containers.RepeatedCompositeFieldContainer[FunctionInfo]
+    def __init__(self, functions: _Optional[_Iterable[_Union[FunctionInfo, _Mapping]]] = ...) -> None: ...
+
+class FunctionInfo(_message.Message):
+    __slots__ = ("name", "doc", "parameters", "returns")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DOC_FIELD_NUMBER: _ClassVar[int]
+    PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    RETURNS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    doc: str
+    parameters: _containers.RepeatedCompositeFieldContainer[Parameter]
+    returns: str
+    def __init__(self, name: _Optional[str] = ..., doc: _Optional[str] = ..., parameters: _Optional[_Iterable[_Union[Parameter, _Mapping]]] = ..., returns: _Optional[str] = ...) -> None: ...
+
+class Parameter(_message.Message):
+    __slots__ = ("name", "kind", "annotation", "default_text", "default_value")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    ANNOTATION_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_TEXT_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_VALUE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    kind: ParameterKind
+    annotation: str
+    default_text: str
+    default_value: _value_pb2.Value
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[ParameterKind, str]] = ..., annotation: _Optional[str] = ..., default_text: _Optional[str] = ..., default_value: _Optional[_Union[_value_pb2.Value, _Mapping]] = ...) -> None: ...
+
+class GetInfoRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetInfoResponse(_message.Message):
+    __slots__ = ("runtime", "version", "protocol_version", "limits", "engines", "hooks", "artifacts")
+    class LimitsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    ENGINES_FIELD_NUMBER: _ClassVar[int]
+    HOOKS_FIELD_NUMBER: _ClassVar[int]
+    ARTIFACTS_FIELD_NUMBER: _ClassVar[int]
+    runtime: str
+    version: str
+    protocol_version: int
+    limits: _containers.ScalarMap[str, int]
+    engines: _containers.RepeatedCompositeFieldContainer[EngineInfo]
+    hooks: _containers.RepeatedCompositeFieldContainer[HookInfo]
+    artifacts: _containers.RepeatedCompositeFieldContainer[ArtifactInfo]
+    def __init__(self, runtime: _Optional[str] = ..., version: _Optional[str] = ..., protocol_version: _Optional[int] = ..., limits: _Optional[_Mapping[str, int]] = ..., engines: _Optional[_Iterable[_Union[EngineInfo, _Mapping]]] = ..., hooks: _Optional[_Iterable[_Union[HookInfo, _Mapping]]] = ..., artifacts: _Optional[_Iterable[_Union[ArtifactInfo, _Mapping]]] = ...) -> None: ...
+
+class EngineInfo(_message.Message):
+    __slots__ = ("engine", "name", "memory_bytes")
+    ENGINE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    engine: _value_pb2.Engine
+    name: str
+    memory_bytes: int
+    def __init__(self, engine: _Optional[_Union[_value_pb2.Engine, _Mapping]] = ..., name: _Optional[str] = ..., memory_bytes: _Optional[int] = ...) -> None: ...
+
+class HookInfo(_message.Message):
+    __slots__ = ("name", "description", "early", "state")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    EARLY_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    description: str
+    early: bool
+    state: str
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., early: bool = ..., state: _Optional[str] = ...) -> None: ...
+
+class ArtifactInfo(_message.Message):
+    __slots__ = ("name", "kind", "sha256")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    kind: str
+    sha256: str
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., sha256: _Optional[str] = ...) -> None: ...
+
+class GetStatusRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetStatusResponse(_message.Message):
+    __slots__ = ("state", "leases", "refs", "stored_bytes", "running_calls", "queued_calls", "streams", "inflight_bytes")
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    LEASES_FIELD_NUMBER: _ClassVar[int]
+    REFS_FIELD_NUMBER: _ClassVar[int]
+    STORED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_CALLS_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_CALLS_FIELD_NUMBER: _ClassVar[int]
+    STREAMS_FIELD_NUMBER: _ClassVar[int]
+    INFLIGHT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    state: str
+    leases: int
+    refs: int
+    stored_bytes: int
+    running_calls: int
+    queued_calls: int
+    streams: int
+    inflight_bytes: int
+    def __init__(self, state: _Optional[str] = ..., leases: _Optional[int] = ..., refs: _Optional[int] = ..., stored_bytes: _Optional[int] = ..., running_calls: _Optional[int] = ..., queued_calls: _Optional[int] = ..., streams: _Optional[int] = ..., inflight_bytes: _Optional[int] = ...) -> None: ...
+
+class RenewLeaseRequest(_message.Message):
+    __slots__ = ("lease",)
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    def __init__(self, lease: _Optional[str] = ...) -> None: ...
+
+class RenewLeaseResponse(_message.Message):
+    __slots__ = ("lease_seconds",)
+    LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    lease_seconds: float
+    def __init__(self, lease_seconds: _Optional[float] = ...) -> None: ...
+
+class ReleaseRequest(_message.Message):
+    __slots__ = ("lease", "refs", "abandoned")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    REFS_FIELD_NUMBER: _ClassVar[int]
+    ABANDONED_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    refs: _containers.RepeatedScalarFieldContainer[str]
+    abandoned: _containers.RepeatedCompositeFieldContainer[AbandonedCall]
+    def __init__(self, lease: _Optional[str] = ..., refs: _Optional[_Iterable[str]] = ..., abandoned: _Optional[_Iterable[_Union[AbandonedCall, _Mapping]]] = ...) -> None: ...
+
+class AbandonedCall(_message.Message):
+    __slots__ = ("number", "payloads_received")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    PAYLOADS_RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    payloads_received: int
+    def __init__(self, number: _Optional[int] = ..., payloads_received: _Optional[int] = ...) -> None: ...
+
+class ReleaseResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class CloseLeaseRequest(_message.Message):
+    __slots__ = ("lease",)
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    def __init__(self, lease: _Optional[str] = ...) -> None: ...
+
+class CloseLeaseResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
