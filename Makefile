@@ -25,6 +25,8 @@ generate: $(PROTOC)/.ready
 check-generated: $(PROTOC)/.ready
 	$(PROTOC)/bin/python scripts/generate.py --check
 
+include $(wildcard make/*.mk)
+
 $(VENV)/.runtime: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet "pip>=25.1"

@@ -1,0 +1,1 @@
+"""Python values, and their translation to and from protobuf trees."""

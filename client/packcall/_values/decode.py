@@ -1,0 +1,275 @@
+"""A protobuf tree and its received body into Python values. The tree is not trusted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from packcall._errors import BadArgument, LimitExceeded, ProtocolError
+from packcall._values import buffers, dtypes, elements, extensions, interop
+from packcall._values.elements import Array
+from packcall._values.encode import MAX_DEPTH
+from packcall._values.engine import Engine
+from packcall._values.problems import ValueProblem, quoted
+from packcall.v1 import value_pb2 as pb
+from packcall.v1.exchange_pb2 import Payload
+
+Span = tuple[int, int]
+
+_STRING_OBJECT_BYTES = 64
+
+
+@dataclass(frozen=True)
+class ValueLimits:
+    max_depth: int = MAX_DEPTH
+    max_values: int = 1 << 24
+    max_rank: int = 32
+
+
+class Importer:
+    """Reads what travels by reference, and accounts for memory. Each end has its own; this one reads no reference."""
+
+    limits = ValueLimits()
+    wants_torch = False
+
+    def import_ref(self, ref: pb.Ref) -> Any:
+        raise ValueProblem("a ref where none may be", error_class=ProtocolError)
+
+    def import_callback(self, callback: pb.Callback) -> Any:
+        raise ValueProblem("a callback where none may be", error_class=ProtocolError)
+
+    def reserve(self, size: int) -> None:
+        """Called before decoding takes `size` bytes beyond the body's own. May refuse."""
+
+
+NO_IMPORTS = Importer()
+
+
+def find_segments(payload: Payload) -> list[Span]:
+    spans: list[Span] = []
+
+    def visit(messages: Iterable[pb.Value]) -> None:
+        for message in messages:
+            kind = message.WhichOneof("kind")
+            if kind == "tensor":
+                tensor = message.tensor
+                if tensor.HasField("segment"):
+                    spans.append(_span(tensor.segment))
+            elif kind == "text_segment" or kind == "binary_segment":
+                spans.append(_span(getattr(message, kind)))
+            elif kind == "list" or kind == "tuple":
+                visit(getattr(message, kind).items)
+            elif kind == "dict":
+                visit(side for entry in message.dict.entries for side in (entry.key, entry.value))
+            elif kind == "extension":
+                visit((message.extension.value,))
+
+    visit(payload.values)
+    visit(keyword.value for keyword in payload.keywords)
+    del visit  # It refers to itself, and would otherwise wait for the collector.
+    return spans
+
+
+class Decoder:
+    """Reads one payload. `parts` holds the bytes of each of its segments."""
+
+    __slots__ = ("_depth", "_importer", "_limits", "_parts", "_values_left", "payload")
+
+    def __init__(self, payload: Payload, parts: Mapping[Span, Array], importer: Importer = NO_IMPORTS) -> None:
+        self.payload = payload
+        self._parts = parts
+        self._importer = importer
+        self._limits = importer.limits
+        self._values_left = self._limits.max_values
+        self._depth = 0
+
+    def arguments(self) -> tuple[list[Any], dict[str, Any]]:
+        args = self.values(self.payload.values, "args")
+        kwargs: dict[str, Any] = {}
+        for keyword in self.payload.keywords:
+            try:
+                if keyword.name in kwargs:
+                    raise ValueProblem("a repeated keyword", error_class=BadArgument)
+                self._count(1)
+                kwargs[keyword.name] = self._read(keyword.value)
+            except ValueProblem as problem:
+                problem.within(keyword.name)
+                raise problem.at("kwargs") from None
+        return args, kwargs
+
+    def values(self, messages: Sequence[pb.Value], root: str) -> list[Any]:
+        try:
+            return self._read_items(messages)
+        except ValueProblem as problem:
+            raise problem.at(root) from None
+
+    def value(self, message: pb.Value, root: str) -> Any:
+        self._depth = 0
+        try:
+            return self._read(message)
+        except ValueProblem as problem:
+            raise problem.at(root) from None
+
+    def only_value(self, root: str) -> Any:
+        values = self.payload.values
+        if len(values) != 1:
+            raise ProtocolError(f"{len(values)} values where one {root} belongs")
+        return self.value(values[0], root)
+
+    def _read(self, message: pb.Value) -> Any:
+        kind = message.WhichOneof("kind")
+        if kind in _SCALARS:
+            return getattr(message, kind)
+        if kind is None:
+            raise ValueProblem("cannot read a value of no known kind", "the other end may be newer")
+        return _READERS[kind](self, getattr(message, kind))
+
+    def _read_items(self, messages: Sequence[pb.Value]) -> list[Any]:
+        self._count(len(messages))
+        items: list[Any] = []
+        try:
+            for message in messages:
+                items.append(self._read(message))
+        except ValueProblem as problem:
+            problem.within(len(items))
+            raise
+        return items
+
+    def _read_list(self, message: pb.Sequence) -> list[Any]:
+        self._descend()
+        items = self._read_items(message.items)
+        self._depth -= 1
+        return items
+
+    def _read_dict(self, message: pb.Dict) -> dict[Any, Any]:
+        self._descend()
+        self._count(2 * len(message.entries))
+        result: dict[Any, Any] = {}
+        for entry in message.entries:
+            key = self._read(entry.key)
+            try:
+                repeated = key in result
+            except TypeError:
+                raise ValueProblem(f"cannot use {type(key).__name__} as a key", "use a str or a number") from None
+            try:
+                if repeated:
+                    raise ValueProblem("a repeated key", error_class=ProtocolError)
+                result[key] = self._read(entry.value)
+            except ValueProblem as problem:
+                problem.within(key)
+                raise
+        self._depth -= 1
+        return result
+
+    def _read_extension(self, message: pb.Extension) -> Any:
+        self._descend()
+        value = self._read(message.value)
+        self._depth -= 1
+        registration = extensions.by_name.get(message.name)
+        if registration is None:
+            return extensions.Extension(message.name, value)
+        try:
+            return registration.unpack(value)
+        except Exception as error:
+            raise ValueProblem(f"cannot unpack a {quoted(message.name)} ({error!r})") from None
+
+    def _read_tensor(self, message: pb.Tensor) -> Any:
+        dtype = dtypes.read_dtype(message.dtype)
+        if len(message.shape) > self._limits.max_rank:
+            raise _past_limit(f"a tensor of rank {len(message.shape)}", "--max-rank", self._limits.max_rank)
+        shape = message.shape[:]
+        count = math.prod(shape)
+        if (shape and min(shape) < 0) or (count or math.prod(filter(None, shape))) * max(dtype.itemsize, 1) >> 63:
+            raise ValueProblem(f"the impossible shape {tuple(shape)}", error_class=ProtocolError)
+        if message.HasField("segment"):
+            data = self._part(message.segment)
+        else:
+            inline = message.data
+            data = buffers.allocate(len(inline))
+            data.data[:] = inline
+        if not dtypes.is_number(dtype):
+            return self._build_strings(data, shape, dtype, message.dtype.code == pb.TYPE_CODE_TEXT)
+        bits = dtypes.element_bits(dtype)
+        if len(data) != (count * bits + 7) // 8:
+            raise ValueProblem(f"{len(data)} bytes for {dtype} of shape {tuple(shape)}", error_class=ProtocolError)
+        if bits < 8:
+            self._importer.reserve(count)
+            packed, data = data, buffers.allocate(count)
+            elements.unpack_bits(packed, bits, data)
+        elif dtype.kind == "b":
+            np.minimum(data, 1, out=data)
+        array: Array = np.ndarray(shape, dtype, data)
+        if self._importer.wants_torch and (tensor := interop.to_torch(array)) is not None:
+            return tensor
+        return array
+
+    def _build_strings(self, data: Array, shape: list[int], dtype: dtypes.DType, is_text: bool) -> Array:
+        count = math.prod(shape)
+        if count * 4 > len(data):
+            raise ValueProblem(f"{len(data)} bytes that are not {count} strings", error_class=ProtocolError)
+        self._count(count)
+        self._importer.reserve(len(data) + count * (dtype.itemsize + _STRING_OBJECT_BYTES))
+        items = elements.unpack_strings(data.data, count, is_text, dtype)
+        if dtype.kind in "US" and dtype.itemsize:
+            array: Array = np.ndarray(shape, dtype, buffers.allocate(count * dtype.itemsize))
+        else:
+            array = np.empty(shape, dtype)
+        array.reshape(-1)[:] = items
+        return array
+
+    def _read_bytes(self, segment: pb.Segment) -> memoryview:
+        part = self._part(segment)
+        self._importer.reserve(len(part))
+        return part.data
+
+    def _read_engine(self, message: pb.Engine) -> Engine:
+        try:
+            return Engine(message.kind, message.index)
+        except ValueError as error:
+            raise ValueProblem("cannot read an engine", str(error)) from None
+
+    def _part(self, segment: pb.Segment) -> Array:
+        part = self._parts.get(_span(segment))
+        if part is None:
+            raise ValueProblem("a segment outside the body", "only Exchange has bodies", ProtocolError)
+        return part
+
+    def _descend(self) -> None:
+        self._depth += 1
+        if self._depth > self._limits.max_depth:
+            raise _past_limit("nesting", "--max-depth", self._limits.max_depth)
+
+    def _count(self, values: int) -> None:
+        self._values_left -= values
+        if self._values_left < 0:
+            raise _past_limit("values", "--max-values", self._limits.max_values)
+
+
+def _past_limit(what: str, flag: str, limit: int) -> ValueProblem:
+    return ValueProblem(f"{what} past {flag} ({limit})", error_class=LimitExceeded)
+
+
+_span: Callable[[pb.Segment], Span] = attrgetter("begin", "end")
+
+_SCALARS = frozenset(("boolean", "int64", "uint64", "float64", "text", "binary"))
+
+_READERS: dict[str, Callable[[Decoder, Any], Any]] = {
+    "none": lambda decoder, message: None,
+    "complex": lambda decoder, message: complex(message.real, message.imag),
+    "text_segment": lambda decoder, message: elements.from_utf8(decoder._read_bytes(message)),
+    "binary_segment": lambda decoder, message: bytes(decoder._read_bytes(message)),
+    "dtype": lambda decoder, message: dtypes.read_dtype(message),
+    "engine": Decoder._read_engine,
+    "tensor": Decoder._read_tensor,
+    "list": Decoder._read_list,
+    "tuple": lambda decoder, message: tuple(decoder._read_list(message)),
+    "dict": Decoder._read_dict,
+    "ref": lambda decoder, message: decoder._importer.import_ref(message),
+    "callback": lambda decoder, message: decoder._importer.import_callback(message),
+    "extension": Decoder._read_extension,
+}

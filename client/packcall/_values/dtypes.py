@@ -1,0 +1,93 @@
+"""NumPy dtypes, and DLPack's names for them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from packcall._errors import ProtocolError
+from packcall._values.problems import ValueProblem
+from packcall.v1 import value_pb2 as pb
+
+DType = np.dtype[Any]
+
+_FLOAT8S = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+
+_BY_CODE: dict[tuple[int, int], DType] = {
+    **{(pb.TYPE_CODE_INT, bits): np.dtype(f"int{bits}") for bits in (2, 4, 8, 16, 32, 64)},
+    **{(pb.TYPE_CODE_UINT, bits): np.dtype(f"uint{bits}") for bits in (2, 4, 8, 16, 32, 64)},
+    **{(pb.TYPE_CODE_FLOAT, bits): np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    **{(pb.TYPE_CODE_COMPLEX, bits): np.dtype(f"complex{bits}") for bits in (64, 128)},
+    **{(pb.TypeCode.Value(f"TYPE_CODE_FLOAT8_{name.upper()}"), 8): np.dtype(f"float8_{name}") for name in _FLOAT8S},
+    (pb.TYPE_CODE_BOOL, 8): np.dtype(bool),
+    (pb.TYPE_CODE_BFLOAT, 16): np.dtype(ml_dtypes.bfloat16),
+    (pb.TYPE_CODE_FLOAT4_E2M1FN, 4): np.dtype(ml_dtypes.float4_e2m1fn),
+}
+_CODES: dict[DType, tuple[Any, int]] = {dtype: key for key, dtype in _BY_CODE.items()}
+
+STRING_CODES = (pb.TYPE_CODE_TEXT, pb.TYPE_CODE_BYTES)
+_MAX_STRING_WIDTH = 1 << 28
+
+_ADVICE = {
+    "M": "send its int64 view and name the unit",
+    "m": "send its int64 view and name the unit",
+    "V": "send a dict with an array for each field",
+    "f": "convert it to float64",
+    "c": "convert it to complex128",
+}
+
+
+def is_string(dtype: DType) -> bool:
+    return dtype.kind in "USOT" and dtype not in _CODES
+
+
+def is_number(dtype: DType) -> bool:
+    return dtype in _CODES
+
+
+def element_bits(dtype: DType) -> int:
+    """How many bits one number of this dtype takes on the wire."""
+    return _CODES[dtype][1]
+
+
+def native(dtype: DType) -> DType:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def write_dtype(dtype: DType, message: pb.DType) -> None:
+    known = _CODES.get(dtype)
+    if known is not None:
+        message.code, message.bits = known
+    elif not dtype.isnative:
+        raise ValueProblem(f"cannot send the byte order of dtype {dtype}", "use dtype.newbyteorder('=')")
+    elif dtype.kind in "US":
+        message.code = pb.TYPE_CODE_TEXT if dtype.kind == "U" else pb.TYPE_CODE_BYTES
+        message.storage = pb.STRING_STORAGE_FIXED
+        message.width = dtype.itemsize // 4 if dtype.kind == "U" else dtype.itemsize
+    elif dtype.kind == "T":
+        message.code, message.storage = pb.TYPE_CODE_TEXT, pb.STRING_STORAGE_VARIABLE
+    elif dtype.kind == "O":
+        message.code = pb.TYPE_CODE_TEXT
+    else:
+        raise ValueProblem(f"cannot send dtype {dtype}", _ADVICE.get(dtype.kind, "convert it to a portable dtype"))
+
+
+def read_dtype(message: pb.DType) -> DType:
+    code = message.code
+    if message.lanes > 1:
+        raise ValueProblem(f"cannot read a dtype of {message.lanes} lanes", "make the lanes a last dimension")
+    known = _BY_CODE.get((code, message.bits))
+    if known is not None:
+        return known
+    if code not in STRING_CODES:
+        raise ValueProblem(f"cannot read the dtype with code {code} and {message.bits} bits")
+    if message.storage == pb.STRING_STORAGE_FIXED:
+        if message.width > _MAX_STRING_WIDTH:
+            raise ValueProblem(f"a string width of {message.width}", error_class=ProtocolError)
+        return np.dtype(f"{'U' if code == pb.TYPE_CODE_TEXT else 'S'}{message.width}")
+    has_string_dtype = hasattr(np.dtypes, "StringDType")
+    if message.storage == pb.STRING_STORAGE_VARIABLE and code == pb.TYPE_CODE_TEXT and has_string_dtype:
+        return np.dtype("T")
+    return np.dtype(object)

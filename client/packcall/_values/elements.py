@@ -1,0 +1,84 @@
+"""The bytes of tensors whose elements are not laid out as in memory: strings, and numbers under eight bits."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packcall._errors import ProtocolError
+from packcall._values.dtypes import DType
+from packcall._values.problems import ValueProblem, type_name
+
+Array = NDArray[Any]
+
+_LENGTH = struct.Struct("<I")
+
+
+def utf8(text: str) -> bytes:
+    try:
+        return str.encode(text)
+    except UnicodeEncodeError as error:
+        raise ValueProblem(
+            f"cannot send a str with a lone surrogate (character {error.start})", "send it as bytes"
+        ) from None
+
+
+def from_utf8(data: bytes | memoryview) -> str:
+    try:
+        return str(data, "utf-8")
+    except UnicodeDecodeError:
+        raise ValueProblem("text that is not UTF-8", error_class=ProtocolError) from None
+
+
+def pack_bits(array: Array, bits: int) -> Array:
+    elements = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    per_byte = 8 // bits
+    packed = np.zeros(-(-elements.size // per_byte), np.uint8)
+    for position in range(per_byte):
+        column = elements[position::per_byte]
+        packed[: column.size] |= (column & ((1 << bits) - 1)) << (position * bits)
+    return packed
+
+
+def unpack_bits(packed: Array, bits: int, into: Array) -> None:
+    """Fill `into`, a flat array of one byte for each element."""
+    per_byte = 8 // bits
+    for position in range(per_byte):
+        column = into[position::per_byte]
+        np.right_shift(packed[: column.size], position * bits, out=column)
+    into &= (1 << bits) - 1
+
+
+def pack_strings(array: Array) -> tuple[bytes, bool]:
+    """Return the elements with their lengths, and whether they are text."""
+    items = array.reshape(-1).tolist()
+    is_text = not isinstance(items[0], bytes) if items else array.dtype.kind != "S"
+    pieces = []
+    for item in items:
+        if not isinstance(item, str if is_text else bytes):
+            raise ValueProblem(
+                f"cannot send an array of dtype {array.dtype} that holds {type_name(item)}",
+                "it may hold only str or only bytes, so send a list",
+            )
+        data = utf8(item) if isinstance(item, str) else item
+        if len(data) >> 32:
+            raise ValueProblem("cannot send an array with an element of 4 GiB or more", "send a list")
+        pieces += (_LENGTH.pack(len(data)), data)
+    return b"".join(pieces), is_text
+
+
+def unpack_strings(data: memoryview, count: int, is_text: bool, dtype: DType) -> list[str | bytes]:
+    items: list[str | bytes] = []
+    end = 0
+    while end + _LENGTH.size <= len(data) and len(items) < count:
+        begin = end + _LENGTH.size
+        end = begin + _LENGTH.unpack_from(data, end)[0]
+        items.append(from_utf8(data[begin:end]) if is_text else bytes(data[begin:end]))
+    if len(items) != count or end != len(data):
+        raise ValueProblem(f"{len(data)} bytes that are not {count} strings", error_class=ProtocolError)
+    if dtype.kind in "US" and max(map(len, items), default=0) > dtype.itemsize // (4 if is_text else 1):
+        raise ValueProblem(f"a string longer than its dtype {dtype}", error_class=ProtocolError)
+    return items

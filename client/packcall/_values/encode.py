@@ -1,0 +1,296 @@
+"""Python values into a protobuf tree, with the large ones set aside, uncopied, as the parts of a body."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from packcall._values import dtypes, elements, extensions, interop
+from packcall._values.elements import Array
+from packcall._values.engine import Engine
+from packcall._values.problems import ValueProblem, type_name
+from packcall.v1 import value_pb2 as pb
+from packcall.v1.exchange_pb2 import Payload
+
+MAX_DEPTH = 30
+
+Part = Array | bytes
+
+# Inline bytes are copied a few more times than a body's, but need no message of their own.
+_INLINE_BUDGET = 96 << 10
+_ALWAYS_INLINE = 32
+
+_ADVICE = {
+    "set": "send a list",
+    "frozenset": "send a tuple",
+    "range": "send a list",
+    "generator": "send a list",
+    "bytearray": "send bytes, or an array of uint8",
+    "memoryview": "send bytes, or an array of uint8",
+}
+
+
+class Exporter:
+    """Writes what travels by reference. Each end has its own; this one exports nothing."""
+
+    def export_owned(self, value: object, message: pb.Value) -> bool:
+        """Write `value` if it is, or belongs behind, a ref."""
+        return False
+
+    def export_callable(self, value: Callable[..., Any], message: pb.Value) -> bool:
+        return False
+
+
+NO_EXPORTS = Exporter()
+
+
+class Encoder:
+    """Fills one payload. `parts` then holds its body, which borrows the arrays that were added."""
+
+    __slots__ = ("_exporter", "_inline_left", "_open", "body_size", "parts", "payload")
+
+    def __init__(self, payload: Payload, exporter: Exporter = NO_EXPORTS, *, inline_only: bool = False) -> None:
+        payload.SetInParent()
+        self.payload = payload
+        self.parts: list[Part] = []
+        self.body_size = 0
+        self._exporter = exporter
+        self._inline_left = 1 << 62 if inline_only else _INLINE_BUDGET
+        self._open: list[object] = []
+
+    def add_arguments(self, args: Iterable[Any], kwargs: Mapping[str, Any]) -> None:
+        try:
+            self._write_items(args, self.payload.values)
+        except ValueProblem as problem:
+            raise problem.at("args") from None
+        for name, value in kwargs.items():
+            try:
+                self._write(value, self.payload.keywords.add(name=elements.utf8(name).decode()).value)
+            except ValueProblem as problem:
+                problem.within(name)
+                raise problem.at("kwargs") from None
+
+    def add(self, value: Any, root: str) -> None:
+        """Append one value. If that fails, the payload is as it was."""
+        part_count, body_size = len(self.parts), self.body_size
+        try:
+            self._write(value, self.payload.values.add())
+        except BaseException as error:
+            del self.payload.values[-1], self.parts[part_count:], self._open[:]
+            self.body_size = body_size
+            if isinstance(error, ValueProblem):
+                raise error.at(root) from None
+            raise
+
+    def snapshot(self) -> None:
+        """Stop borrowing: copy the arrays, so that their owner may change them."""
+        self.parts = [part if isinstance(part, bytes) else part.copy() for part in self.parts]
+
+    def _write(self, value: Any, message: pb.Value) -> None:
+        _WRITERS.get(type(value), Encoder._write_other)(self, value, message)
+
+    def _write_none(self, value: None, message: pb.Value) -> None:
+        message.none.SetInParent()
+
+    def _write_bool(self, value: bool, message: pb.Value) -> None:
+        message.boolean = value
+
+    def _write_int(self, value: int, message: pb.Value) -> None:
+        if -(1 << 63) <= value < 1 << 63:
+            message.int64 = value
+        elif 0 < value < 1 << 64:
+            message.uint64 = value
+        else:
+            raise ValueProblem(
+                f"cannot send an int of {value.bit_length()} bits, beyond int64 and uint64", "send it as str or bytes"
+            )
+
+    def _write_float(self, value: float, message: pb.Value) -> None:
+        message.float64 = value
+
+    def _write_complex(self, value: complex, message: pb.Value) -> None:
+        message.complex.real, message.complex.imag = value.real, value.imag
+
+    def _write_str(self, value: str, message: pb.Value) -> None:
+        data = elements.utf8(value)
+        if self._fits_inline(len(data)):
+            message.text = value
+        else:
+            self._set_aside(data, len(data), message.text_segment)
+
+    def _write_bytes(self, value: bytes, message: pb.Value) -> None:
+        if self._fits_inline(len(value)):
+            message.binary = value
+        else:
+            self._set_aside(value, len(value), message.binary_segment)
+
+    def _write_engine(self, value: Engine, message: pb.Value) -> None:
+        message.engine.kind, message.engine.index = value.kind, value.index
+
+    def _write_array(self, array: Array, message: pb.Value) -> None:
+        tensor = message.tensor
+        dtype = dtypes.native(array.dtype)
+        dtypes.write_dtype(dtype, tensor.dtype)
+        tensor.shape.extend(array.shape)
+        part: Part = array
+        if not dtypes.is_number(dtype):
+            part, is_text = elements.pack_strings(array)
+            tensor.dtype.code = pb.TYPE_CODE_TEXT if is_text else pb.TYPE_CODE_BYTES
+        elif (bits := dtypes.element_bits(dtype)) < 8:
+            part = elements.pack_bits(array, bits)
+        size = len(part) if isinstance(part, bytes) else part.nbytes
+        if not self._fits_inline(size):
+            self._set_aside(part, size, tensor.segment)
+        elif isinstance(part, bytes):
+            tensor.data = part
+        else:
+            tensor.data = (part if part.dtype.isnative else part.astype(dtype)).tobytes()
+
+    def _write_list(self, value: list[Any], message: pb.Value) -> None:
+        self._write_sequence(value, message.list)
+
+    def _write_tuple(self, value: tuple[Any, ...], message: pb.Value) -> None:
+        self._write_sequence(value, message.tuple)
+
+    def _write_sequence(self, value: Iterable[Any], message: pb.Sequence) -> None:
+        self._enter(value)
+        message.SetInParent()
+        self._write_items(value, message.items)
+        self._open.pop()
+
+    def _write_items(self, items: Iterable[Any], messages: Any) -> None:
+        add, writer_for, other = messages.add, _WRITERS.get, Encoder._write_other
+        try:
+            for item in items:
+                message = add()
+                writer_for(type(item), other)(self, item, message)
+        except ValueProblem as problem:
+            problem.within(len(messages) - 1)
+            raise
+
+    def _write_dict(self, value: Mapping[Any, Any], message: pb.Value) -> None:
+        self._write_entries(value, value.items(), message.dict)
+
+    def _write_entries(self, owner: object, entries: Iterable[tuple[Any, Any]], message: pb.Dict) -> None:
+        self._enter(owner)
+        message.SetInParent()
+        add = message.entries.add
+        for key, item in entries:
+            entry = add()
+            try:
+                self._write(key, entry.key)
+                if type(key) is not str and not _can_be_key(entry.key):
+                    raise ValueProblem(f"cannot send {type_name(key)} as a key", "use a str, a number or a tuple")
+                self._write(item, entry.value)
+            except ValueProblem as problem:
+                problem.within(key)
+                raise
+        self._open.pop()
+
+    def _write_extension(self, value: extensions.Extension, message: pb.Value, owner: object = None) -> None:
+        self._enter(value if owner is None else owner)
+        message.extension.name = value.name
+        self._write(value.value, message.extension.value)
+        self._open.pop()
+
+    def _write_other(self, value: Any, message: pb.Value) -> None:
+        if self._exporter.export_owned(value, message):
+            return
+        if registration := extensions.registration_for(value):
+            self._write_extension(extensions.Extension(registration.name, _pack(registration, value)), message, value)
+        elif isinstance(value, np.generic):
+            dtypes.write_dtype(value.dtype, pb.DType())  # Refuses what .item() would damage, such as a datetime64.
+            self._write(value.item(), message)
+        elif (dtype := interop.as_dtype(value)) is not None:
+            message.dtype.SetInParent()
+            dtypes.write_dtype(dtype, message.dtype)
+        elif base := next((base for base in _AS_BASE if isinstance(value, base)), None):
+            _WRITERS[base](self, _AS_BASE[base](value), message)
+        elif isinstance(value, Mapping):
+            self._write_dict(value, message)
+        elif interop.is_tensor(value):
+            self._write_array(interop.to_numpy(value), message)
+        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+            fields = ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+            self._write_entries(value, fields, message.dict)
+        elif not (callable(value) and not isinstance(value, type) and self._exporter.export_callable(value, message)):
+            name = type_name(value)
+            general = "convert it to plain values, or teach both ends its type with packcall.register_type"
+            raise ValueProblem(f"cannot send {name}", _ADVICE.get(name, general))
+
+    def _enter(self, container: object) -> None:
+        if len(self._open) >= MAX_DEPTH:
+            if any(container is outer for outer in self._open):
+                raise _Cycle(container, self._open)
+            raise ValueProblem(f"cannot send {type_name(container)} nested over {MAX_DEPTH} deep", "flatten it")
+        self._open.append(container)
+
+    def _fits_inline(self, size: int) -> bool:
+        if size > self._inline_left and size > _ALWAYS_INLINE:
+            return False
+        self._inline_left -= size
+        return True
+
+    def _set_aside(self, part: Part, size: int, segment: pb.Segment) -> None:
+        segment.begin = self.body_size
+        segment.end = self.body_size = self.body_size + size
+        self.parts.append(part)
+
+
+class _Cycle(ValueProblem):
+    """Found only at the depth limit, which spares sound values the search. Its path is cut back to the first turn."""
+
+    def __init__(self, container: object, outers: list[object]) -> None:
+        identities = [id(outer) for outer in (*outers, container)]
+        first_repeat = next(depth for depth, identity in enumerate(identities) if identity in identities[:depth])
+        repeated = (*outers, container)[first_repeat]
+        super().__init__(f"cannot send {type_name(repeated)} that contains itself", "break the cycle")
+        self._surplus = len(outers) - first_repeat
+
+    def within(self, step: object) -> None:
+        self._surplus -= 1
+        if self._surplus < 0:
+            super().within(step)
+
+
+def _pack(registration: extensions.Registration, value: object) -> Any:
+    try:
+        return registration.pack(value)
+    except Exception as error:
+        raise ValueProblem(f"cannot pack {type_name(value)} as {registration.name!r} ({error!r})") from None
+
+
+def _can_be_key(message: pb.Value) -> bool:
+    kind = message.WhichOneof("kind")
+    return all(map(_can_be_key, message.tuple.items)) if kind == "tuple" else kind not in ("list", "dict", "tensor")
+
+
+_WRITERS: dict[type, Callable[[Encoder, Any, pb.Value], None]] = {
+    type(None): Encoder._write_none,
+    bool: Encoder._write_bool,
+    int: Encoder._write_int,
+    float: Encoder._write_float,
+    complex: Encoder._write_complex,
+    str: Encoder._write_str,
+    bytes: Encoder._write_bytes,
+    list: Encoder._write_list,
+    tuple: Encoder._write_tuple,
+    dict: Encoder._write_dict,
+    np.ndarray: Encoder._write_array,
+    Engine: Encoder._write_engine,
+    extensions.Extension: Encoder._write_extension,
+}
+
+# The base's own methods give a subclass's plain value, whatever the subclass overrides.
+_AS_BASE: dict[type, Callable[[Any], Any]] = {
+    int: int.__int__,
+    float: float.__float__,
+    complex: complex,
+    str: str.__str__,
+    bytes: lambda value: bytes(memoryview(value)),
+    list: lambda value: value,
+    tuple: lambda value: value,
+}

@@ -1,0 +1,106 @@
+"""A server's settings. Each field is a keyword of `Server`, a flag of `packcall serve` and a PACKCALL_* variable."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packcall import _resources
+from packcall._addresses import is_loopback
+from packcall._values.decode import ValueLimits
+from packcall._values.encode import MAX_DEPTH
+
+_VALUE_LIMITS = ValueLimits()
+
+
+def _setting(default: Any, kind: str, description: str, *, limit: bool = False) -> Any:
+    """`kind` is one of address, file, switch, seconds, count and bytes. A callable default is computed."""
+    metadata = {"kind": kind, "help": description, "limit": limit}
+    if callable(default):
+        return dataclasses.field(default_factory=default, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def _limit(default: int | Callable[[], int], kind: str, description: str) -> Any:
+    return _setting(default, kind, description, limit=True)
+
+
+def _memory_share(divisor: int) -> Callable[[], int]:
+    return lambda: _resources.memory_bytes() // divisor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    listen: str = _setting("127.0.0.1:50051", "address", "Where to listen: HOST:PORT or unix:PATH.")
+    health_listen: str | None = _setting(
+        None, "address", "A second, plaintext address that answers only health checks."
+    )
+    metrics: str | None = _setting(None, "address", "Serve Prometheus metrics over HTTP at this HOST:PORT.")
+
+    # No flag sets this one, since other users can read a command line.
+    token: str | None = dataclasses.field(default=None, repr=False)
+    token_file: str | Path | None = _setting(
+        None, "file", "Require the bearer token in this file, or set PACKCALL_TOKEN."
+    )
+    tls_cert: str | Path | None = _setting(None, "file", "Serve TLS with this PEM certificate chain.")
+    tls_key: str | Path | None = _setting(None, "file", "The certificate's PEM private key.")
+    tls_client_ca: str | Path | None = _setting(
+        None, "file", "Require client certificates signed by this PEM authority."
+    )
+    insecure: bool = _setting(False, "switch", "Listen beyond loopback with no token and no client certificates.")
+    tracebacks: bool = _setting(True, "switch", "Send callers the traceback of an exception.")
+    allow_upload: bool = _setting(False, "switch", "Let authenticated clients upload native libraries and run them.")
+    shared_memory: bool = _setting(True, "switch", "Offer shared memory to clients on this host.")
+
+    grace: float = _setting(30.0, "seconds", "How long running calls get to finish at shutdown.")
+    lease_seconds: float = _setting(60.0, "seconds", "How long a silent client keeps its refs.")
+
+    threads: int = _limit(
+        lambda: min(256, 16 + 16 * _resources.cpu_count()), "count", "Plain functions that may run at once."
+    )
+    max_call_bytes: int = _limit(_memory_share(3), "bytes", "Decoded size of one call's arguments.")
+    max_inflight_bytes: int = _limit(_memory_share(2), "bytes", "Arguments and stream buffers of all calls together.")
+    max_stored_bytes: int = _limit(_memory_share(3), "bytes", "Tensors and values held behind refs.")
+    max_message_bytes: int = _limit(128 << 20, "bytes", "One message of the Open Inference Protocol.")
+    max_refs: int = _limit(1_000_000, "count", "Refs held for all clients together.")
+    max_depth: int = _limit(_VALUE_LIMITS.max_depth, "count", f"Nesting of lists, tuples and dicts, up to {MAX_DEPTH}.")
+    max_values: int = _limit(_VALUE_LIMITS.max_values, "count", "Values in one call.")
+    max_rank: int = _limit(_VALUE_LIMITS.max_rank, "count", "Dimensions of a tensor, up to 32.")
+    max_queued_calls: int = _limit(1024, "count", "Calls that may wait for a thread, a slot or a turn.")
+    max_streams: int = _limit(2048, "count", "Open streams, idle ones included.")
+    min_upload_rate: int = _limit(64 << 10, "bytes", "Bytes a second that a transfer must keep up.")
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            is_quantity = field.metadata.get("kind") in ("seconds", "count", "bytes")
+            if is_quantity and not (0 < value < math.inf or (value == 0 and field.name == "grace")):
+                raise ValueError(f"{flag(field.name)} must be a positive number, not {value}")
+        for name in ("max_depth", "max_rank"):
+            if getattr(self, name) > getattr(_VALUE_LIMITS, name):
+                raise ValueError(f"{flag(name)} can be at most {getattr(_VALUE_LIMITS, name)}")
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise ValueError("--tls-cert and --tls-key go together")
+        if self.tls_client_ca and not self.tls_cert:
+            raise ValueError("--tls-client-ca needs --tls-cert and --tls-key")
+        if self.token is not None and self.token_file is not None:
+            raise ValueError("give the token once: --token-file or PACKCALL_TOKEN, not both")
+        authenticates = any(setting is not None for setting in (self.token, self.token_file, self.tls_client_ca))
+        how = "set PACKCALL_TOKEN or --token-file, or require client certificates with --tls-client-ca"
+        if self.allow_upload and not authenticates:
+            raise ValueError(f"--allow-upload lets callers run any code, so even on loopback or with --insecure, {how}")
+        if not (is_loopback(self.listen) or authenticates or self.insecure):
+            raise ValueError(f"anyone who can reach {self.listen} could call this server; {how}, or pass --insecure")
+
+    def limits(self) -> dict[str, int]:
+        return {
+            field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.metadata.get("limit")
+        }
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
