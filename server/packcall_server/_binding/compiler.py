@@ -1,0 +1,239 @@
+"""From an annotation to its converter."""
+
+from __future__ import annotations
+
+import collections.abc as abc
+import dataclasses
+import enum
+import functools
+import inspect
+import logging
+import re
+import sys
+import types
+import typing
+from typing import Any, get_args, get_origin
+
+import numpy as np
+
+from packcall._values.engine import Engine
+from packcall_server._binding import arrays, containers, records, scalars, tensors, unions
+from packcall_server._binding.converter import ANYTHING, Converter, Scope
+from packcall_server._binding.namespaces import Namespace
+from packcall_server._binding.tensor_spec import TensorSpec
+
+logger = logging.getLogger("packcall.binding")
+
+_COLLECTIONS = (list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable)
+_ITERATORS = (abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator, abc.AsyncGenerator)
+_MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
+# By name, since typing_extensions has its own of each.
+_QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
+
+
+class Deferred(Converter):
+    """A string annotation or an alias that is still being compiled, because it refers to itself."""
+
+    target = ANYTHING
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        return self.target.convert(value, scope)
+
+
+class Unresolved(Deferred):
+    """A string annotation with a name that is missing. It accepts anything until that name is defined."""
+
+    def __init__(self, text: str, namespace: Namespace, missing: str) -> None:
+        super().__init__(text)
+        self._namespace = namespace
+        self._missing = missing
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        if self.target is ANYTHING and self._missing in self._namespace.module:
+            self.target = Compiler().compile(self.text, self._namespace)
+        return self.target.convert(value, scope)
+
+
+class Compiler:
+    """Compiles the annotations of one signature."""
+
+    def __init__(self) -> None:
+        self._seen: dict[object, Converter] = {}
+
+    def compile(self, annotation: Any, namespace: Namespace) -> Converter:
+        if annotation is inspect.Parameter.empty:
+            return ANYTHING
+        if annotation is None or annotation is type(None):
+            return scalars.Instance("None", type(None))
+        if isinstance(annotation, typing.ForwardRef):
+            annotation = annotation.__forward_arg__
+        if isinstance(annotation, str):
+            return self._compile_text(annotation, namespace)
+        if isinstance(annotation, dataclasses.InitVar):
+            return self.compile(annotation.type, namespace)
+        if isinstance(annotation, typing.TypeVar):
+            limits = annotation.__constraints__ or (annotation.__bound__ or Any,)
+            return self._compile_union(limits, namespace)
+        if isinstance(annotation, typing.NewType):
+            return self.compile(annotation.__supertype__, namespace)
+        origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
+        if type(origin).__name__ == "TypeAliasType":
+            return self._compile_alias(origin, arguments, namespace)
+        if origin is typing.Annotated:
+            inner = self.compile(arguments[0], namespace)
+            specs = [note for note in arguments[1:] if isinstance(note, TensorSpec)]
+            return inner.narrowed(specs[-1]) if specs and isinstance(inner, tensors.NumpyTensor) else inner
+        if origin is typing.Union or origin is types.UnionType:
+            return self._compile_union(arguments, namespace)
+        if arguments and form_name(origin) == "Literal":
+            return scalars.Choice(arguments)
+        if arguments and form_name(origin) in _QUALIFIERS:
+            return self.compile(arguments[0], namespace)
+        if origin is Any or origin is object or not isinstance(origin, type):
+            return Converter(_spell(annotation))
+        return self._compile_container(annotation, origin, namespace) or self._compile_class(
+            annotation, origin, namespace
+        )
+
+    def _compile_text(self, text: str, namespace: Namespace) -> Converter:
+        try:
+            annotation = namespace.evaluate(text)
+        except Exception as error:
+            _warn_once(namespace.owner, text, f"{type(error).__name__}: {error}")
+            missing = error.name if isinstance(error, NameError) else None
+            return Unresolved(text, namespace, missing) if missing else Converter(text)
+        return self._compile_recursive((text, namespace.owner), text, annotation, namespace)
+
+    def _compile_alias(self, alias: Any, arguments: tuple[Any, ...], namespace: Namespace) -> Converter:
+        try:
+            annotation = alias.__value__[arguments] if arguments else alias.__value__
+        except (NameError, TypeError) as error:
+            _warn_once(namespace.owner, alias.__name__, f"{type(error).__name__}: {error}")
+            return Converter(alias.__name__)
+        return self._compile_recursive((alias, repr(arguments)), alias.__name__, annotation, namespace)
+
+    def _compile_recursive(self, key: object, text: str, annotation: Any, namespace: Namespace) -> Converter:
+        if key not in self._seen:
+            self._seen[key] = deferred = Deferred(text)
+            self._seen[key] = deferred.target = self.compile(annotation, namespace)
+        return self._seen[key]
+
+    def _compile_union(self, members: abc.Sequence[Any], namespace: Namespace) -> Converter:
+        converters = [self.compile(member, namespace) for member in members]
+        return converters[0] if len(converters) == 1 else unions.Union(converters)
+
+    def _compile_container(self, annotation: Any, cls: type, namespace: Namespace) -> Converter | None:
+        if cls not in (tuple, abc.Awaitable, abc.Coroutine, *_COLLECTIONS, *_ITERATORS, *_MAPPINGS):
+            return None
+        arguments = get_args(annotation)
+        inner = [Converter("...") if each is ... else self.compile(each, namespace) for each in arguments]
+        text = f"{cls.__name__}[{', '.join(each.text for each in inner)}]" if inner else cls.__name__
+        first, second, *_ = (*inner, ANYTHING, ANYTHING)
+        if cls in (abc.Awaitable, abc.Coroutine):
+            return Converter(text)
+        if cls in _MAPPINGS:
+            return containers.Entries(text, first, second)
+        if cls is tuple and (annotation == tuple[()] or (arguments and arguments[-1] is not ...)):
+            return containers.FixedTuple(text if inner else "tuple[()]", inner)
+        return containers.Items(text, cls, first)
+
+    def _compile_class(self, annotation: Any, cls: type, namespace: Namespace) -> Converter:
+        torch = sys.modules.get("torch")
+        if cls in (bool, int, float, complex):
+            return scalars.Number(cls)
+        if cls is np.ndarray:
+            return _compile_ndarray(get_args(annotation))
+        if torch is not None and cls is getattr(torch, "Tensor", None):
+            return tensors.TorchTensor("torch.Tensor", arrays.Elements())
+        if cls is np.dtype:
+            return scalars.DTypeName("dtype")
+        if cls is Engine:
+            return scalars.EngineName("Engine")
+        if cls is abc.Callable:  # type: ignore[comparison-overlap]
+            return scalars.Function(_spell(annotation))
+        if issubclass(cls, np.generic):
+            return scalars.NumpyScalar(cls)
+        if issubclass(cls, enum.Enum):
+            return scalars.Member(cls)
+        if record := self._seen.get(cls) or self._compile_record(cls, namespace):
+            return record
+        try:
+            isinstance(None, cls)
+        except TypeError:  # A Protocol that is not runtime_checkable.
+            return Converter(_spell(annotation))
+        return scalars.Instance(_spell(annotation), cls)
+
+    def _compile_record(self, cls: Any, namespace: Namespace) -> Converter | None:
+        record: records.Record
+        if hasattr(cls, "__required_keys__"):
+            record = self._seen[cls] = records.Record(cls)
+            for name, annotation in cls.__annotations__.items():
+                where = namespace.for_class(cls, getattr(annotation, "__forward_module__", None))
+                record.fields[name] = self.compile(annotation, where)
+                if _is_required(annotation, name in cls.__required_keys__):
+                    record.required.append(name)
+            return record
+        if dataclasses.is_dataclass(cls) and isinstance(cls, type):
+            record = records.Dataclass(cls)
+            names = [field.name for field in dataclasses.fields(cls)]
+        elif issubclass(cls, tuple) and hasattr(cls, "_fields"):
+            record, names = records.NamedTuple(cls), list(cls._fields)
+        else:
+            return None
+        self._seen[cls] = record
+        parameters = [
+            parameter
+            for parameter in inspect.signature(cls).parameters.values()
+            if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        ]
+        record.required = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
+        for name in dict.fromkeys([*names, *(parameter.name for parameter in parameters)]):
+            record.fields[name] = self.compile_field(cls, name, namespace)
+        return record
+
+    def compile_field(self, cls: type, name: str, namespace: Namespace) -> Converter:
+        """A field's annotation means what it does in the module of the base class that declares it."""
+        for base in cls.__mro__:
+            if name in (annotations := inspect.get_annotations(base)):
+                return self.compile(annotations[name], namespace.for_class(base))
+        return ANYTHING
+
+
+def form_name(form: object) -> str:
+    """The name of one of typing's special forms."""
+    module, _, name = repr(form).partition(".")
+    return name if module in ("typing", "typing_extensions") else ""
+
+
+def _is_required(annotation: Any, by_class: bool) -> bool:
+    # A TypedDict cannot see its own Required and NotRequired in string annotations.
+    text = getattr(annotation, "__forward_arg__", "")
+    marked = re.match(r"(?:[\w.]+\[)*?(?:\w+\.)?(Not)?Required\[", text)
+    return by_class if marked is None else marked[1] is None
+
+
+def _compile_ndarray(arguments: tuple[Any, ...]) -> Converter:
+    shape, dtype, *_ = (*arguments, Any, Any)
+    scalar = next(iter(get_args(dtype)), Any)
+    members = get_args(scalar) if get_origin(scalar) in (typing.Union, types.UnionType) else (scalar,)
+    classes = [get_origin(member) or member for member in members]
+    classes = [np.dtype(cls).type if cls in (bool, int, float, complex, str, bytes) else cls for cls in classes]
+    is_known = all(isinstance(cls, type) and issubclass(cls, np.generic) for cls in classes)
+    elements = arrays.Elements(classes if is_known else ())
+    converter = tensors.NumpyTensor(f"NDArray[{elements.text}]" if is_known else "ndarray", elements)
+    sizes = get_args(shape)
+    if get_origin(shape) is not tuple or not sizes or ... in sizes:
+        return converter
+    fixed = [get_args(size)[0] if len(get_args(size)) == 1 else None for size in sizes]
+    return converter.narrowed(TensorSpec(None, tuple(size if type(size) is int else None for size in fixed)))
+
+
+def _spell(annotation: Any) -> str:
+    if isinstance(annotation, type) and not get_args(annotation):
+        return annotation.__name__
+    return re.sub(r"(?:(?:[A-Za-z_]\w*|<locals>)\.)+(?=[A-Za-z_])", "", repr(annotation)).replace("NoneType", "None")
+
+
+@functools.lru_cache(maxsize=4096)
+def _warn_once(owner: str, annotation: str, reason: str) -> None:
+    logger.warning("the annotation %r of %s does not resolve (%s), so it accepts any value", annotation, owner, reason)

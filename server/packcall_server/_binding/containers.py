@@ -1,0 +1,115 @@
+"""Converters for lists, tuples, dicts and iterators."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from packcall._values.problems import ValueProblem
+from packcall_server._binding.converter import Converter, Scope, shown, stands_for
+
+
+def convert_each(items: Sequence[Any], converters: Iterable[Converter], scope: Scope) -> Sequence[Any]:
+    """Return `items` itself if none was converted, and otherwise a new list."""
+    copy: list[Any] | None = None
+    index = 0
+    try:
+        for index, (item, converter) in enumerate(zip(items, converters, strict=False)):
+            if type(item) not in converter.passes and (converted := converter.convert(item, scope)) is not item:
+                if copy is None:
+                    copy = list(items)
+                copy[index] = converted
+    except ValueProblem as problem:
+        problem.within(index)
+        raise
+    return items if copy is None else copy
+
+
+def _all_pass(items: Iterable[Any], converter: Converter) -> bool:
+    return converter.accepts_anything or converter.passes.issuperset(map(type, items))
+
+
+class Items(Converter):
+    """list[T], tuple[T, ...], or an abstract collection or iterator of T. Lists and tuples stand for each other."""
+
+    def __init__(self, text: str, cls: type, item: Converter) -> None:
+        super().__init__(text)
+        self._cls = cls
+        self._item = item
+        self._takes_lists = issubclass(list, cls) or cls is tuple
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        is_instance = issubclass(stands_for(value), self._cls)
+        if not isinstance(value, (list, tuple)):
+            # Looking inside any other iterable could use it up. A str in place of a list of them is a mistake.
+            if is_instance and not isinstance(value, (str, bytes)):
+                return value
+            raise self.mismatch(value)
+        if not is_instance and (scope.exact or not self._takes_lists):
+            raise self.mismatch(value)
+        items = value if _all_pass(value, self._item) else convert_each(value, itertools.repeat(self._item), scope)
+        if is_instance and items is value:
+            return value
+        return tuple(items) if self._cls is tuple or (is_instance and isinstance(value, tuple)) else list(items)
+
+    def named_parts(self) -> dict[str, Converter] | None:
+        return None if self._cls is tuple else super().named_parts()
+
+    def yielded(self) -> Converter:
+        return self._item
+
+
+class FixedTuple(Converter):
+    def __init__(self, text: str, items: Sequence[Converter]) -> None:
+        super().__init__(text)
+        self._items = items
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        if not isinstance(value, tuple if scope.exact else (list, tuple)):
+            raise self.mismatch(value)
+        if len(value) != len(self._items):
+            raise ValueProblem(f"expected {self.text}, got a {type(value).__name__} of {len(value)}")
+        items = convert_each(value, self._items, scope)
+        return items if isinstance(items, tuple) else tuple(items)
+
+    def named_parts(self) -> dict[str, Converter]:
+        return {f"output_{index}": item for index, item in enumerate(self._items)}
+
+
+class Entries(Converter):
+    """dict[K, V] or Mapping[K, V]."""
+
+    def __init__(self, text: str, key: Converter, item: Converter) -> None:
+        super().__init__(text)
+        self._key = key
+        self._item = item
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        if not isinstance(value, Mapping):
+            raise self.mismatch(value)
+        if _all_pass(value, self._key) and _all_pass(value.values(), self._item):
+            return value
+        copy, changed = {}, False
+        for key, item in value.items():
+            new_key = key if type(key) in self._key.passes else self._convert_key(key, scope)
+            if new_key in copy:
+                raise ValueProblem(f"the key {shown(key)} equals another as {self._key.text}")
+            try:
+                copy[new_key] = new_item = self._item.convert(item, scope)
+            except ValueProblem as problem:
+                problem.within(key)
+                raise
+            changed = changed or new_key is not key or new_item is not item
+        return copy if changed else value
+
+    def _convert_key(self, key: Any, scope: Scope) -> Any:
+        try:
+            converted = self._key.convert(key, scope)
+            hash(converted)
+        except (ValueProblem, TypeError):
+            raise ValueProblem(f"expected keys of {self._key.text}, got the key {shown(key)}") from None
+        return converted
+
+    def named_parts(self) -> None:
+        return None

@@ -1,0 +1,96 @@
+"""What all converters share. A converter is one annotation, compiled.
+
+A converter never changes the value that it is given, and returns that very object unless something in it had to
+be converted. Containers rely on this to tell whether they need a copy.
+"""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+
+from packcall._values.problems import ValueProblem, quoted, type_name
+from packcall_server._binding.tensor_spec import TensorSpec
+
+
+class Scope:
+    """The state of converting one call's arguments, or one result."""
+
+    __slots__ = ("exact", "in_place", "is_result", "sizes", "verdicts")
+
+    def __init__(self, in_place: Collection[int] = (), is_result: bool = False) -> None:
+        self.in_place = in_place
+        self.is_result = is_result
+        # Set while a union looks for a member that takes the value as it is.
+        self.exact = False
+        # Of named dimensions. Replaced and never changed, so that a union can take back a failed member's.
+        self.sizes: dict[str, int] = {}
+        self.verdicts: dict[object, Any] = {}
+
+
+class Mismatch(ValueProblem):
+    """The value is not even of the right kind."""
+
+
+class Converter:
+    """Accepts anything. Its subclasses are stricter."""
+
+    # Instances of exactly these classes are right as they are, so a caller may skip `convert`.
+    passes: frozenset[type] = frozenset()
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        return value
+
+    @property
+    def accepts_anything(self) -> bool:
+        return type(self) is Converter
+
+    def tensor_spec(self) -> TensorSpec | None:
+        return None
+
+    def named_parts(self) -> dict[str, Converter] | None:
+        """The outputs that a result of this type consists of, or None if their names are not known."""
+        return None if self.accepts_anything else {"output": self}
+
+    def yielded(self) -> Converter | None:
+        """The converter for each item, if this annotates a generator."""
+        return None
+
+    def mismatch(self, value: object, advice: str = "") -> Mismatch:
+        return Mismatch(f"expected {self.text}, got {kind_of(value)}", advice)
+
+
+ANYTHING = Converter("")
+
+
+def stands_for(value: object) -> type:
+    """A value's class or, for a handle to an object in a worker process, that object's."""
+    cls = getattr(value, "_stands_for", None)
+    return cls if isinstance(cls, type) else type(value)
+
+
+def kind_of(value: object) -> str:
+    if value is None:
+        return "None"
+    if type(value) is np.ndarray:
+        return f"{value.dtype}{list(value.shape)}"
+    cls = stands_for(value)
+    return type_name(value) if cls is type(value) else cls.__qualname__
+
+
+def shown(value: object) -> str:
+    """A short value itself, or else its kind."""
+    if isinstance(value, str):
+        return quoted(value)
+    return repr(value) if type(value) in (bool, int, float) else kind_of(value)
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    near = difflib.get_close_matches(name[:80], list(known), n=1) if isinstance(name, str) else []
+    return f"did you mean {quoted(near[0])}?" if near else ""

@@ -1,0 +1,91 @@
+"""Converters for classes with named fields: TypedDict, dataclass and NamedTuple."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from packcall._values.problems import ValueProblem, quoted
+from packcall_server._binding.containers import convert_each
+from packcall_server._binding.converter import Converter, Scope, shown, stands_for, suggestion
+
+
+class Record(Converter):
+    """A TypedDict. Its fields are added after it is built, since they may refer to it."""
+
+    def __init__(self, cls: type) -> None:
+        super().__init__(cls.__name__)
+        self.cls = cls
+        self.fields: dict[str, Converter] = {}
+        self.required: list[str] = []
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        if not isinstance(value, Mapping):
+            raise self.mismatch(value)
+        return self._convert_fields(value, scope)
+
+    def named_parts(self) -> dict[str, Converter]:
+        return self.fields
+
+    def _convert_fields(self, value: Mapping[Any, Any], scope: Scope) -> Mapping[Any, Any]:
+        changes = {}
+        # Known fields come first, so that a union can tell from a wrong tag that another record was meant.
+        for name, converter in self.fields.items():
+            if name in value and type(item := value[name]) not in converter.passes:
+                try:
+                    converted = converter.convert(item, scope)
+                except ValueProblem as problem:
+                    problem.within(name)
+                    raise
+                if converted is not item:
+                    changes[name] = converted
+        for key in value:
+            if key not in self.fields:
+                raise ValueProblem(f"{self.text} has no field {shown(key)}", suggestion(key, self.fields))
+        for name in self.required:
+            if name not in value:
+                raise ValueProblem(f"missing the field {quoted(name)} of {self.text}")
+        return {**value, **changes} if changes else value
+
+    def _build(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self.cls(*args, **kwargs)
+        except (Exception, SystemExit) as error:
+            raise ValueProblem(f"cannot make a {self.text} ({type(error).__name__}: {error})") from None
+
+
+class Dataclass(Record):
+    def __init__(self, cls: type) -> None:
+        super().__init__(cls)
+        self.passes = frozenset([cls])
+        # These travel with the rest, but the constructor sets them.
+        self._derived = [field.name for field in dataclasses.fields(cls) if not field.init]
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        if issubclass(stands_for(value), self.cls):
+            return value
+        if scope.exact or not isinstance(value, Mapping):
+            raise self.mismatch(value)
+        fields = self._convert_fields(value, scope)
+        if scope.is_result:
+            return fields
+        return self._build(**{name: item for name, item in fields.items() if name not in self._derived})
+
+
+class NamedTuple(Record):
+    def convert(self, value: Any, scope: Scope) -> Any:
+        is_instance = isinstance(value, self.cls)
+        if (scope.exact and not is_instance) or not isinstance(value, (list, tuple, Mapping)):
+            raise self.mismatch(value)
+        if isinstance(value, Mapping):
+            return self._build(**self._convert_fields(value, scope))
+        if not len(self.required) <= len(value) <= len(self.fields):
+            what = f"expected {self.text}({', '.join(self.fields)}), got a {type(value).__name__} of {len(value)}"
+            raise ValueProblem(what)
+        items = convert_each(value, self.fields.values(), scope)
+        return value if is_instance and items is value else self._build(*items)
+
+    def named_parts(self) -> dict[str, Converter]:
+        # It travels as a plain tuple.
+        return {f"output_{index}": item for index, item in enumerate(self.fields.values())}

@@ -1,0 +1,177 @@
+"""Converters for values that hold no others."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from packcall._values import dtypes, extensions, interop
+from packcall._values.engine import Engine
+from packcall._values.problems import ValueProblem, quoted
+from packcall.v1 import value_pb2
+from packcall_server._binding import arrays
+from packcall_server._binding.converter import Converter, Scope, shown, stands_for
+
+_WIDENS_FROM: dict[type, tuple[type, ...]] = {bool: (), int: (), float: (int,), complex: (int, float)}
+
+
+class WrongChoice(ValueProblem):
+    """The value is not one of a Literal's. In a union of records, that means that another record was meant."""
+
+
+class Instance(Converter):
+    def __init__(self, text: str, cls: type) -> None:
+        super().__init__(text)
+        self._cls = cls
+        self.passes = frozenset([cls])
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        if isinstance(value, self._cls) or self._cls in stands_for(value).__mro__:
+            return value
+        raise self.mismatch(value)
+
+    def named_parts(self) -> dict[str, Converter] | None:
+        return {} if self._cls is type(None) else super().named_parts()
+
+
+class Function(Converter):
+    def convert(self, value: Any, scope: Scope) -> Any:
+        if callable(value) or any("__call__" in vars(base) for base in stands_for(value).__mro__):
+            return value
+        raise self.mismatch(value)
+
+
+class Number(Converter):
+    """bool, int, float or complex. An int widens, nothing narrows, and a bool is no number."""
+
+    def __init__(self, cls: type) -> None:
+        super().__init__(cls.__name__)
+        self._cls = cls
+        self.passes = frozenset([cls])
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        number = value.item() if isinstance(value, np.generic) and dtypes.is_number(value.dtype) else value
+        if isinstance(number, bool) == (self._cls is bool):
+            if isinstance(number, self._cls):
+                return number
+            if isinstance(number, _WIDENS_FROM[self._cls]) and not scope.exact:
+                with contextlib.suppress(OverflowError):
+                    return self._cls(number)
+        raise self.mismatch(value)
+
+
+class NumpyScalar(Converter):
+    def __init__(self, cls: type[np.generic]) -> None:
+        super().__init__(cls.__name__)
+        self._cls = cls
+        self._elements = arrays.Elements([cls])
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        if isinstance(value, self._cls):
+            return value
+        if scope.exact or not isinstance(value, arrays.SCALARS):
+            raise self.mismatch(value)
+        try:
+            return arrays.from_lists(value, self._elements)[()]
+        except arrays.WrongElement:
+            raise self.mismatch(value) from None
+
+
+class DTypeName(Converter):
+    def convert(self, value: Any, scope: Scope) -> Any:
+        if isinstance(value, np.dtype):
+            return value
+        if scope.exact:
+            raise self.mismatch(value)
+        dtype = _parse_dtype(value) if isinstance(value, str) else interop.as_dtype(value)
+        if dtype is None:
+            raise self.mismatch(value)
+        return dtype
+
+
+def _parse_dtype(name: str) -> dtypes.DType:
+    # NumPy parses a whole language of records and subarrays, so it sees nothing but one short word.
+    word = name.removeprefix("<")
+    if len(word) <= 24 and word.isascii() and word.isidentifier():
+        with contextlib.suppress(TypeError, ValueError, ValueProblem, Warning):
+            dtype = np.dtype(word)
+            message = value_pb2.DType()
+            dtypes.write_dtype(dtype, message)
+            return dtypes.read_dtype(message)
+    raise ValueProblem(f"expected dtype, got {quoted(name)}", 'name a portable one, such as "float32"')
+
+
+class EngineName(Converter):
+    passes = frozenset([Engine])
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        if isinstance(value, Engine):
+            return value
+        if scope.exact or not isinstance(value, str):
+            raise self.mismatch(value)
+        try:
+            return Engine(value)
+        except ValueError:
+            raise ValueProblem(f"expected Engine, got {quoted(value)}", 'name one such as "cuda:0"') from None
+
+
+class Choice(Converter):
+    """A Literal. An Enum member in it is chosen by its value."""
+
+    def __init__(self, choices: Sequence[Any]) -> None:
+        self._choices = [(choice, choice.value if isinstance(choice, enum.Enum) else choice) for choice in choices]
+        super().__init__(f"Literal[{', '.join(repr(plain) for _, plain in self._choices)}]")
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        given = value.item() if isinstance(value, np.generic) else value
+        for choice, plain in self._choices:
+            if value is choice or _same(given, plain):
+                converted = plain if scope.is_result else choice
+                if type(converted) is type(value):
+                    return value
+                if not scope.exact:
+                    return converted
+        raise WrongChoice(f"expected {self.text}, got {shown(value)}")
+
+
+class Member(Converter):
+    """An Enum, whose members travel as their values."""
+
+    def __init__(self, cls: type[enum.Enum]) -> None:
+        super().__init__(cls.__name__)
+        self._cls = cls
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        if isinstance(value, self._cls) and not scope.is_result:
+            return value
+        if scope.exact:
+            raise self.mismatch(value)
+        member = value if isinstance(value, self._cls) else self._find(value)
+        return member.value if scope.is_result and extensions.registration_for(member) is None else member
+
+    def _find(self, value: Any) -> enum.Enum:
+        for member in self._cls.__members__.values():
+            if _same(value, member.value):
+                return member
+        if isinstance(value, str) or type(value) is int:
+            # Combined flags, and whatever the class's own `_missing_` knows.
+            with contextlib.suppress(Exception):
+                member = self._cls(value)
+                if type(member.value) is not bool:
+                    return member
+        choices = ", ".join(shown(member.value) for member in list(self._cls)[:20])
+        raise ValueProblem(f"expected {self.text}, got {shown(value)}", f"its values are {choices}")
+
+
+def _same(given: object, wanted: object) -> bool:
+    """Equality under which True, 1 and 1.0 differ."""
+    try:
+        return (
+            isinstance(given, type(wanted)) and isinstance(given, bool) == isinstance(wanted, bool) and given == wanted
+        )
+    except (ValueError, RuntimeError):  # A tensor inside a tuple has no single truth.
+        return False

@@ -1,0 +1,153 @@
+"""A function's signature, as the check that its arguments and its result go through."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
+
+from packcall._errors import BadArgument, undeliverable
+from packcall._values.problems import ValueProblem, quoted
+from packcall.v1 import service_pb2 as pb
+from packcall_server._binding.containers import convert_each
+from packcall_server._binding.converter import Converter, Scope, suggestion
+from packcall_server._binding.parameters import Parameters
+from packcall_server._binding.tensor_spec import TensorSpec
+
+_TOO_DEEP = "a value that contains itself or is nested too deep"
+
+
+class Signature:
+    """Nothing is read until first use, by when the names that the annotations mention are defined.
+
+    A class stands for its constructor. With `method`, the function's first parameter is left out.
+    """
+
+    __slots__ = ("_compiled", "_function", "_is_method", "name")
+
+    def __init__(self, function: Callable[..., Any], name: str, *, method: bool = False) -> None:
+        self.name = name
+        self._function = function
+        self._is_method = method
+        self._compiled: Parameters | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}{self._parameters()}"
+
+    def bind(
+        self, args: list[Any], kwargs: dict[str, Any], in_place: Collection[int] = ()
+    ) -> tuple[Sequence[Any], dict[str, Any]]:
+        """Check and convert a call's arguments. The tensors whose ids are in `in_place` are never copied."""
+        parameters = self._compiled or self._parameters()
+        count = len(args)
+        if not kwargs and parameters.fewest <= count <= parameters.most:
+            for index, passes in parameters.checks:
+                if index < count and type(args[index]) not in passes:
+                    break
+            else:
+                return args, kwargs
+        else:
+            self._check_arity(parameters, count, kwargs)
+        scope = Scope(in_place)
+        converters: Iterable[Converter] = parameters.converters
+        if parameters.more_args is not None:
+            converters = itertools.chain(converters, itertools.repeat(parameters.more_args))
+        root = "args"
+        try:
+            converted = convert_each(args, converters, scope)
+            root = "kwargs"
+            return converted, _convert_keywords(parameters, kwargs, scope) if kwargs else kwargs
+        except ValueProblem as problem:
+            raise self._error(problem.describe(root)) from None
+        except RecursionError:
+            raise self._error(f"{_TOO_DEEP} in {root}") from None
+
+    def check_result(self, value: Any) -> Any:
+        converter = (self._compiled or self._parameters()).result
+        return value if type(value) in converter.passes else self._convert_result(converter, value)
+
+    def check_item(self, value: Any) -> Any:
+        """Check one item that a generator yielded."""
+        converter = (self._compiled or self._parameters()).item
+        return value if type(value) in converter.passes else self._convert_result(converter, value)
+
+    def describe(self) -> pb.FunctionInfo:
+        parameters = self._parameters()
+        function = self._function
+        while isinstance(function, functools.partial) and "__doc__" not in vars(function):
+            function = function.func
+        # inspect.getdoc would give a class without a docstring that of any base.
+        doc = inspect.cleandoc(function.__doc__ or "") if isinstance(function, type) else inspect.getdoc(function)
+        return pb.FunctionInfo(
+            name=self.name,
+            doc=(doc or "").encode(errors="backslashreplace").decode(),
+            parameters=[each.describe() for each in parameters.all],
+            returns=parameters.result.text,
+        )
+
+    def tensor_inputs(self) -> dict[str, TensorSpec | None]:
+        """Each named parameter, in order, with None for one that is not annotated as a tensor."""
+        parameters = self._parameters()
+        return {
+            each.name: each.converter.tensor_spec() for each in (*parameters.positional, *parameters.by_name.values())
+        }
+
+    def tensor_outputs(self) -> dict[str, TensorSpec | None] | None:
+        """The same for the parts of the result, or None if the annotation does not name them."""
+        parts = self._parameters().result.named_parts()
+        return None if parts is None else {name: part.tensor_spec() for name, part in parts.items()}
+
+    def _parameters(self) -> Parameters:
+        if self._compiled is None:
+            self._compiled = Parameters(self._function, self._is_method)
+        return self._compiled
+
+    def _check_arity(self, parameters: Parameters, count: int, kwargs: dict[str, Any]) -> None:
+        most = len(parameters.positional)
+        if count > most and parameters.more_args is None:
+            raise self._error(f"expected at most {most} positional argument{'' if most == 1 else 's'}, got {count}")
+        for name in kwargs:
+            if parameters.positions.get(name, count) < count:
+                raise self._error(f"got {quoted(name)} both by position and by keyword")
+            if name not in parameters.by_name and parameters.more_kwargs is None:
+                by_position = any(each.name == name for each in parameters.positional)
+                advice = "pass it by position" if by_position else suggestion(name, parameters.by_name)
+                raise self._error(f"unexpected keyword {quoted(name)}" + (f"; {advice}" if advice else ""))
+        missing = [
+            quoted(each.name)
+            for each in (*parameters.required_positional[count:], *parameters.required_keywords)
+            if each.name not in kwargs or each.name not in parameters.by_name
+        ]
+        if missing:
+            raise self._error(f"missing the argument{'s' if len(missing) > 1 else ''} {', '.join(missing)}")
+
+    def _convert_result(self, converter: Converter, value: Any) -> Any:
+        if converter.accepts_anything:
+            return value
+        try:
+            return converter.convert(value, Scope(is_result=True))
+        except ValueProblem as problem:
+            raise undeliverable(self._error(problem.describe("result"))) from None
+        except RecursionError:
+            raise undeliverable(self._error(f"{_TOO_DEEP} in result")) from None
+
+    def _error(self, what: str) -> BadArgument:
+        return BadArgument(f"{self}: {what}")
+
+
+def _convert_keywords(parameters: Parameters, kwargs: dict[str, Any], scope: Scope) -> dict[str, Any]:
+    changes = {}
+    for name, value in kwargs.items():
+        parameter = parameters.by_name.get(name)
+        converter = parameter.converter if parameter else parameters.more_kwargs
+        if converter is not None and type(value) not in converter.passes:
+            try:
+                converted = converter.convert(value, scope)
+            except ValueProblem as problem:
+                problem.within(name)
+                raise
+            if converted is not value:
+                changes[name] = converted
+    return {**kwargs, **changes} if changes else kwargs

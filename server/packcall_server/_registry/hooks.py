@@ -1,0 +1,258 @@
+"""Init hooks: a registry's own, and the start-up that runs those of several registries in one order.
+
+A registry is started while any Startup holds it. Its hooks run once in that time, and the last Startup to let go
+runs the remainders of those that yielded.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import itertools
+import logging
+import shlex
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any
+
+from packcall.v1 import service_pb2
+
+logger = logging.getLogger("packcall.hooks")
+
+# Orders registrations, and runs, across all registries.
+_ticks = itertools.count()
+
+_ASYNC_ADVICE = "hooks run before any event loop serves, so write a plain def, and call asyncio.run() in it if need be"
+
+
+class HookError(RuntimeError):
+    """An init hook failed, or was registered or asked for wrongly."""
+
+
+class _Hook:
+    def __init__(self, function: Callable[..., Any], name: str, early: bool) -> None:
+        self.name = name
+        self.early = early
+        self.function = function
+        self.call = _caller(function, name)
+        self.registered_at = next(_ticks)
+        self.state = "pending"
+        self.ran_at = 0
+        self._remainder: Generator[Any, None, Any] | None = None
+
+    def run(self, argv: list[str]) -> None:
+        # What an earlier run set up goes first, or its remainder would later tear down this run's work.
+        self.finish()
+        self.state, self.ran_at = "running", next(_ticks)
+        try:
+            outcome = self._start(argv)
+        except BaseException as error:
+            self.state = "failed"
+            if isinstance(error, KeyboardInterrupt):
+                raise
+            raise HookError(f"the init hook {self.name!r} raised {type(error).__name__}: {error}") from error
+        self.state = "failed" if outcome is False else "done"
+        if outcome is False:
+            raise HookError(f"the init hook {self.name!r} returned False")
+
+    def _start(self, argv: list[str]) -> object:
+        outcome = self.call(argv)
+        if inspect.iscoroutine(outcome):
+            outcome.close()
+            raise TypeError(f"it returned a coroutine; {_ASYNC_ADVICE}")
+        if not inspect.isgenerator(outcome):
+            return outcome
+        try:
+            yielded = next(outcome)
+        except StopIteration as stop:
+            return stop.value
+        self._remainder = outcome
+        return yielded
+
+    def finish(self) -> None:
+        remainder, self._remainder = self._remainder, None
+        if remainder is None:
+            return
+        try:
+            for _ in remainder:
+                logger.error("the init hook %r yielded twice, so the rest of it was skipped", self.name)
+                remainder.close()
+        except (Exception, SystemExit):
+            logger.exception("the init hook %r failed to shut down", self.name)
+
+
+class Hooks:
+    """One registry's hooks."""
+
+    def __init__(self) -> None:
+        # Held while hooks run. Nothing that a request needs waits for it.
+        self._turn = threading.RLock()
+        self._lock = threading.Lock()
+        self._by_name: dict[str, _Hook] = {}
+        self._startups = 0
+        # By a hook's `early`.
+        self._phase_is_over = {True: False, False: False}
+
+    def add(self, function: Callable[..., Any], name: str | None, early: bool) -> None:
+        name = getattr(function, "__name__", None) if name is None else name
+        if not isinstance(name, str) or not name:
+            raise ValueError(f"the init hook {function!r} needs a name; give it one with name=")
+        hook = _Hook(function, name, early)
+        with self._lock:
+            earlier = self._by_name.get(name)
+            if earlier is not None and _definition(earlier.function) != _definition(function):
+                raise ValueError(f"an init hook named {name!r} is already registered; give this one another name=")
+            is_late = self._phase_is_over[early]
+            if is_late and early and not (earlier and earlier.early):
+                raise HookError(f"the early init hook {name!r} comes too late: the early hooks have already run")
+            if earlier is not None:
+                earlier.function, earlier.call, earlier.early = function, hook.call, early
+            hook = self._by_name.setdefault(name, hook)
+        if is_late and not early:
+            try:
+                with self._turn:
+                    hook.run([])
+            except HookError:
+                if earlier is None:
+                    hook.finish()
+                    with self._lock:
+                        del self._by_name[name]
+                raise
+
+    def run_again(self, name: str, argv: list[str] | None) -> None:
+        hook = self._by_name.get(name)
+        if hook is None:
+            known = ", ".join(repr(each.name) for each in self._all()) or "none"
+            raise HookError(f"no init hook is named {name!r}; this registry has {known}")
+        words = list(argv or ())
+        with self._turn:
+            if hook.state == "running":
+                raise HookError(f"the init hook {name!r} cannot run again from within itself")
+            hook.run(words)
+        if words:
+            raise HookError(f"the init hook {name!r} did not consume these arguments: {shlex.join(words)}")
+
+    def describe(self) -> list[service_pb2.HookInfo]:
+        return [
+            service_pb2.HookInfo(
+                name=hook.name, description=inspect.getdoc(hook.function) or "", early=hook.early, state=hook.state
+            )
+            for hook in sorted(self._all(), key=lambda hook: not hook.early)
+        ]
+
+    def _all(self) -> list[_Hook]:
+        with self._lock:
+            return list(self._by_name.values())
+
+    def _join(self) -> None:
+        self._startups += 1
+        if self._startups == 1:
+            for hook in self._all():
+                hook.state = "pending"
+
+    def _leave(self) -> list[_Hook]:
+        """Return the hooks to finish."""
+        self._startups -= 1
+        if self._startups:
+            return []
+        with self._lock:
+            self._phase_is_over = {True: False, False: False}
+        return self._all()
+
+
+class Startup:
+    """One server's run through the hooks. A failure shuts it down, and the next start needs a new one."""
+
+    def __init__(self, hooks: Sequence[Hooks], argv: list[str]) -> None:
+        # Every Startup takes the registries' locks in the same order.
+        self._registries = sorted(set(hooks), key=id)
+        self._argv = list(argv)
+        self._has_joined = False
+        self._phases_run: set[bool] = set()
+        self._stopped_because = ""
+
+    def run_early(self) -> None:
+        self._run_phase(early=True)
+
+    def run_normal(self) -> None:
+        self._run_phase(early=True)
+        self._run_phase(early=False)
+
+    def shut_down(self) -> None:
+        """Waits for a hook that another thread is running, and lets no further one start."""
+        self._stopped_because = self._stopped_because or "start-up was stopped before the init hooks had run"
+        with _holding(registry._turn for registry in self._registries):
+            if not self._has_joined:
+                return
+            self._has_joined = False
+            hooks = [hook for registry in self._registries for hook in registry._leave()]
+            with contextlib.ExitStack() as in_reverse:
+                for hook in sorted(hooks, key=lambda hook: hook.ran_at):
+                    in_reverse.callback(hook.finish)
+
+    def _run_phase(self, early: bool) -> None:
+        with _holding(registry._turn for registry in self._registries):
+            if early in self._phases_run:
+                return
+            try:
+                while hook := self._next_hook(early):
+                    hook.run(self._argv)
+                if self._argv and not early:
+                    raise HookError(f"no init hook consumed these arguments: {shlex.join(self._argv)}")
+            except BaseException as error:
+                self._stopped_because = str(error)
+                self.shut_down()
+                raise
+            self._phases_run.add(early)
+
+    def _next_hook(self, early: bool) -> _Hook | None:
+        """Looks afresh each time, since a hook may register others. Finding none ends the phase."""
+        if self._stopped_because:
+            raise HookError(self._stopped_because)
+        if not self._has_joined:
+            self._has_joined = True
+            for registry in self._registries:
+                registry._join()
+        with _holding(registry._lock for registry in self._registries):
+            unfinished = [registry for registry in self._registries if not registry._phase_is_over[early]]
+            hooks = (hook for registry in unfinished for hook in registry._by_name.values())
+            waiting = [hook for hook in hooks if hook.early == early and hook.state in ("pending", "failed")]
+            if not waiting:
+                for registry in unfinished:
+                    registry._phase_is_over[early] = True
+        return min(waiting, key=lambda hook: hook.registered_at, default=None)
+
+
+@contextlib.contextmanager
+def _holding(locks: Iterable[contextlib.AbstractContextManager[Any]]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for lock in locks:
+            stack.enter_context(lock)
+        yield
+
+
+def _caller(function: Callable[..., Any], name: str) -> Callable[[list[str]], Any]:
+    """Check that `function` can be a hook, and return how to call it, given argv."""
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"the init hook {name!r} cannot be `async def`: {_ASYNC_ADVICE}")
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:
+        parameters = []
+    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    wanted = [each for each in named if each.name == "argv" or each.default is each.empty]
+    if len(wanted) > 1:
+        raise TypeError(f"the init hook {name!r} may need argv, but nothing else; give the other parameters defaults")
+    if not wanted:
+        return lambda argv: function()
+    if wanted[0].kind is inspect.Parameter.POSITIONAL_ONLY:
+        return function
+    return lambda argv: function(**{wanted[0].name: argv})
+
+
+def _definition(function: Callable[..., Any]) -> object:
+    """What stays the same when a `def` is run again, as in a notebook."""
+    function = inspect.unwrap(function)
+    if not inspect.isfunction(function):
+        return function
+    return function.__code__ if function.__name__ == "<lambda>" else (function.__module__, function.__qualname__)
