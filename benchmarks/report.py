@@ -1,0 +1,81 @@
+"""Results as Markdown."""
+
+import operator
+import os
+import platform
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+
+from benchmarks.measure import Result, Spread
+from benchmarks.peers import PEERS
+
+RELATIONS = {"≤": operator.le, "<": operator.lt, "≥": operator.ge, ">": operator.gt}
+DISTRIBUTIONS = ("packcall", "grpcio", "numpy", "pyarrow", "torch", "apache-tvm")
+
+
+def table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *lines))
+
+
+def number(value: float) -> str:
+    """Three digits, or all of those before the point."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}" if value >= 0.01 else f"{value:.3f}"
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    return f"{number(seconds * scale)} {unit}"
+
+
+def quantity(value: float, unit: str) -> str:
+    if unit == "bytes":
+        return f"{number(value / 2**20)} MiB"
+    return f"{number(1 / value)} calls/s" if unit == "seconds per call" else duration(value)
+
+
+def cell(spread: Spread | None, unit: str) -> str:
+    if spread is None:
+        return ""
+    if spread.low == spread.high:
+        return quantity(spread.median, unit)
+    return f"{quantity(spread.median, unit)} ±{(spread.high - spread.low) / spread.median / 2:.0%}"
+
+
+def figures(result: Result) -> str:
+    row = result.row
+    peers = dict.fromkeys(peer for peer in PEERS if any(peer == measured for measured, _ in result.figures))
+    names = dict.fromkeys(name for _, name in result.figures)
+    lines = ([peer, *(cell(result.figures.get((peer, name)), row.unit) for name in names)] for peer in peers)
+    return "\n\n".join(filter(None, [f"### {row.title}", table(["peer", *names], lines), row.note]))
+
+
+def targets(results: Iterable[Result]) -> str:
+    lines = []
+    for result in results:
+        medians = {figure: spread.median for figure, spread in result.figures.items()}
+        for target in result.row.targets:
+            top = medians.get(target.top)
+            bottom = target.bottom if isinstance(target.bottom, int) else medians.get(target.bottom)
+            goal = f"{target.relation} {target.bound:g}×"  # noqa: RUF001
+            if top is None or bottom is None:
+                lines.append([target.text, goal, "", "not run"])
+                continue
+            met = RELATIONS[target.relation](top / bottom, target.bound)
+            lines.append([target.text, goal, f"{number(top / bottom)}×", "met" if met else "**missed**"])  # noqa: RUF001
+    return "### Targets\n\n" + table(["ratio", "target", "measured", "result"], lines)
+
+
+def method(results: Iterable[Result]) -> str:
+    measured = {peer for result in results for peer, _ in result.figures}
+    versions = ", ".join(f"{name} {version(name)}" for name in DISTRIBUTIONS)
+    return "\n\n".join(
+        [
+            "### Method",
+            table(["peer", "how it is used"], ([name, PEERS[name].description] for name in PEERS if name in measured)),
+            "Each client and each server is a process of its own, on loopback, and the peers take turns in every round."
+            " An echo sends a float32 array there and back. Every result is checked, outside the timed part."
+            " A figure is the median of its calls; ± is half the range of the rounds' medians.",
+            f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()},"
+            f" {versions}.",
+        ]
+    )

@@ -1,0 +1,249 @@
+"""What is measured, and what packcall should achieve."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from benchmarks.rig import Setup
+from benchmarks.workloads import (
+    Add,
+    AddByMap,
+    AddFromMany,
+    AddInLoop,
+    Download,
+    Echo,
+    EchoDict,
+    Embed,
+    Sleep,
+    Upload,
+    Workload,
+)
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+BOTH = ("packcall", "packcall-tcp")
+FLIGHTS = ("flight-action", "flight-exchange", "flight-warm")
+
+# A peer, and the name of something measured on it.
+Figure: TypeAlias = tuple[str, str]
+Case: TypeAlias = tuple[Setup, Workload]
+
+
+@dataclass(frozen=True)
+class Target:
+    """Bounds `top` divided by `bottom`. Figures are times or sizes, so a ratio of rates has packcall at the bottom."""
+
+    text: str
+    top: Figure
+    bottom: Figure | int
+    relation: Literal["≤", "<", "≥", ">"]
+    bound: float
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    cases: list[Case]
+    targets: list[Target] = field(default_factory=list)
+    rounds: int = 5
+    unit: Literal["seconds", "seconds per call", "bytes"] = "seconds"
+    # Every turn gets new processes.
+    fresh: bool = False
+    note: str = ""
+    charted: bool = False
+
+
+def on(peers: Iterable[str], *workloads: Workload) -> list[Case]:
+    return [(Setup(peer), workload) for peer in peers for workload in workloads]
+
+
+def against(text: str, name: str, ours: str, theirs: str, bound: float) -> Target:
+    return Target(text, (ours, name), (theirs, name), "≤", bound)
+
+
+def large_echo_targets(size: str) -> list[Target]:
+    return [
+        against(f"echo {size} over TCP: time / PyTorch RPC's", "echo", "packcall-tcp", "pytorch", 1.0),
+        against(
+            f"echo {size} over TCP: time / Flight's (new DoExchange)", "echo", "packcall-tcp", "flight-exchange", 0.55
+        ),
+        against(f"echo {size} on one host: time / PyTorch RPC's over TCP", "echo", "packcall", "pytorch", 0.5),
+    ]
+
+
+def ten_times(what: str, peer: str, small: str, large: str) -> Target:
+    return Target(f"ten times the {what}: time for {large} / for {small}", (peer, large), (peer, small), "≤", 12)
+
+
+ROWS = {
+    "add": Row(
+        "`add(1, 2)`, one at a time",
+        on(("packcall", "socket", "grpcio", "flight-action", "flight-warm", "pytorch", "tvm"), Add("add", 200)),
+        [
+            against("`add(1, 2)`: time / Flight's (DoAction)", "add", "packcall", "flight-action", 1.4),
+            Target("`add(1, 2)`: time / unary grpcio's", ("packcall", "add"), ("grpcio", "add"), "<", 1),
+        ],
+        charted=True,
+    ),
+    "map": Row(
+        "Adding 50,000 pairs",
+        on(["packcall"], AddByMap("pairs", 50_000))
+        + on(["flight-action"], AddInLoop("pairs", 1_000))
+        + on(["tvm"], AddInLoop("pairs", 10_000)),
+        [
+            Target("`add.map`: rate / Flight's (DoAction)", ("flight-action", "pairs"), ("packcall", "pairs"), "≥", 8),
+            Target("`add.map`: rate / TVM RPC's", ("tvm", "pairs"), ("packcall", "pairs"), ">", 1),
+        ],
+        rounds=3,
+        unit="seconds per call",
+        note="packcall uses `map`. Flight and TVM have none, and make 1,000 and 10,000 calls one at a time.",
+    ),
+    "echo-588k": Row(
+        "Echo 588 KiB (one image)",
+        on((*BOTH, "socket", "grpcio", *FLIGHTS, "pytorch"), Echo("echo", 588 * KIB, 40))
+        + on(["tvm"], Echo("echo", 588 * KIB, 4)),
+        [
+            against(
+                "echo 588 KiB over TCP: time / Flight's (new DoExchange)",
+                "echo",
+                "packcall-tcp",
+                "flight-exchange",
+                1.2,
+            )
+        ],
+        charted=True,
+    ),
+    "echo-64m": Row(
+        "Echo 64 MiB",
+        on((*BOTH, "socket"), Echo("echo", 64 * MIB, 3), Echo("echo with `out=`", 64 * MIB, 3, in_place=True))
+        + on(("flight-exchange", "flight-warm", "pytorch"), Echo("echo", 64 * MIB, 3))
+        + on(("grpcio", "flight-action", "tvm"), Echo("echo", 64 * MIB, 1, warm_up=False)),
+        large_echo_targets("64 MiB"),
+        rounds=3,
+        note="For `out=`, the bare socket reuses its memory at both ends.",
+        charted=True,
+    ),
+    "echo-1g": Row(
+        "Echo 1 GiB",
+        on((*BOTH, "socket", "flight-exchange", "pytorch"), Echo("echo", GIB, 1)),
+        large_echo_targets("1 GiB"),
+        rounds=2,
+        note="Left out, because each call would take 15 s to over a minute: grpcio, Flight's DoAction and TVM.",
+        charted=True,
+    ),
+    "dict": Row(
+        "Echo a dict of 1,000 tensors of 64 KiB",
+        on(BOTH, EchoDict("dict", 1_000, 64 * KIB, 3), Echo("one tensor of the same bytes", 1_000 * 64 * KIB, 3)),
+        [
+            Target(
+                f"dict of 1,000 tensors {how}: time / one tensor's",
+                (peer, "dict"),
+                (peer, "one tensor of the same bytes"),
+                "≤",
+                1.5,
+            )
+            for peer, how in zip(BOTH, ("on one host", "over TCP"), strict=True)
+        ],
+        rounds=3,
+    ),
+    "memory": Row(
+        "Growth of peak memory to move 1 GiB one way",
+        on(BOTH, Upload(GIB), Download(GIB)),
+        [
+            Target(f"{end} {verb} 1 GiB {how}: memory growth / {what}", (peer, f"{end} {verb}"), size, "≤", bound)
+            for verb, what, size, bound in (("receives", "1 GiB", GIB, 1.1), ("sends", "64 MiB", 64 * MIB, 1.0))
+            for peer, how in zip(BOTH, ("on one host", "over TCP"), strict=True)
+            for end in ("client", "server")
+        ],
+        rounds=1,
+        unit="bytes",
+        fresh=True,
+        note="The first large call of new processes. Resident size, shared pages included, as Linux reports it.",
+    ),
+    "scale-bytes": Row(
+        "Ten times the bytes",
+        on(BOTH, Echo("64 MiB", 64 * MIB, 3), Echo("640 MiB", 640 * MIB, 1)),
+        [
+            ten_times("bytes on one host", "packcall", "64 MiB", "640 MiB"),
+            ten_times("bytes over TCP", "packcall-tcp", "64 MiB", "640 MiB"),
+        ],
+        rounds=2,
+    ),
+    "scale-items": Row(
+        "Ten times the items",
+        on(
+            ["packcall"],
+            EchoDict("2,000 tensors", 2_000, 64, 3),
+            EchoDict("20,000 tensors", 20_000, 64, 1),
+            AddByMap("5,000 pairs", 5_000, per_pair=False),
+            AddByMap("50,000 pairs", 50_000, per_pair=False),
+        ),
+        [
+            ten_times("items in a dict", "packcall", "2,000 tensors", "20,000 tensors"),
+            ten_times("items in a `map`", "packcall", "5,000 pairs", "50,000 pairs"),
+        ],
+        rounds=3,
+        note="An echo of a dict of 64-byte tensors, and `add.map`.",
+    ),
+    "scale-clients": Row(
+        "Ten times the clients",
+        on(["packcall"], AddFromMany("4 clients", 4, 50), AddFromMany("40 clients", 40, 50)),
+        [ten_times("clients", "packcall", "4 clients", "40 clients")],
+        rounds=3,
+        note="Each client has its own `connect` and thread, in one process, and calls `add` 50 times.",
+    ),
+    "batching": Row(
+        "Embedding one sentence a call",
+        on(
+            ["packcall"],
+            Embed("16 clients", "embed", 16, 10),
+            Embed("16 clients, `batch=32`", "embed_batched", 16, 10),
+            Embed("1 client", "embed", 1, 50),
+            Embed("1 client, `batch=32`", "embed_batched", 1, 50),
+        ),
+        [
+            Target(
+                "`batch=32` with 16 clients: rate / without it",
+                ("packcall", "16 clients"),
+                ("packcall", "16 clients, `batch=32`"),
+                ">",
+                1,
+            )
+        ],
+        rounds=3,
+        unit="seconds per call",
+        note="The model of `examples/embeddings`. The lone client shows whether batching makes a call wait.",
+    ),
+    "replicas": Row(
+        "Replicas of a function that sleeps",
+        [
+            (Setup("packcall"), Sleep("1 replica", 0.05, threads=24, calls=96)),
+            (Setup("packcall", replicas=3), Sleep("3 replicas", 0.05, threads=24, calls=288)),
+        ],
+        [Target("three replicas: rate / one's", ("packcall", "1 replica"), ("packcall", "3 replicas"), "≥", 2.7)],
+        rounds=3,
+        unit="seconds per call",
+        note="24 threads share one client. A replica runs four calls of 50 ms at a time, so at most 80 a second.",
+    ),
+    "delay": Row(
+        "Echo 64 MiB over a link with delay",
+        [
+            (Setup(peer, delay=delay), Echo(name, 64 * MIB, 2))
+            for peer in ("packcall-tcp", "socket")
+            for name, delay in (("no delay", 0.0), ("20 ms each way", 0.02))
+        ],
+        [
+            Target(
+                "echo 64 MiB with 20 ms of delay: time / the same link's with none",
+                ("packcall-tcp", "20 ms each way"),
+                ("packcall-tcp", "no delay"),
+                "≤",
+                1.5,
+            )
+        ],
+        rounds=3,
+        note=(
+            "The link is a relay with no limit on its buffer, so the delay should add one round trip, 40 ms, as it"
+            " does for the bare socket. A 4 MiB flow-control window would make the call take at least 1.3 s."
+        ),
+    ),
+}

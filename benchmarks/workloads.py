@@ -1,0 +1,299 @@
+"""What a client does in one turn.
+
+A turn warms up, then measures. Making the input, checking the result and freeing it are outside the timed part.
+"""
+
+import itertools
+import os
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+from benchmarks.peers import Array
+
+T = TypeVar("T")
+
+# The measurements of one turn, by the name of what was measured.
+Samples: TypeAlias = dict[str, list[float]]
+
+
+class Session:
+    """A process's clients, which stay connected from one turn to the next."""
+
+    def __init__(self, connect: Callable[[], Any], server_pid: int) -> None:
+        self.server_pid = server_pid
+        self._connect = connect
+        self._clients: list[Any] = []
+
+    @property
+    def client(self) -> Any:
+        return self.clients(1)[0]
+
+    def clients(self, count: int) -> list[Any]:
+        while len(self._clients) < count:
+            self._clients.append(self._connect())
+        return self._clients[:count]
+
+    def close(self) -> None:
+        for client in self._clients:
+            client.close()
+
+
+class Workload(Protocol):
+    def turn(self, session: Session) -> Samples: ...
+
+
+class WrongResult(Exception):
+    pass
+
+
+def expect(right: object, what: str) -> None:
+    if not right:
+        raise WrongResult(what)
+
+
+def timed(function: Callable[..., T], *args: object) -> tuple[float, T]:
+    start = perf_counter()
+    result = function(*args)
+    return perf_counter() - start, result
+
+
+def repeat(once: Callable[[], float], calls: int, warm_up: bool = True) -> list[float]:
+    """The other peers have run since this one's last turn, so it first makes a tenth as many calls again."""
+    for _ in range(max(1, calls // 10) if warm_up else 0):
+        once()
+    return [once() for _ in range(calls)]
+
+
+def at_once(clients: Sequence[Any], job: Callable[[Any, int], T]) -> tuple[float, list[T]]:
+    """Runs `job(client, index)` in one thread for each client, and times the lot."""
+    with ThreadPoolExecutor(len(clients)) as threads:
+        return timed(lambda: list(threads.map(job, clients, itertools.count())))
+
+
+def distinct_floats(nbytes: int) -> Array:
+    return np.arange(nbytes // 4, dtype=np.uint32).view(np.float32)
+
+
+def alter(array: Array) -> None:
+    """Changes every page, so that bytes left in a reused buffer cannot pass for the next answer."""
+    array.view(np.uint32)[::1024] += 1
+
+
+def expect_same(result: Array, sent: Array) -> None:
+    expect(result.dtype == sent.dtype and result.shape == sent.shape, f"got {result.dtype} {result.shape}")
+    block = 2**16  # A large temporary would disturb the heap that the next call uses.
+    for begin in range(0, sent.size, block):
+        part = slice(begin, begin + block)
+        expect(np.array_equal(result[part].view(np.uint32), sent[part].view(np.uint32)), f"elements {part} differ")
+
+
+@dataclass(frozen=True)
+class Add:
+    name: str
+    calls: int
+
+    def turn(self, session: Session) -> Samples:
+        add = session.client.add
+
+        def once() -> float:
+            seconds, result = timed(add, 1, 2)
+            expect(result == 3, f"1 + 2 gave {result!r}")
+            return seconds
+
+        return {self.name: repeat(once, self.calls)}
+
+
+@dataclass(frozen=True)
+class AddInLoop:
+    """Seconds for each pair, one call after another."""
+
+    name: str
+    pairs: int
+
+    def turn(self, session: Session) -> Samples:
+        add = session.client.add
+        return {self.name: [time_sums(lambda xs, ys: list(map(add, xs, ys)), self.pairs) / self.pairs]}
+
+
+@dataclass(frozen=True)
+class AddByMap:
+    """Seconds for each pair, or for them all."""
+
+    name: str
+    pairs: int
+    per_pair: bool = True
+
+    def turn(self, session: Session) -> Samples:
+        seconds = time_sums(session.client.add_all, self.pairs)
+        return {self.name: [seconds / self.pairs if self.per_pair else seconds]}
+
+
+def time_sums(add_all: Callable[[range, range], list[int]], pairs: int) -> float:
+    add_all(range(pairs // 10), range(pairs // 10))
+    seconds, sums = timed(add_all, range(pairs), range(1, pairs + 1))
+    expect(sums == list(range(1, 2 * pairs, 2)), "the sums are wrong or out of order")
+    return seconds
+
+
+@dataclass(frozen=True)
+class Echo:
+    name: str
+    nbytes: int
+    calls: int
+    in_place: bool = False
+    # Off where one call takes seconds, and a warm-up changes nothing but the length of the run.
+    warm_up: bool = True
+
+    def turn(self, session: Session) -> Samples:
+        array = distinct_floats(self.nbytes)
+        out = np.empty_like(array) if self.in_place else None
+        echo = session.client.echo if out is None else partial(session.client.echo_into, out=out)
+
+        def once() -> float:
+            alter(array)
+            seconds, result = timed(echo, array)
+            expect_same(result if out is None else out, array)
+            return seconds
+
+        return {self.name: repeat(once, self.calls, self.warm_up)}
+
+
+@dataclass(frozen=True)
+class EchoDict:
+    name: str
+    tensors: int
+    nbytes_each: int
+    calls: int
+
+    def turn(self, session: Session) -> Samples:
+        whole = distinct_floats(self.tensors * self.nbytes_each)
+        sent = {f"layer{index}.weight": part.copy() for index, part in enumerate(np.split(whole, self.tensors))}
+
+        def once() -> float:
+            for tensor in sent.values():
+                alter(tensor)
+            seconds, result = timed(session.client.echo, sent)
+            expect(list(result) == list(sent), "the keys differ")
+            for key, tensor in sent.items():
+                expect_same(result[key], tensor)
+            return seconds
+
+        return {self.name: repeat(once, self.calls)}
+
+
+@dataclass(frozen=True)
+class AddFromMany:
+    """Seconds until every client has made its calls."""
+
+    name: str
+    clients: int
+    calls_each: int
+
+    def turn(self, session: Session) -> Samples:
+        clients, numbers = session.clients(self.clients), range(self.calls_each)
+        at_once(clients, lambda client, index: client.add(index, 0))
+        seconds, sums = at_once(clients, lambda client, index: [client.add(index, number) for number in numbers])
+        expect(sums == [[index + number for number in numbers] for index in range(self.clients)], "wrong sums")
+        return {self.name: [seconds]}
+
+
+@dataclass(frozen=True)
+class Sleep:
+    """Seconds for each call, with threads that share one client and outnumber what the replicas can run."""
+
+    name: str
+    seconds: float
+    threads: int
+    calls: int
+
+    def turn(self, session: Session) -> Samples:
+        sleep = partial(session.client.call, "sleep", self.seconds)
+        with ThreadPoolExecutor(self.threads) as threads:
+            list(threads.map(sleep, range(self.threads)))
+            seconds, tags = timed(lambda: list(threads.map(sleep, range(self.calls))))
+        expect(tags == list(range(self.calls)), "a caller got another's answer")
+        return {self.name: [seconds / self.calls]}
+
+
+SENTENCES = [
+    f"{who} {did} {when}."
+    for who in ("The night ferry", "A parcel for my neighbour", "Our oldest printer", "The choir from the next town")
+    for did in ("arrived", "went missing", "was the subject of a long complaint", "caused a small delay")
+    for when in ("today", "before anyone was awake", "during the storm", "twice in the first week of March")
+]
+
+
+@dataclass(frozen=True)
+class Embed:
+    """Seconds for each sentence, when each call carries one."""
+
+    name: str
+    function: str
+    clients: int
+    calls_each: int
+
+    def turn(self, session: Session) -> Samples:
+        session.client.call("load_model")
+        expected = session.client.call("embed", np.array(SENTENCES))
+        choices = np.random.default_rng(0).integers(len(SENTENCES), size=(self.clients, self.calls_each))
+        inputs = [[np.array([SENTENCES[choice]]) for choice in row] for row in choices]
+        clients = session.clients(self.clients)
+
+        at_once(clients, lambda client, index: client.call(self.function, inputs[index][0]))
+        seconds, vectors = at_once(
+            clients, lambda client, index: [client.call(self.function, sentence)[0] for sentence in inputs[index]]
+        )
+        expect(np.allclose(vectors, expected[choices], atol=1e-3), "a caller got the wrong vector")
+        return {self.name: [seconds / choices.size]}
+
+
+@dataclass(frozen=True)
+class Upload:
+    """How far each end's peak memory grows, in bytes."""
+
+    nbytes: int
+
+    def turn(self, session: Session) -> Samples:
+        array = distinct_floats(self.nbytes)
+        client, server, checksum = peak_growth(session, "checksum", array)
+        expect(checksum == array.view(np.uint32).sum(dtype=np.uint32), "the checksums differ")
+        return {"client sends": [client], "server receives": [server]}
+
+
+@dataclass(frozen=True)
+class Download:
+    """How far each end's peak memory grows, in bytes."""
+
+    nbytes: int
+
+    def turn(self, session: Session) -> Samples:
+        checksum = session.client.call("hold", self.nbytes)
+        client, server, array = peak_growth(session, "take")
+        expect(array.nbytes == self.nbytes, f"got {array.nbytes} bytes")
+        expect(checksum == array.view(np.uint32).sum(dtype=np.uint32), "the checksums differ")
+        return {"server sends": [server], "client receives": [client]}
+
+
+def peak_growth(session: Session, function: str, *args: object) -> tuple[int, int, Any]:
+    """Makes one call. Returns the growth of the client's peak resident size, the server's, and the result."""
+    session.client.add(1, 2)
+    pids = os.getpid(), session.server_pid
+    for pid in pids:
+        Path(f"/proc/{pid}/clear_refs").write_text("5")  # Lowers the peak to the present size.
+    before = [peak_bytes(pid) for pid in pids]
+    result = session.client.call(function, *args)
+    client, server = (peak_bytes(pid) - start for pid, start in zip(pids, before, strict=True))
+    return client, server, result
+
+
+def peak_bytes(pid: int) -> int:
+    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(kibibytes) * 1024

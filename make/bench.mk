@@ -1,0 +1,13 @@
+BENCH := build/bench
+
+.PHONY: bench
+
+# Options go in ARGS: make bench ARGS="--only echo-64m packcall-tcp pytorch"
+bench: $(BENCH)/.ready
+	@$(BENCH)/bin/python -m benchmarks $(ARGS)
+
+$(BENCH)/.ready: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/pip install --quiet "pip>=25.1"
+	$(BENCH)/bin/pip install --quiet --editable ".[onnx]" --group examples --requirement benchmarks/requirements.txt
+	touch $@
