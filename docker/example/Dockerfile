@@ -1,0 +1,3 @@
+FROM packcall
+COPY app.py .
+CMD ["serve", "app.py"]
