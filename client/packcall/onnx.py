@@ -1,0 +1,213 @@
+"""Arrays as `onnx.TensorProto`s with `segment` set, which ONNX's own helpers refuse.
+
+As Caffe2 writes it, a segment is a half-open range of flat element indices, and every piece has the full dims.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from packcall._values import dtypes, elements, interop
+from packcall._values.elements import Array
+from packcall._values.problems import ValueProblem, type_name
+
+try:
+    from onnx import TensorProto, helper, numpy_helper
+except ModuleNotFoundError as missing:
+    raise ModuleNotFoundError(f"{missing}; install packcall with its `onnx` extra", name=missing.name) from None
+
+__all__ = ["from_segments", "to_segments"]
+
+_PROTOBUF_LIMIT = (1 << 31) - 1
+
+_Span = tuple[int, int]
+
+
+def to_segments(array: Any, max_bytes: int = _PROTOBUF_LIMIT, *, name: str = "") -> list[TensorProto]:
+    """Split a tensor into protos that each serialize to at most `max_bytes`. One that fits gets no segment."""
+    try:
+        return _split(_as_array(array), min(max_bytes, _PROTOBUF_LIMIT), name)
+    except ValueProblem as problem:
+        raise problem.at("array") from None
+
+
+def from_segments(protos: Iterable[TensorProto]) -> Array:
+    """Join the pieces of one tensor, in any order. Raises ValueError, naming it, for a gap, overlap or mismatch.
+
+    Strings come back as an object array of str, or of bytes if any of them is not UTF-8.
+    """
+    pieces = list(protos)
+    if not pieces:
+        raise ValueError("there are no segments")
+    _check_same_tensor(pieces)
+    dtype, shape = _dtype_of(pieces[0].data_type), tuple(pieces[0].dims)
+    if any(size < 0 for size in shape):
+        raise ValueError(f"the dims {list(shape)} are negative")
+    count = math.prod(shape)
+    spans = [(each.segment.begin, each.segment.end) if each.HasField("segment") else (0, count) for each in pieces]
+    _check_coverage(spans, count)
+    # Before allocating, so that dims alone cannot claim memory.
+    for piece, span in zip(pieces, spans, strict=True):
+        _check_data(piece, span, dtype)
+    flat = np.empty(count, dtype)
+    for piece, (begin, end) in zip(pieces, spans, strict=True):
+        flat[begin:end] = _read_elements(piece, end - begin)
+    return (_as_text_if_utf8(flat) if dtypes.is_string(dtype) else flat).reshape(shape)
+
+
+def _as_array(value: Any) -> Array:
+    if isinstance(value, np.generic):
+        return np.asarray(value)
+    if not interop.is_tensor(value):
+        raise TypeError(f"to_segments takes a tensor, not {type_name(value)}")
+    return interop.to_numpy(value)
+
+
+def _split(array: Array, max_bytes: int, name: str) -> list[TensorProto]:
+    dtype = dtypes.native(array.dtype)
+    header = TensorProto(name=name or None, dims=array.shape, data_type=_data_type_of(dtype))
+    flat = array.reshape(-1)
+    if dtypes.is_string(dtype):
+        flat = np.array([_encode(item) for item in flat.tolist()], object)
+    if header.ByteSize() + _data_size(flat, dtype) <= max_bytes:
+        return [_with_elements(header, flat, dtype)]
+    widest = TensorProto(segment=TensorProto.Segment(begin=flat.size, end=flat.size))
+    pieces = []
+    for begin, end in _plan_spans(flat, dtype, max_bytes - header.ByteSize() - widest.ByteSize()):
+        if begin == end:
+            raise ValueError(f"max_bytes={max_bytes} leaves no room for element {begin} beside the dims and the name")
+        pieces.append(piece := _with_elements(header, flat[begin:end], dtype))
+        piece.segment.begin, piece.segment.end = begin, end
+    return pieces
+
+
+def _data_type_of(dtype: dtypes.DType) -> int:
+    if dtypes.is_string(dtype):
+        return TensorProto.STRING
+    if dtypes.is_number(dtype):
+        for data_type in helper.get_all_tensor_dtypes():
+            if helper.tensor_dtype_to_np_dtype(data_type) == dtype:
+                return data_type
+    raise TypeError(f"the dtype {dtype} is not one that both ONNX and packcall have")
+
+
+def _encode(item: object) -> bytes:
+    if not isinstance(item, str | bytes):
+        raise TypeError(f"an object array may hold only str or bytes, not {type_name(item)}")
+    return elements.utf8(item) if isinstance(item, str) else item
+
+
+def _field_size(length: int) -> int:
+    """A protobuf field of `length` bytes, with its tag and its length."""
+    return 1 + max(1, -(-length.bit_length() // 7)) + length
+
+
+def _packed_size(count: int, dtype: dtypes.DType) -> int:
+    return -(-count * dtypes.element_bits(dtype) // 8)
+
+
+def _data_size(flat: Array, dtype: dtypes.DType) -> int:
+    if dtypes.is_string(dtype):
+        return sum(_field_size(len(item)) for item in flat)
+    return _field_size(_packed_size(flat.size, dtype))
+
+
+def _plan_spans(flat: Array, dtype: dtypes.DType, room: int) -> Iterator[_Span]:
+    """Yield spans whose data takes at most `room` bytes. An empty one means that nothing fits."""
+    is_string = dtypes.is_string(dtype)
+    offsets = np.cumsum([0, *(_field_size(len(item)) for item in flat)]) if is_string else None
+    end = 0
+    while True:
+        begin = end
+        if offsets is None:
+            end += (2 * room - _field_size(room)) * 8 // dtypes.element_bits(dtype)
+        else:
+            end = int(np.searchsorted(offsets, offsets[begin] + room, side="right")) - 1
+        end = min(max(begin, end), flat.size)
+        yield begin, end
+        if end == flat.size:
+            return
+
+
+def _with_elements(header: TensorProto, flat: Array, dtype: dtypes.DType) -> TensorProto:
+    piece = TensorProto()
+    piece.CopyFrom(header)
+    if dtypes.is_string(dtype):
+        piece.string_data.extend(flat)
+    else:
+        piece.raw_data = numpy_helper.from_array(flat.astype(dtype, copy=False)).raw_data
+    return piece
+
+
+def _check_same_tensor(pieces: list[TensorProto]) -> None:
+    properties = {
+        "name": [each.name for each in pieces if each.name],
+        "data type": [_type_name(each.data_type) for each in pieces],
+        "dims": [str(list(each.dims)) for each in pieces],
+    }
+    for what, values in properties.items():
+        if len(different := list(dict.fromkeys(values))) > 1:
+            raise ValueError(f"a mismatch in {what}: one segment has {different[0]} and another {different[1]}")
+
+
+def _type_name(data_type: int) -> str:
+    return TensorProto.DataType.Name(data_type) if data_type in TensorProto.DataType.values() else str(data_type)
+
+
+def _dtype_of(data_type: int) -> dtypes.DType:
+    if data_type in helper.get_all_tensor_dtypes():
+        dtype = helper.tensor_dtype_to_np_dtype(data_type)
+        if dtypes.is_number(dtype) or data_type == TensorProto.STRING:
+            return dtype
+    raise ValueError(f"the data type {_type_name(data_type)} is not supported")
+
+
+def _check_coverage(spans: list[_Span], count: int) -> None:
+    covered = 0
+    for begin, end in sorted(spans):
+        if not 0 <= begin <= end <= count:
+            raise ValueError(f"the segment [{begin}, {end}) is not a range within the tensor's {count} elements")
+        if begin > covered:
+            raise ValueError(f"a gap: no segment has the elements [{covered}, {begin})")
+        if begin < min(end, covered):
+            raise ValueError(f"an overlap: two segments have the elements [{begin}, {min(end, covered)})")
+        covered = max(covered, end)
+    if covered < count:
+        raise ValueError(f"a gap: no segment has the elements [{covered}, {count})")
+
+
+def _check_data(piece: TensorProto, span: _Span, dtype: dtypes.DType) -> None:
+    begin, end = span
+    if piece.data_location == TensorProto.EXTERNAL:
+        raise ValueError("the data is in an external file; load it first, with onnx.external_data_helper")
+    is_string = piece.data_type == TensorProto.STRING
+    field = helper.tensor_dtype_to_field(piece.data_type)
+    is_raw = bool(piece.raw_data)
+    if is_raw and len(getattr(piece, field)):
+        raise ValueError(f"a mismatch in the segment [{begin}, {end}): it has both raw_data and {field}")
+    if is_raw and not is_string:
+        field, expected = "raw_data", _packed_size(end - begin, dtype)
+    elif not is_string and dtypes.element_bits(dtype) < 8:
+        expected = _packed_size(end - begin, dtype)
+    else:
+        expected = (end - begin) * (2 if dtype.kind == "c" else 1)
+    if (found := len(getattr(piece, field))) != expected:
+        raise ValueError(f"a mismatch in the segment [{begin}, {end}): its {field} has length {found}, not {expected}")
+
+
+def _read_elements(piece: TensorProto, count: int) -> Array:
+    if piece.data_type == TensorProto.STRING:
+        return np.array(piece.string_data[:], object)
+    field = "raw_data" if piece.raw_data else helper.tensor_dtype_to_field(piece.data_type)
+    return numpy_helper.to_array(TensorProto(dims=[count], data_type=piece.data_type, **{field: getattr(piece, field)}))
+
+
+def _as_text_if_utf8(flat: Array) -> Array:
+    try:
+        return np.array([item.decode() for item in flat], object)
+    except UnicodeDecodeError:
+        return flat

@@ -1,0 +1,16 @@
+"""The command line. Nothing else in the package imports it."""
+
+import click
+
+from packcall._version import RUNTIME_LINE, __version__
+from packcall_server._cli import call, demo, queries, serve
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(__version__, message=f"{RUNTIME_LINE} version=%(version)s")
+def commands() -> None:
+    """Serve Python functions, compiled kernels and ONNX models over gRPC, and call them."""
+
+
+for _command in (serve.serve, call.call, demo.demo, *queries.COMMANDS):
+    commands.add_command(_command)

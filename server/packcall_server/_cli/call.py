@@ -1,0 +1,122 @@
+"""`packcall call`."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+import packcall
+from packcall_server._cli import connection, files, rendering
+from packcall_server._cli.connection import Connection
+from packcall_server._cli.parsing import CommandWithTail
+
+# Models name their inputs "input.1" or "x:0". Any other name can be written as a JSON string.
+_KEYWORD = re.compile(r'(?:(?P<bare>[\w./:-]+)|(?P<quoted>"(?:[^"\\]|\\.)*"))=(?P<value>.*)', re.DOTALL)
+_FLAG = re.compile(r"--?(?!Infinity$)[A-Za-z]")
+
+
+# click would take -1 for a flag, and find -h in "-2 hours". So unknown flags are let through, and refused below.
+@click.command(
+    cls=CommandWithTail,
+    params=connection.options(None),
+    context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]},
+)
+@click.option("--out", type=Path, metavar="FILE", help=f"Write the result to a file: {files.SUFFIXES}.")
+@click.option("--traceback", "show_traceback", is_flag=True, help="If the function raises, print its traceback too.")
+@click.argument("name")
+@click.argument("words", nargs=-1, metavar="[ARG | KEY=ARG]...")
+def call(
+    name: str,
+    words: Sequence[str],
+    tail: list[str],
+    out: Path | None,
+    as_json: bool,
+    show_traceback: bool,
+    **flags: Any,
+) -> None:
+    """Call a function and print its result. A generator prints an item a line.
+
+    An ARG is JSON, or else text. @FILE reads a .npy, .npz, .json, .pb or .safetensors file. Write text that could be
+    taken for something else as a JSON string: '"42"', '"a=b"'.
+    """
+    _refuse_unknown_flags([name, *words])
+    if out is not None:
+        files.check_writable(out)
+    args, kwargs = parse_arguments([*words, *tail])
+    with Connection(**flags).open() as client:
+        try:
+            result = client.function(name).options(progress=True)(*args, **kwargs)
+            if out is None:
+                _print(result, as_json)
+            else:
+                _save(result, out)
+        except packcall.RemoteError as error:
+            if show_traceback and error.traceback:
+                click.echo(rendering.printable_lines(error.traceback.rstrip()), err=True)
+            raise
+
+
+def parse_arguments(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    for word in words:
+        keyword = _KEYWORD.fullmatch(word)
+        if keyword is None:
+            args.append(_parse_value(word))
+            continue
+        key = keyword["bare"] or _parse_value(keyword["quoted"])
+        if key in kwargs:
+            raise click.UsageError(f"the keyword {key!r} is given twice")
+        kwargs[key] = _parse_value(keyword["value"])
+    return args, kwargs
+
+
+def _parse_value(text: str) -> Any:
+    if text.startswith("@"):
+        return files.read(Path(text[1:]))
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError:
+        return text
+    except (RecursionError, ValueError) as error:
+        raise click.UsageError(f"cannot read the argument {text[:20]}...: {error}") from None
+
+
+def _refuse_unknown_flags(words: Sequence[str]) -> None:
+    if "-h" in words:
+        click.echo(click.get_current_context().get_help())
+        raise click.exceptions.Exit
+    if word := next(filter(_FLAG.match, words), None):
+        raise click.UsageError(f"no such option: {word.partition('=')[0]}. To pass it as text, put it after --")
+
+
+def _print(result: Any, as_json: bool) -> None:
+    if isinstance(result, Iterator):
+        for item in result:
+            click.echo(rendering.to_json(item) if as_json else rendering.item_for_people(item))
+    else:
+        # With color=True, click leaves the text alone when it goes to a pipe.
+        click.echo(rendering.to_json(result) if as_json else rendering.for_people(result), color=True)
+
+
+def _save(result: Any, out: Path) -> None:
+    if not isinstance(result, Iterator):
+        files.write(result, out)
+        return
+    items: list[Any] = []
+    try:
+        items.extend(result)
+    except (packcall.PackcallError, KeyboardInterrupt):
+        # Under another name, so that `out` is never mistaken for the whole.
+        if items:
+            with contextlib.suppress(OSError):
+                kept = files.rescue(items, out, "partial")
+                click.echo(f"The {len(items)} item(s) that arrived are in {kept}", err=True)
+        raise
+    files.write(items, out)

@@ -1,0 +1,95 @@
+"""What the client commands share: their flags, their client, and how they fail."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+import packcall
+from packcall_server._cli import parsing
+from packcall_server._cli.rendering import printable_lines
+from packcall_server._cli.server_flags import token_variable
+from packcall_server._cli.signals import INTERRUPTED_EXIT
+from packcall_server._settings import Settings
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def options(default_timeout: str | None) -> list[click.Parameter]:
+    """A variable that means something else to a server, which may share this environment, has CLIENT in its name."""
+
+    def option(flag: str, variable: str, description: str, **how: object) -> click.Option:
+        return click.Option([flag], envvar=variable, show_envvar=True, show_default=True, help=description, **how)  # type: ignore[arg-type]
+
+    return [
+        option("--server", "PACKCALL_SERVER", "HOST:PORT or unix:PATH.", metavar="ADDRESS", default=Settings.listen),
+        click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."),
+        option(
+            "--timeout",
+            "PACKCALL_TIMEOUT",
+            "Give up after this long.",
+            type=parsing.seconds,
+            metavar="SECONDS",
+            default=default_timeout,
+        ),
+        option("--token-file", "PACKCALL_TOKEN_FILE", "Send this bearer token, or set PACKCALL_TOKEN.", type=Path),
+        option("--insecure", "PACKCALL_CLIENT_INSECURE", "Send the token in clear beyond loopback.", is_flag=True),
+        option("--tls", "PACKCALL_CLIENT_TLS", "Use TLS. Each of the next three implies it.", is_flag=True),
+        option("--tls-ca", "PACKCALL_CLIENT_TLS_CA", "Trust this PEM authority instead of public ones.", type=_FILE),
+        option("--tls-cert", "PACKCALL_CLIENT_TLS_CERT", "Present this PEM client certificate.", type=_FILE),
+        option("--tls-key", "PACKCALL_CLIENT_TLS_KEY", "The client certificate's PEM private key.", type=_FILE),
+    ]
+
+
+@dataclass(frozen=True)
+class Connection:
+    """The values of `options`."""
+
+    server: str
+    timeout: float | None
+    token_file: Path | None
+    insecure: bool
+    tls: bool
+    tls_ca: Path | None
+    tls_cert: Path | None
+    tls_key: Path | None
+
+    @contextlib.contextmanager
+    def open(self, *, with_token: bool = True) -> Iterator[packcall.Client]:
+        """Yield a client, and turn its errors into one message each."""
+        try:
+            client = packcall.connect(
+                self.server,
+                token=self._token() if with_token else None,
+                tls=self._tls(),
+                insecure=self.insecure,
+                timeout=self.timeout,
+            )
+        except (OSError, ValueError) as error:
+            raise click.ClickException(str(error).replace("insecure=True", "--insecure")) from None
+        try:
+            with client:
+                yield client
+        except packcall.PackcallError as error:
+            named = str(error) if isinstance(error, packcall.RemoteError) else f"{type(error).__name__}: {error}"
+            raise click.ClickException(printable_lines(named)) from None
+        except KeyboardInterrupt:
+            raise click.exceptions.Exit(INTERRUPTED_EXIT) from None
+
+    def _token(self) -> str | None:
+        if self.token_file is None:
+            return token_variable()
+        if token := self.token_file.read_text("utf-8-sig").strip():
+            return token
+        raise ValueError(f"the token file {self.token_file} is empty")
+
+    def _tls(self) -> packcall.TLS | bool:
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise click.UsageError("--tls-cert and --tls-key go together")
+        if self.tls_ca or self.tls_cert:
+            return packcall.TLS(ca=self.tls_ca, cert=self.tls_cert, key=self.tls_key)
+        return self.tls

@@ -1,0 +1,58 @@
+"""Logs on standard error. Callers choose much of what is logged, so only a real record can start a line."""
+
+from __future__ import annotations
+
+import json
+import logging
+import sys
+from datetime import datetime, timezone
+
+from packcall_server._cli.rendering import printable
+
+_CONTINUATION = "\n  | "
+_STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+
+
+class TextFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        lines = [f"{_time(record)} {record.levelname} {record.name}: {record.getMessage()}".rstrip("\n")]
+        if traceback := _traceback(self, record):
+            lines.append(traceback)
+        return _CONTINUATION.join(map(printable, "\n".join(lines).split("\n")))
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": _time(record),
+            "level": record.levelname,
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if traceback := _traceback(self, record):
+            entry["traceback"] = traceback
+        extras = {name: value for name, value in vars(record).items() if name not in {*_STANDARD_ATTRIBUTES, *entry}}
+        return json.dumps(entry | extras, default=repr)
+
+
+def configure(log_format: str, level: str) -> None:
+    """Take over standard error. Handlers that the application has pointed elsewhere stay."""
+    root = logging.getLogger()
+    for existing in root.handlers[:]:
+        if isinstance(existing, logging.StreamHandler) and existing.stream is sys.stderr:
+            root.removeHandler(existing)
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
+    root.addHandler(handler)
+    root.setLevel(level.upper())
+    logging.captureWarnings(True)
+
+
+def _time(record: logging.LogRecord) -> str:
+    moment = datetime.fromtimestamp(record.created, timezone.utc)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _traceback(formatter: logging.Formatter, record: logging.LogRecord) -> str:
+    exception = formatter.formatException(record.exc_info) if record.exc_info else None
+    return "\n".join(filter(None, (exception, record.stack_info)))

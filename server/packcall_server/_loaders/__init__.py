@@ -1,0 +1,1 @@
+"""Turning files and module names into registries."""

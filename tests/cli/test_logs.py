@@ -1,0 +1,60 @@
+import json
+import logging
+
+import pytest
+
+from packcall_server._cli import logs
+
+FORGED = "2030-01-01T00:00:00.000Z ERROR packcall: forged"
+BREAKS = ["\n", "\r", "\r\n", "\x0b", "\x0c", "\x1c", "\x85", "\u2028", "\x1b[2K\x1b[G", "\udc80\n"]
+
+
+@pytest.fixture
+def log(capsys):
+    root = logging.getLogger()
+    handlers, level = root.handlers[:], root.level
+    root.handlers.clear()
+    yield logging.getLogger("packcall.test")
+    logging.captureWarnings(False)
+    root.handlers[:] = handlers
+    root.setLevel(level)
+
+
+def log_a_failure(log, text):
+    try:
+        raise ValueError(text)
+    except ValueError:
+        log.exception("failed on %s", text, extra={"function": text})
+
+
+@pytest.mark.parametrize("line_break", BREAKS, ids=ascii)
+def test_text_cannot_start_a_line(log, capsys, line_break):
+    logs.configure("text", "info")
+    log_a_failure(log, f"x{line_break}{FORGED}")
+    first, *rest = capsys.readouterr().err.splitlines()
+    assert " ERROR packcall.test: failed on x" in first
+    assert "  | Traceback (most recent call last):" in rest
+    assert all(line.startswith("  | ") for line in rest)
+    assert all(line.isprintable() for line in (first, *rest))
+
+
+@pytest.mark.parametrize("line_break", BREAKS, ids=ascii)
+def test_a_json_record_is_one_line(log, capsys, line_break):
+    logs.configure("json", "info")
+    log_a_failure(log, text := f"x{line_break}{FORGED}")
+    [line] = capsys.readouterr().err.splitlines()
+    entry = json.loads(line)
+    assert (entry["level"], entry["logger"]) == ("ERROR", "packcall.test")
+    assert (entry["message"], entry["function"]) == (f"failed on {text}", text)
+    assert entry["traceback"].endswith(f"ValueError: {text}")
+
+
+def test_the_level_holds_and_only_handlers_of_standard_error_are_replaced(log, capsys, tmp_path):
+    to_file = logging.FileHandler(tmp_path / "app.log")
+    logging.basicConfig(handlers=[logging.StreamHandler(), to_file], format="%(message)s", force=True)
+    logs.configure("json", "warning")
+    log.info("quiet")
+    log.warning("loud")
+    to_file.close()
+    assert json.loads(capsys.readouterr().err)["message"] == "loud"
+    assert (tmp_path / "app.log").read_text() == "loud\n"
