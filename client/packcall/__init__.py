@@ -1,0 +1,57 @@
+"""Call served Python functions and compiled kernels with nested values and tensors of any size."""
+
+from packcall import aio
+from packcall._calls.options import CallStats
+from packcall._client import Client, connect
+from packcall._errors import (
+    BadArgument,
+    Cancelled,
+    DeadlineExceeded,
+    FunctionNotFound,
+    LimitExceeded,
+    OutcomeUnknown,
+    PackcallError,
+    ProtocolError,
+    RemoteError,
+    StaleRef,
+    Unauthenticated,
+    Unavailable,
+    UnsupportedValue,
+    WorkerCrashed,
+)
+from packcall._remote import Function, Proxy, Ref, Timing, release
+from packcall._transport.access import TLS
+from packcall._values.engine import Engine
+from packcall._values.extensions import Extension, register_type
+from packcall._version import __version__
+
+__all__ = [
+    "TLS",
+    "BadArgument",
+    "CallStats",
+    "Cancelled",
+    "Client",
+    "DeadlineExceeded",
+    "Engine",
+    "Extension",
+    "Function",
+    "FunctionNotFound",
+    "LimitExceeded",
+    "OutcomeUnknown",
+    "PackcallError",
+    "ProtocolError",
+    "Proxy",
+    "Ref",
+    "RemoteError",
+    "StaleRef",
+    "Timing",
+    "Unauthenticated",
+    "Unavailable",
+    "UnsupportedValue",
+    "WorkerCrashed",
+    "__version__",
+    "aio",
+    "connect",
+    "register_type",
+    "release",
+]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import traceback as tracebacks
 from typing import Any
@@ -126,6 +127,11 @@ def capture(error: BaseException) -> RemoteError:
 def undeliverable(error: PackcallError) -> RemoteError:
     """Restate an error about a result. Its own class would claim that the function did not run."""
     return remote_error(type(error).__name__, str(error), builtin=nearest_builtin(error))
+
+
+def fresh(error: PackcallError) -> PackcallError:
+    """A copy to raise. Raising an error that a frame still holds makes a cycle, which keeps tensors alive."""
+    return copy.copy(error)
 
 
 _OWN_MODULES = ("packcall._", "packcall_server._")

@@ -21,7 +21,8 @@ from packcall.v1.exchange_pb2 import Payload
 
 Span = tuple[int, int]
 
-_STRING_OBJECT_BYTES = 64
+_OBJECT_BYTES = 64
+_FEW_VALUES = 256
 
 
 @dataclass(frozen=True)
@@ -213,7 +214,7 @@ class Decoder:
         if count * 4 > len(data):
             raise ValueProblem(f"{len(data)} bytes that are not {count} strings", error_class=ProtocolError)
         self._count(count)
-        self._importer.reserve(len(data) + count * (dtype.itemsize + _STRING_OBJECT_BYTES))
+        self._importer.reserve(len(data) + count * dtype.itemsize)
         items = elements.unpack_strings(data.data, count, is_text, dtype)
         if dtype.kind in "US" and dtype.itemsize:
             array: Array = np.ndarray(shape, dtype, buffers.allocate(count * dtype.itemsize))
@@ -248,6 +249,8 @@ class Decoder:
         self._values_left -= values
         if self._values_left < 0:
             raise _past_limit("values", "--max-values", self._limits.max_values)
+        if values > _FEW_VALUES:
+            self._importer.reserve(values * _OBJECT_BYTES)
 
 
 def _past_limit(what: str, flag: str, limit: int) -> ValueProblem:

@@ -52,13 +52,15 @@ class Encoder:
 
     __slots__ = ("_exporter", "_inline_left", "_open", "body_size", "parts", "payload")
 
-    def __init__(self, payload: Payload, exporter: Exporter = NO_EXPORTS, *, inline_only: bool = False) -> None:
+    def __init__(
+        self, payload: Payload, exporter: Exporter = NO_EXPORTS, *, inline_bytes: int = _INLINE_BUDGET
+    ) -> None:
         payload.SetInParent()
         self.payload = payload
         self.parts: list[Part] = []
         self.body_size = 0
         self._exporter = exporter
-        self._inline_left = 1 << 62 if inline_only else _INLINE_BUDGET
+        self._inline_left = inline_bytes
         self._open: list[object] = []
 
     def add_arguments(self, args: Iterable[Any], kwargs: Mapping[str, Any]) -> None:

@@ -86,7 +86,7 @@ class Value(_message.Message):
     REF_FIELD_NUMBER: _ClassVar[int]
     CALLBACK_FIELD_NUMBER: _ClassVar[int]
     EXTENSION_FIELD_NUMBER: _ClassVar[int]
-    none: globals()['None']
+    none: NoneValue
     boolean: bool
     int64: int
     uint64: int
@@ -105,9 +105,9 @@ class Value(_message.Message):
     ref: Ref
     callback: Callback
     extension: Extension
-    def __init__(self, none: _Optional[_Union[globals()['None'], _Mapping]] = ..., boolean: bool = ..., int64: _Optional[int] = ..., uint64: _Optional[int] = ..., float64: _Optional[float] = ..., complex: _Optional[_Union[Complex, _Mapping]] = ..., text: _Optional[str] = ..., binary: _Optional[bytes] = ..., text_segment: _Optional[_Union[Segment, _Mapping]] = ..., binary_segment: _Optional[_Union[Segment, _Mapping]] = ..., dtype: _Optional[_Union[DType, _Mapping]] = ..., engine: _Optional[_Union[Engine, _Mapping]] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ..., list: _Optional[_Union[Sequence, _Mapping]] = ..., tuple: _Optional[_Union[Sequence, _Mapping]] = ..., dict: _Optional[_Union[Dict, _Mapping]] = ..., ref: _Optional[_Union[Ref, _Mapping]] = ..., callback: _Optional[_Union[Callback, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ...) -> None: ...
+    def __init__(self, none: _Optional[_Union[NoneValue, _Mapping]] = ..., boolean: bool = ..., int64: _Optional[int] = ..., uint64: _Optional[int] = ..., float64: _Optional[float] = ..., complex: _Optional[_Union[Complex, _Mapping]] = ..., text: _Optional[str] = ..., binary: _Optional[bytes] = ..., text_segment: _Optional[_Union[Segment, _Mapping]] = ..., binary_segment: _Optional[_Union[Segment, _Mapping]] = ..., dtype: _Optional[_Union[DType, _Mapping]] = ..., engine: _Optional[_Union[Engine, _Mapping]] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ..., list: _Optional[_Union[Sequence, _Mapping]] = ..., tuple: _Optional[_Union[Sequence, _Mapping]] = ..., dict: _Optional[_Union[Dict, _Mapping]] = ..., ref: _Optional[_Union[Ref, _Mapping]] = ..., callback: _Optional[_Union[Callback, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ...) -> None: ...
 
-class None(_message.Message):
+class NoneValue(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 

@@ -1,0 +1,207 @@
+"""`map`: many small calls in each frame, and a bounded window of frames in flight."""
+
+from __future__ import annotations
+
+import collections
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from packcall._calls.call import Call, Target
+from packcall._calls.caller import Caller
+from packcall._calls.handles import ArgumentExporter
+from packcall._calls.options import Options
+from packcall._errors import (
+    BadArgument,
+    Cancelled,
+    FunctionNotFound,
+    LimitExceeded,
+    PackcallError,
+    ProtocolError,
+    RemoteError,
+    StaleRef,
+    UnsupportedValue,
+    fresh,
+)
+from packcall._transport.waiting import deadline_after
+from packcall._values.decode import Decoder
+from packcall._values.encode import Encoder
+from packcall.v1.exchange_pb2 import Payload
+
+_MOST_CALLS_PER_FRAME = 512
+_FRAMES_PER_REPLICA = 8
+_MOST_CALLS_AHEAD = 2048
+_MOST_BYTES_AHEAD = 64 << 20
+# A frame holds about this much work, so slow calls travel alone and run side by side.
+_FRAME_SECONDS = 0.005
+
+# After one of these, the calls behind the failed one did not run.
+_STOPS_AT_ITS_PLACE = (RemoteError, BadArgument, UnsupportedValue, StaleRef, LimitExceeded, FunctionNotFound)
+
+
+@dataclass
+class _Frame:
+    """Some consecutive calls. `call` is None until they are sent, and after they failed together with `error`."""
+
+    arguments: Encoder
+    count: int
+    references: ArgumentExporter
+    call: Call | None = None
+    error: BaseException | None = None
+    answered: int = 0
+
+
+class MapFeed:
+    def __init__(self, caller: Caller, target: Target, options: Options, arguments: Iterator[tuple[Any, ...]]) -> None:
+        if options.out is not None:
+            raise BadArgument("map makes many results, so it cannot take out=")
+        self._caller = caller
+        self._target = target
+        self._options = options
+        self._arguments: Iterator[tuple[Any, ...]] | None = arguments
+        self._carried: list[tuple[Any, ...] | Exception] = []
+        self._frames: collections.deque[_Frame] = collections.deque()
+        self._frame_size = 1
+        self._window = _FRAMES_PER_REPLICA
+
+    async def more(self) -> list[Any]:
+        """An error from one item leaves the rest to come, as with the builtin map."""
+        try:
+            while True:
+                await self._fill_window()
+                if not self._frames:
+                    return []
+                if results := await self._read(self._frames[0]):
+                    return results
+        except BaseException as error:
+            if not isinstance(error, Exception):
+                self.close()
+            raise
+
+    def close(self) -> None:
+        self._arguments = None
+        while self._frames:
+            if call := self._frames.pop().call:
+                call.close(Cancelled("the iterator was closed"))
+
+    async def _fill_window(self) -> None:
+        while self._arguments is not None and self._has_room():
+            pulling_since = time.perf_counter()
+            frame = self._gather(self._arguments, pulling_since + _FRAME_SECONDS)
+            if frame is not None:
+                self._frames.append(frame)
+                await self._send(frame)
+            # A slow source must not keep the caller from results that are already here.
+            is_slow = time.perf_counter() - pulling_since > _FRAME_SECONDS
+            if is_slow and self._frames and (self._frames[0].call is None or self._frames[0].call.is_ready()):
+                return
+
+    def _has_room(self) -> bool:
+        frames = self._frames
+        # Calls on one object keep their order, and callbacks are served only for the first frame.
+        is_serial = self._target.handle is not None or any(frame.references.callbacks for frame in frames)
+        return not frames or (
+            not is_serial
+            and len(frames) < self._window
+            and sum(frame.count for frame in frames) + self._frame_size <= _MOST_CALLS_AHEAD
+            and sum(frame.arguments.body_size for frame in frames) < _MOST_BYTES_AHEAD
+        )
+
+    def _gather(self, source: Iterator[tuple[Any, ...]], until: float) -> _Frame | None:
+        references = self._new_call().exporter
+        frame = _Frame(Encoder(Payload(), references), 0, references)
+        encoder = frame.arguments
+        # A call with a body is the last of its frame, so any tail of the frame has the same body.
+        while frame.count < self._frame_size and not encoder.body_size:
+            args: tuple[Any, ...] | Exception | None = None
+            try:
+                args = self._carried.pop() if self._carried else next(source)
+                if isinstance(args, Exception):
+                    raise args
+                encoder.add(args, "args")
+            except StopIteration:
+                self._arguments = None
+                break
+            except Exception as error:
+                # It gets a frame of its own, where it either fails at its place or goes to another replica.
+                if frame.count:
+                    self._carried.append(error if args is None else args)
+                else:
+                    frame.count, frame.error = 1, error
+                break
+            frame.count += 1
+            if time.perf_counter() > until:
+                break
+        # The source may reuse its array for the next item.
+        encoder.snapshot()
+        return frame if frame.count else None
+
+    def _new_call(self) -> Call:
+        try:
+            return Call(
+                self._caller, self._caller.driver, self._target, self._options, deadline_after(self._options.timeout)
+            )
+        except PackcallError:
+            self.close()
+            raise
+
+    async def _send(self, frame: _Frame) -> None:
+        if frame.error is not None:
+            return
+        frame.call = call = self._new_call()
+        call.header.map = True
+        call.exporter = frame.references
+        payload = call.encoder.payload
+        payload.CopyFrom(frame.arguments.payload)
+        del payload.values[: frame.answered]
+        call.encoder.parts, call.encoder.body_size = frame.arguments.parts, frame.arguments.body_size
+        try:
+            await call.start()
+        except PackcallError as error:
+            call.close(error)
+            frame.call, frame.error = None, fresh(error)
+
+    async def _read(self, frame: _Frame) -> list[Any]:
+        if frame.call is None:
+            await self._send(frame)
+        call = frame.call
+        if call is None:
+            assert frame.error is not None
+            self._count_failure(frame)
+            raise fresh(frame.error) if isinstance(frame.error, PackcallError) else frame.error
+        is_decoding = False
+        try:
+            kind, sink = await call.receive()
+            is_decoding = True
+            results: list[Any] = await call.decode(sink, _results)
+            answered = frame.answered + len(results)
+            if kind == "iteration" or answered > frame.count or (kind == "result" and answered < frame.count):
+                raise ProtocolError(f"the server answered {frame.count} calls with {answered} results")
+        except Exception as error:
+            call.close(error)
+            frame.call = None
+            if is_decoding or not isinstance(error, _STOPS_AT_ITS_PLACE):
+                frame.error = fresh(error) if isinstance(error, PackcallError) else error
+            self._count_failure(frame)
+            raise
+        frame.answered = answered
+        if call.timings is not None:
+            self._frames.popleft()
+            self._adapt(frame.count, call.timings.run_seconds)
+            call.succeed()
+        return results
+
+    def _count_failure(self, frame: _Frame) -> None:
+        frame.answered += 1
+        if frame.answered >= frame.count:
+            self._frames.popleft()
+
+    def _adapt(self, count: int, run_seconds: float) -> None:
+        fitting = int(count * _FRAME_SECONDS / run_seconds) if run_seconds > 0 else _MOST_CALLS_PER_FRAME
+        self._frame_size = max(1, min(fitting, 4 * self._frame_size, _MOST_CALLS_PER_FRAME))
+        self._window = _FRAMES_PER_REPLICA * max(1, len(self._caller.session.cluster.up()))
+
+
+def _results(decoder: Decoder) -> list[Any]:
+    return decoder.values(decoder.payload.values, "results")

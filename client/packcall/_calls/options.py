@@ -1,0 +1,42 @@
+"""What `options(...)` sets, and what `on_stats` gets."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+Progress = bool | Callable[[int, int], object] | None
+
+
+@dataclass(frozen=True)
+class CallStats:
+    """Where one call's time went. `transfer_seconds` is all that was not the server's queue or the function."""
+
+    bytes_sent: int
+    bytes_received: int
+    transfer_seconds: float
+    queue_seconds: float
+    run_seconds: float
+    total_seconds: float
+
+
+@dataclass(frozen=True)
+class Options:
+    timeout: float | None = None
+    progress: Progress = None
+    out: Any = None
+    keep: bool = False
+    on_stats: Callable[[CallStats], object] | None = None
+    time_repeat: int = 0
+
+    def __post_init__(self) -> None:
+        check_timeout(self.timeout)
+        if self.keep and self.out is not None:
+            raise ValueError("keep=True leaves the result on the server, so there is nothing to receive into out=")
+
+
+def check_timeout(timeout: float | None) -> None:
+    if timeout is not None and math.isnan(timeout):
+        raise ValueError("a timeout must be a number of seconds, or None")

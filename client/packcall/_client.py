@@ -1,0 +1,119 @@
+"""The blocking client, and what it shares with the asyncio one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+from typing_extensions import Self
+
+from packcall._calls import queries
+from packcall._calls.call import Target
+from packcall._calls.caller import Caller, Driver
+from packcall._calls.options import Options, Progress
+from packcall._drivers.blocking import BlockingDriver, run_now
+from packcall._errors import BadArgument
+from packcall._remote import Function, Ref, builtin, wrap_ref
+from packcall._transport.access import TLS, Access
+from packcall._transport.cluster import Cluster
+from packcall._transport.directory import Directory
+from packcall._transport.session import Session
+from packcall._values.engine import Engine
+from packcall._wire import names
+
+
+class BaseClient:
+    _new_driver: Callable[[], Driver]
+
+    def __init__(
+        self,
+        address: str | Sequence[str] = "127.0.0.1:50051",
+        *,
+        token: str | None = None,
+        tls: bool | TLS | None = None,
+        insecure: bool = False,
+        shared_memory: bool = True,
+        tensors: Literal["numpy", "torch"] = "numpy",
+        timeout: float | None = None,
+    ) -> None:
+        if tensors not in ("numpy", "torch"):
+            raise ValueError(f"tensors must be 'numpy' or 'torch', not {tensors!r}")
+        if tensors == "torch":
+            import torch  # noqa: F401  (Fail here, not after a call has run.)
+        self._options = Options(timeout)
+        cluster = Cluster(Directory(address, Access(token, tls, insecure)), shared_memory)
+        self._caller = Caller(Session(cluster, timeout, tensors == "torch"), type(self)._new_driver(), wrap_ref)
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function by its name. Every keyword belongs to that function."""
+        return Function(self._caller, Target(name), self._options)(*args, **kwargs)
+
+    def function(self, name: str) -> Function:
+        """Return a function by its name. Nothing is sent until it is called or inspected."""
+        return Function(self._caller, Target(name), self._options)
+
+    def _put(self, value: Any, engine: Engine | str | None, timeout: float | None, progress: Progress) -> Any:
+        try:
+            place = Engine(engine) if isinstance(engine, str) else engine
+        except ValueError as error:
+            raise BadArgument(str(error)) from None
+        return builtin(self._caller, names.PUT, timeout, progress)(value, place)
+
+    def _load_library(self, path: str | PathLike[str], timeout: float | None, progress: Progress) -> Any:
+        return builtin(self._caller, names.LOAD_LIBRARY, timeout, progress)(Path(path).name, Path(path).read_bytes())
+
+    def __repr__(self) -> str:
+        return f"<packcall client of {self._caller.session.cluster.directory.description}>"
+
+
+class Client(BaseClient):
+    """A lazy connection to one server or to several replicas. It is safe to use from many threads.
+
+    `address` is HOST:PORT, unix:PATH, dns:///NAME:PORT, or a list of those. `timeout` is each call's default.
+    """
+
+    _new_driver = BlockingDriver
+
+    def put(
+        self, value: Any, *, engine: Engine | str | None = None, timeout: float | None = None, progress: Progress = None
+    ) -> Ref:
+        """Store a value on the server, and return a ref that passes wherever the value would."""
+        ref: Ref = self._put(value, engine, timeout, progress)
+        return ref
+
+    def load_library(
+        self, path: str | PathLike[str], *, timeout: float | None = None, progress: Progress = None
+    ) -> dict[str, Function]:
+        """Upload a tvm-ffi library to a server that allows it, and return its functions by name."""
+        functions: dict[str, Function] = self._load_library(path, timeout, progress)
+        return functions
+
+    def functions(self) -> list[queries.FunctionInfo]:
+        return run_now(queries.functions(self._caller, self._caller.driver))
+
+    def info(self) -> queries.ServerInfo:
+        return run_now(queries.info(self._caller, self._caller.driver))
+
+    def engines(self) -> list[queries.EngineInfo]:
+        return self.info().engines
+
+    def status(self) -> queries.ServerStatus:
+        return run_now(queries.status(self._caller, self._caller.driver))
+
+    def _health(self, service: str = "") -> str:
+        return run_now(queries.health(self._caller, service, self._caller.driver))
+
+    def close(self) -> None:
+        """Cancel what is running, and release every ref."""
+        self._caller.session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+connect = Client

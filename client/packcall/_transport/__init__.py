@@ -1,0 +1,1 @@
+"""Channels, streams, replicas and leases: how a client reaches its servers."""

@@ -1,0 +1,80 @@
+"""One run of one server, as a client knows it: its channel, warm streams, lease and shared mapping."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from packcall._transport import shared_memory
+from packcall._transport.endpoint import Endpoint
+from packcall._transport.lease import Lease
+from packcall._transport.stream import Stream
+from packcall._wire.slots import Slots
+from packcall.v1.exchange_pb2 import Hello, SharedMemoryOffer
+
+_MAX_IDLE_STREAMS = 64
+_IDLE_STREAM_SECONDS = 20.0
+_DEFAULT_LEASE_SECONDS = 60.0
+
+
+class Replica:
+    def __init__(self, hello: Hello, endpoint: Endpoint, route: str) -> None:
+        self.id = hello.replica
+        self.endpoint = endpoint
+        # Behind a proxy that hashes it, this key leads here.
+        self.route = route
+        self.lease = Lease(hello.lease_seconds if hello.lease_seconds > 0 else _DEFAULT_LEASE_SECONDS)
+        self.calls_in_flight = 0
+        self.last_chosen = 0
+        self.down_since: float | None = None
+        self.slots: Slots | None = None
+        self._mapping: shared_memory.SharedMapping | None = None
+        self._tried_sharing = False
+        self._sharing_lock = threading.Lock()
+        self._idle: list[Stream] = []
+
+    def share_memory(self, offer: SharedMemoryOffer) -> None:
+        with self._sharing_lock:
+            if offer.socket and not self._tried_sharing:
+                self._tried_sharing = True
+                self._mapping = shared_memory.attach(offer)
+                self.slots = self._mapping.slots if self._mapping else None
+
+    def start_unary(
+        self, method: str, request: Any, response: Any, timeout: float, on_done: Callable[[Any], None]
+    ) -> None:
+        self.endpoint.start_unary(method, request, response, self.route, timeout, on_done)
+
+    # The cluster's lock guards the idle streams.
+
+    def take_idle(self) -> Stream | None:
+        while self._idle:
+            stream = self._idle.pop()
+            if stream.is_open:
+                return stream
+        return None
+
+    def keep_idle(self, stream: Stream) -> bool:
+        if len(self._idle) >= _MAX_IDLE_STREAMS or self.down_since is not None:
+            return False
+        stream.idle_since = time.monotonic()
+        self._idle.append(stream)
+        return True
+
+    def surplus_streams(self) -> list[Stream]:
+        """Give up the streams that a burst left behind. One stays warm, unless the replica is down."""
+        expired = time.monotonic() - _IDLE_STREAM_SECONDS
+        is_down = self.down_since is not None
+        count = len(self._idle) if is_down else sum(stream.idle_since < expired for stream in self._idle[:-1])
+        surplus, self._idle = self._idle[:count], self._idle[count:]
+        return surplus
+
+    def stop_sharing(self) -> None:
+        self.slots = None
+        if self._mapping is not None:
+            self._mapping.close()
+
+    def __del__(self) -> None:
+        self.stop_sharing()

@@ -1,0 +1,97 @@
+"""The sending side of a body: a payload's parts, cut into chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from packcall._values import dtypes
+from packcall._values.elements import Array
+from packcall._values.encode import Encoder, Part
+from packcall._wire import framing
+from packcall._wire.slots import Slots, Window, shared_chunk_frame
+
+CHUNK_BYTES = 1 << 20
+# A larger tree goes in a body, where the receiver can see its size before parsing it.
+LARGE_TREE_BYTES = 256 << 10
+
+
+class Source:
+    """The bodies that follow one frame. Making one completes the encoder's payload."""
+
+    __slots__ = ("_bodies", "size")
+
+    def __init__(self, encoder: Encoder | None = None) -> None:
+        self._bodies: list[tuple[int, list[Part]]] = []
+        self.size = 0
+        if encoder is None:
+            return
+        payload = encoder.payload
+        tree = payload.SerializeToString()
+        if len(tree) > LARGE_TREE_BYTES:
+            payload.Clear()
+            self.size = payload.tree_size = len(tree)
+            self._bodies.append((len(tree), [tree]))
+        if encoder.body_size:
+            payload.body_size = encoder.body_size
+            self.size += encoder.body_size
+            self._bodies.append((encoder.body_size, encoder.parts))
+
+    def chunks(self, slots: Slots | None, window: Window) -> Iterator[tuple[bytes, int] | None]:
+        """Yield each frame with the bytes done after it, or None to wait for a SharedAck."""
+        done = 0
+        for size, parts in self._bodies:
+            cursor = _Cursor(parts)
+            begin = 0
+            while begin < size:
+                slot = window.claim(slots) if slots else None
+                if slots and slot is not None:
+                    end = min(size, begin + slots.slot_size)
+                    frame = shared_chunk_frame(begin, end, slot, slots.write(slot, cursor.take(end - begin)))
+                elif slots and window:
+                    yield None
+                    continue
+                else:
+                    end = min(size, begin + CHUNK_BYTES)
+                    frame = framing.write_chunk(begin, end, cursor.take(end - begin))
+                done += end - begin
+                begin = end
+                yield frame, done
+
+
+NO_BODY = Source()
+
+
+class _Cursor:
+    def __init__(self, parts: Iterable[Part]) -> None:
+        self._views = (view for part in parts for view in _views(part))
+        self._rest = memoryview(b"")
+
+    def take(self, size: int) -> Iterator[memoryview]:
+        while size:
+            if not self._rest:
+                self._rest = next(self._views)
+            piece, self._rest = self._rest[:size], self._rest[size:]
+            size -= len(piece)
+            yield piece
+
+
+def _views(part: Part) -> Iterator[memoryview]:
+    if isinstance(part, bytes):
+        yield memoryview(part)
+    elif part.flags.c_contiguous and part.dtype.isnative:
+        yield _raw(part)
+    elif part.nbytes <= CHUNK_BYTES:
+        yield _raw(np.ascontiguousarray(part, dtypes.native(part.dtype)))
+    elif len(part) == 1:
+        yield from _views(part[0])
+    else:
+        # A strided array is put in order a piece at a time, never all at once.
+        rows = max(1, CHUNK_BYTES * len(part) // part.nbytes)
+        for start in range(0, len(part), rows):
+            yield from _views(part[start : start + rows])
+
+
+def _raw(array: Array) -> memoryview:
+    return array.ravel().view(np.uint8).data

@@ -1,0 +1,1 @@
+"""The one dispatch, with no transport in it: admit, resolve refs, bind, run, marshal."""

@@ -1,0 +1,56 @@
+"""The memory that calls' arguments may take, claimed before it is taken."""
+
+from __future__ import annotations
+
+import threading
+
+from packcall._errors import LimitExceeded, Unavailable
+from packcall_server._settings import Settings
+
+# The most that gRPC was seen to buffer for a stream that is receiving.
+_STREAM_BUFFER_BYTES = 16 << 20
+
+
+class Budget:
+    def __init__(self, settings: Settings) -> None:
+        self.used = 0
+        self._per_call = settings.max_call_bytes
+        self._total = settings.max_inflight_bytes
+        self._lock = threading.Lock()
+
+
+class Claim:
+    """One payload's share of a budget."""
+
+    __slots__ = ("_budget", "_buffers", "_size")
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._size = self._buffers = 0
+
+    def add(self, size: int, *, streamed: int = 0) -> None:
+        """Claim `size` more bytes, and room for gRPC's buffers while `streamed` of them arrive."""
+        budget, wanted = self._budget, self._size + size
+        for flag, limit in (("--max-call-bytes", budget._per_call), ("--max-inflight-bytes", budget._total)):
+            if wanted > limit:
+                raise LimitExceeded(f"the arguments take {wanted} bytes or more, past {flag} ({limit})")
+        # A call that fits the budget alone is never refused for its own buffers.
+        buffers = min(streamed, _STREAM_BUFFER_BYTES, budget._total - wanted)
+        with budget._lock:
+            if budget.used + size + buffers > budget._total:
+                raise Unavailable(
+                    f"the server is busy: {size} more bytes would pass --max-inflight-bytes ({budget._total}); try again"
+                )
+            budget.used += size + buffers
+            self._size = wanted
+            self._buffers += buffers
+
+    def end_streaming(self) -> None:
+        with self._budget._lock:
+            self._budget.used -= self._buffers
+            self._buffers = 0
+
+    def close(self) -> None:
+        with self._budget._lock:
+            self._budget.used -= self._size + self._buffers
+            self._size = self._buffers = 0

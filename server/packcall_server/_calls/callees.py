@@ -1,0 +1,90 @@
+"""Finding what a call names: a served function, a built-in, an object's method or a function ref."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from packcall._errors import BadArgument, PackcallError, StaleRef
+from packcall._values.engine import Engine
+from packcall._wire import names
+from packcall.v1 import service_pb2, value_pb2
+from packcall_server import _engines
+from packcall_server._calls.call import Callee
+from packcall_server._context import Verdict
+from packcall_server._refs.kept import Kept
+from packcall_server._refs.objects import HeldObject
+from packcall_server._refs.store import STALE, Store
+from packcall_server._registry.catalog import Catalog, not_found
+from packcall_server._registry.served import Routine
+from packcall_server._runners.placement import Placements
+
+_FUNCTION_REF_LABEL = "(function ref)"
+
+
+def _put(value: Any, engine: Engine | None = None) -> Kept:
+    try:
+        return Kept(value if engine is None else _engines.place(value, engine))
+    except PackcallError as error:
+        raise Verdict(error) from None
+
+
+def _fetch(ref: Any) -> Any:
+    return ref
+
+
+class Callees:
+    def __init__(self, catalog: Catalog, placements: Placements, store: Store) -> None:
+        self._catalog = catalog
+        self._placements = placements
+        self._store = store
+        self._builtins: dict[str, Callee] = {}
+        self.add_builtin(names.PUT, _put, makes_ref=True)
+        self.add_builtin(names.FETCH, _fetch, makes_ref=False)
+
+    def add_builtin(self, name: str, function: Callable[..., Any], *, makes_ref: bool) -> None:
+        routine = Routine(function, name)
+        self._builtins[name] = Callee(
+            name, function, routine, self._placements.shared, None, makes_ref, is_builtin=True
+        )
+
+    def find(self, name: str, ref: str, lease: str, borrowed: list[HeldObject]) -> Callee:
+        if not ref:
+            if name in self._builtins:
+                return self._builtins[name]
+            served = self._catalog.find(name)
+            return Callee(name, served.function, served.routine, self._placements.of(served), None, served.is_class)
+        entry = self._store.borrow(lease, ref, borrowed)
+        if entry is None:
+            raise StaleRef(STALE)
+        owner = entry.objects[0] if entry.objects else None
+        if entry.routine is not None and entry.placement is not None and not name:
+            return Callee(_FUNCTION_REF_LABEL, entry.value, entry.routine, entry.placement, owner)
+        if entry.kind != value_pb2.REF_KIND_OBJECT or owner is None:
+            raise BadArgument(f"this ref is not {'an object' if name else 'a function'}, so it cannot be called")
+        routine = owner.methods.get(name)
+        if routine is None:
+            raise not_found(f"method of {owner.type_name}", name, owner.methods)
+        return Callee(routine.name, _method(owner.instance, name), routine, owner.placement, owner)
+
+    def describe(self, name: str, ref: str, lease: str) -> list[service_pb2.FunctionInfo]:
+        borrowed: list[HeldObject] = []
+        try:
+            entry = self._store.borrow(lease, ref, borrowed) if ref else None
+            if not ref and not name:
+                routines = {name: served.routine for name, served in sorted(self._catalog.all().items())}
+            elif entry is not None and entry.kind == value_pb2.REF_KIND_OBJECT and not name:
+                routines = dict(entry.objects[0].methods)
+            else:
+                routines = {name: self.find(name, ref, lease, borrowed).routine}
+        finally:
+            self._store.give_back(borrowed)
+        descriptions = [routine.signature.describe() for routine in routines.values()]
+        for function_name, description in zip(routines, descriptions, strict=True):
+            description.name = function_name
+        return descriptions
+
+
+def _method(instance: Any, name: str) -> Callable[..., Any]:
+    # Looked up on the function's thread: attribute access may be the user's code.
+    return lambda *args, **kwargs: getattr(instance, name)(*args, **kwargs)

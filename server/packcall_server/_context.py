@@ -1,0 +1,59 @@
+"""What a running function can learn about its call."""
+
+from __future__ import annotations
+
+import contextvars
+import time
+from collections.abc import Callable, Collection, Mapping
+
+from packcall._errors import PackcallError
+
+
+class CallContext:
+    def __init__(self, deadline: float | None = None) -> None:
+        self._deadline = deadline
+        self._error: PackcallError | None = None
+        self._on_cancel: list[Callable[[], object]] = []
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the caller has stopped waiting: it cancelled, its timeout passed, or it is gone."""
+        return self._error is not None or self.time_left == 0
+
+    @property
+    def time_left(self) -> float | None:
+        """The seconds until the caller's timeout, or None if it has none."""
+        return None if self._deadline is None else max(0.0, self._deadline - time.monotonic())
+
+    # The ids of what came out of refs. Such a tensor must reach the function as the same memory.
+    _in_place: Collection[int] = ()
+    _trace_context: Mapping[str, str] = {}
+
+    def _when_cancelled(self, action: Callable[[], object]) -> Callable[[], None]:
+        """Run `action` on cancellation, possibly twice and on any thread. Return what withdraws it."""
+        self._on_cancel.append(action)
+        if self._error is not None:
+            action()
+        return lambda: self._on_cancel.remove(action)
+
+    def _cancel(self, error: PackcallError) -> None:
+        if self._error is None:
+            self._error = error
+            for action in self._on_cancel.copy():
+                action()
+
+
+class Verdict(BaseException):
+    """Carries an error of packcall's own through a function's frames, so that it is not taken for the function's."""
+
+    def __init__(self, error: PackcallError) -> None:
+        self.error = error
+
+
+running_call: contextvars.ContextVar[CallContext] = contextvars.ContextVar("packcall_running_call")
+_OUTSIDE_A_CALL = CallContext()
+
+
+def current_call() -> CallContext:
+    """Return the call that this code is running for. Outside a call, it is never cancelled and has no timeout."""
+    return running_call.get(_OUTSIDE_A_CALL)

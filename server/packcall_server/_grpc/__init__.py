@@ -1,0 +1,1 @@
+"""The gRPC services. Each adapts its messages to dispatch."""

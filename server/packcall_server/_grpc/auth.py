@@ -1,0 +1,89 @@
+"""Bearer tokens and TLS."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import ssl
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from packcall._errors import Unauthenticated
+from packcall._transport.access import checked_token, read_pem
+from packcall_server._grpc.status import Context, set_status
+from packcall_server._settings import Settings
+
+_OPEN_METHODS = frozenset(
+    (
+        "/grpc.health.v1.Health/Check",
+        "/grpc.health.v1.Health/Watch",
+        "/inference.GRPCInferenceService/ServerLive",
+        "/inference.GRPCInferenceService/ServerReady",
+    )
+)
+
+
+def read_token_file(path: str | Path) -> str:
+    try:
+        return checked_token(Path(path).expanduser().read_text(encoding="utf-8-sig", errors="replace"))
+    except ValueError as error:
+        raise ValueError(f"{path} must hold one token, as plain text: {error}") from None
+
+
+def interceptors(settings: Settings) -> list[Any]:
+    token = read_token_file(settings.token_file) if settings.token_file else settings.token
+    return [] if token is None else [_TokenCheck(checked_token(token))]
+
+
+def credentials(settings: Settings) -> grpc.ServerCredentials | None:
+    key, chain, authority = map(read_pem, (settings.tls_key, settings.tls_cert, settings.tls_client_ca))
+    if key is None or chain is None:
+        return None
+    try:
+        # gRPC would only say that it cannot bind.
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
+            *map(_expanded, (settings.tls_cert, settings.tls_key)), ""
+        )
+    except ssl.SSLError as error:
+        raise ValueError(f"--tls-cert and --tls-key are not a certificate and its unencrypted key: {error}") from None
+    return grpc.ssl_server_credentials([(key, chain)], authority, require_client_auth=authority is not None)
+
+
+class _TokenCheck(grpc.aio.ServerInterceptor):
+    def __init__(self, token: str) -> None:
+        self._expected = _digest(token)
+
+    async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any) -> Any:
+        if handler_call_details.method not in _OPEN_METHODS:
+            header = next(
+                (value for key, value in handler_call_details.invocation_metadata if key == "authorization"), ""
+            )
+            scheme, _, token = header.partition(" ")
+            if not (hmac.compare_digest(_digest(token.strip()), self._expected) and scheme.lower() == "bearer"):
+                return _REFUSAL
+        return await continuation(handler_call_details)
+
+
+def _digest(token: str) -> bytes:
+    """Digests have one length, so comparing them tells nothing of the token's."""
+    return hashlib.sha256(token.encode(errors="replace")).digest()
+
+
+def _expanded(path: Any) -> Path:
+    return Path(path).expanduser()
+
+
+async def _refuse(requests: object, context: Context) -> None:
+    set_status(
+        context,
+        Unauthenticated(
+            "the token is missing or wrong; pass token= to connect, or set PACKCALL_TOKEN for the command line"
+        ),
+    )
+
+
+# A streaming handler, whatever the method: gRPC reads a unary one's whole message before calling it.
+_REFUSAL = grpc.stream_stream_rpc_method_handler(_refuse)

@@ -1,0 +1,114 @@
+"""What an operator sees of calls: a log line for each failure, and Prometheus metrics if they were asked for."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+from packcall import _addresses
+from packcall._errors import PackcallError, RemoteError
+from packcall._wire import failures
+from packcall.v1.error_pb2 import ErrorCode
+from packcall.v1.service_pb2 import GetStatusResponse
+from packcall_server._calls.call import Call
+
+logger = logging.getLogger("packcall.calls")
+
+_UNKNOWN_FUNCTION = "(unknown)"
+_LOGGED_CHARACTERS = 4000
+_SECONDS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
+_ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
+_GAUGES = {
+    "leases": "Open leases.",
+    "refs": "Refs held for clients.",
+    "stored_bytes": "Bytes held behind refs.",
+    "running_calls": "Calls whose function is running.",
+    "queued_calls": "Calls that wait for a thread, a slot or a turn.",
+    "streams": "Open streams, idle ones included.",
+    "inflight_bytes": "Bytes claimed for arguments and stream buffers.",
+}
+
+
+class Monitor:
+    def __init__(self) -> None:
+        self._metrics: _Metrics | None = None
+
+    def serve_metrics(self, address: str, status: Callable[[], GetStatusResponse]) -> str:
+        self._metrics = _Metrics(address, status)
+        return self._metrics.address
+
+    def call_ended(self, call: Call, label: str | None, error: BaseException | None) -> None:
+        if error is not None:
+            _log_failure(label or _UNKNOWN_FUNCTION, error)
+        if self._metrics is not None:
+            self._metrics.record(call, label or _UNKNOWN_FUNCTION, _outcome(error))
+
+    def batch_ran(self, label: str, rows: int) -> None:
+        if self._metrics is not None:
+            self._metrics.batch_rows.labels(label).observe(rows)
+
+    def close(self) -> None:
+        if self._metrics is not None:
+            self._metrics.http.shutdown()
+            self._metrics.http.server_close()
+
+
+class _Metrics:
+    def __init__(self, address: str, status: Callable[[], GetStatusResponse]) -> None:
+        import prometheus_client as prometheus
+
+        registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
+        common: dict[str, Any] = {"namespace": "packcall", "registry": registry}
+        self._calls = prometheus.Counter("calls", "Calls that ended.", ["function", "outcome"], **common)
+        self._bytes = prometheus.Counter(
+            "bytes", "Bytes of arguments and results.", ["function", "direction"], **common
+        )
+        self._seconds = prometheus.Histogram(
+            "call_seconds", "Time in each phase of a call.", ["function", "phase"], buckets=_SECONDS, **common
+        )
+        self.batch_rows = prometheus.Histogram("batch_rows", "Rows in a batch.", ["function"], buckets=_ROWS, **common)
+        for name, description in _GAUGES.items():
+            prometheus.Gauge(name, description, **common).set_function(functools.partial(_read, status, name))
+        host, port = _addresses.split(address)
+        try:
+            self.http, _ = prometheus.start_http_server(port, host, registry)
+        except OSError as error:
+            raise OSError(error.errno, f"cannot serve metrics on {address}: {error.strerror}") from None
+        self.address = _addresses.join(host, self.http.server_port)
+
+    def record(self, call: Call, label: str, outcome: str) -> None:
+        self._calls.labels(label, outcome).inc()
+        if not call.received_at:
+            return
+        self._bytes.labels(label, "received").inc(call.request.wire_size)
+        self._bytes.labels(label, "sent").inc(call.bytes_sent)
+        now = time.perf_counter()
+        moments = (call.admitted_at, call.received_at, call.started_at, call.finished_at, now)
+        for phase, (begin, end) in zip(("receive", "queue", "run", "send"), itertools.pairwise(moments), strict=True):
+            if begin:
+                self._seconds.labels(label, phase).observe((end or now) - begin)
+
+
+def _read(status: Callable[[], GetStatusResponse], name: str) -> float:
+    return float(getattr(status(), name))
+
+
+def _outcome(error: BaseException | None) -> str:
+    if error is None:
+        return "ok"
+    if not isinstance(error, PackcallError):
+        return "cancelled"
+    return ErrorCode.Name(failures.code_of(error)).removeprefix("ERROR_CODE_").lower()
+
+
+def _log_failure(label: str, error: BaseException) -> None:
+    # The text may be a caller's. Its repr is one line, whatever handler the application has.
+    level = logging.INFO if isinstance(error, RemoteError) else logging.DEBUG
+    if logger.isEnabledFor(level):
+        text = error.traceback if isinstance(error, RemoteError) and error.traceback else str(error)
+        logger.log(level, "%s ended in %s: %r", label, _outcome(error), text[-_LOGGED_CHARACTERS:])

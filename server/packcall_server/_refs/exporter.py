@@ -1,0 +1,130 @@
+"""Turning the objects, functions and kept values of a result into refs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from packcall._errors import LimitExceeded
+from packcall._values import dtypes, interop
+from packcall._values.encode import Exporter
+from packcall._values.problems import ValueProblem, type_name
+from packcall.v1 import value_pb2 as pb
+from packcall_server import _trees as trees
+from packcall_server._refs.kept import Kept
+from packcall_server._refs.objects import HeldObject
+from packcall_server._refs.store import Entry, Store
+from packcall_server._registry.catalog import Catalog
+from packcall_server._registry.served import Routine, Served, public_methods
+from packcall_server._runners.placement import Placement, Placements
+
+_LEAF_BYTES = 32
+
+
+class RefMaker:
+    """Makes the entry for each kind of value."""
+
+    def __init__(self, catalog: Catalog, placements: Placements, store: Store) -> None:
+        self.store = store
+        self._catalog = catalog
+        self._placements = placements
+
+    def is_object(self, value: Any) -> bool:
+        return self._catalog.class_of(type(value)) is not None
+
+    def object_entry(self, instance: Any) -> Entry | None:
+        served = self._catalog.class_of(type(instance))
+        if served is None:
+            return None
+        held = HeldObject(instance, served.name, _methods(served, type(instance)), self._placements.of(served))
+        return Entry(instance, pb.REF_KIND_OBJECT, objects=[self.store.objects.hold(held)])
+
+    def function_entry(self, function: Callable[..., Any], maker: Placement, owner: HeldObject | None) -> Entry:
+        """A closure shares its maker's state, so it keeps to the same limit, thread and turn."""
+        bound_to = self.object_entry(getattr(function, "__self__", None))
+        objects = bound_to.objects if bound_to else [self.store.objects.hold(owner)] if owner else []
+        placement = objects[0].placement if objects else maker if maker.gate else self._placements.shared
+        routine = Routine(function, getattr(function, "__name__", type_name(function)))
+        return Entry(function, pb.REF_KIND_FUNCTION, objects=objects, routine=routine, placement=placement)
+
+    def value_entry(self, value: Any) -> Entry:
+        entry = Entry(value, pb.REF_KIND_TENSOR if trees.is_array(value) else pb.REF_KIND_VALUE)
+        for leaf in trees.leaves(value, self.is_object):
+            if trees.is_array(leaf):
+                entry.tensor_ids.append(id(leaf))
+                entry.size += _array_bytes(leaf)
+            elif isinstance(leaf, str | bytes):
+                entry.size += len(leaf) + (0 if leaf is value else _LEAF_BYTES)
+            else:
+                entry.size += _LEAF_BYTES
+                if not isinstance(leaf, int | float) and (inner := self.object_entry(leaf)):
+                    entry.objects += inner.objects
+        return entry
+
+
+class ResultExporter(Exporter):
+    """Serves one payload. `minted` holds the refs that it made."""
+
+    def __init__(self, maker: RefMaker, lease: str, placement: Placement, owner: HeldObject | None) -> None:
+        self.minted: list[tuple[str, Entry]] = []
+        self._maker = maker
+        self._lease = lease
+        self._placement = placement
+        self._owner = owner
+
+    def export_owned(self, value: object, message: pb.Value) -> bool:
+        inner = value.value if isinstance(value, Kept) else value
+        entry = self._maker.object_entry(inner)
+        if entry is None and isinstance(value, Kept):
+            if callable(inner) and not isinstance(inner, type):
+                return self.export_callable(inner, message)
+            entry = self._maker.value_entry(inner)
+        if entry is not None:
+            self._mint(entry, message.ref)
+        return entry is not None
+
+    def export_callable(self, value: Callable[..., Any], message: pb.Value) -> bool:
+        self._mint(self._maker.function_entry(value, self._placement, self._owner), message.ref)
+        return True
+
+    def take_back(self, keep: int = 0) -> None:
+        """Release the refs after the first `keep`: they will never be delivered."""
+        lost, self.minted[keep:] = self.minted[keep:], []
+        if lost:
+            self._maker.store.release(self._lease, [ref for ref, _ in lost])
+
+    def _mint(self, entry: Entry, ref: pb.Ref) -> None:
+        if not self._lease:
+            self._maker.store.give_back(entry.objects)
+            raise ValueProblem(f"cannot send {type_name(entry.value)} without a lease", "name one in the call")
+        try:
+            ref.id = self._maker.store.add(self._lease, entry)
+        except LimitExceeded as error:
+            raise ValueProblem(f"cannot keep {type_name(entry.value)}", str(error), LimitExceeded) from None
+        self.minted.append((ref.id, entry))
+        ref.kind = entry.kind
+        ref.type_name = entry.routine.name if entry.routine else type_name(entry.value)
+        if entry.kind == pb.REF_KIND_OBJECT:
+            ref.type_name = entry.objects[0].type_name
+            ref.methods.extend(entry.objects[0].methods)
+        elif entry.kind == pb.REF_KIND_TENSOR:
+            dtypes.write_dtype(dtypes.native(interop.as_dtype(entry.value.dtype)), ref.dtype)  # type: ignore[arg-type]
+            ref.shape.extend(entry.value.shape)
+            engine = interop.engine_of(entry.value)
+            ref.engine.kind, ref.engine.index = engine.kind, engine.index
+
+
+@functools.lru_cache(maxsize=1024)
+def _subclass_methods(cls: type, name: str) -> Mapping[str, Routine]:
+    return public_methods(cls, name)
+
+
+def _methods(served: Served, cls: type) -> Mapping[str, Routine]:
+    return served.methods if cls is served.function else _subclass_methods(cls, served.name)
+
+
+def _array_bytes(array: Any) -> int:
+    if getattr(array.dtype, "kind", "") in ("O", "T"):
+        return sum(_LEAF_BYTES + (len(item) if isinstance(item, str | bytes) else 0) for item in array.flat)
+    return int(array.nbytes)

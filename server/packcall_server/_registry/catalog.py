@@ -1,0 +1,64 @@
+"""The registries of one server, seen as one. Where two have a name, the later one's stands."""
+
+from __future__ import annotations
+
+import difflib
+import itertools
+from collections.abc import Iterable, Sequence
+
+from packcall._errors import FunctionNotFound
+from packcall._values.problems import quoted
+from packcall.v1.service_pb2 import ArtifactInfo, HookInfo
+from packcall_server._registry.registry import Registry, check_replacement
+from packcall_server._registry.served import Served
+
+
+class Catalog:
+    def __init__(self, registries: Sequence[Registry]) -> None:
+        for registry in registries:
+            if not isinstance(registry, Registry):
+                raise TypeError(f"a Server serves a Registry, not {type(registry).__name__}")
+        self.registries = list(dict.fromkeys(registries))
+        for earlier, later in itertools.combinations(self.registries, 2):
+            for name, served in later._served.items():
+                # Each target's own `f` has that module's name, so only a shared function passes as a redefinition.
+                check_replacement(earlier._served.get(name), served)
+
+    def open(self) -> None:
+        for registry in self.registries:
+            registry._neighbours |= set(self.registries) - {registry}
+
+    def close(self) -> None:
+        for registry in self.registries:
+            registry._neighbours -= set(self.registries)
+
+    def find(self, name: str) -> Served:
+        for registry in reversed(self.registries):
+            if (served := registry._served.get(name)) is not None:
+                return served
+        raise not_found("function", name, self.all())
+
+    def all(self) -> dict[str, Served]:
+        return {name: served for registry in self.registries for name, served in registry._served.copy().items()}
+
+    def class_of(self, cls: type) -> Served | None:
+        """The served class that `cls` is, or derives from."""
+        for registry in reversed(self.registries):
+            for base in cls.__mro__ if registry._classes else ():
+                if (served := registry._classes.get(base)) is not None:
+                    return served
+        return None
+
+    def hooks(self) -> list[HookInfo]:
+        return [hook for registry in self.registries for hook in registry._hooks.describe()]
+
+    def artifacts(self) -> list[ArtifactInfo]:
+        return [artifact for registry in self.registries for artifact in list(registry._artifacts.values())]
+
+
+def not_found(what: str, name: str, known: Iterable[str]) -> FunctionNotFound:
+    known = list(known)
+    near = [other for other in known if other.endswith(f".{name}")][:3]
+    near += [other for other in difflib.get_close_matches(name[:256], known) if other not in near]
+    advice = f"; did you mean {' or '.join(map(quoted, near))}?" if near else ""
+    return FunctionNotFound(f"no {what} named {quoted(name)}{advice}")

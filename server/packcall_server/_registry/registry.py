@@ -1,0 +1,147 @@
+"""The decorators that an application registers its functions with."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+import weakref
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar, overload
+
+from packcall.v1.service_pb2 import ArtifactInfo
+from packcall_server._registry.hooks import Hooks
+from packcall_server._registry.served import Policy, Served
+
+F = TypeVar("F", bound=Callable[..., Any])
+C = TypeVar("C", bound=type)
+
+
+class Registry:
+    """A set of functions, classes and init hooks to serve. It may grow while it is being served."""
+
+    def __init__(self) -> None:
+        self._served: dict[str, Served] = {}
+        self._classes: dict[type, Served] = {}
+        self._artifacts: dict[str, ArtifactInfo] = {}
+        self._hooks = Hooks()
+        # The registries that are served beside this one, whose names it must not take by accident.
+        self._neighbours: weakref.WeakSet[Registry] = weakref.WeakSet()
+        self._lock = threading.Lock()
+
+    @overload
+    def function(
+        self,
+        function: F,
+        /,
+        *,
+        batch: int | None = ...,
+        concurrency: int | None = ...,
+        process: bool = ...,
+        override: bool = ...,
+    ) -> F: ...
+
+    @overload
+    def function(
+        self,
+        name: str | None = ...,
+        *,
+        batch: int | None = ...,
+        concurrency: int | None = ...,
+        process: bool = ...,
+        override: bool = ...,
+    ) -> Callable[[F], F]: ...
+
+    def function(
+        self,
+        name: Any = None,
+        *,
+        batch: int | None = None,
+        concurrency: int | None = None,
+        process: bool = False,
+        override: bool = False,
+    ) -> Any:
+        """Serve a function, under its own name or the one given.
+
+        batch: join concurrent calls' tensors along axis 0, up to this many rows.
+        concurrency: run at most this many calls at once; 1 also pins them to one thread.
+        process: run in supervised worker processes, `concurrency` of them.
+        override: replace a function of the same name.
+        """
+        return self._decorator(name, Policy(batch, concurrency, process), override, is_class=False)
+
+    @overload
+    def object(self, cls: C, /, *, concurrency: int | None = ..., process: bool = ..., override: bool = ...) -> C: ...
+
+    @overload
+    def object(
+        self, name: str | None = ..., *, concurrency: int | None = ..., process: bool = ..., override: bool = ...
+    ) -> Callable[[C], C]: ...
+
+    def object(
+        self, name: Any = None, *, concurrency: int | None = None, process: bool = False, override: bool = False
+    ) -> Any:
+        """Serve a class's constructor. Instances stay on the server, and callers reach their public methods."""
+        return self._decorator(name, Policy(None, concurrency, process), override, is_class=True)
+
+    @overload
+    def init(self, hook: F, /) -> F: ...
+
+    @overload
+    def init(self, name: str | None = ..., *, early: bool = ...) -> Callable[[F], F]: ...
+
+    def init(self, name: Any = None, *, early: bool = False) -> Any:
+        """Run a hook once at start-up. It may take `argv`, and may yield to have its remainder run at shutdown."""
+
+        def register(hook: F) -> F:
+            self._hooks.add(hook, None if callable(name) else name, early)
+            return hook
+
+        return register(name) if callable(name) else register
+
+    def run_init(self, name: str, argv: list[str] | None = None) -> None:
+        """Run one init hook again."""
+        self._hooks.run_again(name, argv)
+
+    def load_library(self, path: str | PathLike[str], *, isolate: bool = False, override: bool = False) -> list[str]:
+        """Serve a tvm-ffi library's functions as FILE.NAME, and return those names. `isolate` runs them in a worker."""
+        from packcall_server._loaders import native
+
+        functions = native.load(Path(path), isolate=isolate)
+        for name, function in functions.items():
+            self.function(name, process=isolate, override=override)(function)
+        self._record_artifact(Path(path).name, "library", path)
+        return list(functions)
+
+    def _decorator(self, name: Any, policy: Policy, override: bool, *, is_class: bool) -> Any:
+        def register(function: F) -> F:
+            if not callable(function) or (is_class and not isinstance(function, type)):
+                raise TypeError(f"expected a {'class' if is_class else 'function'} to serve, got {function!r}")
+            chosen = getattr(function, "__name__", "<lambda>") if name is None or callable(name) else name
+            if chosen == "<lambda>":
+                raise ValueError('this function has no name of its own; give it one: app.function("name")(...)')
+            self._add(Served(chosen, function, policy, override=override, is_class=is_class))
+            return function
+
+        return register(name) if callable(name) else register
+
+    def _add(self, served: Served) -> None:
+        with self._lock:
+            for registry in (self, *self._neighbours):
+                check_replacement(registry._served.get(served.name), served)
+            self._served[served.name] = served
+            if served.is_class and isinstance(served.function, type):
+                self._classes[served.function] = served
+
+    def _record_artifact(self, name: str, kind: str, path: str | PathLike[str]) -> None:
+        digest = hashlib.sha256()
+        with open(path, "rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+        self._artifacts[name] = ArtifactInfo(name=name, kind=kind, sha256=digest.hexdigest())
+
+
+def check_replacement(earlier: Served | None, later: Served) -> None:
+    if earlier is not None and not later.override and not later.is_redefinition_of(earlier):
+        raise ValueError(f"a function named {later.name!r} is already registered; pass override=True to replace it")

@@ -1,0 +1,155 @@
+"""Dynamic batching. A batch is whatever gathered while the last one ran, so a lone call never waits."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from packcall._errors import Cancelled, PackcallError, capture, fresh
+from packcall._transport.waiting import timed_out
+from packcall_server import _trees as trees
+from packcall_server._context import CallContext, Verdict, running_call
+from packcall_server._runners import rows
+from packcall_server._runners.loop import LoopRunner
+from packcall_server._runners.pool import ThreadPool
+from packcall_server._runners.runner import Runner
+from packcall_server._runners.threads import ThreadRunner
+
+
+@dataclass(eq=False)
+class _Member:
+    call: CallContext
+    function: Callable[..., Any]
+    arguments: tuple[Sequence[Any], Mapping[str, Any]]
+    key: Hashable
+    rows: int
+    # Holds (result, error).
+    outcome: concurrent.futures.Future[tuple[Any, PackcallError | None]] = field(
+        default_factory=concurrent.futures.Future
+    )
+
+
+class _BatchContext(CallContext):
+    """A batch goes on for as long as any of its callers waits."""
+
+    def __init__(self, calls: list[CallContext]) -> None:
+        deadlines = [call._deadline for call in calls]
+        super().__init__(None if None in deadlines else max(filter(None, deadlines)))
+        self._in_place = calls[0]._in_place
+        self._calls = calls
+
+    def cancel_if_deserted(self) -> None:
+        if all(call._error is not None for call in self._calls):
+            self._cancel(self._calls[0]._error or Cancelled("every caller of the batch is gone"))
+
+
+class BatchRunner(ThreadRunner):
+    """Each call is bound on a shared thread, and waits there while one of our own threads runs its batch."""
+
+    def __init__(
+        self,
+        pool: ThreadPool,
+        loop: LoopRunner,
+        inner: Runner,
+        name: str,
+        most_rows: int,
+        concurrency: int,
+        on_batch: Callable[[str, int], None],
+    ) -> None:
+        super().__init__(pool, loop)
+        self._inner = inner
+        self._name = name
+        self._most_rows = most_rows
+        self._on_batch = on_batch
+        self._threads = ThreadPool(concurrency, f"packcall-{name}", is_pinned=True)
+        self._lock = threading.Lock()
+        self._waiting: list[_Member] = []
+
+    async def invoke(
+        self, call: CallContext, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        arguments = (list(args), dict(sorted(kwargs.items())))
+        member = _Member(call, function, arguments, *rows.describe(arguments, call._in_place))
+        with self._lock:
+            self._waiting.append(member)
+        withdraw = call._when_cancelled(lambda: self._leave(member))
+        self._threads.submit(self._run_next)
+        result, error = await self.wait(member.outcome)
+        withdraw()
+        if error is not None:
+            raise Verdict(fresh(error))
+        return result
+
+    def is_full(self) -> bool:
+        return self._threads.is_full() or super().is_full()
+
+    def backlog(self) -> int:
+        return len(self._waiting)
+
+    def close(self) -> None:
+        self._threads.close()
+        self._inner.close()
+
+    def _leave(self, member: _Member) -> None:
+        with self._lock, contextlib.suppress(ValueError):
+            self._waiting.remove(member)
+            member.outcome.set_result((None, Cancelled("the call was cancelled before its batch ran")))
+
+    def _take_batch(self) -> list[_Member]:
+        with self._lock:
+            batch, rest = self._waiting[:1], []
+            room = self._most_rows - batch[0].rows if batch and batch[0].rows else 0
+            for member in self._waiting[1:]:
+                if 0 < member.rows <= room and member.key == batch[0].key:
+                    batch.append(member)
+                    room -= member.rows
+                else:
+                    rest.append(member)
+            self._waiting = rest
+        return batch
+
+    async def _run_next(self) -> None:
+        batch = self._take_batch()
+        if len(batch) > 1 and await self._run_together(batch):
+            return
+        # One caller's bad input must not fail the others, so after a failure each runs alone.
+        for member in batch:
+            member.outcome.set_result(await self._run_alone(member))
+
+    async def _run_together(self, batch: list[_Member]) -> bool:
+        context = _BatchContext([member.call for member in batch])
+        withdrawals = [member.call._when_cancelled(context.cancel_if_deserted) for member in batch]
+        counts = [member.rows for member in batch]
+        try:
+            arguments = rows.join([member.arguments for member in batch], context._in_place)
+            pieces = rows.split(await self._run(context, batch[0].function, arguments, sum(counts)), counts)
+        except BaseException:
+            return False
+        finally:
+            for withdraw in withdrawals:
+                withdraw()
+        for member, piece in zip(batch, pieces, strict=True):
+            member.outcome.set_result((piece, None))
+        return True
+
+    async def _run_alone(self, member: _Member) -> tuple[Any, PackcallError | None]:
+        if member.call.cancelled:
+            return None, member.call._error or timed_out()
+        try:
+            return trees.copy_arrays(await self._run(member.call, member.function, member.arguments, member.rows)), None
+        except Verdict as verdict:
+            return None, fresh(verdict.error)
+        except BaseException as error:
+            return None, capture(error)
+
+    async def _run(self, context: CallContext, function: Callable[..., Any], arguments: Any, row_count: int) -> Any:
+        self._on_batch(self._name, row_count)
+        token = running_call.set(context)
+        try:
+            return await self._inner.invoke(context, function, *arguments)
+        finally:
+            running_call.reset(token)

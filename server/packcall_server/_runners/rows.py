@@ -1,0 +1,78 @@
+"""Joining calls' arguments along axis 0, and splitting a result back."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from packcall._values import interop
+from packcall_server import _trees as trees
+
+
+class CannotSplit(Exception):
+    """The result does not have one row for each row of the arguments."""
+
+
+def describe(arguments: Any, in_place: Collection[int]) -> tuple[Hashable, int]:
+    """Return a key that is equal for calls that may share a batch, and this call's rows: 0 if it must run alone."""
+    rows: set[int] = set()
+    key = _key(arguments, in_place, rows)
+    return key, rows.pop() if len(rows) == 1 else 0
+
+
+def join(calls: Sequence[Any], in_place: Collection[int]) -> Any:
+    """Join values whose keys are equal."""
+    first = calls[0]
+    if id(first) in in_place:
+        return first
+    if _has_rows(first):
+        return sys.modules["torch"].cat(list(calls)) if interop.is_torch(first) else np.concatenate(calls)
+    if (children := trees.children(first)) is None:
+        return first
+    others = [trees.children(call) or {} for call in calls]
+    return trees.rebuild(first, {name: join([other[name] for other in others], in_place) for name in children})
+
+
+def split(result: Any, rows: Sequence[int]) -> list[Any]:
+    """Each piece is a copy, since the function may reuse its buffer for the next batch."""
+    total = sum(rows)
+    bounds = list(itertools.pairwise(itertools.accumulate(rows, initial=0)))
+    if result is None:
+        return [None] * len(rows)
+    if _has_rows(result) and len(result) == total:
+        return [trees.copy_array(result[begin:end]) for begin, end in bounds]
+    if isinstance(result, list) and len(result) == total and not any(map(trees.is_array, trees.leaves(result))):
+        return [result[begin:end] for begin, end in bounds]
+    children = trees.children(result)
+    # A list of as many tensors as rows could be meant either way.
+    if children is None or (isinstance(result, list) and len(result) == total):
+        raise CannotSplit
+    pieces = {name: split(child, rows) for name, child in children.items()}
+    return [trees.rebuild(result, {name: pieces[name][index] for name in pieces}) for index in range(len(rows))]
+
+
+def _has_rows(value: Any) -> bool:
+    return trees.is_array(value) and value.ndim > 0
+
+
+def _key(value: Any, in_place: Collection[int], rows: set[int]) -> Hashable:
+    if type(value) in (str, bytes, int, bool):
+        return type(value), value
+    if type(value) in (float, complex) or isinstance(value, np.generic | np.dtype):
+        return type(value), repr(value)
+    if id(value) in in_place:
+        return id(value)
+    if _has_rows(value):
+        rows.add(len(value))
+        # Strings of different widths join without loss.
+        dtype = value.dtype.kind if getattr(value.dtype, "kind", "") in ("U", "S") else value.dtype
+        return type(value), dtype, tuple(value.shape[1:]), interop.engine_of(value)
+    if isinstance(value, np.ndarray):
+        return value.dtype, repr(value.item())
+    if (children := trees.children(value)) is None:
+        return id(value)
+    return type(value), tuple((type(name), name, _key(child, in_place, rows)) for name, child in children.items())

@@ -1,0 +1,79 @@
+"""What every runner does."""
+
+from __future__ import annotations
+
+import abc
+import concurrent.futures
+import sys
+import time
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from typing import Any, TypeVar
+
+from packcall_server._context import CallContext
+
+T = TypeVar("T")
+
+# A coroutine that awaits only its runner's methods. On a thread those block instead of suspending.
+Job = Callable[[], Coroutine[Any, Any, None]]
+
+
+class Runner(abc.ABC):
+    @abc.abstractmethod
+    def start(self, job: Job) -> None: ...
+
+    @abc.abstractmethod
+    async def wait(self, future: concurrent.futures.Future[T]) -> T:
+        """Wait for the client, without keeping other calls from running."""
+
+    @abc.abstractmethod
+    async def resolve(self, awaitable: Awaitable[T], call: CallContext | None) -> T:
+        """Await user code, which is cancelled with `call`."""
+
+    async def offload(self, work: Callable[[], T]) -> T:
+        """Do something that may take long."""
+        return work()
+
+    async def invoke(
+        self, call: CallContext, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        result = function(*args, **kwargs)
+        return await self.resolve(result, call) if isinstance(result, types.CoroutineType) else result
+
+    async def measure(
+        self,
+        call: CallContext,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        repeat: int,
+    ) -> list[float]:
+        """Time `repeat` runs, after one that warms caches and lazy compilation."""
+        seconds: list[float] = []
+        while len(seconds) <= repeat and not call.cancelled:
+            started = time.perf_counter()
+            await self.invoke(call, function, args, kwargs)
+            _wait_for_devices()
+            seconds.append(time.perf_counter() - started)
+        return seconds[1:]
+
+    def is_full(self) -> bool:
+        """Whether a job that started now would have to wait."""
+        return False
+
+    def backlog(self) -> int:
+        """How many calls wait here, beside those that wait for the shared threads."""
+        return 0
+
+    def withdraw(self, job: Job) -> bool:
+        """Take back a job that has not begun."""
+        return False
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of threads and processes."""
+
+
+def _wait_for_devices() -> None:
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.cuda.is_initialized():
+        torch.cuda.synchronize()

@@ -1,0 +1,134 @@
+"""A server's life, seen from any thread. Its network and dispatch run on a loop in a thread of its own."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Coroutine, Sequence
+from typing import Any, TypeVar
+
+from typing_extensions import Self
+
+from packcall_server._calls.dispatch import Dispatcher, State
+from packcall_server._grpc.host import Host
+from packcall_server._observe import Monitor
+from packcall_server._registry import Registry
+from packcall_server._registry.catalog import Catalog
+from packcall_server._registry.hooks import Startup
+from packcall_server._runners.placement import Placements
+from packcall_server._settings import Settings
+
+T = TypeVar("T")
+
+
+class Server:
+    """Serves registries over gRPC. Each flag of `packcall serve` is a keyword, and `argv` goes to the init hooks."""
+
+    _in_worker = False
+
+    def __init__(self, *registries: Registry, argv: Sequence[str] = (), **settings: Any) -> None:
+        self._settings = Settings(**settings)
+        self._catalog = Catalog(registries)
+        self._argv = list(argv)
+        self._lock = threading.RLock()
+        self._stopped = threading.Event()
+        self._undo = contextlib.ExitStack()
+        self._grace = self._settings.grace
+        self._host: Host | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self.metrics_address: str | None = None
+
+    @property
+    def address(self) -> str:
+        """Where it listens, with the real port."""
+        return self._listening().address
+
+    @property
+    def health_address(self) -> str | None:
+        return self._listening().health_address
+
+    def start(self) -> Self:
+        """Run the early hooks, listen, run the other hooks, and return once it is ready."""
+        self._start(Startup([registry._hooks for registry in self._catalog.registries], self._argv))
+        return self
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Block until it has stopped. Return False if `timeout` passed first."""
+        return self._stopped.wait(timeout)
+
+    def stop(self, grace: float | None = None) -> None:
+        """Refuse new calls, give running ones `grace` seconds, then close objects and finish the hooks."""
+        with self._lock:
+            if grace is not None:
+                self._grace = grace
+            try:
+                self._undo.close()
+            finally:
+                self._stopped.set()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def _start(self, startup: Startup) -> None:
+        if self._loop is not None or self._stopped.is_set():
+            raise RuntimeError("a Server starts only once; make a new one")
+        try:
+            self._undo.callback(self._catalog.close)
+            self._undo.callback(startup.shut_down)
+            self._catalog.open()
+            startup.run_early()
+            with self._lock:
+                host = self._listen()
+            startup.run_normal()
+            with self._lock:
+                if not self._stopped.is_set():
+                    self._on_loop(host.set_state(State.SERVING))
+        except BaseException:
+            self.stop(0)
+            raise
+
+    def _listen(self) -> Host:
+        self._loop = loop = asyncio.new_event_loop()
+        thread = threading.Thread(target=_run_loop, args=[loop], name="packcall-server", daemon=True)
+        thread.start()
+        self._undo.callback(thread.join)
+        self._undo.callback(loop.call_soon_threadsafe, loop.stop)
+        monitor = Monitor()
+        self._undo.callback(monitor.close)
+        placements = Placements(self._settings.threads, monitor.batch_ran, self._in_worker)
+        self._undo.callback(placements.close)
+
+        async def build() -> Host:
+            return Host(Dispatcher(self._catalog, placements, self._settings, monitor))
+
+        host = self._on_loop(build())
+        self._undo.callback(lambda: self._on_loop(host.drain(self._grace)))
+        self._on_loop(host.listen())
+        self._host = host
+        if self._settings.metrics:
+            self.metrics_address = monitor.serve_metrics(self._settings.metrics, host.service.status)
+        return host
+
+    def _listening(self) -> Host:
+        if self._host is None:
+            raise RuntimeError("the server has no address until it has started")
+        return self._host
+
+    def _on_loop(self, work: Coroutine[Any, Any, T]) -> T:
+        assert self._loop is not None
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+
+def _run_loop(loop: asyncio.AbstractEventLoop) -> None:
+    asyncio.set_event_loop(loop)
+    loop.run_forever()
+    leftovers = asyncio.all_tasks(loop)
+    for task in leftovers:
+        task.cancel()
+    if leftovers:
+        loop.run_until_complete(asyncio.wait(leftovers, timeout=1))
+    loop.close()

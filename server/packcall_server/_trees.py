@@ -1,0 +1,91 @@
+"""Walking the containers that values are made of: lists, tuples, dicts and dataclasses."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from packcall._values import interop
+from packcall._values.encode import MAX_DEPTH
+
+_LEAF_TYPES = frozenset((type(None), bool, int, float, complex, str, bytes, np.ndarray))
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or interop.is_torch(value)
+
+
+def copy_array(array: Any) -> Any:
+    return array.detach().clone() if interop.is_torch(array) else array.copy()
+
+
+def children(value: Any) -> Mapping[Any, Any] | None:
+    """A container's items by their index, key or field. None for a leaf."""
+    if type(value) in _LEAF_TYPES:
+        return None
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    if isinstance(value, Mapping):
+        return value
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+def rebuild(original: Any, items: Mapping[Any, Any]) -> Any:
+    """A container like `original` that holds `items`."""
+    if isinstance(original, list):
+        return list(items.values())
+    if isinstance(original, tuple):
+        return getattr(original, "_make", tuple)(items.values())
+    if isinstance(original, Mapping):
+        return dict(items)
+    duplicate = copy.copy(original)
+    for name, item in items.items():
+        object.__setattr__(duplicate, name, item)
+    return duplicate
+
+
+def leaves(value: Any, is_leaf: Callable[[Any], object] = lambda value: False) -> Iterator[Any]:
+    """Each container is entered once, so a cycle or a shared part costs nothing."""
+    pending, entered = [value], set()
+    while pending:
+        item = pending.pop()
+        inside = None if type(item) in _LEAF_TYPES or is_leaf(item) else children(item)
+        if inside is None:
+            yield item
+        elif id(item) not in entered:
+            entered.add(id(item))
+            pending += inside.values()
+
+
+def map_leaves(
+    value: Any, change: Callable[[Any], Any], is_leaf: Callable[[Any], object] = lambda value: False, depth: int = 0
+) -> Any:
+    """Containers in which nothing changed are returned as they are. What is too deep to send is left alone."""
+    inside = None if depth > MAX_DEPTH or is_leaf(value) else children(value)
+    if inside is None:
+        return change(value)
+    items = {name: map_leaves(item, change, is_leaf, depth + 1) for name, item in inside.items()}
+    return value if all(items[name] is item for name, item in inside.items()) else rebuild(value, items)
+
+
+def copy_arrays(value: Any, is_leaf: Callable[[Any], object] = lambda value: False) -> Any:
+    """A value that no later write to the original's arrays or containers can change."""
+    return _copy(value, is_leaf, {})
+
+
+def _copy(value: Any, is_leaf: Callable[[Any], object], entered: dict[int, Any]) -> Any:
+    if is_array(value):
+        return copy_array(value)
+    inside = None if is_leaf(value) else children(value)
+    if inside is None:
+        return value
+    if id(value) not in entered:
+        entered[id(value)] = value  # Stands while the copy is made, which ends a cycle.
+        entered[id(value)] = rebuild(value, {name: _copy(item, is_leaf, entered) for name, item in inside.items()})
+    return entered[id(value)]

@@ -1,0 +1,64 @@
+import contextlib
+import itertools
+import signal
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import packcall
+from packcall_server import Registry, Server
+from tests.support import ServerProcess
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def app():
+    """An empty registry. Registration is live, so a test may fill it after the server has started."""
+    return Registry()
+
+
+@pytest.fixture
+def serve(app):
+    """Start a server in this process for `app`, or the given registries, with the given settings."""
+    with contextlib.ExitStack() as servers:
+
+        def start(*registries, **settings):
+            settings = {"listen": "127.0.0.1:0", "grace": 1, **settings}
+            return servers.enter_context(Server(*(registries or [app]), **settings))
+
+        yield start
+
+
+@pytest.fixture
+def server(serve):
+    return serve()
+
+
+@pytest.fixture
+def client(server):
+    with packcall.connect(server.address) as client:
+        yield client
+
+
+@pytest.fixture
+async def aio_client(server):
+    async with packcall.aio.connect(server.address) as client:
+        yield client
+
+
+@pytest.fixture
+def serve_process(tmp_path):
+    """Run `packcall serve` with the given arguments, and wait until it is ready."""
+    started, numbers = [], itertools.count()
+
+    def start(*arguments, env=None):
+        started.append(ServerProcess(arguments, tmp_path / f"server-{next(numbers)}.log", env))
+        return started[-1].wait_until_ready()
+
+    yield start
+    for server in started:
+        server.stop(signal.SIGKILL)
