@@ -99,14 +99,13 @@ def nearest_builtin(error: BaseException) -> str:
 
 
 @functools.cache
-def _remote_class(builtin: type[Exception]) -> type[RemoteError]:
+def _remote_class(builtin: str) -> type[RemoteError]:
     namespace = {"__module__": "packcall", "__init__": RemoteError.__init__, "__str__": RemoteError.__str__}
-    return type("RemoteError", (RemoteError, builtin), namespace)
+    return type("RemoteError", (RemoteError, _BUILTINS[builtin]), namespace)
 
 
 def remote_error(kind: str, message: str, traceback: str = "", builtin: str = "") -> RemoteError:
-    base = _BUILTINS.get(builtin)
-    return (_remote_class(base) if base else RemoteError)(kind, message, traceback)
+    return (_remote_class(builtin) if builtin in _BUILTINS else RemoteError)(kind, message, traceback)
 
 
 def capture(error: BaseException) -> RemoteError:

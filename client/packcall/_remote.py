@@ -67,7 +67,7 @@ class _RemoteDoc:
 
 
 class Function:
-    __doc__ = _RemoteDoc("A function on a server. Every keyword of a call belongs to it.")  # type: ignore[assignment]
+    __doc__ = _RemoteDoc("A function on a server. Every keyword of a call belongs to it.")
 
     def __init__(self, caller: Caller, target: Target, options: Options) -> None:
         self._caller = caller
@@ -178,7 +178,7 @@ class Ref(_Owner):
 
 
 class FunctionRef(Ref, Function):
-    __doc__ = _RemoteDoc("A function that a call returned.")  # type: ignore[assignment]
+    __doc__ = _RemoteDoc("A function that a call returned.")
 
     def __init__(self, handle: Handle, message: pb.Ref) -> None:
         Ref.__init__(self, handle, message)

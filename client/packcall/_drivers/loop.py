@@ -27,14 +27,14 @@ class LoopDriver:
         loop = asyncio.get_running_loop()
         while True:
             arrival = loop.create_future()
-            mailbox.wake = functools.partial(call_soon, loop, _settle, arrival)
+            mailbox.wake = functools.partial(call_soon, loop, settle, arrival)
             if not mailbox.events.empty():
                 mailbox.wake = None
                 return mailbox.events.get()
             seconds = seconds_until(deadline)
             if seconds == 0:
                 raise timed_out()
-            timer = None if seconds is None else loop.call_later(seconds, _settle, arrival)
+            timer = None if seconds is None else loop.call_later(seconds, settle, arrival)
             try:
                 await arrival
             finally:
@@ -136,7 +136,7 @@ class AsyncItems(Items):
         self.close()
 
 
-def _settle(arrival: asyncio.Future[None]) -> None:
+def settle(arrival: asyncio.Future[None]) -> None:
     if not arrival.done():
         arrival.set_result(None)
 

@@ -198,7 +198,7 @@ class Cluster:
                 routes = list(routes)
                 for route in routes:
                     self._start(route, claim)
-                refusals = []
+                refusals: list[tuple[PackcallError, bool]] = []
                 while len(refusals) < len(routes):
                     refusal = await wait(mailbox, deadline)
                     if refusal is None and claim.won is not None:

@@ -39,7 +39,7 @@ class Claim:
         with budget._lock:
             if budget.used + size + buffers > budget._total:
                 raise Unavailable(
-                    f"the server is busy: {size} more bytes would pass --max-inflight-bytes ({budget._total}); try again"
+                    f"the server is busy: {size} more bytes pass --max-inflight-bytes ({budget._total}); try again"
                 )
             budget.used += size + buffers
             self._size = wanted

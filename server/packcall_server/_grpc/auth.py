@@ -44,9 +44,8 @@ def credentials(settings: Settings) -> grpc.ServerCredentials | None:
         return None
     try:
         # gRPC would only say that it cannot bind.
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
-            *map(_expanded, (settings.tls_cert, settings.tls_key)), ""
-        )
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(_expanded(settings.tls_cert), _expanded(settings.tls_key), password="")
     except ssl.SSLError as error:
         raise ValueError(f"--tls-cert and --tls-key are not a certificate and its unencrypted key: {error}") from None
     return grpc.ssl_server_credentials([(key, chain)], authority, require_client_auth=authority is not None)
@@ -86,4 +85,4 @@ async def _refuse(requests: object, context: Context) -> None:
 
 
 # A streaming handler, whatever the method: gRPC reads a unary one's whole message before calling it.
-_REFUSAL = grpc.stream_stream_rpc_method_handler(_refuse)
+_REFUSAL: Any = grpc.stream_stream_rpc_method_handler(_refuse)

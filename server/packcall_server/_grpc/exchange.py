@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import logging
 import math
@@ -12,6 +13,7 @@ from typing import Any
 
 import grpc
 
+from packcall._drivers.loop import settle
 from packcall._errors import Cancelled, LimitExceeded, PackcallError, ProtocolError, Unavailable, fresh
 from packcall._wire import failures, framing
 from packcall._wire.receiver import Receiver, payload_of
@@ -191,7 +193,7 @@ class ExchangeStream:
         arrival = None
         if sink.missing:
             arrival = self._loop.create_future()
-            self._on_arrival = lambda: arrival.done() or arrival.set_result(None)
+            self._on_arrival = functools.partial(settle, arrival)
         self._spawn(self._conduct(duplex, arrival))
         return sink
 

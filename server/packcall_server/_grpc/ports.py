@@ -33,7 +33,7 @@ def _check_free(address: str) -> None:
         candidates = socket.getaddrinfo(*_addresses.split(address), type=socket.SOCK_STREAM)
         for family, _, _, _, candidate in candidates:
             try:
-                socket.create_server(candidate[:2], family=family).close()  # type: ignore[arg-type]
+                socket.create_server(candidate[:2], family=family).close()
             except OSError as error:
                 failures.append(error.errno or 0)
         # A name may have an IPv6 address on a machine without IPv6.

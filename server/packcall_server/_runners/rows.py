@@ -59,7 +59,7 @@ def _has_rows(value: Any) -> bool:
     return trees.is_array(value) and value.ndim > 0
 
 
-def _key(value: Any, in_place: Collection[int], rows: set[int]) -> Hashable:
+def _key(value: Any, in_place: Collection[int], rows: set[int]) -> Any:
     if type(value) in (str, bytes, int, bool):
         return type(value), value
     if type(value) in (float, complex) or isinstance(value, np.generic | np.dtype):
