@@ -1,0 +1,123 @@
+/** The gRPC channel. Credentials go in here, and gRPC's statuses come out as packcall's errors. */
+
+import { randomUUID } from "node:crypto";
+import { isIPv4 } from "node:net";
+
+import { create, toBinary } from "@bufbuild/protobuf";
+import type { DescMessage, DescMethodUnary, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
+import * as grpc from "@grpc/grpc-js";
+
+import * as errors from "../errors.js";
+import { ErrorSchema } from "../generated/packcall/v1/error_pb.js";
+import { PackcallService } from "../generated/packcall/v1/service_pb.js";
+import type { ConnectOptions } from "../options.js";
+import { parse } from "../wire/decode.js";
+import { readError } from "../wire/failures.js";
+import { MAX_MESSAGE_BYTES } from "../wire/limits.js";
+
+export type Duplex = grpc.ClientDuplexStream<Uint8Array, Buffer>;
+
+const CHANNEL_OPTIONS: grpc.ChannelOptions = {
+  "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
+  // Only this client can tell whether a call is safe to send again.
+  "grpc.enable_retries": 0,
+  // The default backoff grows to two minutes, far longer than a restart.
+  "grpc.initial_reconnect_backoff_ms": 100,
+  "grpc.max_reconnect_backoff_ms": 1000,
+  "grpc.use_local_subchannel_pool": 1,
+  // Node's default of 64 KiB would cost a round trip for each sixteenth of a chunk.
+  "grpc-node.flow_control_window": 16 << 20,
+};
+
+const BY_STATUS: Partial<Record<grpc.status, typeof errors.PackcallError>> = {
+  [grpc.status.NOT_FOUND]: errors.FunctionNotFound,
+  [grpc.status.FAILED_PRECONDITION]: errors.StaleRef,
+  [grpc.status.UNAUTHENTICATED]: errors.Unauthenticated,
+  [grpc.status.DEADLINE_EXCEEDED]: errors.DeadlineExceeded,
+  [grpc.status.UNIMPLEMENTED]: errors.ProtocolError,
+};
+
+export class Connection {
+  readonly address: string;
+  readonly #client: grpc.Client;
+  readonly #metadata = new grpc.Metadata();
+
+  constructor(address: string, { token, tls, insecure }: ConnectOptions) {
+    const local = isLocal(address);
+    if (token !== undefined) {
+      // Checked here because gRPC's own complaint would quote the token.
+      if (!/^[ -~]+$/.test(token)) throw new TypeError("a token is printable ASCII, and not empty");
+      if (!tls && !local && !insecure) {
+        throw new TypeError(`the token would go to ${address} in clear; pass tls, or insecure: true to allow that`);
+      }
+      this.#metadata.set("authorization", `Bearer ${token}`);
+    }
+    // Behind a proxy that hashes this, all of a client's RPCs reach the server that has its refs.
+    this.#metadata.set("packcall-route", randomUUID());
+    this.address = address;
+    this.#client = new grpc.Client(address, credentials(tls), {
+      ...CHANNEL_OPTIONS,
+      "grpc.enable_http_proxy": local ? 0 : 1,
+    });
+  }
+
+  exchange(): Duplex {
+    return this.#client.makeBidiStreamRequest(path("Exchange"), toBuffer, toBuffer, this.#metadata.clone());
+  }
+
+  async unary<Input extends DescMessage, Output extends DescMessage>(
+    method: DescMethodUnary<Input, Output>,
+    request: MessageInitShape<Input>,
+    timeoutMs: number,
+  ): Promise<MessageShape<Output>> {
+    const response = await new Promise<Buffer>((resolve, reject) => {
+      this.#client.makeUnaryRequest(
+        path(method.name),
+        toBuffer,
+        toBuffer,
+        toBinary(method.input, create(method.input, request)),
+        this.#metadata.clone(),
+        { deadline: Date.now() + timeoutMs },
+        (error, bytes) => (error ? reject(this.refusal(error)) : resolve(bytes ?? Buffer.alloc(0))),
+      );
+    });
+    return parse(method.output, response);
+  }
+
+  /** The error for an RPC that failed and cannot have run a function. */
+  refusal({ code, details, metadata }: grpc.StatusObject): errors.PackcallError {
+    const [detail] = metadata.get("packcall-error-bin");
+    if (!Buffer.isBuffer(detail)) return new (BY_STATUS[code] ?? errors.Unavailable)(`${this.address}: ${details}`);
+    try {
+      return readError(parse(ErrorSchema, detail));
+    } catch (error) {
+      return error as errors.ProtocolError;
+    }
+  }
+
+  close(): void {
+    this.#client.close();
+  }
+}
+
+function credentials(tls: ConnectOptions["tls"]): grpc.ChannelCredentials {
+  if (!tls) return grpc.credentials.createInsecure();
+  const { ca, cert, key } = tls === true ? {} : tls;
+  const [roots, privateKey, chain] = [ca, key, cert].map((pem) => (pem === undefined ? null : Buffer.from(pem)));
+  return grpc.credentials.createSsl(roots, privateKey, chain);
+}
+
+function isLocal(address: string): boolean {
+  const host = address.replace(/:\d+$/, "");
+  return (
+    address.startsWith("unix:") || ["localhost", "[::1]"].includes(host) || (isIPv4(host) && host.startsWith("127."))
+  );
+}
+
+function path(method: string): string {
+  return `/${PackcallService.typeName}/${method}`;
+}
+
+function toBuffer(bytes: Uint8Array): Buffer {
+  return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+}

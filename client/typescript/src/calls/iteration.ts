@@ -1,0 +1,100 @@
+/** A remote generator's items, between the stream that brings them and the loop that reads them. */
+
+import type { PackcallError } from "../errors.js";
+import type { Ref } from "../values/refs.js";
+
+/** How many items the server may run ahead of the reader. */
+const WINDOW = 8;
+
+export interface Item {
+  readonly value: unknown;
+  /** Those within `value`. */
+  readonly refs: readonly Ref[];
+}
+
+export interface Producer {
+  grant(items: number): void;
+  cancel(): void;
+}
+
+const unread = new FinalizationRegistry<Iteration>((iteration) => iteration.stop());
+
+export class Iteration {
+  readonly #producer: Producer;
+  readonly #backlog: Item[] = [];
+  readonly #readers: (() => void)[] = [];
+  #credit = 0;
+  #ended = false;
+  #error: PackcallError | undefined;
+
+  constructor(producer: Producer) {
+    this.#producer = producer;
+  }
+
+  /** Nothing here refers to the iterator, so dropping it unfinished stops the generator. */
+  iterator(): AsyncIterableIterator<unknown> {
+    const iterator: AsyncIterableIterator<unknown> = {
+      // A waiting `next` holds the iterator, which its caller may not.
+      next: () => this.#next().finally(() => iterator),
+      return: () => {
+        this.stop();
+        return Promise.resolve({ done: true, value: undefined });
+      },
+      [Symbol.asyncIterator]: () => iterator,
+    };
+    unread.register(iterator, this);
+    return iterator;
+  }
+
+  get hasCredit(): boolean {
+    return this.#credit > 0;
+  }
+
+  push(item: Item): void {
+    this.#credit--;
+    this.#backlog.push(item);
+    this.#wakeReaders();
+  }
+
+  /** The error comes after the items that are already here. */
+  end(error?: PackcallError): void {
+    this.#ended = true;
+    this.#error = error;
+    this.#wakeReaders();
+  }
+
+  dropBacklog(): void {
+    for (const { refs } of this.#backlog.splice(0)) refs.forEach((ref) => void ref.release());
+  }
+
+  stop(): void {
+    this.#producer.cancel();
+    this.dropBacklog();
+    this.end();
+  }
+
+  async #next(): Promise<IteratorResult<unknown>> {
+    for (;;) {
+      const item = this.#backlog.shift();
+      this.#topUp();
+      if (item) return { done: false, value: item.value };
+      if (this.#ended) break;
+      await new Promise<void>((wake) => this.#readers.push(wake));
+    }
+    const error = this.#error;
+    this.#error = undefined;
+    if (error) throw error;
+    return { done: true, value: undefined };
+  }
+
+  #topUp(): void {
+    const room = WINDOW - this.#credit - this.#backlog.length;
+    if (this.#ended || room < WINDOW / 2) return;
+    this.#credit += room;
+    this.#producer.grant(room);
+  }
+
+  #wakeReaders(): void {
+    for (const wake of this.#readers.splice(0)) wake();
+  }
+}

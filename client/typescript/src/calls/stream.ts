@@ -1,0 +1,225 @@
+/**
+ * One Exchange stream, which carries one call after another.
+ *
+ * It keeps the rules that hold for every call: Hello comes first, bodies never interleave, and a call that breaks
+ * off is Unavailable only where that is proved. What a frame means to its call is the listener's business.
+ */
+
+import { create, toBinary, type MessageInitShape } from "@bufbuild/protobuf";
+import type { StatusObject } from "@grpc/grpc-js";
+
+import { OutcomeUnknown, ProtocolError, Unavailable, type PackcallError } from "../errors.js";
+import * as pb from "../generated/packcall/v1/exchange_pb.js";
+import type { Settings } from "../options.js";
+import { chunksOf, type Body } from "../wire/chunks.js";
+import { parse, PayloadReader } from "../wire/decode.js";
+import { undeliverable } from "../wire/failures.js";
+import { PROTOCOL_VERSION } from "../wire/limits.js";
+import type { Connection, Duplex } from "./connection.js";
+
+const TICK_MS = 1000;
+
+export type Request = NonNullable<MessageInitShape<typeof pb.ExchangeRequestSchema>["frame"]>;
+export type Reply = Extract<
+  pb.ExchangeResponse["frame"],
+  { case: "result" | "failure" | "iteration" | "items" | "callbackCall" }
+>;
+
+/** The call that is using a stream. */
+export interface Listener {
+  /** The server has said Hello: send the Call. */
+  onReady(hello: pb.Hello): void;
+  /** A payload that holds refs has begun to arrive. */
+  onRefs(hello: pb.Hello): void;
+  /** A frame has arrived, with all of its body. */
+  onReply(reply: Reply, payload: PayloadReader): void;
+  /** The stream has closed under the call. The error is Unavailable only if the call did not run. */
+  onBreak(error: PackcallError): void;
+}
+
+export class Stream {
+  readonly #connection: Connection;
+  readonly #settings: Settings;
+  readonly #duplex: Duplex;
+  readonly #ticker: NodeJS.Timeout;
+  #hello: pb.Hello | undefined;
+  #listener: Listener | undefined;
+  #closed = false;
+
+  #callsSent = 0;
+  /** Whether the listener's Call has gone out with its last byte. */
+  #requestSent = false;
+  /** Frames with their bodies, that are being sent or wait to be. */
+  #unsent = 0;
+  #sending = Promise.resolve();
+  #wakeSender: (() => void) | undefined;
+  #wroteThisTick = false;
+
+  #arriving: { reply: Reply; payload: PayloadReader } | undefined;
+  #silentTicks = 0;
+
+  constructor(connection: Connection, settings: Settings) {
+    this.#connection = connection;
+    this.#settings = settings;
+    this.#ticker = setInterval(() => this.#tick(), TICK_MS).unref();
+    this.#duplex = connection.exchange();
+    let status: StatusObject;
+    this.#duplex.on("data", (bytes: Buffer) => this.#onData(bytes));
+    // The status can overtake the last frames, and Goodbye may be among them. "end" comes after all of them.
+    this.#duplex.on("status", (received: StatusObject) => (status = received));
+    this.#duplex.on("error", () => undefined);
+    this.#duplex.on("end", () => {
+      this.#break(this.#hello ? this.#lost(status.details || "it ended the stream") : connection.refusal(status));
+    });
+  }
+
+  /** Whether it can take a call at once. */
+  get warm(): boolean {
+    return this.#hello !== undefined && !this.#closed && this.#unsent === 0;
+  }
+
+  attach(listener: Listener): void {
+    this.#listener = listener;
+    this.#requestSent = false;
+    if (this.#hello) listener.onReady(this.#hello);
+  }
+
+  detach(): void {
+    this.#listener = undefined;
+  }
+
+  /** Cancels the call that it carries, if any. */
+  close(): void {
+    this.#closed = true;
+    this.#listener = this.#arriving = undefined;
+    clearInterval(this.#ticker);
+    this.#wakeSender?.();
+    this.#duplex.cancel();
+  }
+
+  /** Sends a frame and its bodies, after those given earlier. */
+  send(frame: Request, bodies: readonly Body[]): void {
+    this.#unsent++;
+    this.#sending = this.#sending
+      .then(() => this.#sendInTurn(frame, bodies))
+      .catch((error: unknown) => this.#break(this.#lost(`sending failed: ${String(error)}`)));
+  }
+
+  /** Sends a frame that may come between a body's chunks. */
+  interject(frame: Extract<Request, { case: "credit" | "heartbeat" }>): void {
+    this.#write(frame);
+  }
+
+  async #sendInTurn(first: Request, bodies: readonly Body[]): Promise<void> {
+    let frame = first;
+    if (first.case === "call") this.#callsSent++;
+    for (const body of bodies) {
+      for (const chunk of chunksOf(body)) {
+        if (this.#closed) return;
+        await new Promise<void>((resolve) => this.#write(frame, (this.#wakeSender = resolve)));
+        frame = { case: "chunk", value: chunk };
+      }
+    }
+    // The answer can come before gRPC reports the last write as done, so that one is not awaited.
+    this.#write(frame);
+    this.#unsent--;
+    this.#requestSent = true;
+  }
+
+  #write(frame: Request, done?: () => void): void {
+    if (this.#closed) return;
+    this.#wroteThisTick = true;
+    this.#duplex.write(toBinary(pb.ExchangeRequestSchema, create(pb.ExchangeRequestSchema, { frame })), done);
+  }
+
+  #onData(bytes: Buffer): void {
+    if (this.#closed) return;
+    this.#silentTicks = 0;
+    try {
+      this.#onFrame(parse(pb.ExchangeResponseSchema, bytes).frame);
+    } catch (error) {
+      this.#break(undeliverable(error));
+    }
+  }
+
+  #onFrame(frame: pb.ExchangeResponse["frame"]): void {
+    switch (frame.case) {
+      case "heartbeat":
+        return;
+      case "hello":
+        return this.#onHello(frame.value);
+      case "goodbye":
+        if (frame.value.callsStarted < this.#callsSent) this.#requestSent = false;
+        return this.#break(this.#lost("it said goodbye"));
+      case "chunk":
+        if (!this.#arriving) throw new ProtocolError("a chunk came outside a body");
+        this.#arriving.payload.add(frame.value);
+        return this.#deliver();
+      case "sharedChunk":
+      case "sharedAck":
+        throw new ProtocolError("the server used shared memory, which this client never asked for");
+      case undefined:
+        throw new ProtocolError("a frame is of no known kind");
+      default:
+        if (!this.#hello || !this.#listener) throw new ProtocolError(`a ${frame.case} frame came outside a call`);
+        if (this.#arriving) throw new ProtocolError(`a ${frame.case} frame came inside a body`);
+        this.#arriving = { reply: frame, payload: new PayloadReader(payloadOf(frame), this.#settings) };
+        return this.#deliver();
+    }
+  }
+
+  #onHello(hello: pb.Hello): void {
+    if (this.#hello) throw new ProtocolError("the server said Hello twice");
+    if (hello.protocolVersion !== PROTOCOL_VERSION) {
+      throw new ProtocolError(`the server speaks protocol ${hello.protocolVersion}, this client ${PROTOCOL_VERSION}`);
+    }
+    this.#hello = hello;
+    this.#listener?.onReady(hello);
+  }
+
+  #deliver(): void {
+    if (!this.#arriving || !this.#hello) return;
+    const { reply, payload } = this.#arriving;
+    if (payload.hasRefs) this.#listener?.onRefs(this.#hello);
+    if (!payload.complete) return;
+    this.#arriving = undefined;
+    this.#listener?.onReply(reply, payload);
+  }
+
+  /** Counts ticks, not time, so that a blocked event loop here is not blamed on the server. */
+  #tick(): void {
+    if (this.#silentTicks++ * TICK_MS >= this.#settings.silenceMs) {
+      this.#break(this.#lost(`it sent nothing for ${this.#settings.silenceMs} ms`));
+    } else if (this.#hello && this.#listener && !this.#wroteThisTick) {
+      this.interject({ case: "heartbeat", value: {} });
+    }
+    this.#wroteThisTick = false;
+  }
+
+  #lost(reason: string): PackcallError {
+    return this.#requestSent
+      ? new OutcomeUnknown(`lost ${this.#connection.address} during the call, which may have run: ${reason}`)
+      : new Unavailable(`${this.#connection.address} did not start the call: ${reason}`);
+  }
+
+  #break(error: PackcallError): void {
+    const listener = this.#listener;
+    this.close();
+    listener?.onBreak(error);
+  }
+}
+
+function payloadOf(reply: Reply): pb.Payload {
+  const none = create(pb.PayloadSchema);
+  switch (reply.case) {
+    case "result":
+    case "items":
+      return reply.value.payload ?? none;
+    case "failure":
+      return reply.value.fullText ?? none;
+    case "callbackCall":
+      return reply.value.arguments ?? none;
+    case "iteration":
+      return none;
+  }
+}

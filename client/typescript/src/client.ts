@@ -1,0 +1,112 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+
+import { Call, type Session } from "./calls/call.js";
+import { Connection } from "./calls/connection.js";
+import { Lease } from "./calls/lease.js";
+import { StreamPool } from "./calls/pool.js";
+import { Turns } from "./calls/turns.js";
+import { functionInfo, serverInfo, serverStatus } from "./descriptions.js";
+import type { FunctionInfo, ServerInfo, ServerStatus } from "./descriptions.js";
+import { Cancelled } from "./errors.js";
+import { PackcallService } from "./generated/packcall/v1/service_pb.js";
+import { MAX_TIMER_MS, settingsFrom, type ConnectOptions } from "./options.js";
+import { RemoteFunction, type CallOptions } from "./values/functions.js";
+import { keywords, type Engine, type Value } from "./values/kinds.js";
+import type { Ref } from "./values/refs.js";
+
+export interface PutOptions extends Omit<CallOptions, "keep"> {
+  /** Where to place a tensor, such as "cuda:0". */
+  readonly engine?: Engine | string;
+}
+
+/** Makes a client for "HOST:PORT" or "unix:PATH". It connects on its first call, and again whenever it has to. */
+export function connect(address: string, options: ConnectOptions = {}): Client {
+  return new Client(address, options);
+}
+
+export class Client {
+  readonly #connection: Connection;
+  readonly #session: Session;
+  readonly #queryTimeoutMs: number;
+  #closing: Promise<void> | undefined;
+
+  /** @internal */
+  constructor(address: string, options: ConnectOptions) {
+    const settings = settingsFrom(options);
+    let callNumber = 0;
+    this.#queryTimeoutMs = Math.min(options.timeoutMs ?? Infinity, settings.silenceMs, MAX_TIMER_MS);
+    this.#connection = new Connection(address, options);
+    this.#session = {
+      pool: new StreamPool(this.#connection, settings),
+      lease: new Lease(this.#connection),
+      turns: new Turns(settings.maxConcurrentCalls),
+      unfinished: new Set(),
+      nextCallNumber: () => ++callNumber,
+      release: (ref) => this.#session.lease.release(ref),
+      call: (target, args, callOptions) =>
+        new Promise((resolve, reject) => {
+          this.#checkOpen();
+          const timeoutMs = callOptions.timeoutMs ?? options.timeoutMs;
+          new Call(this.#session, target, args, { ...callOptions, timeoutMs }, { resolve, reject }).start();
+        }),
+    };
+  }
+
+  /**
+   * Calls a function. Keyword arguments go last, in `keywords({...})`, and a function among the arguments is a
+   * callback. A generator's result is an AsyncIterableIterator.
+   *
+   * Leave the arguments' arrays unchanged until the call ends. `Result` is what you expect, and is not checked.
+   */
+  call<Result = Value>(name: string, ...args: unknown[]): Promise<Result> {
+    return this.function(name).call(...args);
+  }
+
+  /** A function by name, to give options to. It is not looked up until it is called. */
+  function(name: string): RemoteFunction {
+    return new RemoteFunction(this.#session, { name });
+  }
+
+  /** Stores a value on the server. A tensor gives a TensorRef. */
+  put<Result extends Ref = Ref>(value: unknown, { engine, ...options }: PutOptions = {}): Promise<Result> {
+    return this.function("packcall.put")
+      .options(options)
+      .call(value, keywords(engine === undefined ? {} : { engine }));
+  }
+
+  async functions(): Promise<FunctionInfo[]> {
+    this.#checkOpen();
+    const response = await this.#connection.unary(PackcallService.method.listFunctions, {}, this.#queryTimeoutMs);
+    return response.functions.map(functionInfo);
+  }
+
+  async info(): Promise<ServerInfo> {
+    this.#checkOpen();
+    return serverInfo(await this.#connection.unary(PackcallService.method.getInfo, {}, this.#queryTimeoutMs));
+  }
+
+  async status(): Promise<ServerStatus> {
+    this.#checkOpen();
+    return serverStatus(await this.#connection.unary(PackcallService.method.getStatus, {}, this.#queryTimeoutMs));
+  }
+
+  /** Cancels the unfinished calls and releases every ref. Never fails, and twice is harmless. */
+  close(): Promise<void> {
+    return (this.#closing ??= this.#close());
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  async #close(): Promise<void> {
+    for (const call of this.#session.unfinished) call.abort(new Cancelled("the client was closed"));
+    this.#session.pool.close();
+    await this.#session.lease.close();
+    this.#connection.close();
+  }
+
+  #checkOpen(): void {
+    if (this.#closing) throw new Cancelled("the client is closed");
+  }
+}

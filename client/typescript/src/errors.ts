@@ -1,0 +1,83 @@
+/** Every error that a call can end in, sorted by what the caller should do next. */
+
+/** The base of all of packcall's errors. */
+export class PackcallError extends Error {
+  override name = "PackcallError";
+}
+
+/** A value cannot travel. The function did not run. */
+export class UnsupportedValue extends PackcallError {
+  override name = "UnsupportedValue";
+}
+
+/** The arguments do not fit the function. It did not run. */
+export class BadArgument extends PackcallError {
+  override name = "BadArgument";
+}
+
+/** The server has no function of that name. */
+export class FunctionNotFound extends PackcallError {
+  override name = "FunctionNotFound";
+}
+
+/** A ref was released, is another client's, or its server is gone. The function did not run. */
+export class StaleRef extends PackcallError {
+  override name = "StaleRef";
+}
+
+/** The call is past one of the server's limits. The function did not run. */
+export class LimitExceeded extends PackcallError {
+  override name = "LimitExceeded";
+}
+
+/** The credentials are missing or wrong. The function did not run. */
+export class Unauthenticated extends PackcallError {
+  override name = "Unauthenticated";
+}
+
+/** No server, or one that is starting, draining or overloaded. The function did not run: safe to retry. */
+export class Unavailable extends PackcallError {
+  override name = "Unavailable";
+}
+
+/** The function ran, and raised or returned what cannot be delivered. */
+export class RemoteError extends PackcallError {
+  override name = "RemoteError";
+
+  constructor(
+    /** The name of the remote exception's class. */
+    readonly kind: string,
+    message: string,
+    /** Empty if the server hides tracebacks. */
+    readonly traceback = "",
+    /** The nearest common Python exception, such as "KeyError", or empty. */
+    readonly builtin = "",
+  ) {
+    super(message);
+  }
+}
+
+/** The connection broke after the call was sent. The function may have run. */
+export class OutcomeUnknown extends PackcallError {
+  override name = "OutcomeUnknown";
+}
+
+/** The worker process died during the call. The function may have run. */
+export class WorkerCrashed extends PackcallError {
+  override name = "WorkerCrashed";
+}
+
+/** The timeout passed. The function may have run. */
+export class DeadlineExceeded extends PackcallError {
+  override name = "DeadlineExceeded";
+}
+
+/** The call was cancelled. The function may have run. */
+export class Cancelled extends PackcallError {
+  override name = "Cancelled";
+}
+
+/** The peer broke the contract. */
+export class ProtocolError extends PackcallError {
+  override name = "ProtocolError";
+}

@@ -1,0 +1,10 @@
+export { connect, type Client, type PutOptions } from "./client.js";
+export type { FunctionInfo, ServerInfo, ServerStatus } from "./descriptions.js";
+export * from "./errors.js";
+export type { ConnectOptions, TlsOptions } from "./options.js";
+export { DType, type DTypeName } from "./values/dtypes.js";
+export { registerType } from "./values/extensions.js";
+export type { CallOptions, RemoteFunction } from "./values/functions.js";
+export { Complex, Engine, Extension, Float, Keywords, keywords, Tuple, tuple, type Value } from "./values/kinds.js";
+export { FunctionRef, ObjectRef, Ref, TensorRef } from "./values/refs.js";
+export { Tensor, type TensorData } from "./values/tensor.js";

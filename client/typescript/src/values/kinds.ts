@@ -1,0 +1,77 @@
+/** The kinds of value that JavaScript lacks. */
+
+import type { DType } from "./dtypes.js";
+import type { Ref } from "./refs.js";
+import type { Tensor } from "./tensor.js";
+
+/** What a call can return, besides the instances of types given to `registerType`. */
+export type Value =
+  | null
+  | boolean
+  | number
+  | bigint
+  | string
+  | Uint8Array
+  | Complex
+  | DType
+  | Engine
+  | Tensor
+  | Ref
+  | Extension
+  | Value[]
+  | Map<Value, Value>
+  | { [key: string]: Value };
+
+/** Sends a whole number as a float. It comes back as a plain number. */
+export class Float {
+  constructor(readonly value: number) {}
+}
+
+export class Complex {
+  constructor(
+    readonly real: number,
+    readonly imag: number,
+  ) {}
+}
+
+/** A device, such as cpu:0 or cuda:1. */
+export class Engine {
+  constructor(
+    readonly kind: string,
+    readonly index = 0,
+  ) {}
+
+  toString(): string {
+    return `${this.kind}:${this.index}`;
+  }
+}
+
+/** An array that Python sees as a tuple. Make one with `tuple`. */
+export class Tuple<Item = Value> extends Array<Item> {
+  static override get [Symbol.species](): ArrayConstructor {
+    return Array;
+  }
+}
+
+export function tuple<Items extends unknown[]>(...items: Items): Tuple<Items[number]> {
+  const made = new Tuple<Items[number]>();
+  for (const item of items) made.push(item);
+  return made;
+}
+
+/** Keyword arguments. They go last among a call's arguments, and come last among a callback's. */
+export class Keywords<Item = Value> {
+  constructor(readonly values: Readonly<Record<string, Item>>) {}
+}
+
+export function keywords(values: Readonly<Record<string, unknown>>): Keywords<unknown> {
+  return new Keywords(values);
+}
+
+/** A user's type that has not been registered here. It can be sent on unchanged. */
+export class Extension {
+  constructor(
+    readonly name: string,
+    readonly value: unknown,
+  ) {}
+}

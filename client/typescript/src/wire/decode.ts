@@ -1,0 +1,168 @@
+/** A payload and its chunks to JavaScript values. */
+
+import { fromBinary, type DescMessage, type MessageShape } from "@bufbuild/protobuf";
+
+import { LimitExceeded, ProtocolError, UnsupportedValue } from "../errors.js";
+import { PayloadSchema, type Chunk, type Payload } from "../generated/packcall/v1/exchange_pb.js";
+import type * as pb from "../generated/packcall/v1/value_pb.js";
+import { DType } from "../values/dtypes.js";
+import { unpackRegistered } from "../values/extensions.js";
+import { Complex, Engine, Extension, Keywords, Tuple } from "../values/kinds.js";
+import type { Ref } from "../values/refs.js";
+import { BodyFiller } from "./chunks.js";
+import { readDType, readShape, readSize, readTensor, readText } from "./elements.js";
+import type { ReceiveLimits } from "./limits.js";
+import { sizeOf, survey } from "./survey.js";
+
+export function parse<Schema extends DescMessage>(schema: Schema, bytes: Uint8Array): MessageShape<Schema> {
+  try {
+    return fromBinary(schema, bytes, { readUnknownFields: false });
+  } catch (cause) {
+    throw new ProtocolError(`the server sent what is not a valid ${schema.name}: ${String(cause)}`, { cause });
+  }
+}
+
+/** Takes a payload's chunks until it is `complete`. */
+export class PayloadReader {
+  readonly #header: Payload;
+  readonly #limits: ReceiveLimits;
+  readonly #segments = new Map<pb.Segment, Uint8Array<ArrayBuffer>>();
+  #contents: Payload;
+  /** Set while the values themselves are arriving. */
+  #tree: Uint8Array | undefined;
+  #filler: BodyFiller;
+  #hasRefs = false;
+
+  constructor(header: Payload, limits: ReceiveLimits) {
+    this.#header = this.#contents = header;
+    this.#limits = limits;
+    const treeSize = readSize(header.treeSize, "tree_size");
+    const size = treeSize + readSize(header.bodySize, "body_size");
+    if (treeSize > limits.maxTreeBytes) {
+      throw new LimitExceeded(`a tree of ${treeSize} bytes is past maxTreeBytes, ${limits.maxTreeBytes}`);
+    }
+    if (size > limits.maxResultBytes) {
+      throw new LimitExceeded(`a payload of ${size} bytes is past maxResultBytes, ${limits.maxResultBytes}`);
+    }
+    if (treeSize > 0 && header.values.length + header.keywords.length > 0) {
+      throw new ProtocolError("a payload has both values and a tree");
+    }
+    this.#tree = treeSize > 0 ? allocate(treeSize) : undefined;
+    this.#filler = this.#tree ? new BodyFiller([this.#tree]) : this.#prepareBody();
+  }
+
+  get complete(): boolean {
+    return this.#filler.full;
+  }
+
+  /** Known once the values have arrived, which may be long before the body has. */
+  get hasRefs(): boolean {
+    return this.#hasRefs;
+  }
+
+  add(chunk: Chunk): void {
+    this.#filler.add(chunk);
+    if (this.#tree && this.#filler.full) {
+      this.#contents = parse(PayloadSchema, this.#tree);
+      if (this.#contents.bodySize || this.#contents.treeSize) throw new ProtocolError("a tree has sizes of its own");
+      this.#tree = undefined;
+      this.#filler = this.#prepareBody();
+    }
+  }
+
+  /** The values, then a Keywords if there are any. `adopt` takes charge of each ref. */
+  read(adopt: (ref: pb.Ref) => Ref): unknown[] {
+    const { values, keywords } = this.#contents;
+    const all = values.map((value) => this.#value(value, adopt));
+    const named = keywords.map(({ name, value }) => [name, this.#value(value, adopt)] as const);
+    return named.length > 0 ? [...all, new Keywords(Object.fromEntries(named))] : all;
+  }
+
+  #prepareBody(): BodyFiller {
+    const { segments, hasRefs } = survey(this.#contents, this.#header.bodySize, this.#limits);
+    this.#hasRefs = hasRefs;
+    for (const segment of segments) this.#segments.set(segment, allocate(sizeOf(segment)));
+    return new BodyFiller([...this.#segments.values()]);
+  }
+
+  #value(value: pb.Value | undefined, adopt: (ref: pb.Ref) => Ref): unknown {
+    const kind = value?.kind;
+    switch (kind?.case) {
+      case "none":
+        return null;
+      case "boolean":
+      case "float64":
+      case "text":
+        return kind.value;
+      case "int64":
+      case "uint64":
+        return Number.isSafeInteger(Number(kind.value)) ? Number(kind.value) : kind.value;
+      case "complex":
+        return new Complex(kind.value.real, kind.value.imag);
+      case "binary":
+        return new Uint8Array(kind.value);
+      case "textSegment":
+        return readText(this.#bytes(kind.value));
+      case "binarySegment":
+        return this.#bytes(kind.value);
+      case "dtype":
+        return new DType(readDType(kind.value));
+      case "engine":
+        return new Engine(kind.value.kind, kind.value.index);
+      case "tensor": {
+        const { dtype, shape, content } = kind.value;
+        const bytes = content.case === "segment" ? this.#bytes(content.value) : new Uint8Array(content.value ?? []);
+        return readTensor(readDType(dtype), readShape(shape), bytes);
+      }
+      case "list":
+        return kind.value.items.map((item) => this.#value(item, adopt));
+      case "tuple":
+        return Tuple.from(kind.value.items, (item) => this.#value(item, adopt));
+      case "dict":
+        return dict(
+          kind.value.entries.map((entry) => [this.#value(entry.key, adopt), this.#value(entry.value, adopt)]),
+        );
+      case "ref":
+        return adopt(kind.value);
+      case "extension":
+        return unpack(new Extension(kind.value.name, this.#value(kind.value.value, adopt)));
+      case "callback":
+      case undefined:
+        throw new Error("unreachable: the survey refuses these");
+    }
+  }
+
+  #bytes(segment: pb.Segment): Uint8Array<ArrayBuffer> {
+    const bytes = this.#segments.get(segment);
+    if (!bytes) throw new Error("unreachable: the survey finds every segment");
+    return bytes;
+  }
+}
+
+/** An object where that loses nothing. An object turns every key to text, and puts keys like "7" first. */
+function dict(entries: [unknown, unknown][]): unknown {
+  if (entries.every((entry): entry is [string, unknown] => typeof entry[0] === "string")) {
+    const object = Object.fromEntries(entries);
+    const keys = Object.keys(object);
+    if (entries.every(([key], index) => key === keys[index])) return object;
+  }
+  const map = new Map(entries);
+  if (map.size < entries.length) throw new ProtocolError("a dict has the same key twice");
+  return map;
+}
+
+function unpack(extension: Extension): unknown {
+  try {
+    return unpackRegistered(extension);
+  } catch (cause) {
+    throw new UnsupportedValue(`unpacking ${JSON.stringify(extension.name)} failed: ${String(cause)}`, { cause });
+  }
+}
+
+function allocate(size: number): Uint8Array<ArrayBuffer> {
+  try {
+    return new Uint8Array(size);
+  } catch (cause) {
+    throw new LimitExceeded(`this process cannot allocate an array of ${size} bytes`, { cause });
+  }
+}

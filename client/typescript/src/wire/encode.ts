@@ -1,0 +1,221 @@
+/** JavaScript values to a payload. Nothing is silently damaged: what cannot travel is an UnsupportedValue. */
+
+import { create, toBinary, type MessageInitShape } from "@bufbuild/protobuf";
+
+import { UnsupportedValue } from "../errors.js";
+import { PayloadSchema, type Payload } from "../generated/packcall/v1/exchange_pb.js";
+import type { TensorSchema, TypeCode, ValueSchema } from "../generated/packcall/v1/value_pb.js";
+import { DType, DTYPES, type DTypeName, type NumberArray } from "../values/dtypes.js";
+import { packRegistered } from "../values/extensions.js";
+import { Complex, Engine, Extension, Float, Keywords, Tuple } from "../values/kinds.js";
+import { Ref } from "../values/refs.js";
+import { faultOf, Tensor, typedArrayDType } from "../values/tensor.js";
+import type { Body } from "./chunks.js";
+import { checkText, tensorBytes } from "./elements.js";
+import { CHUNK_BYTES, MAX_DEPTH } from "./limits.js";
+
+const INLINE_BYTES = 1024;
+
+type WireValue = MessageInitShape<typeof ValueSchema>;
+type Kind = NonNullable<WireValue["kind"]>;
+
+export type Callback = (...args: unknown[]) => unknown;
+
+/** Names the values that do not travel themselves. */
+export interface Naming {
+  refId(ref: Ref): string;
+  callbackId(callback: Callback): number;
+}
+
+/** A frame's payload, and the bodies that follow the frame. They borrow the values' memory. */
+export interface Outgoing {
+  readonly payload: Payload;
+  readonly bodies: readonly Body[];
+}
+
+export function encodeArguments(args: readonly unknown[], naming: Naming): Outgoing {
+  const last = args.at(-1);
+  const named: [string, unknown][] = last instanceof Keywords ? Object.entries(last.values) : [];
+  const positional = last instanceof Keywords ? args.slice(0, -1) : args;
+  const encoder = new Encoder(naming);
+  return encoder.finish({
+    values: positional.map((value, index) => encoder.root(value, `args[${index}]`)),
+    keywords: named.map(([name, value]) => ({
+      name: checkText(name),
+      value: encoder.root(value, `kwargs[${JSON.stringify(name)}]`),
+    })),
+  });
+}
+
+export function encodeResults(results: readonly unknown[], naming: Naming): Outgoing {
+  const encoder = new Encoder(naming);
+  return encoder.finish({ values: results.map((value) => encoder.root(value, "result")) });
+}
+
+class Encoder {
+  readonly #naming: Naming;
+  readonly #body: Uint8Array[] = [];
+  #bodySize = 0;
+  /** The containers around the current value, and its key in each. A failure leaves both as they were. */
+  readonly #containers: object[] = [];
+  readonly #path: unknown[] = [];
+
+  constructor(naming: Naming) {
+    this.#naming = naming;
+  }
+
+  root(value: unknown, name: string): WireValue {
+    try {
+      return { kind: this.#kind(value, false) };
+    } catch (error) {
+      if (!(error instanceof UnsupportedValue)) throw error;
+      const path = this.#path.map((key) => `[${typeof key === "string" ? JSON.stringify(key) : String(key)}]`);
+      throw new UnsupportedValue(`at ${name}${path.join("")}: ${error.message}`, { cause: error.cause });
+    }
+  }
+
+  finish(contents: MessageInitShape<typeof PayloadSchema>): Outgoing {
+    const payload = create(PayloadSchema, contents);
+    const tree = toBinary(PayloadSchema, payload);
+    const bodySize = BigInt(this.#bodySize);
+    if (tree.length <= CHUNK_BYTES) return { payload: { ...payload, bodySize }, bodies: [this.#body] };
+    const header = create(PayloadSchema, { bodySize, treeSize: BigInt(tree.length) });
+    return { payload: header, bodies: [[tree], this.#body] };
+  }
+
+  #kind(value: unknown, inKey: boolean): Kind {
+    switch (typeof value) {
+      case "undefined":
+        return { case: "none", value: {} };
+      case "boolean":
+        return { case: "boolean", value };
+      case "number":
+        return Number.isSafeInteger(value) && !Object.is(value, -0)
+          ? { case: "int64", value: BigInt(value) }
+          : { case: "float64", value };
+      case "bigint":
+        if (BigInt.asIntN(64, value) === value) return { case: "int64", value };
+        if (BigInt.asUintN(64, value) === value) return { case: "uint64", value };
+        throw new UnsupportedValue("a bigint does not fit 64 bits; send it as a string");
+      case "string":
+        return checkText(value).length <= INLINE_BYTES
+          ? { case: "text", value }
+          : { case: "textSegment", value: this.#append(Buffer.from(value)) };
+      case "function":
+        return { case: "callback", value: { id: this.#naming.callbackId(value as Callback) } };
+      case "symbol":
+        throw new UnsupportedValue("cannot send a symbol; send a string");
+      case "object":
+        return value === null ? { case: "none", value: {} } : this.#object(value, inKey);
+    }
+  }
+
+  #object(original: object, inKey: boolean): Kind {
+    const value = pack(original) ?? original;
+    if (value instanceof Float) return { case: "float64", value: value.value };
+    if (value instanceof Complex) return { case: "complex", value: { real: value.real, imag: value.imag } };
+    if (value instanceof DType) return { case: "dtype", value: wireDType(value.name) };
+    if (value instanceof Engine) return { case: "engine", value: wireEngine(value) };
+    if (value instanceof Ref) return { case: "ref", value: { id: this.#naming.refId(value) } };
+    if (value instanceof Uint8Array) {
+      return value.length <= INLINE_BYTES
+        ? { case: "binary", value }
+        : { case: "binarySegment", value: this.#append(value) };
+    }
+    if (value instanceof Tuple) return { case: "tuple", value: { items: this.#items(value, inKey) } };
+    if (value instanceof Extension) {
+      const packed = this.#inside(original, () => this.#child(value.name, value.value, inKey));
+      return { case: "extension", value: { name: checkText(value.name), value: packed } };
+    }
+    if (inKey) throw new UnsupportedValue(`a Map's key cannot be or hold ${describe(value)}; use a tuple or a string`);
+    if (Array.isArray(value)) return { case: "list", value: { items: this.#items(value, false) } };
+    if (value instanceof Map) return this.#dict(value, [...(value as Map<unknown, unknown>)]);
+    if (isPlain(value)) return this.#dict(value, Object.entries(value));
+    if (value instanceof Tensor) return this.#tensor(value as Tensor);
+    if (typedArrayDType(value)) return this.#tensor(new Tensor(value as NumberArray));
+    throw new UnsupportedValue(`cannot send ${describe(value)}; ${adviceFor(value)}`);
+  }
+
+  #items(items: readonly unknown[], inKey: boolean): WireValue[] {
+    return this.#inside(items, () => Array.from(items, (item, index) => this.#child(index, item, inKey)));
+  }
+
+  #dict(container: object, pairs: [unknown, unknown][]): Kind {
+    const entries = this.#inside(container, () =>
+      pairs.map(([key, value]) => ({ key: { kind: this.#kind(key, true) }, value: this.#child(key, value, false) })),
+    );
+    return { case: "dict", value: { entries } };
+  }
+
+  #tensor(tensor: Tensor): Kind {
+    // Its buffer may have been resized or transferred since it was made.
+    const fault = faultOf(tensor);
+    if (fault) throw new UnsupportedValue(fault);
+    const bytes = tensorBytes(tensor);
+    const value: MessageInitShape<typeof TensorSchema> = {
+      dtype: wireDType(tensor.dtype),
+      shape: tensor.shape.map(BigInt),
+    };
+    if (bytes.length > INLINE_BYTES) value.content = { case: "segment", value: this.#append(bytes) };
+    else if (bytes.length > 0) value.content = { case: "data", value: bytes };
+    return { case: "tensor", value };
+  }
+
+  #inside<Contents>(container: object, encode: () => Contents): Contents {
+    if (this.#containers.includes(container)) throw new UnsupportedValue("the value holds itself");
+    if (this.#containers.push(container) > MAX_DEPTH) {
+      throw new UnsupportedValue(`values nest more than ${MAX_DEPTH} deep`);
+    }
+    const contents = encode();
+    this.#containers.pop();
+    return contents;
+  }
+
+  #child(key: unknown, value: unknown, inKey: boolean): WireValue {
+    this.#path.push(key);
+    const kind = this.#kind(value, inKey);
+    this.#path.pop();
+    return { kind };
+  }
+
+  #append(bytes: Uint8Array): { begin: bigint; end: bigint } {
+    const begin = BigInt(this.#bodySize);
+    this.#body.push(bytes);
+    this.#bodySize += bytes.length;
+    return { begin, end: BigInt(this.#bodySize) };
+  }
+}
+
+function pack(value: object): Extension | undefined {
+  try {
+    return packRegistered(value);
+  } catch (cause) {
+    throw new UnsupportedValue(`packing ${describe(value)} failed: ${String(cause)}`, { cause });
+  }
+}
+
+function wireDType(name: DTypeName): { code: TypeCode; bits: number } {
+  const { code, bits } = DTYPES[name];
+  return { code, bits };
+}
+
+function wireEngine({ kind, index }: Engine): { kind: string; index: number } {
+  if (index !== index >>> 0) throw new UnsupportedValue(`an Engine's index cannot be ${index}`);
+  return { kind: checkText(kind), index };
+}
+
+function isPlain(value: object): boolean {
+  const prototype: unknown = Object.getPrototypeOf(value);
+  return prototype === null || prototype === Object.prototype;
+}
+
+function describe(value: object): string {
+  return `an instance of ${(value as { constructor?: { name: string } }).constructor?.name ?? "Object"}`;
+}
+
+function adviceFor(value: object): string {
+  if (value instanceof Keywords) return "keywords go last among the arguments";
+  if (value instanceof Promise) return "await it first";
+  if (value instanceof ArrayBuffer || ArrayBuffer.isView(value)) return "view its bytes as a Uint8Array or a Tensor";
+  return "convert it to plain values, or use registerType";
+}

@@ -1,0 +1,107 @@
+/** Checks a payload's values, before any of their bytes have arrived or memory is taken for them. */
+
+import { LimitExceeded, ProtocolError, UnsupportedValue } from "../errors.js";
+import type { Payload } from "../generated/packcall/v1/exchange_pb.js";
+import type * as pb from "../generated/packcall/v1/value_pb.js";
+import { DTYPES } from "../values/dtypes.js";
+import { byteCount, elementCount } from "../values/tensor.js";
+import { PREFIX_BYTES, readDType, readShape, readSize } from "./elements.js";
+import { MAX_DEPTH, type ReceiveLimits } from "./limits.js";
+
+export interface Survey {
+  /** In the body's order. They cover it exactly. */
+  readonly segments: readonly pb.Segment[];
+  readonly hasRefs: boolean;
+}
+
+export function survey({ values, keywords }: Payload, bodySize: bigint, limits: ReceiveLimits): Survey {
+  const segments: pb.Segment[] = [];
+  let hasRefs = false;
+  let stringElements = 0;
+
+  function visit(value: pb.Value | undefined, depth: number, inKey: boolean): void {
+    const kind = value?.kind;
+    if (inKey && (kind?.case === "list" || kind?.case === "dict" || kind?.case === "tensor")) {
+      throw new ProtocolError(`a dict's key is or holds a ${kind.case}`);
+    }
+    switch (kind?.case) {
+      case undefined:
+        throw new UnsupportedValue("a value is of a kind that this client does not know");
+      case "callback":
+        throw new ProtocolError("the server sent a callback");
+      case "ref":
+        hasRefs = true;
+        break;
+      case "textSegment":
+      case "binarySegment":
+        segments.push(kind.value);
+        break;
+      case "tensor":
+        visitTensor(kind.value);
+        break;
+      case "list":
+      case "tuple":
+        checkDepth(depth);
+        for (const item of kind.value.items) visit(item, depth + 1, inKey);
+        break;
+      case "dict":
+        checkDepth(depth);
+        for (const entry of kind.value.entries) {
+          visit(entry.key, depth + 1, true);
+          visit(entry.value, depth + 1, false);
+        }
+        break;
+      case "extension":
+        checkDepth(depth);
+        visit(kind.value.value, depth + 1, inKey);
+    }
+  }
+
+  function visitTensor({ content, ...tensor }: pb.Tensor): void {
+    const dtype = readDType(tensor.dtype);
+    const shape = readShape(tensor.shape);
+    let size = content.case === "data" ? content.value.length : 0;
+    if (content.case === "segment") {
+      segments.push(content.value);
+      size = sizeOf(content.value);
+    }
+    const strings = DTYPES[dtype].array ? undefined : elementCount(shape);
+    if (strings === undefined ? size !== byteCount(dtype, shape) : size < strings * PREFIX_BYTES) {
+      throw new ProtocolError(`a ${dtype} tensor of ${elementCount(shape)} elements came with ${size} bytes`);
+    }
+    // Each becomes an object on the heap, as a value in the tree does.
+    stringElements += strings ?? 0;
+    if (stringElements * PREFIX_BYTES > limits.maxTreeBytes) {
+      throw new LimitExceeded(`${stringElements} text or bytes elements are past maxTreeBytes, ${limits.maxTreeBytes}`);
+    }
+  }
+
+  for (const value of values) visit(value, 0, false);
+  for (const { value } of keywords) visit(value, 0, false);
+  if (new Set(keywords.map(({ name }) => name)).size < keywords.length) {
+    throw new ProtocolError("two keywords have the same name");
+  }
+  segments.sort((left, right) => Number(left.begin - right.begin));
+  checkCover(segments, bodySize);
+  return { segments, hasRefs };
+}
+
+export function sizeOf({ begin, end }: pb.Segment): number {
+  return readSize(end - begin, "a segment's size");
+}
+
+function checkDepth(depth: number): void {
+  if (depth >= MAX_DEPTH) throw new ProtocolError(`values nest more than ${MAX_DEPTH} deep`);
+}
+
+function checkCover(segments: readonly pb.Segment[], bodySize: bigint): void {
+  let covered = 0n;
+  for (const { begin, end } of segments) {
+    if (end <= begin) throw new ProtocolError(`the segment [${begin}, ${end}) is empty`);
+    if (begin !== covered) {
+      throw new ProtocolError(`the segment [${begin}, ${end}) ${begin < covered ? "overlaps" : "leaves a gap"}`);
+    }
+    covered = end;
+  }
+  if (covered !== bodySize) throw new ProtocolError(`the segments cover ${covered} bytes of a body of ${bodySize}`);
+}

@@ -1,0 +1,183 @@
+import assert from "node:assert/strict";
+import { AsyncLocalStorage } from "node:async_hooks";
+import { execFile } from "node:child_process";
+import { randomUUID } from "node:crypto";
+import { getEventListeners } from "node:events";
+import { after, test } from "node:test";
+import { promisify } from "node:util";
+
+import * as packcall from "../src/index.js";
+import { connect, keywords, Keywords, Tensor, type ObjectRef } from "../src/index.js";
+import { clientFor, collect, collectGarbage, eventually, sharedServer } from "./servers.js";
+
+const server = await sharedServer();
+const client = connect(server.address);
+after(() => client.close().then(() => server.stop()));
+
+const ENDLESS = 2 ** 40;
+const untilActive = (tag: string, count: number) => eventually(() => client.call("active", tag), count);
+
+test("the server describes itself", async () => {
+  const add = (await client.functions()).find(({ name }) => name === "add");
+  assert.deepEqual(add?.parameters[1], { name: "b", kind: "either", annotation: "int", defaultText: "1" });
+  const info = await client.info();
+  assert.equal(info.runtime, "packcall");
+  assert.equal(String(info.engines[0]?.engine), "cpu:0");
+  assert.equal((await client.status()).state, "serving");
+});
+
+test("errors have their classes", async () => {
+  await assert.rejects(client.call("ad"), packcall.FunctionNotFound);
+  await assert.rejects(client.call("add", 1.5), packcall.BadArgument);
+  await assert.rejects(client.call("unsendable"), { name: "RemoteError", kind: "UnsupportedValue" });
+  await assert.rejects(client.call("fail", "oops"), {
+    name: "RemoteError",
+    kind: "ConformanceError",
+    builtin: "ValueError",
+    message: "oops",
+    traceback: /in fail/,
+  });
+});
+
+test("an error's text arrives whole, however long", async () => {
+  const whole = (error: Error) => error.message === "é".repeat(3 << 20);
+  await assert.rejects(client.call("fail", "é", 3 << 20), whole);
+});
+
+test("a refusal during an upload leaves the client usable", async () => {
+  await assert.rejects(client.call("missing", new Uint8Array(32 << 20)), packcall.FunctionNotFound);
+  assert.equal(await client.call("add", 1, 2), 3);
+});
+
+test("more calls than the server has streams all succeed", async () => {
+  const numbers = Array.from({ length: 2500 }, (_, index) => index);
+  assert.deepEqual(await Promise.all(numbers.map((number) => client.call("add", number, 0))), numbers);
+});
+
+test("a timeout reaches the server and ends the call", async (t) => {
+  assert.equal(await client.call("time_left"), null);
+  const left = await clientFor(t, server.address, { timeoutMs: 100_000 }).call<number>("time_left");
+  assert.ok(left > 50 && left <= 100);
+  const sleep = client.function("sleep");
+  await assert.rejects(sleep.options({ timeoutMs: 50 }).call(600), packcall.DeadlineExceeded);
+  await assert.rejects(sleep.options({ timeoutMs: 0 }).call(600), packcall.DeadlineExceeded);
+  await assert.rejects(sleep.options({ signal: AbortSignal.timeout(50) }).call(600), packcall.DeadlineExceeded);
+  await assert.rejects(sleep.options({ timeoutMs: NaN }).call(0), RangeError);
+});
+
+test("a signal cancels running and waiting calls, and leaves no listener", async (t) => {
+  const [tag, controller] = [randomUUID(), new AbortController()];
+  const narrow = clientFor(t, server.address, { maxConcurrentCalls: 2 });
+  const sleep = narrow.function("sleep").options({ signal: controller.signal });
+  await sleep.call(0);
+  assert.equal(getEventListeners(controller.signal, "abort").length, 0);
+  const calls = [1, 2, 3].map(() => assert.rejects(sleep.call(600, tag), { name: "Cancelled", cause: "enough" }));
+  await untilActive(tag, 2);
+  controller.abort("enough");
+  await Promise.all(calls);
+  await untilActive(tag, 0);
+  await assert.rejects(sleep.call(600), packcall.Cancelled);
+  assert.equal(await narrow.call("add", 1), 2);
+});
+
+test("closing cancels unfinished calls and refuses new ones", async () => {
+  const [tag, closing] = [randomUUID(), connect(server.address)];
+  const call = assert.rejects(closing.call("sleep", 600, tag), packcall.Cancelled);
+  await untilActive(tag, 1);
+  await Promise.all([closing.close(), closing.close(), call]);
+  await untilActive(tag, 0);
+  await assert.rejects(closing.call("add", 1), /closed/);
+});
+
+test("a script that never closes its client exits, silently", async () => {
+  const script = `
+    import { connect } from ${JSON.stringify(new URL("../src/index.js", import.meta.url))};
+    globalThis.held = await connect(process.argv[1]).put(1);`;
+  const command = ["--input-type=module", "--eval", script, server.address];
+  const output = await promisify(execFile)(process.execPath, command, { timeout: 30_000 });
+  assert.deepEqual(output, { stdout: "", stderr: "" });
+});
+
+test("a generator gives its items, then its error", async () => {
+  const items: number[] = [];
+  const numbers = await client.call<AsyncIterable<number>>("count", 100, keywords({ then_fail: true }));
+  await assert.rejects(collect(numbers, items), { name: "RemoteError", message: "after 100 items" });
+  assert.deepEqual(items, [...Array(100).keys()]);
+  assert.deepEqual(await collect(await client.call<AsyncIterable<number>>("count", 0)), []);
+});
+
+test("leaving the loop ends the generator, and its body can make calls", async (t) => {
+  const [tag, narrow] = [randomUUID(), clientFor(t, server.address, { maxConcurrentCalls: 1 })];
+  for await (const number of await narrow.call<AsyncIterable<number>>("count", ENDLESS, tag)) {
+    assert.equal(await narrow.call("active", tag), 1);
+    if (number === 20) break;
+  }
+  await untilActive(tag, 0);
+});
+
+test("an iterator that is dropped or aborted ends its generator", async () => {
+  const [tag, controller] = [randomUUID(), new AbortController()];
+  const count = client.function("count").options({ signal: controller.signal });
+  const kept = await count.call<AsyncIterator<number>>(ENDLESS, tag);
+  await kept.next();
+  await count.call<AsyncIterator<number>>(ENDLESS, tag).then((dropped) => dropped.next());
+  await eventually(() => (collectGarbage(), client.call("active", tag)), 1);
+  assert.deepEqual(await kept.next(), { done: false, value: 1 });
+  controller.abort();
+  await assert.rejects(kept.next(), packcall.Cancelled);
+  await untilActive(tag, 0);
+});
+
+test("a callback takes keywords and large tensors, and returns them", async () => {
+  const tensor = new Tensor(new Float64Array(1 << 20).fill(0.5));
+  const result = await client.call(
+    "apply",
+    (...args: unknown[]) => [args[0], (args[1] as Keywords).values],
+    tensor,
+    keywords({ a: 1 }),
+  );
+  assert.deepEqual(result, [tensor, { a: 1 }]);
+});
+
+test("callbacks that are open together do not mix their bodies", async () => {
+  let arrived = 0;
+  const make = (fill: number) => new Uint8Array(3 << 20).fill(fill);
+  const callback = async (fill: number) => {
+    arrived++;
+    await eventually(() => arrived, 4);
+    return make(fill);
+  };
+  assert.deepEqual(await client.call("apply_together", callback, [1, 2, 3, 4]), [1, 2, 3, 4].map(make));
+});
+
+test("a generator can call back, in the caller's async context", async () => {
+  const context = new AsyncLocalStorage<number>();
+  const callback = (number: number) => number + (context.getStore() ?? 0);
+  const items = await context.run(10, () => client.call<AsyncIterable<number>>("apply_each", callback, [1, 2]));
+  assert.deepEqual(await collect(items), [11, 12]);
+});
+
+test("a callback's error comes back through the function", async () => {
+  const throwing = (thrown: unknown) => () => {
+    throw thrown;
+  };
+  await assert.rejects(client.call("apply", throwing(new TypeError("no"))), { kind: "TypeError", message: "no" });
+  await assert.rejects(client.call("apply", throwing(7)), { kind: "Error", message: "7" });
+  await assert.rejects(
+    client.call("apply", () => new Date()),
+    { kind: "UnsupportedValue", message: /at result: .*Date/ },
+  );
+  const long = "x".repeat(5 << 20);
+  await assert.rejects(client.call("apply", throwing(new Error(long))), (error: Error) => error.message === long);
+});
+
+test("a callback can call the server, but not the object that waits for it", async (t) => {
+  const narrow = clientFor(t, server.address, { maxConcurrentCalls: 1, timeoutMs: 30_000 });
+  const counter = await narrow.call<ObjectRef>("Counter", 5);
+  assert.equal(await counter.call("visit", (count: number) => narrow.call("add", count, 10)), 15);
+  await assert.rejects(
+    counter.call("visit", () => counter.call("increment")),
+    packcall.RemoteError,
+  );
+  assert.equal(await counter.call("increment"), 6);
+});

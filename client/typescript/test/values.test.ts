@@ -1,0 +1,108 @@
+import assert from "node:assert/strict";
+import { createHash, randomFillSync } from "node:crypto";
+import { after, test } from "node:test";
+
+import { connect, DType, Engine, Extension, Float, keywords, registerType, Tensor, tuple } from "../src/index.js";
+import { sharedServer } from "./servers.js";
+
+const server = await sharedServer();
+const client = connect(server.address);
+after(() => client.close().then(() => server.stop()));
+
+test("Python sees what a JavaScript user means", async () => {
+  const values = [1, 1.5, new Float(1), -0, 2 ** 53, 2n ** 63n, undefined, Buffer.from("a"), tuple(1), { a: [true] }];
+  const seen = "[1, 1.5, 1.0, -0.0, 9007199254740992.0, 9223372036854775808, None, b'a', (1,), {'a': [True]}]";
+  assert.equal(await client.call("describe", values), seen);
+  assert.equal(await client.call("describe", Int16Array.of(1, 2)), "array([1, 2], dtype=int16)");
+});
+
+test("keywords go last", async () => {
+  assert.deepEqual(await client.call("arguments", 1, { a: 2 }, keywords({ b: 3 })), [tuple(1, { a: 2 }), { b: 3 }]);
+});
+
+test("a view sends only its own elements", async () => {
+  const view = Float32Array.from({ length: 1000 }, (_, index) => index).subarray(100, 700);
+  const doubled = view.map((element) => element * 2);
+  assert.deepEqual(await client.call("scale", new Tensor(view, [20, 30])), new Tensor(doubled, [20, 30]));
+});
+
+test("a 64 MiB tensor goes both ways", async () => {
+  const data = randomFillSync(new Uint32Array((16 << 20) + 3));
+  const hash = (array: Uint32Array) => createHash("sha256").update(array).digest("hex");
+  assert.equal(await client.call("sha256", data), hash(data));
+  assert.equal(hash((await client.call<Tensor<Uint32Array>>("echo", data)).data), hash(data));
+});
+
+const large: Record<string, () => unknown> = {
+  "a long text": () => "\ufeffé中😀".repeat(1 << 19),
+  "long bytes": () => randomFillSync(new Uint8Array(5 << 20)),
+  "a tensor of many texts": () => new Tensor(Array.from({ length: 200_000 }, (_, index) => `é${index}`)),
+  "5,000 tensors of 2 KiB": () =>
+    Array.from({ length: 5000 }, (_, index) => new Tensor(new Int32Array(512).fill(index))),
+  "a tree past the largest message, with a body": () => [
+    Array.from({ length: 500_000 }, (_, index) => index + 0.5),
+    new Uint8Array(2000).fill(7),
+  ],
+};
+for (const [name, make] of Object.entries(large)) {
+  test(`${name} comes back equal`, async () => {
+    const value = make();
+    assert.deepEqual(await client.call("echo", value), value);
+  });
+}
+
+test("a registered type travels by value", async () => {
+  class Point {
+    constructor(readonly x: number) {}
+  }
+  const unpack = (x: number) => {
+    if (x < 0) throw new RangeError("negative");
+    return new Point(x);
+  };
+  registerType("test.point", Point, (point) => point.x, unpack);
+  assert.deepEqual(await client.call("echo", [new Point(1)]), [new Point(1)]);
+  await assert.rejects(client.call("echo", new Extension("test.point", -1)), {
+    name: "RemoteError",
+    kind: "UnsupportedValue",
+    message: /unpacking "test.point" failed: RangeError: negative/,
+  });
+  assert.throws(() => registerType("test.point", Date, Number, () => new Date()), /already registered/);
+});
+
+const cycle: unknown[] = [];
+cycle.push({ again: cycle });
+const transferred = new Tensor(new Float32Array(2));
+structuredClone(transferred.data, { transfer: [transferred.data.buffer] });
+const unsupported: [unknown, RegExp][] = [
+  [{ when: [new Date()] }, /^at args\[0\]\["when"\]\[0\]: cannot send an instance of Date; .*registerType/],
+  [2n ** 64n, /does not fit 64 bits/],
+  [-(2n ** 63n) - 1n, /does not fit 64 bits/],
+  [Symbol(), /symbol/],
+  ["\ud800", /lone surrogate/],
+  [new Tensor(["\ud800"]), /lone surrogate/],
+  [cycle, /^at args\[0\]\[0\]\["again"\]: the value holds itself/],
+  [Array.from({ length: 31 }).reduce((inner) => [inner], null), /more than 30 deep/],
+  [new Map([[tuple([1]), 2]]), /key cannot be or hold an instance of Array/],
+  [new ArrayBuffer(1), /Uint8Array/],
+  [Promise.resolve(), /await it/],
+  [[keywords({})], /keywords go last/],
+  [new Engine("cpu", -1), /index/],
+  [new Tensor(Uint8Array.of(2), [1], "bool"), /0 and 1/],
+  [new Tensor(Uint8Array.of(0x11), [1], "int4"), /padded/],
+  [transferred, /needs 8 bytes, got 0/],
+];
+test("what cannot travel is refused with its path, and the client stays usable", async () => {
+  for (const [value, message] of unsupported) {
+    await assert.rejects(client.call("echo", value), { name: "UnsupportedValue", message });
+  }
+  assert.equal(await client.call("add", 1), 2);
+});
+
+test("a Tensor checks its data against its shape and dtype", () => {
+  assert.throws(() => new Tensor(new Float32Array(5), [2, 3]), /needs 24 bytes, got 20/);
+  assert.throws(() => new Tensor(new Float32Array(1), [-1, -1]), /whole number/);
+  assert.throws(() => new Tensor(new Float32Array(1), [2], "float16"), /needs a Uint16Array/);
+  assert.throws(() => new Tensor(["a"], [2]), /needs 2 elements/);
+  assert.throws(() => new Tensor([1, 2] as never), /typed array/);
+  assert.throws(() => new DType("toString" as never), /no dtype is named/);
+});
