@@ -4,7 +4,7 @@ import operator
 import os
 import platform
 from collections.abc import Iterable, Sequence
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 from benchmarks.measure import Result, Spread
 from benchmarks.peers import PEERS
@@ -67,7 +67,8 @@ def targets(results: Iterable[Result]) -> str:
 
 def method(results: Iterable[Result]) -> str:
     measured = {peer for result in results for peer, _ in result.figures}
-    versions = ", ".join(f"{name} {version(name)}" for name in DISTRIBUTIONS)
+    installed = {each.name: each.version for each in distributions()}
+    versions = ", ".join(f"{name} {installed[name]}" for name in DISTRIBUTIONS if name in installed)
     return "\n\n".join(
         [
             "### Method",

@@ -6,6 +6,7 @@ A turn warms up, then measures. Making the input, checking the result and freein
 import itertools
 import os
 import re
+import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -264,7 +265,7 @@ class Upload:
     def turn(self, session: Session) -> Samples:
         array = distinct_floats(self.nbytes)
         client, server, checksum = peak_growth(session, "checksum", array)
-        expect(checksum == array.view(np.uint32).sum(dtype=np.uint32), "the checksums differ")
+        expect(checksum == zlib.crc32(array.data), "the checksums differ")
         return {"client sends": [client], "server receives": [server]}
 
 
@@ -278,7 +279,7 @@ class Download:
         checksum = session.client.call("hold", self.nbytes)
         client, server, array = peak_growth(session, "take")
         expect(array.nbytes == self.nbytes, f"got {array.nbytes} bytes")
-        expect(checksum == array.view(np.uint32).sum(dtype=np.uint32), "the checksums differ")
+        expect(checksum == zlib.crc32(array.data), "the checksums differ")
         return {"server sends": [server], "client receives": [client]}
 
 

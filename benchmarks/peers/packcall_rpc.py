@@ -1,6 +1,7 @@
 """packcall, through its public API alone."""
 
 import time
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -30,7 +31,7 @@ def serve() -> Iterator[str]:
 
     @app.function
     def checksum(array: np.ndarray) -> int:
-        return int(array.view(np.uint32).sum(dtype=np.uint32))
+        return zlib.crc32(array.data)
 
     @app.function
     def hold(nbytes: int) -> int:

@@ -44,7 +44,7 @@ class Client:
         self._echo = self._channel.unary_unary("/Bench/Echo", BytesValue.SerializeToString, BytesValue.FromString)
 
     def add(self, a: int, b: int) -> int:
-        return self._add(ListValue(values=[Value(number_value=a), Value(number_value=b)])).value
+        return int(self._add(ListValue(values=[Value(number_value=a), Value(number_value=b)])).value)
 
     def echo(self, array: Array) -> Array:
         return np.frombuffer(self._echo(BytesValue(value=array.tobytes())).value, np.float32)
