@@ -53,27 +53,28 @@ NO_IMPORTS = Importer()
 
 def find_segments(payload: Payload) -> list[Span]:
     spans: list[Span] = []
-
-    def visit(messages: Iterable[pb.Value]) -> None:
-        for message in messages:
-            kind = message.WhichOneof("kind")
-            if kind == "tensor":
-                tensor = message.tensor
-                if tensor.HasField("segment"):
-                    spans.append(_span(tensor.segment))
-            elif kind == "text_segment" or kind == "binary_segment":
-                spans.append(_span(getattr(message, kind)))
-            elif kind == "list" or kind == "tuple":
-                visit(getattr(message, kind).items)
-            elif kind == "dict":
-                visit(side for entry in message.dict.entries for side in (entry.key, entry.value))
-            elif kind == "extension":
-                visit((message.extension.value,))
-
-    visit(payload.values)
-    visit(keyword.value for keyword in payload.keywords)
-    del visit  # It refers to itself, and would otherwise wait for the collector.
+    _collect_segments(payload.values, spans)
+    _collect_segments((keyword.value for keyword in payload.keywords), spans)
     return spans
+
+
+def _collect_segments(messages: Iterable[pb.Value], spans: list[Span]) -> None:
+    for message in messages:
+        kind = message.WhichOneof("kind")
+        if kind in _SCALARS:
+            continue
+        if kind == "tensor":
+            tensor = message.tensor
+            if tensor.HasField("segment"):
+                spans.append(_span(tensor.segment))
+        elif kind == "text_segment" or kind == "binary_segment":
+            spans.append(_span(getattr(message, kind)))
+        elif kind == "list" or kind == "tuple":
+            _collect_segments(getattr(message, kind).items, spans)
+        elif kind == "dict":
+            _collect_segments((side for entry in message.dict.entries for side in (entry.key, entry.value)), spans)
+        elif kind == "extension":
+            _collect_segments((message.extension.value,), spans)
 
 
 class Decoder:
@@ -219,7 +220,7 @@ class Decoder:
         if dtype.kind in "US" and dtype.itemsize:
             array: Array = np.ndarray(shape, dtype, buffers.allocate(count * dtype.itemsize))
         else:
-            array = np.empty(shape, dtype)
+            array = _aligned_references(count, dtype).reshape(shape)
         array.reshape(-1)[:] = items
         return array
 
@@ -251,6 +252,13 @@ class Decoder:
             raise _past_limit("values", "--max-values", self._limits.max_values)
         if values > _FEW_VALUES:
             self._importer.reserve(values * _OBJECT_BYTES)
+
+
+def _aligned_references(count: int, dtype: dtypes.DType) -> Array:
+    """NumPy must own the memory of elements that point elsewhere, so this is a view of a slightly longer array."""
+    longer = np.empty(count + buffers.ALIGNMENT, dtype)
+    start = -longer.ctypes.data % buffers.ALIGNMENT // longer.itemsize
+    return longer[start:][:count]
 
 
 def _past_limit(what: str, flag: str, limit: int) -> ValueProblem:

@@ -34,6 +34,7 @@ _ADVICE = {
     "M": "send its int64 view and name the unit",
     "m": "send its int64 view and name the unit",
     "V": "send a dict with an array for each field",
+    "T": "send a list",
     "f": "convert it to float64",
     "c": "convert it to complex128",
 }
@@ -66,7 +67,7 @@ def write_dtype(dtype: DType, message: pb.DType) -> None:
         message.code = pb.TYPE_CODE_TEXT if dtype.kind == "U" else pb.TYPE_CODE_BYTES
         message.storage = pb.STRING_STORAGE_FIXED
         message.width = dtype.itemsize // 4 if dtype.kind == "U" else dtype.itemsize
-    elif dtype.kind == "T":
+    elif dtype.kind == "T" and not hasattr(dtype, "na_object"):
         message.code, message.storage = pb.TYPE_CODE_TEXT, pb.STRING_STORAGE_VARIABLE
     elif dtype.kind == "O":
         message.code = pb.TYPE_CODE_TEXT

@@ -56,7 +56,7 @@ def pack_strings(array: Array) -> tuple[bytes, bool]:
     """Return the elements with their lengths, and whether they are text."""
     items = array.reshape(-1).tolist()
     is_text = not isinstance(items[0], bytes) if items else array.dtype.kind != "S"
-    pieces = []
+    pieces: list[bytes] = []
     for item in items:
         if not isinstance(item, str if is_text else bytes):
             raise ValueProblem(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -194,8 +195,14 @@ class Encoder:
 
     def _write_extension(self, value: extensions.Extension, message: pb.Value, owner: object = None) -> None:
         self._enter(value if owner is None else owner)
-        message.extension.name = value.name
-        self._write(value.value, message.extension.value)
+        if not isinstance(value.name, str):
+            raise ValueProblem(f"cannot send an Extension whose name is {type_name(value.name)}", "name it with a str")
+        message.extension.name = elements.utf8(value.name).decode()
+        try:
+            self._write(value.value, message.extension.value)
+        except _Cycle as cycle:
+            cycle.surplus -= 1  # A level of nesting, though no step of a path.
+            raise
         self._open.pop()
 
     def _write_other(self, value: Any, message: pb.Value) -> None:
@@ -203,7 +210,7 @@ class Encoder:
             return
         if registration := extensions.registration_for(value):
             self._write_extension(extensions.Extension(registration.name, _pack(registration, value)), message, value)
-        elif isinstance(value, np.generic):
+        elif isinstance(value, np.generic) and not isinstance(value, (str, bytes)):
             dtypes.write_dtype(value.dtype, pb.DType())  # Refuses what .item() would damage, such as a datetime64.
             self._write(value.item(), message)
         elif (dtype := interop.as_dtype(value)) is not None:
@@ -211,6 +218,11 @@ class Encoder:
             dtypes.write_dtype(dtype, message.dtype)
         elif base := next((base for base in _AS_BASE if isinstance(value, base)), None):
             _WRITERS[base](self, _AS_BASE[base](value), message)
+        elif isinstance(value, enum.Enum):
+            # Only an annotation can turn the value back into the member, and a dataclass's field has one.
+            if not any(map(dataclasses.is_dataclass, self._open)):
+                raise ValueProblem(f"cannot send {type_name(value)}", "send its .value")
+            self._write(value.value, message)
         elif isinstance(value, Mapping):
             self._write_dict(value, message)
         elif interop.is_tensor(value):
@@ -250,11 +262,11 @@ class _Cycle(ValueProblem):
         first_repeat = next(depth for depth, identity in enumerate(identities) if identity in identities[:depth])
         repeated = (*outers, container)[first_repeat]
         super().__init__(f"cannot send {type_name(repeated)} that contains itself", "break the cycle")
-        self._surplus = len(outers) - first_repeat
+        self.surplus = len(outers) - first_repeat
 
     def within(self, step: object) -> None:
-        self._surplus -= 1
-        if self._surplus < 0:
+        self.surplus -= 1
+        if self.surplus < 0:
             super().within(step)
 
 

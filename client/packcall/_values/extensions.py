@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from packcall._values.engine import Engine
+
 T = TypeVar("T")
 
-_NATIVE_TYPES = (object, type(None), bool, int, float, complex, str, bytes, list, tuple, dict, np.ndarray)
+_NATIVE_TYPES = (object, type(None), bool, int, float, complex, str, bytes, list, tuple, dict, np.ndarray, Engine)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ import typing
 from typing import Any, get_args, get_origin
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from packcall._values.engine import Engine
 from packcall_server._binding import arrays, containers, records, scalars, tensors, unions
@@ -29,6 +30,8 @@ _ITERATORS = (abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator,
 _MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
 # By name, since typing_extensions has its own of each.
 _QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
+# A function that asks for one of these converts the value itself.
+_NUMPY_ALIASES = {id(ArrayLike): "ArrayLike", id(DTypeLike): "DTypeLike"}
 
 
 class Deferred(Converter):
@@ -76,13 +79,15 @@ class Compiler:
             return self._compile_union(limits, namespace)
         if isinstance(annotation, typing.NewType):
             return self.compile(annotation.__supertype__, namespace)
+        if name := _NUMPY_ALIASES.get(id(annotation)):
+            return Converter(name)
         origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
         if type(origin).__name__ == "TypeAliasType":
             return self._compile_alias(origin, arguments, namespace)
         if origin is typing.Annotated:
             inner = self.compile(arguments[0], namespace)
             specs = [note for note in arguments[1:] if isinstance(note, TensorSpec)]
-            return inner.narrowed(specs[-1]) if specs and isinstance(inner, tensors.NumpyTensor) else inner
+            return inner.narrowed(specs[-1]) if specs else inner
         if origin is typing.Union or origin is types.UnionType:
             return self._compile_union(arguments, namespace)
         if arguments and form_name(origin) == "Literal":
@@ -91,9 +96,8 @@ class Compiler:
             return self.compile(arguments[0], namespace)
         if origin is Any or origin is object or not isinstance(origin, type):
             return Converter(_spell(annotation))
-        return self._compile_container(annotation, origin, namespace) or self._compile_class(
-            annotation, origin, namespace
-        )
+        container = self._compile_container(annotation, origin, namespace)
+        return container or self._compile_class(annotation, origin, namespace)
 
     def _compile_text(self, text: str, namespace: Namespace) -> Converter:
         try:
@@ -133,8 +137,10 @@ class Compiler:
             return Converter(text)
         if cls in _MAPPINGS:
             return containers.Entries(text, first, second)
-        if cls is tuple and (annotation == tuple[()] or (arguments and arguments[-1] is not ...)):
-            return containers.FixedTuple(text if inner else "tuple[()]", inner)
+        if cls is tuple and repr(annotation).endswith("[()]"):
+            return containers.FixedTuple("tuple[()]", [])
+        if cls is tuple and arguments and arguments[-1] is not ...:
+            return containers.FixedTuple(text, inner)
         return containers.Items(text, cls, first)
 
     def _compile_class(self, annotation: Any, cls: type, namespace: Namespace) -> Converter:

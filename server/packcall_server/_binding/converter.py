@@ -51,6 +51,10 @@ class Converter:
     def accepts_anything(self) -> bool:
         return type(self) is Converter
 
+    def narrowed(self, spec: TensorSpec) -> Converter:
+        """This converter, with any tensor that it takes held to `spec`."""
+        return self
+
     def tensor_spec(self) -> TensorSpec | None:
         return None
 
@@ -71,8 +75,15 @@ ANYTHING = Converter("")
 
 def stands_for(value: object) -> type:
     """A value's class or, for a handle to an object in a worker process, that object's."""
-    cls = getattr(value, "_stands_for", None)
+    try:
+        cls = object.__getattribute__(value, "_stands_for")  # A served object's own __getattr__ may do anything.
+    except AttributeError:
+        return type(value)
     return cls if isinstance(cls, type) else type(value)
+
+
+def is_a(value: object, cls: type) -> bool:
+    return isinstance(value, cls) or cls in stands_for(value).__mro__
 
 
 def kind_of(value: object) -> str:

@@ -16,7 +16,7 @@ class Namespace:
         self.module = module
         # The class's own names come last: a field's default must not hide the type that it is named after.
         own = [{cls.__name__: cls}, module, vars(builtins), vars(cls)] if isinstance(cls, type) else [module]
-        self.names: collections.ChainMap[str, Any] = collections.ChainMap(*own)  # type: ignore[arg-type]
+        self.names: collections.ChainMap[str, Any] = collections.ChainMap(*own)
 
     def evaluate(self, annotation: str) -> Any:
         """The text is from the served source code, never from a caller."""

@@ -14,7 +14,7 @@ from packcall._values.engine import Engine
 from packcall._values.problems import ValueProblem, quoted
 from packcall.v1 import value_pb2
 from packcall_server._binding import arrays
-from packcall_server._binding.converter import Converter, Scope, shown, stands_for
+from packcall_server._binding.converter import Converter, Scope, is_a, shown, stands_for
 
 _WIDENS_FROM: dict[type, tuple[type, ...]] = {bool: (), int: (), float: (int,), complex: (int, float)}
 
@@ -30,7 +30,7 @@ class Instance(Converter):
         self.passes = frozenset([cls])
 
     def convert(self, value: Any, scope: Scope) -> Any:
-        if isinstance(value, self._cls) or self._cls in stands_for(value).__mro__:
+        if is_a(value, self._cls):
             return value
         raise self.mismatch(value)
 

@@ -72,6 +72,9 @@ class Union(Converter):
         none_fits = _Refusal((False, 0), Mismatch, self.mismatch(value).what, "", [])
         return max(refusals, key=lambda refusal: refusal.relevance, default=none_fits)
 
+    def narrowed(self, spec: TensorSpec) -> Converter:
+        return Union([member.narrowed(spec) for member in self._members])
+
     def tensor_spec(self) -> TensorSpec | None:
         return self._besides_none[0].tensor_spec() if len(self._besides_none) == 1 else None
 

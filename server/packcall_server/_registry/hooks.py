@@ -38,7 +38,7 @@ class _Hook:
         self.registered_at = next(_ticks)
         self.state = "pending"
         self.ran_at = 0
-        self._remainder: Generator[Any, None, Any] | None = None
+        self._remainder: Generator[Any, Any, Any] | None = None
 
     def run(self, argv: list[str]) -> None:
         # What an earlier run set up goes first, or its remainder would later tear down this run's work.
@@ -60,6 +60,8 @@ class _Hook:
         if inspect.iscoroutine(outcome):
             outcome.close()
             raise TypeError(f"it returned a coroutine; {_ASYNC_ADVICE}")
+        if isinstance(outcome, contextlib.AbstractContextManager) and _is_written_as_generator(self.function):
+            outcome = _inside(outcome)
         if not inspect.isgenerator(outcome):
             return outcome
         try:
@@ -231,9 +233,19 @@ def _holding(locks: Iterable[contextlib.AbstractContextManager[Any]]) -> Iterato
         yield
 
 
+def _is_written_as_generator(function: Callable[..., Any]) -> bool:
+    return inspect.isgeneratorfunction(inspect.unwrap(function))
+
+
+def _inside(manager: contextlib.AbstractContextManager[Any]) -> Iterator[Any]:
+    """Undo @contextmanager, which would otherwise make a hook do nothing."""
+    with manager as entered:
+        yield entered
+
+
 def _caller(function: Callable[..., Any], name: str) -> Callable[[list[str]], Any]:
     """Check that `function` can be a hook, and return how to call it, given argv."""
-    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(inspect.unwrap(function)):
         raise TypeError(f"the init hook {name!r} cannot be `async def`: {_ASYNC_ADVICE}")
     try:
         parameters = list(inspect.signature(function).parameters.values())
