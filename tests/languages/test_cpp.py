@@ -1,0 +1,13 @@
+import os
+
+import pytest
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
+
+def test_the_example_calls_holds_an_object_and_streams(require, run, pytestconfig, conformance_address):
+    require("make", "g++", "pkg-config", "protoc", "grpc_cpp_plugin")
+    example = pytestconfig.rootpath / "examples/cpp"
+    run("make", "--directory", example, f"--jobs={os.cpu_count()}", "CXXFLAGS=-Werror")
+    printed = run(example / "build/client", conformance_address)
+    assert printed.splitlines() == ["add(1, 2) = 3", "the counter is at 2", "scaled 64 MiB"]
