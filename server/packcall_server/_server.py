@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import threading
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterator, Sequence
 from typing import Any, TypeVar
 
 from typing_extensions import Self
@@ -20,6 +20,19 @@ from packcall_server._runners.placement import Placements
 from packcall_server._settings import Settings
 
 T = TypeVar("T")
+
+_is_importing_for_worker = False
+
+
+@contextlib.contextmanager
+def refuse_to_start() -> Iterator[None]:
+    """Without this, a script that starts a server as it is imported would start workers without end."""
+    global _is_importing_for_worker
+    _is_importing_for_worker = True
+    try:
+        yield
+    finally:
+        _is_importing_for_worker = False
 
 
 class Server:
@@ -74,6 +87,11 @@ class Server:
         self.stop()
 
     def _start(self, startup: Startup) -> None:
+        if _is_importing_for_worker:
+            raise RuntimeError(
+                "a worker process imports this script to find its process=True functions, "
+                'so start the Server under `if __name__ == "__main__":`'
+            )
         if self._loop is not None or self._stopped.is_set():
             raise RuntimeError("a Server starts only once; make a new one")
         try:
@@ -82,8 +100,9 @@ class Server:
             self._catalog.open()
             startup.run_early()
             with self._lock:
-                host = self._listen()
+                host, placements = self._listen(startup.given_argv)
             startup.run_normal()
+            placements.start_workers(list(self._catalog.all().values()))
             with self._lock:
                 if not self._stopped.is_set():
                     self._on_loop(host.set_state(State.SERVING))
@@ -91,7 +110,7 @@ class Server:
             self.stop(0)
             raise
 
-    def _listen(self) -> Host:
+    def _listen(self, argv: Sequence[str]) -> tuple[Host, Placements]:
         self._loop = loop = asyncio.new_event_loop()
         thread = threading.Thread(target=_run_loop, args=[loop], name="packcall-server", daemon=True)
         thread.start()
@@ -99,7 +118,7 @@ class Server:
         self._undo.callback(loop.call_soon_threadsafe, loop.stop)
         monitor = Monitor()
         self._undo.callback(monitor.close)
-        placements = Placements(self._settings.threads, monitor.batch_ran, self._in_worker)
+        placements = Placements(self._settings, argv, monitor.batch_ran, self._in_worker)
         self._undo.callback(placements.close)
 
         async def build() -> Host:
@@ -111,7 +130,7 @@ class Server:
         self._host = host
         if self._settings.metrics:
             self.metrics_address = monitor.serve_metrics(self._settings.metrics, host.service.status)
-        return host
+        return host, placements
 
     def _listening(self) -> Host:
         if self._host is None:

@@ -53,6 +53,8 @@ class Sink:
         if self._tree is not None:
             self.payload = framing.parse(Payload, bytes(self._tree))
             self._tree.clear()
+            if self.payload.tree_size or self.payload.body_size:
+                raise ProtocolError("a tree that declares sizes of its own")
         covered = 0
         spans = sorted(find_segments(self.payload))
         for begin, end in spans:

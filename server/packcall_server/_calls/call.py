@@ -16,7 +16,7 @@ from packcall_server._refs.exporter import ResultExporter
 from packcall_server._refs.objects import HeldObject
 from packcall_server._registry.served import Routine
 from packcall_server._runners.gates import Gate, Visitor
-from packcall_server._runners.placement import Placement
+from packcall_server._runners.runner import Placement
 
 T = TypeVar("T")
 

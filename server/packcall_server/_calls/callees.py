@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from packcall._errors import BadArgument, PackcallError, StaleRef
+from packcall._errors import BadArgument, FunctionNotFound, PackcallError, StaleRef
 from packcall._values.engine import Engine
 from packcall._wire import names
 from packcall.v1 import service_pb2, value_pb2
@@ -18,6 +18,8 @@ from packcall_server._refs.store import STALE, Store
 from packcall_server._registry.catalog import Catalog, not_found
 from packcall_server._registry.served import Routine
 from packcall_server._runners.placement import Placements
+from packcall_server._workers.handles import WorkerFunction, WorkerHandle
+from packcall_server._workers.uploads import Uploads
 
 _FUNCTION_REF_LABEL = "(function ref)"
 
@@ -34,15 +36,18 @@ def _fetch(ref: Any) -> Any:
 
 
 class Callees:
-    def __init__(self, catalog: Catalog, placements: Placements, store: Store) -> None:
+    def __init__(self, catalog: Catalog, placements: Placements, store: Store, allow_upload: bool) -> None:
         self._catalog = catalog
         self._placements = placements
         self._store = store
         self._builtins: dict[str, Callee] = {}
-        self.add_builtin(names.PUT, _put, makes_ref=True)
-        self.add_builtin(names.FETCH, _fetch, makes_ref=False)
+        self._add_builtin(names.PUT, _put, makes_ref=True)
+        self._add_builtin(names.FETCH, _fetch, makes_ref=False)
+        self.uploads = Uploads(placements)
+        if allow_upload:
+            self._add_builtin(names.LOAD_LIBRARY, self.uploads.load_library, makes_ref=True)
 
-    def add_builtin(self, name: str, function: Callable[..., Any], *, makes_ref: bool) -> None:
+    def _add_builtin(self, name: str, function: Callable[..., Any], *, makes_ref: bool) -> None:
         routine = Routine(function, name)
         self._builtins[name] = Callee(
             name, function, routine, self._placements.shared, None, makes_ref, is_builtin=True
@@ -52,14 +57,19 @@ class Callees:
         if not ref:
             if name in self._builtins:
                 return self._builtins[name]
+            if name == names.LOAD_LIBRARY:
+                raise FunctionNotFound("this server takes no uploads; start it with --allow-upload and a token")
             served = self._catalog.find(name)
-            return Callee(name, served.function, served.routine, self._placements.of(served), None, served.is_class)
+            placement = self._placements.of(served)
+            function = WorkerFunction(name) if placement.is_remote else served.function
+            return Callee(name, function, served.routine, placement, None, served.is_class)
         entry = self._store.borrow(lease, ref, borrowed)
         if entry is None:
             raise StaleRef(STALE)
         owner = entry.objects[0] if entry.objects else None
         if entry.routine is not None and entry.placement is not None and not name:
-            return Callee(_FUNCTION_REF_LABEL, entry.value, entry.routine, entry.placement, owner)
+            function = WorkerFunction("", entry.value) if isinstance(entry.value, WorkerHandle) else entry.value
+            return Callee(_FUNCTION_REF_LABEL, function, entry.routine, entry.placement, owner)
         if entry.kind != value_pb2.REF_KIND_OBJECT or owner is None:
             raise BadArgument(f"this ref is not {'an object' if name else 'a function'}, so it cannot be called")
         routine = owner.methods.get(name)
@@ -86,5 +96,7 @@ class Callees:
 
 
 def _method(instance: Any, name: str) -> Callable[..., Any]:
+    if isinstance(instance, WorkerHandle):
+        return WorkerFunction(name, instance)
     # Looked up on the function's thread: attribute access may be the user's code.
     return lambda *args, **kwargs: getattr(instance, name)(*args, **kwargs)

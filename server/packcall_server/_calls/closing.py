@@ -9,6 +9,7 @@ from packcall._drivers.loop import call_soon
 from packcall_server._context import CallContext
 from packcall_server._refs.objects import HeldObject
 from packcall_server._runners.gates import Gate, Visitor
+from packcall_server._workers.handles import WorkerHandle
 
 logger = logging.getLogger("packcall.calls")
 
@@ -27,7 +28,9 @@ class Closer:
 
     def schedule(self, held: HeldObject) -> None:
         """Callable from any thread."""
-        if callable(getattr(type(held.instance), "close", None)):
+        if isinstance(held.instance, WorkerHandle):
+            held.instance.release()
+        elif callable(getattr(type(held.instance), "close", None)):
             call_soon(self._loop, self._start, held)
 
     async def finish(self, timeout: float) -> None:

@@ -61,7 +61,7 @@ class Dispatcher:
         self.budget = Budget(settings)
         self._closer = Closer()
         self.store = Store(settings, self._closer.schedule)
-        self.callees = Callees(catalog, placements, self.store)
+        self.callees = Callees(catalog, placements, self.store, settings.allow_upload)
         limits = ValueLimits(settings.max_depth, settings.max_values, settings.max_rank)
         self._resources = Resources(self.budget, self.store, RefMaker(catalog, placements, self.store), limits)
         self._placements = placements
@@ -210,4 +210,5 @@ class Dispatcher:
         self.store.give_back(call.borrowed)
         # A callback that the function stored keeps the call alive, but must not keep these.
         vars(call).pop("conversation", None)
+        vars(call).pop("callee", None)
         call.timer = None

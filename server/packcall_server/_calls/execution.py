@@ -35,6 +35,7 @@ class Execution:
         self._on_done = on_done
         self._callee = call.callee
         self._conversation = call.conversation
+        self._is_remote = call.callee.placement.is_remote
         self.runner = call.callee.placement.runner_for(call.callee.routine)
 
     async def __call__(self) -> None:
@@ -79,7 +80,7 @@ class Execution:
             else:
                 call.finished_at = time.perf_counter()
                 self._marshal(result, reply, exporter, None if call.request.time_repeat else "result")
-        if self._callee.placement.gate is not None and self._callee.owner is None:
+        if self._callee.placement.gate is not None and self._callee.owner is None and not self._is_remote:
             # Its slot passes on before the result is sent, and the next call may reuse its buffer.
             reply.snapshot()
         timings = Timings(
@@ -91,7 +92,9 @@ class Execution:
 
     async def _run(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
         call, callee = self._call, self._callee
-        bound_args, bound_kwargs = callee.routine.signature.bind(args, kwargs, call._in_place)
+        bound_args, bound_kwargs = (
+            (args, kwargs) if self._is_remote else callee.routine.signature.bind(args, kwargs, call._in_place)
+        )
         self._check_wanted()
         try:
             if repeat := call.request.time_repeat:
@@ -102,7 +105,7 @@ class Execution:
 
     def _marshal(self, value: Any, reply: Reply, exporter: ResultExporter, role: str | None) -> None:
         callee = self._callee
-        if role is not None:
+        if role is not None and not self._is_remote:
             signature = callee.routine.signature
             value = signature.check_item(value) if role == "item" else signature.check_result(value)
         if self._call.request.keep and not isinstance(value, Kept):

@@ -128,7 +128,8 @@ class ExchangeStream:
         except asyncio.CancelledError:
             return
         if error is not None:
-            if not isinstance(error, PackcallError):
+            # gRPC's own errors say only that the caller is gone.
+            if not isinstance(error, PackcallError | grpc.aio.BaseError):
                 logger.error("a stream failed", exc_info=error)
             self._end(fresh(error) if isinstance(error, ProtocolError) else None)
 

@@ -65,7 +65,7 @@ class PackcallService:
             limits=self._dispatcher.settings.limits(),
             engines=await asyncio.to_thread(_engines.list_engines),
             hooks=self._dispatcher.catalog.hooks(),
-            artifacts=self._dispatcher.catalog.artifacts(),
+            artifacts=self._dispatcher.catalog.artifacts() + self._dispatcher.callees.uploads.artifacts(),
         )
 
     async def _get_status(self, request: pb.GetStatusRequest) -> pb.GetStatusResponse:

@@ -12,12 +12,14 @@ from packcall._values.encode import Exporter
 from packcall._values.problems import ValueProblem, type_name
 from packcall.v1 import value_pb2 as pb
 from packcall_server import _trees as trees
-from packcall_server._refs.kept import Kept
+from packcall_server._refs.kept import Kept, Placed
 from packcall_server._refs.objects import HeldObject
 from packcall_server._refs.store import Entry, Store
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.served import Routine, Served, public_methods
-from packcall_server._runners.placement import Placement, Placements
+from packcall_server._runners.placement import Placements
+from packcall_server._runners.runner import Placement
+from packcall_server._workers.handles import WorkerFunction, WorkerHandle
 
 _LEAF_BYTES = 32
 
@@ -34,17 +36,31 @@ class RefMaker:
         return self._catalog.class_of(type(value)) is not None
 
     def object_entry(self, instance: Any) -> Entry | None:
+        if isinstance(instance, WorkerHandle):
+            return self._handle_entry(instance)
         served = self._catalog.class_of(type(instance))
         if served is None:
             return None
-        held = HeldObject(instance, served.name, _methods(served, type(instance)), self._placements.of(served))
+        held = HeldObject(
+            instance, served.name, _methods(served, type(instance)), self._placements.of_local_instance(served)
+        )
         return Entry(instance, pb.REF_KIND_OBJECT, objects=[self.store.objects.hold(held)])
+
+    def _handle_entry(self, handle: WorkerHandle) -> Entry:
+        served = self._catalog.all().get(handle.type_name)
+        known = served.methods if served else {}
+        methods = {name: known.get(name) or _unchecked(f"{handle.type_name}.{name}") for name in handle.methods}
+        held = self.store.objects.hold(HeldObject(handle, handle.type_name, methods, handle.placement, handle.turn))
+        routine = _unchecked(handle.type_name) if handle.kind == pb.REF_KIND_FUNCTION else None
+        return Entry(handle, handle.kind, objects=[held], routine=routine, placement=handle.placement)
 
     def function_entry(self, function: Callable[..., Any], maker: Placement, owner: HeldObject | None) -> Entry:
         """A closure shares its maker's state, so it keeps to the same limit, thread and turn."""
         bound_to = self.object_entry(getattr(function, "__self__", None))
         objects = bound_to.objects if bound_to else [self.store.objects.hold(owner)] if owner else []
-        placement = objects[0].placement if objects else maker if maker.gate else self._placements.shared
+        placement = objects[0].placement if objects else maker
+        if placement.is_remote or not (objects or placement.gate):
+            placement = self._placements.shared
         routine = Routine(function, getattr(function, "__name__", type_name(function)))
         return Entry(function, pb.REF_KIND_FUNCTION, objects=objects, routine=routine, placement=placement)
 
@@ -75,7 +91,7 @@ class ResultExporter(Exporter):
 
     def export_owned(self, value: object, message: pb.Value) -> bool:
         inner = value.value if isinstance(value, Kept) else value
-        entry = self._maker.object_entry(inner)
+        entry = _placed_entry(inner) if isinstance(inner, Placed) else self._maker.object_entry(inner)
         if entry is None and isinstance(value, Kept):
             if callable(inner) and not isinstance(inner, type):
                 return self.export_callable(inner, message)
@@ -113,6 +129,14 @@ class ResultExporter(Exporter):
             ref.shape.extend(entry.value.shape)
             engine = interop.engine_of(entry.value)
             ref.engine.kind, ref.engine.index = engine.kind, engine.index
+
+
+def _unchecked(name: str) -> Routine:
+    return Routine(WorkerFunction(name).__call__, name)
+
+
+def _placed_entry(placed: Placed) -> Entry:
+    return Entry(placed.function, pb.REF_KIND_FUNCTION, routine=_unchecked(placed.name), placement=placed.placement)
 
 
 @functools.lru_cache(maxsize=1024)

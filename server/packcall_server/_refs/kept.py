@@ -1,8 +1,11 @@
-"""A marker with which a loader or a built-in says that a value stays on the server."""
+"""Markers with which a loader or a built-in says that a value stays on the server."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
+
+from packcall_server._runners.runner import Placement
 
 
 class Kept:
@@ -10,3 +13,12 @@ class Kept:
 
     def __init__(self, value: Any) -> None:
         self.value = value
+
+
+class Placed:
+    """A function that the caller gets a ref to, and that runs where `placement` says."""
+
+    def __init__(self, function: Callable[..., Any], name: str, placement: Placement) -> None:
+        self.function = function
+        self.name = name
+        self.placement = placement

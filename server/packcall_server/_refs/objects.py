@@ -11,7 +11,7 @@ from typing import Any
 
 from packcall_server._registry.served import Routine
 from packcall_server._runners.gates import Gate
-from packcall_server._runners.placement import Placement
+from packcall_server._runners.runner import Placement
 
 
 @dataclass(eq=False)

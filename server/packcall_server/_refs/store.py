@@ -12,7 +12,7 @@ from packcall._errors import LimitExceeded, StaleRef
 from packcall.v1 import value_pb2 as pb
 from packcall_server._refs.objects import HeldObject, Objects
 from packcall_server._registry.served import Routine
-from packcall_server._runners.placement import Placement
+from packcall_server._runners.runner import Placement
 from packcall_server._settings import Settings
 
 STALE = "a ref that was released, expired, is another client's or predates a restart"

@@ -168,6 +168,7 @@ class Startup:
     def __init__(self, hooks: Sequence[Hooks], argv: list[str]) -> None:
         # Every Startup takes the registries' locks in the same order.
         self._registries = sorted(set(hooks), key=id)
+        self.given_argv = tuple(argv)
         self._argv = list(argv)
         self._has_joined = False
         self._phases_run: set[bool] = set()

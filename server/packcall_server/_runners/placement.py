@@ -2,43 +2,41 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
-from packcall_server._registry.served import Routine, Served
+from packcall import _resources
+from packcall_server._registry.served import Served
 from packcall_server._runners.batch import BatchRunner
 from packcall_server._runners.gates import Gate
 from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.pool import ThreadPool
-from packcall_server._runners.runner import Runner
+from packcall_server._runners.runner import Placement, Runner
 from packcall_server._runners.threads import PinnedRunner, ThreadRunner
-
-
-@dataclass(frozen=True)
-class Placement:
-    runner: Runner
-    # Where its `async def` code runs.
-    async_runner: Runner
-    gate: Gate | None = None
-
-    def runner_for(self, routine: Routine) -> Runner:
-        return self.async_runner if routine.is_async else self.runner
+from packcall_server._settings import Settings
+from packcall_server._workers import recipes
+from packcall_server._workers.pool import WorkerPool
+from packcall_server._workers.runner import ProcessRunner
 
 
 class Placements:
-    """Made and used on the server's loop, except that `of` may be called from any thread."""
-
-    def __init__(self, threads: int, on_batch: Callable[[str, int], None], in_worker: bool) -> None:
-        self.pool = ThreadPool(threads, "packcall-call")
-        self.loop = LoopRunner()
-        self.shared = Placement(ThreadRunner(self.pool, self.loop), self.loop)
+    def __init__(
+        self, settings: Settings, argv: Sequence[str], on_batch: Callable[[str, int], None], in_worker: bool
+    ) -> None:
+        self.worker_orders = {"limits": settings.limits(), "argv": list(argv)}
+        self._pool = ThreadPool(settings.threads, "packcall-call")
+        self._loop = LoopRunner()
+        self.shared = Placement(ThreadRunner(self._pool, self._loop), self._loop)
         self._on_batch = on_batch
         self._in_worker = in_worker
         self._by_served: weakref.WeakKeyDictionary[Served, Placement] = weakref.WeakKeyDictionary()
+        self._by_artifact: weakref.WeakValueDictionary[str, Placement] = weakref.WeakValueDictionary()
         self._own_runners: weakref.WeakSet[Runner] = weakref.WeakSet()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        # A worker runs one call at a time, and keeps all of them to one thread.
+        self._worker_thread = self._pinned("worker") if in_worker else None
 
     def of(self, served: Served) -> Placement:
         placement = self._by_served.get(served)
@@ -47,35 +45,80 @@ class Placements:
                 placement = self._by_served.get(served) or self._by_served.setdefault(served, self._place(served))
         return placement
 
+    def of_local_instance(self, served: Served) -> Placement:
+        """An instance that was made in this process stays here, wherever its class's constructor is served."""
+        return self.shared if served.policy.process and not self._in_worker else self.of(served)
+
+    def in_workers(self, workers: WorkerPool, size: int) -> Placement:
+        runner = ProcessRunner(self._pool, self._loop, workers)
+        placement = self._own(Placement(runner, runner, Gate(size)))
+        workers.placement = weakref.ref(placement)
+        return placement
+
+    def start_workers(self, all_served: Sequence[Served]) -> None:
+        """So that the first call does not wait for one, and one that cannot start stops the server from starting."""
+        for placement in [self.of(served) for served in all_served if served.policy.process]:
+            (placement.inner or placement).runner.wait_until_ready()
+
     def backlog(self) -> int:
         with self._lock:
-            return len(self.pool.backlog) + sum(runner.backlog() for runner in self._own_runners)
+            return len(self._pool.backlog) + sum(runner.backlog() for runner in self._own_runners)
 
     def close(self) -> None:
-        for runner in list(self._own_runners):
+        with self._lock:
+            runners = list(self._own_runners)
+        for runner in runners:
             runner.close()
-        self.pool.close()
-        self.loop.close()
+        for runner in runners:
+            runner.join()
+        self._pool.close()
+        self._loop.close()
 
     def _place(self, served: Served) -> Placement:
         policy = served.policy
+        if self._worker_thread is not None:
+            return self._worker_thread
         if policy.batch:
+            inner = self._place_in_workers(served) if policy.process else self.shared
+            concurrency = _worker_count(served) if policy.process else policy.concurrency or 1
             batcher = BatchRunner(
-                self.pool,
-                self.loop,
-                self.shared.runner,
-                served.name,
-                policy.batch,
-                policy.concurrency or 1,
-                self._on_batch,
+                self._pool, self._loop, inner.runner, served.name, policy.batch, concurrency, self._on_batch
             )
-            return self._own(Placement(batcher, batcher))
+            return self._own(Placement(batcher, batcher, None, inner))
+        if policy.process:
+            return self._place_in_workers(served)
         if policy.concurrency == 1:
-            return self._own(Placement(PinnedRunner(served.name, self.loop), self.loop, Gate(1)))
-        return Placement(self.shared.runner, self.loop, Gate(policy.concurrency)) if policy.concurrency else self.shared
+            return self._pinned(served.name)
+        return (
+            Placement(self.shared.runner, self._loop, Gate(policy.concurrency)) if policy.concurrency else self.shared
+        )
+
+    def _pinned(self, name: str) -> Placement:
+        return self._own(Placement(PinnedRunner(name, self._loop), self._loop, Gate(1)))
+
+    def _place_in_workers(self, served: Served) -> Placement:
+        artifact = recipes.artifact_of(served)
+        # A file that was rebuilt and loaded again needs a new worker.
+        artifact = artifact and f"{artifact}@{os.stat(artifact).st_mtime_ns if os.path.exists(artifact) else 0}"
+        placement = self._by_artifact.get(artifact) if artifact else None
+        if placement is None:
+            size = _worker_count(served)
+            workers = WorkerPool(
+                recipes.for_served(served), self.worker_orders, size, served.policy.concurrency or 1, served.is_class
+            )
+            placement = self.in_workers(workers, size)
+        if artifact:
+            self._by_artifact[artifact] = placement
+        return placement
 
     def _own(self, placement: Placement) -> Placement:
-        self._own_runners.add(placement.runner)
-        # A function that was replaced takes its threads with it, once its last call and object are gone.
+        with self._lock:
+            self._own_runners.add(placement.runner)
+        # A function that was replaced takes its threads and processes with it, once its last call and object are gone.
         weakref.finalize(placement, placement.runner.close).atexit = False
         return placement
+
+
+def _worker_count(served: Served) -> int:
+    """A library's native objects must all be in one process, and a model has threads of its own."""
+    return served.policy.concurrency or (1 if recipes.artifact_of(served) else _resources.cpu_count())

@@ -8,9 +8,12 @@ import sys
 import time
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from packcall_server._context import CallContext
+from packcall_server._registry.served import Routine
+from packcall_server._runners.gates import Gate
 
 T = TypeVar("T")
 
@@ -19,6 +22,9 @@ Job = Callable[[], Coroutine[Any, Any, None]]
 
 
 class Runner(abc.ABC):
+    # Whether its functions are in another process, which then checks their signatures.
+    is_remote = False
+
     @abc.abstractmethod
     def start(self, job: Job) -> None: ...
 
@@ -69,8 +75,32 @@ class Runner(abc.ABC):
         """Take back a job that has not begun."""
         return False
 
+    def wait_until_ready(self) -> None:  # noqa: B027
+        """Raise if it never will be."""
+
     def close(self) -> None:  # noqa: B027
-        """Let go of threads and processes."""
+        """Let go of threads and processes, without waiting."""
+
+    def join(self) -> None:  # noqa: B027
+        """After `close`, wait for its processes to end."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a function or class runs, and how many of its calls may."""
+
+    runner: Runner
+    async_runner: Runner
+    gate: Gate | None = None
+    # Where a batch runs once it has been joined.
+    inner: Placement | None = None
+
+    @property
+    def is_remote(self) -> bool:
+        return (self.inner or self).runner.is_remote
+
+    def runner_for(self, routine: Routine) -> Runner:
+        return self.async_runner if routine.is_async else self.runner
 
 
 def _wait_for_devices() -> None:

@@ -1,0 +1,1 @@
+"""Functions in supervised processes. A worker is a packcall server of its own, and we are its only client."""

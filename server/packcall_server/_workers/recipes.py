@@ -1,0 +1,49 @@
+"""What a worker is told to load."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from packcall_server._registry.served import Served
+
+# Entered while a worker starts, and again for each one that replaces it.
+Recipe = Callable[[], contextlib.AbstractContextManager[dict[str, Any]]]
+
+UPLOAD_STEM = "uploaded"
+
+
+def artifact_of(served: Served) -> str | None:
+    """The library or model that the function comes from, whose functions share one worker."""
+    target: str | None = getattr(served.function, "_worker_target", None)
+    return target
+
+
+def for_served(served: Served) -> Recipe:
+    if (artifact := artifact_of(served)) is not None:
+        return lambda: contextlib.nullcontext({"artifact": artifact})
+    module = sys.modules[served.function.__module__]
+    source = {
+        "module": module.__spec__.name if module.__spec__ else "__packcall_main__",
+        "file": str(Path(module.__file__ or "").absolute()),
+        "qualname": served.function.__qualname__,
+        "name": served.name,
+        "is_class": served.is_class,
+    }
+    return lambda: contextlib.nullcontext(source)
+
+
+def for_upload(library: bytes) -> Recipe:
+    @contextlib.contextmanager
+    def on_disk() -> Iterator[dict[str, Any]]:
+        # The client's name for the file is never part of a path.
+        with tempfile.TemporaryDirectory(prefix="packcall-") as folder:
+            path = Path(folder, f"{UPLOAD_STEM}.so")
+            path.write_bytes(library)
+            yield {"artifact": str(path)}
+
+    return on_disk
