@@ -109,7 +109,7 @@ def test_a_model_with_external_data_matches_onnxruntime(models, folder):
 def test_the_signature_and_the_hash_are_listed(models, folder):
     [listed] = [function for function in models.functions() if function.name == "linear-v1.2"]
     assert str(listed.signature).startswith("(input.1: float32[batch, 3]) -> ")
-    assert "y:0: tensor(float)" in listed.doc
+    assert "y:0: float32[1, 400]" in listed.doc
     digest = hashlib.sha256((folder / "linear-v1.2.onnx").read_bytes()).hexdigest()
     assert ("linear-v1.2", "model", digest) in [(each.name, each.kind, each.sha256) for each in models.info().artifacts]
 

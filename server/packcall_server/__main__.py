@@ -1,9 +1,13 @@
 """The `packcall` command."""
 
+import os
+
 from packcall_server._cli import commands
 
 
 def main() -> None:
+    # gRPC's core writes past `logging`, a line for each failed handshake among others.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     commands.main(prog_name="packcall")
 
 

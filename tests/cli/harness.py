@@ -10,6 +10,7 @@ import time
 from click.testing import CliRunner
 
 from packcall_server._cli import commands
+from tests.support import wait_until
 
 PACKCALL = [sys.executable, "-m", "packcall_server"]
 PATIENCE = 120
@@ -48,13 +49,10 @@ class ServeProcess:
         return self.wait_for(r'listening on ([^\s"]+)[\n"]')[1]
 
     def wait_for(self, pattern):
-        deadline = time.monotonic() + PATIENCE
-        while True:
-            has_ended = self.process.poll() is not None
-            if match := re.search(pattern, self.log):
-                return match
-            assert not has_ended and time.monotonic() < deadline, f"no {pattern!r} in:\n{self.log}"
-            time.sleep(0.02)
+        wait_until(lambda: self.process.poll() is not None or re.search(pattern, self.log), PATIENCE)
+        match = re.search(pattern, self.log)
+        assert match, f"no {pattern!r} in:\n{self.log}"
+        return match
 
     def exit_code(self):
         return self.process.wait(PATIENCE)

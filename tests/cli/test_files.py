@@ -203,5 +203,5 @@ def test_what_else_cannot_be_read():
     assert "allow_pickle=False" in failure("call", "take", "@pickled.npy")
     assert "allow_pickle=False" in failure("call", "take", "@pickled.npz")
     assert "cannot read absent.npy: No such file" in failure("call", "take", "@absent.npy")
-    assert """write '"@someone"'""" in failure("call", "take", "@someone")
+    assert "goes in a JSON string" in failure("call", "take", "@someone")
     assert received == []

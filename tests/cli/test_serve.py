@@ -37,6 +37,18 @@ def resource():
     say("resource closed")
 """
 
+ENDLESS_NATIVE_CALL = """
+import atexit, numpy, onnxruntime, onnxruntime.datasets
+atexit.register(print, "unflushed goodbye")
+
+@app.function
+def spin():
+    session = onnxruntime.InferenceSession(onnxruntime.datasets.get_example("sigmoid.onnx"))
+    say("call began")
+    while True:
+        session.run(None, {"x": numpy.zeros((3, 4, 5), "float32")})
+"""
+
 
 @pytest.fixture
 def write_app(tmp_path):
@@ -108,13 +120,15 @@ def test_a_signal_drains_and_exits_with_0(tmp_path, write_app, number):
         assert "Traceback" not in server.log
 
 
-def test_a_call_that_outlasts_the_grace_does_not_hold_the_exit(tmp_path, write_app):
-    write_app(SLOW_CALL)
+def test_native_code_that_outlasts_the_grace_neither_holds_nor_spoils_the_exit(tmp_path, write_app):
+    pytest.importorskip("onnxruntime")
+    write_app(ENDLESS_NATIVE_CALL)
     with serving(tmp_path, "app.py", "--grace", "0.1") as server, packcall.connect(server.address) as client:
-        running = client.function("wait_for_file").submit("never")
+        running = client.function("spin").submit()
         server.wait_for("call began")
         server.process.terminate()
         assert server.exit_code() == 0
+        assert "unflushed goodbye" in server.log
         assert isinstance(running.exception(PATIENCE), packcall.Cancelled | packcall.OutcomeUnknown)
 
 

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -14,6 +15,7 @@ from packcall_server._cli import parsing
 from packcall_server._cli.rendering import printable_lines
 from packcall_server._cli.server_flags import token_variable
 from packcall_server._cli.signals import INTERRUPTED_EXIT
+from packcall_server._grpc.auth import read_token_file
 from packcall_server._settings import Settings
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -22,8 +24,8 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 def options(default_timeout: str | None) -> list[click.Parameter]:
     """A variable that means something else to a server, which may share this environment, has CLIENT in its name."""
 
-    def option(flag: str, variable: str, description: str, **how: object) -> click.Option:
-        return click.Option([flag], envvar=variable, show_envvar=True, show_default=True, help=description, **how)  # type: ignore[arg-type]
+    def option(flag: str, variable: str, description: str, **how: Any) -> click.Option:
+        return click.Option([flag], envvar=variable, show_envvar=True, show_default=True, help=description, **how)
 
     return [
         option("--server", "PACKCALL_SERVER", "HOST:PORT or unix:PATH.", metavar="ADDRESS", default=Settings.listen),
@@ -36,7 +38,13 @@ def options(default_timeout: str | None) -> list[click.Parameter]:
             metavar="SECONDS",
             default=default_timeout,
         ),
-        option("--token-file", "PACKCALL_TOKEN_FILE", "Send this bearer token, or set PACKCALL_TOKEN.", type=Path),
+        option(
+            "--token-file",
+            "PACKCALL_TOKEN_FILE",
+            "Send the bearer token in this file, or set PACKCALL_TOKEN.",
+            type=Path,
+            metavar="FILE",
+        ),
         option("--insecure", "PACKCALL_CLIENT_INSECURE", "Send the token in clear beyond loopback.", is_flag=True),
         option("--tls", "PACKCALL_CLIENT_TLS", "Use TLS. Each of the next three implies it.", is_flag=True),
         option("--tls-ca", "PACKCALL_CLIENT_TLS_CA", "Trust this PEM authority instead of public ones.", type=_FILE),
@@ -70,7 +78,7 @@ class Connection:
                 timeout=self.timeout,
             )
         except (OSError, ValueError) as error:
-            raise click.ClickException(str(error).replace("insecure=True", "--insecure")) from None
+            raise click.ClickException(str(error)) from None
         try:
             with client:
                 yield client
@@ -81,11 +89,7 @@ class Connection:
             raise click.exceptions.Exit(INTERRUPTED_EXIT) from None
 
     def _token(self) -> str | None:
-        if self.token_file is None:
-            return token_variable()
-        if token := self.token_file.read_text("utf-8-sig").strip():
-            return token
-        raise ValueError(f"the token file {self.token_file} is empty")
+        return token_variable() if self.token_file is None else read_token_file(self.token_file)
 
     def _tls(self) -> packcall.TLS | bool:
         if (self.tls_cert is None) != (self.tls_key is None):

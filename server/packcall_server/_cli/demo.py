@@ -16,21 +16,27 @@ from packcall_server._cli.rendering import item_for_people
 
 _ROUND_TRIPS = 3
 
+app = Registry()
 
-def _add(a: int, b: int = 1) -> int:
+
+@app.function
+def add(a: int, b: int = 1) -> int:
     return a + b
 
 
-def _describe(x: Any) -> dict[str, Any]:
+@app.function
+def describe(x: Any) -> dict[str, Any]:
     return {"shape": x.shape, "dtype": x.dtype, "row sums": x.sum(axis=1)}
 
 
-def _squares(count: int) -> Iterator[int]:
+@app.function
+def squares(count: int) -> Iterator[int]:
     for number in range(count):
         yield number**2
 
 
-def _echo(value: Any) -> Any:
+@app.function
+def echo(value: Any) -> Any:
     return value
 
 
@@ -40,9 +46,6 @@ def _echo(value: Any) -> Any:
 )
 def demo(size: int) -> None:
     """Start a server, call it, stream a large tensor and check the results."""
-    app = Registry()
-    for name, function in {"add": _add, "describe": _describe, "squares": _squares, "echo": _echo}.items():
-        app.function(name)(function)
     try:
         # Without shared memory, so that the rate is that of the path between two machines.
         with (
@@ -60,7 +63,7 @@ def demo(size: int) -> None:
 def _make_small_calls(client: packcall.Client) -> None:
     matrix = np.arange(6, dtype=np.float32).reshape(2, 3)
     _show("add(1, b=2)", client.call("add", 1, b=2), 3)
-    _show("describe(matrix)", client.call("describe", matrix), _describe(matrix))
+    _show("describe(matrix)", client.call("describe", matrix), describe(matrix))
     _show("squares(5)", list(client.call("squares", 5)), [0, 1, 4, 9, 16])
     try:
         client.call("add", "one")

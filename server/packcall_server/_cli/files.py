@@ -19,7 +19,7 @@ SUFFIXES = ", ".join(FORMATS)
 
 
 def read(path: Path) -> Any:
-    file_format = _format_of(path, "read", f""" For text that starts with @, write '"@{path}"'.""")
+    file_format = _format_of(path, "read", """ Text that starts with @ goes in a JSON string: '"@text"'.""")
     try:
         return file_format.read(_expanded(path))
     except OSError as error:

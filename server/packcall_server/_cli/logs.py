@@ -45,6 +45,7 @@ def configure(log_format: str, level: str) -> None:
     handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
     root.addHandler(handler)
     root.setLevel(level.upper())
+    logging.getLogger("grpc").setLevel(max(root.level, logging.INFO))  # Its debug records would bury the rest.
     logging.captureWarnings(True)
 
 

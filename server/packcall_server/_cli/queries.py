@@ -61,7 +61,7 @@ def info(as_json: bool, **flags: Any) -> None:
         return
     click.echo(printable(f"{server.runtime} {server.version}, protocol {server.protocol_version}"))
     sections: dict[str, list[Any]] = {
-        "limits": sorted(_with_units(server.limits)),
+        "limits": _with_units(server.limits),
         "engines": [(each.engine, each.name, format_size(each.memory_bytes)) for each in server.engines],
         "init hooks": [
             (each.name, "early" if each.early else "normal", each.state, each.description.partition("\n")[0])

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import logging
+import os
+import sys
+import threading
+import time
+import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,6 +23,8 @@ from packcall_server._loaders import targets
 from packcall_server._registry.hooks import HookError, Startup
 
 _log = logging.getLogger("packcall.serve")
+
+_WIND_DOWN_SECONDS = 0.5
 
 
 @click.command(cls=CommandWithTail, params=server_flags.options())
@@ -39,10 +47,11 @@ def serve(names: Sequence[str], tail: list[str], **given: Any) -> None:
             _log.info("listening on %s", server.address)
             stop_request.wait()
         _log.info("stopping on %s", stop_request.signal_name)
+    _exit_past_running_calls()
 
 
 def _explain(error: BaseException) -> str:
-    if isinstance(error, HookError) and error.__cause__ is not None:
+    if isinstance(error, HookError) and isinstance(error.__cause__, Exception):
         return f"{error}\n{targets.users_traceback(error.__cause__)}"
     return str(error)
 
@@ -61,3 +70,23 @@ def _start(names: Sequence[str], argv: list[str], given: Mapping[str, Any], shut
     shutdown.callback(server.stop)
     server._start(startup)
     return server
+
+
+def _exit_past_running_calls() -> None:
+    """Python's usual exit aborts the process if a thread then returns from C++, as from onnxruntime or torch."""
+    deadline = time.monotonic() + _WIND_DOWN_SECONDS
+    while _a_server_thread_runs():
+        if time.monotonic() > deadline:
+            _log.warning("exiting while functions that outlasted --grace still run")
+            try:
+                atexit._run_exitfuncs()
+                sys.stdout.flush()
+            finally:
+                os._exit(0)
+        time.sleep(0.01)
+
+
+def _a_server_thread_runs() -> bool:
+    others = [top for thread, top in sys._current_frames().items() if thread != threading.get_ident()]
+    modules = (frame.f_globals.get("__name__", "") for top in others for frame, _ in traceback.walk_stack(top))
+    return any(module.startswith("packcall_server.") for module in modules)

@@ -160,9 +160,14 @@ def _check_exchangeable(inputs: list[Any], outputs: list[Any], returns_ml_dtypes
 
 
 def _describe(path: Path, session: Any) -> str:
-    outputs = (f"{node.name}: {node.type} {node.shape or ''}".rstrip() for node in session.get_outputs())
+    outputs = (f"{node.name}: {_declared_type(node)}" for node in session.get_outputs())
     summary = f"The ONNX model {path.name}. Returns {', '.join(outputs)}."
     return f"{summary}\n\n{session.get_modelmeta().description}".rstrip()
+
+
+def _declared_type(node: Any) -> str:
+    dtype = _tensor_dtype(node.type)
+    return str(node.type if dtype is None else TensorSpec(dtype, node.shape or None))
 
 
 def _for_runtime(value: Any) -> Any:

@@ -110,7 +110,9 @@ def _search_first(folder: str) -> None:
 def _running_users_code(source: str) -> Iterator[None]:
     try:
         yield
-    except (Exception, SystemExit) as error:
+    except SystemExit as error:
+        raise TargetError(f"cannot import {source}: it raised SystemExit: {error}") from error
+    except Exception as error:
         raise TargetError(f"cannot import {source}:\n{users_traceback(error)}") from error
 
 
