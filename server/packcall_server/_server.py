@@ -13,10 +13,10 @@ from typing_extensions import Self
 from packcall_server._calls.dispatch import Dispatcher, State
 from packcall_server._grpc.host import Host
 from packcall_server._observe import Monitor
+from packcall_server._placements import Placements
 from packcall_server._registry import Registry
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.hooks import Startup
-from packcall_server._runners.placement import Placements
 from packcall_server._settings import Settings
 
 T = TypeVar("T")

@@ -70,7 +70,7 @@ def _end_with_parent() -> None:
 
 
 def _load(orders: dict[str, Any]) -> list[Registry]:
-    """The registries of the function's module, for their hooks and classes, and one that is sure to have the function."""
+    """The module's registry, for its hooks and classes, and one that is sure to have the function."""
     module = _import(orders["module"], orders["file"])
     registries = [value for value in vars(module).values() if isinstance(value, Registry)]
     owners = [registry for registry in registries if orders["name"] in registry._served]
@@ -78,7 +78,7 @@ def _load(orders: dict[str, Any]) -> list[Registry]:
     if not owners:
         function = functools.reduce(getattr, orders["qualname"].split("."), module)
         register = own.object if orders["is_class"] else own.function
-        register(orders["name"], process=True)(function)  # type: ignore[operator]
+        register(orders["name"], process=True)(function)
     # Other targets' hooks, which do not run here, may have been the ones to consume some arguments.
     own.init("other arguments")(lambda argv: argv.clear())
     return [*(owners[:1] or registries[:1]), own]

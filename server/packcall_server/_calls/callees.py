@@ -11,15 +11,15 @@ from packcall._wire import names
 from packcall.v1 import service_pb2, value_pb2
 from packcall_server import _engines
 from packcall_server._calls.call import Callee
+from packcall_server._calls.uploads import Uploads
 from packcall_server._context import Verdict
+from packcall_server._placements import Placements
 from packcall_server._refs.kept import Kept
 from packcall_server._refs.objects import HeldObject
 from packcall_server._refs.store import STALE, Store
 from packcall_server._registry.catalog import Catalog, not_found
 from packcall_server._registry.served import Routine
-from packcall_server._runners.placement import Placements
 from packcall_server._workers.handles import WorkerFunction, WorkerHandle
-from packcall_server._workers.uploads import Uploads
 
 _FUNCTION_REF_LABEL = "(function ref)"
 

@@ -30,11 +30,11 @@ from packcall_server._calls.closing import Closer
 from packcall_server._calls.conversation import Conversation, needs_exchange
 from packcall_server._calls.execution import Execution
 from packcall_server._calls.resources import Resources
+from packcall_server._placements import Placements
 from packcall_server._refs.exporter import RefMaker, ResultExporter
 from packcall_server._refs.store import Store
 from packcall_server._registry.catalog import Catalog
 from packcall_server._runners.gates import Gate
-from packcall_server._runners.placement import Placements
 from packcall_server._settings import Settings
 
 _MOST_TIMED_RUNS = 1_000_000

@@ -12,12 +12,12 @@ from packcall._values.encode import Exporter
 from packcall._values.problems import ValueProblem, type_name
 from packcall.v1 import value_pb2 as pb
 from packcall_server import _trees as trees
+from packcall_server._placements import Placements
 from packcall_server._refs.kept import Kept, Placed
 from packcall_server._refs.objects import HeldObject
 from packcall_server._refs.store import Entry, Store
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.served import Routine, Served, public_methods
-from packcall_server._runners.placement import Placements
 from packcall_server._runners.runner import Placement
 from packcall_server._workers.handles import WorkerFunction, WorkerHandle
 
