@@ -68,7 +68,7 @@ class RefMaker:
         entry = Entry(value, pb.REF_KIND_TENSOR if trees.is_array(value) else pb.REF_KIND_VALUE)
         for leaf in trees.leaves(value, self.is_object):
             if trees.is_array(leaf):
-                entry.tensor_ids.append(id(leaf))
+                entry.tensor_ids += id(leaf), trees.address(leaf)
                 entry.size += _array_bytes(leaf)
             elif isinstance(leaf, str | bytes):
                 entry.size += len(leaf) + (0 if leaf is value else _LEAF_BYTES)

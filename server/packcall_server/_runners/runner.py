@@ -11,7 +11,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from packcall_server._context import CallContext
+from packcall._errors import capture
+from packcall_server._context import CallContext, Verdict
 from packcall_server._registry.served import Routine
 from packcall_server._runners.gates import Gate
 
@@ -43,7 +44,10 @@ class Runner(abc.ABC):
     async def invoke(
         self, call: CallContext, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        result = function(*args, **kwargs)
+        try:
+            result = function(*args, **kwargs)
+        except StopIteration as error:  # Leaving a coroutine would turn it into a RuntimeError.
+            raise Verdict(capture(error)) from None
         return await self.resolve(result, call) if isinstance(result, types.CoroutineType) else result
 
     async def measure(
