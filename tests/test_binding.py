@@ -11,7 +11,6 @@ import pytest
 import packcall
 from packcall import BadArgument, Engine
 from packcall_server import Registry, Server
-from packcall_server._binding import Signature
 
 
 class Color(enum.Enum):
@@ -313,15 +312,6 @@ def test_objects_and_functions_pass_their_annotations_both_ways(client):
     assert callable(passed(client, Callable[[], int], lambda: 4))
     with pytest.raises(BadArgument, match=r"expected Model, got \S*Session at args\[0\]"):
         passed(client, Model, client.call("Session", "ada"))
-
-
-def test_a_handle_matches_the_class_that_it_stands_for():
-    def f(model: Model, session: Session | None = None): ...
-
-    model, session = (type("Handle", (), {"_stands_for": cls})() for cls in (Model, Session))
-    assert Signature(f, "f").bind([model, session], {}) == ([model, session], {})
-    with pytest.raises(BadArgument, match=r"expected Model, got Session at args\[0\]"):
-        Signature(f, "f").bind([session], {})
 
 
 def test_a_stored_value_is_never_changed_and_is_copied_only_to_convert(client):

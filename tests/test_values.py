@@ -102,6 +102,12 @@ class Frame(HasArray):
     columns = ("a", "b", "c")
 
 
+class Column(HasArray):
+    """What packcall sees of an Arrow array."""
+
+    null_count = 1
+
+
 def subclass_of(base, *args):
     return type("Mine", (base,), {"__str__": lambda self: "overridden"})(*args)
 
@@ -166,6 +172,7 @@ TRANSLATED = {
         [GRID, LARGE.astype("i8").T, np.array([1 + 2j]), np.array(["é"], "U2")],
     ),
     "unaligned": (np.frombuffer(b"\0" + GRID.tobytes(), np.float32, offset=1), GRID.reshape(-1)),
+    "bools other than 1": (np.frombuffer(b"\0\1\2\xff", bool), np.array([False, True, True, True])),
     "long long": (np.array([1], np.longlong), np.array([1], np.int64)),
     "__array__": (HasArray(), np.arange(3.0)),
     "__dlpack__": (HasDLPack(), HasDLPack().array),
@@ -218,6 +225,7 @@ REFUSED = {
         Frame(),
         f"cannot send {__name__}.Frame without losing its columns at {{}}; send a dict of columns, or .to_numpy()",
     ),
+    "nulls": (Column(), f"cannot send {__name__}.Column without losing its nulls at {{}}; fill them, or send a list"),
     "masked array": (
         np.ma.masked_array([1], [True]).view(type("Masked", (np.ma.MaskedArray,), {"__module__": "builtins"})),
         "cannot send Masked without losing its mask at {}; send its data and mask, or .filled()",
@@ -357,6 +365,8 @@ def test_a_real_dataframe_is_refused(client):
     pandas = pytest.importorskip("pandas")
     with pytest.raises(packcall.UnsupportedValue, match=r"DataFrame without losing its columns at args\[0\]"):
         client.call("echo", pandas.DataFrame({"a": [1]}))
+    with pytest.raises(packcall.UnsupportedValue, match="without losing its nulls"):
+        client.call("echo", pandas.array([2**60 + 1, None]))
 
 
 async def test_torch_tensors_arrive_as_arrays(call):

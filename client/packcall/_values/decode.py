@@ -203,8 +203,8 @@ class Decoder:
             self._importer.reserve(count)
             packed, data = data, buffers.allocate(count)
             elements.unpack_bits(packed, bits, data)
-        elif dtype.kind == "b":
-            np.minimum(data, 1, out=data)
+        elif dtype.kind == "b" and data.max(initial=0) > 1:
+            raise ValueProblem("a bool that is neither 0 nor 1", error_class=ProtocolError)
         array: Array = np.ndarray(shape, dtype, data)
         if self._importer.wants_torch and (tensor := interop.to_torch(array)) is not None:
             return tensor

@@ -33,7 +33,6 @@ _MAX_STRING_WIDTH = 1 << 28
 _ADVICE = {
     "M": "send its int64 view and name the unit",
     "m": "send its int64 view and name the unit",
-    "V": "send a dict with an array for each field",
     "T": "send a list",
     "f": "convert it to float64",
     "c": "convert it to complex128",
@@ -71,6 +70,8 @@ def write_dtype(dtype: DType, message: pb.DType) -> None:
         message.code, message.storage = pb.TYPE_CODE_TEXT, pb.STRING_STORAGE_VARIABLE
     elif dtype.kind == "O":
         message.code = pb.TYPE_CODE_TEXT
+    elif dtype.names:
+        raise ValueProblem(f"cannot send dtype {dtype}", "send a dict with an array for each field")
     else:
         raise ValueProblem(f"cannot send dtype {dtype}", _ADVICE.get(dtype.kind, "convert it to a portable dtype"))
 

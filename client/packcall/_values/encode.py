@@ -144,6 +144,8 @@ class Encoder:
             tensor.dtype.code = pb.TYPE_CODE_TEXT if is_text else pb.TYPE_CODE_BYTES
         elif (bits := dtypes.element_bits(dtype)) < 8:
             part = elements.pack_bits(array, bits)
+        elif dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:
+            part = np.asarray(array.view(np.uint8) != 0)  # To NumPy any other byte is true too, but not to C++.
         size = len(part) if isinstance(part, bytes) else part.nbytes
         if not self._fits_inline(size):
             self._set_aside(part, size, tensor.segment)

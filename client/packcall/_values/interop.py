@@ -21,7 +21,6 @@ _MORE_THAN_ELEMENTS = {
     "mask": ("its mask", "send its data and mask, or .filled()"),
     "unit": ("its unit", "send its value and unit"),
     "units": ("its units", "send its magnitude and units"),
-    "palette": ("its palette", "convert it to RGB"),
 }
 
 
@@ -63,6 +62,8 @@ def to_numpy(tensor: Any) -> Array:
         for attribute, (lost, advice) in _MORE_THAN_ELEMENTS.items():
             if getattr(tensor, attribute, None) is not None:
                 raise ValueProblem(f"cannot send {type_name(tensor)} without losing {lost}", advice)
+        if _has_nulls(tensor):
+            raise ValueProblem(f"cannot send {type_name(tensor)} without losing its nulls", "fill them, or send a list")
         return _from_protocols(tensor)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ValueProblem(f"cannot read {type_name(tensor)} as an array ({error})", "send a NumPy array") from None
@@ -90,6 +91,14 @@ def _from_torch(tensor: Any) -> Array:
     return np.asarray(tensor.numpy())
 
 
+def _has_nulls(column: Any) -> bool:
+    """Arrow, polars and pandas would turn them into NaN, and a column's ints into floats."""
+    if hasattr(getattr(column, "dtype", None), "na_value"):
+        return bool(column.isna().any())
+    count = getattr(column, "null_count", 0)
+    return bool(count() if callable(count) else count)
+
+
 def _from_protocols(tensor: Any) -> Array:
     if isinstance(tensor, np.ndarray) or not hasattr(tensor, "__dlpack__"):
         return np.asarray(tensor)
@@ -97,8 +106,6 @@ def _from_protocols(tensor: Any) -> Array:
         return np.from_dlpack(tensor)
     except (BufferError, RuntimeError, TypeError):
         # NumPy's DLPack knows neither bfloat16 nor other devices.
-        if getattr(tensor, "null_count", 0):
-            raise ValueError("it has nulls") from None
         if "torch" in sys.modules and not hasattr(tensor, "__array__"):
             return _from_torch(sys.modules["torch"].from_dlpack(tensor))
         if not hasattr(tensor, "__array__"):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from packcall._values.problems import ValueProblem
-from packcall_server._binding.converter import Converter, Scope, shown, stands_for
+from packcall_server._binding.converter import Converter, Scope, shown
 
 
 def convert_each(items: Sequence[Any], converters: Iterable[Converter], scope: Scope) -> Sequence[Any]:
@@ -40,12 +40,12 @@ class Items(Converter):
         self._takes_lists = issubclass(list, cls) or cls is tuple
 
     def convert(self, value: Any, scope: Scope) -> Any:
+        is_instance = isinstance(value, self._cls)
         if not isinstance(value, (list, tuple)):
             # Looking inside any other iterable could use it up. A str in place of a list of them is a mistake.
-            if issubclass(stands_for(value), self._cls) and not isinstance(value, (str, bytes)):
+            if is_instance and not isinstance(value, (str, bytes)):
                 return value
             raise self.mismatch(value)
-        is_instance = isinstance(value, self._cls)
         if not is_instance and (scope.exact or not self._takes_lists):
             raise self.mismatch(value)
         items = value if _all_pass(value, self._item) else convert_each(value, itertools.repeat(self._item), scope)

@@ -73,26 +73,12 @@ class Converter:
 ANYTHING = Converter("")
 
 
-def stands_for(value: object) -> type:
-    """A value's class or, for a handle to an object in a worker process, that object's."""
-    try:
-        cls = object.__getattribute__(value, "_stands_for")  # A served object's own __getattr__ may do anything.
-    except AttributeError:
-        return type(value)
-    return cls if isinstance(cls, type) else type(value)
-
-
-def is_a(value: object, cls: type) -> bool:
-    return isinstance(value, cls) or cls in stands_for(value).__mro__
-
-
 def kind_of(value: object) -> str:
     if value is None:
         return "None"
     if type(value) is np.ndarray:
         return f"{value.dtype}{list(value.shape)}"
-    cls = stands_for(value)
-    return type_name(value) if cls is type(value) else cls.__qualname__
+    return type_name(value)
 
 
 def shown(value: object) -> str:

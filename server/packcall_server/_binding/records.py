@@ -8,7 +8,7 @@ from typing import Any
 
 from packcall._values.problems import ValueProblem, quoted
 from packcall_server._binding.containers import convert_each
-from packcall_server._binding.converter import Converter, Scope, is_a, shown, suggestion
+from packcall_server._binding.converter import Converter, Scope, shown, suggestion
 
 
 class Record(Converter):
@@ -63,7 +63,7 @@ class Dataclass(Record):
         self._derived = [field.name for field in dataclasses.fields(cls) if not field.init]
 
     def convert(self, value: Any, scope: Scope) -> Any:
-        if type(value) is not dict and is_a(value, self.cls):
+        if isinstance(value, self.cls):
             return value
         if scope.exact or not isinstance(value, Mapping):
             raise self.mismatch(value)

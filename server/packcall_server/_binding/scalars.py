@@ -14,7 +14,7 @@ from packcall._values.engine import Engine
 from packcall._values.problems import ValueProblem, quoted
 from packcall.v1 import value_pb2
 from packcall_server._binding import arrays
-from packcall_server._binding.converter import Converter, Scope, is_a, shown, stands_for
+from packcall_server._binding.converter import Converter, Scope, shown
 
 _WIDENS_FROM: dict[type, tuple[type, ...]] = {bool: (), int: (), float: (int,), complex: (int, float)}
 
@@ -30,7 +30,7 @@ class Instance(Converter):
         self.passes = frozenset([cls])
 
     def convert(self, value: Any, scope: Scope) -> Any:
-        if is_a(value, self._cls):
+        if isinstance(value, self._cls):
             return value
         raise self.mismatch(value)
 
@@ -40,7 +40,7 @@ class Instance(Converter):
 
 class Function(Converter):
     def convert(self, value: Any, scope: Scope) -> Any:
-        if callable(value) or any("__call__" in vars(base) for base in stands_for(value).__mro__):
+        if callable(value):
             return value
         raise self.mismatch(value)
 
