@@ -55,7 +55,7 @@ def from_segments(protos: Iterable[TensorProto]) -> Array:
         _check_data(piece, span, dtype)
     flat = np.empty(count, dtype)
     for piece, (begin, end) in zip(pieces, spans, strict=True):
-        flat[begin:end] = _read_elements(piece, end - begin)
+        flat[begin:end] = _read_elements(piece, end - begin, dtype)
     return (_as_text_if_utf8(flat) if dtypes.is_string(dtype) else flat).reshape(shape)
 
 
@@ -139,7 +139,8 @@ def _with_elements(header: TensorProto, flat: Array, dtype: dtypes.DType) -> Ten
     if dtypes.is_string(dtype):
         piece.string_data.extend(flat)
     else:
-        piece.raw_data = numpy_helper.from_array(flat.astype(dtype, copy=False)).raw_data
+        bits = dtypes.element_bits(dtype)
+        piece.raw_data = (elements.pack_bits(flat, bits) if bits < 8 else flat.astype(dtype, copy=False)).tobytes()
     return piece
 
 
@@ -186,23 +187,26 @@ def _check_data(piece: TensorProto, span: _Span, dtype: dtypes.DType) -> None:
         raise ValueError("the data is in an external file; load it first, with onnx.external_data_helper")
     is_string = piece.data_type == TensorProto.STRING
     field = helper.tensor_dtype_to_field(piece.data_type)
-    is_raw = bool(piece.raw_data)
-    if is_raw and len(getattr(piece, field)):
+    found, raw_size = len(getattr(piece, field)), len(piece.raw_data)
+    if raw_size and found:
         raise ValueError(f"a mismatch in the segment [{begin}, {end}): it has both raw_data and {field}")
-    if is_raw and not is_string:
-        field, expected = "raw_data", _packed_size(end - begin, dtype)
+    if raw_size and not is_string:
+        field, found, expected = "raw_data", raw_size, _packed_size(end - begin, dtype)
     elif not is_string and dtypes.element_bits(dtype) < 8:
         expected = _packed_size(end - begin, dtype)
     else:
         expected = (end - begin) * (2 if dtype.kind == "c" else 1)
-    if (found := len(getattr(piece, field))) != expected:
+    if found != expected:
         raise ValueError(f"a mismatch in the segment [{begin}, {end}): its {field} has length {found}, not {expected}")
 
 
-def _read_elements(piece: TensorProto, count: int) -> Array:
+def _read_elements(piece: TensorProto, count: int, dtype: dtypes.DType) -> Array:
     if piece.data_type == TensorProto.STRING:
         return np.array(piece.string_data[:], object)
-    field = "raw_data" if piece.raw_data else helper.tensor_dtype_to_field(piece.data_type)
+    raw = piece.raw_data  # Each read of it is a copy.
+    if raw and dtypes.element_bits(dtype) >= 8:
+        return np.frombuffer(raw, dtype)
+    field = "raw_data" if raw else helper.tensor_dtype_to_field(piece.data_type)
     return numpy_helper.to_array(TensorProto(dims=[count], data_type=piece.data_type, **{field: getattr(piece, field)}))
 
 

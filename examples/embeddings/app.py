@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from packcall_server import Registry
@@ -32,7 +33,7 @@ def load_model() -> None:
 
 
 @app.function(batch=BATCH)
-def embed(sentences: np.ndarray) -> np.ndarray:
+def embed(sentences: NDArray[np.str_]) -> np.ndarray:
     """Embed an array of str as unit vectors: float32, one row of 384 for each sentence."""
     vectors = np.empty((len(sentences), WIDTH), np.float32)
     # One call may bring more than a batch, and the model's memory grows with the rows.

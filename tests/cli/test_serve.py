@@ -103,7 +103,9 @@ def test_targets_merge_and_hooks_run_in_order_around_the_settings(tmp_path, writ
         assert "from-hook" not in server.log
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "SIGINT"])
+@pytest.mark.parametrize(
+    "number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)], ids=["SIGTERM", "SIGINT"]
+)
 def test_a_signal_drains_and_exits_with_0(tmp_path, write_app, number):
     write_app(SLOW_CALL)
     with serving(tmp_path, "app") as server, packcall.connect(server.address) as client:
@@ -120,6 +122,7 @@ def test_a_signal_drains_and_exits_with_0(tmp_path, write_app, number):
         assert "Traceback" not in server.log
 
 
+@pytest.mark.slow
 def test_native_code_that_outlasts_the_grace_neither_holds_nor_spoils_the_exit(tmp_path, write_app):
     pytest.importorskip("onnxruntime")
     write_app(ENDLESS_NATIVE_CALL)
@@ -132,6 +135,7 @@ def test_native_code_that_outlasts_the_grace_neither_holds_nor_spoils_the_exit(t
         assert isinstance(running.exception(PATIENCE), packcall.Cancelled | packcall.OutcomeUnknown)
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_exits_at_once(tmp_path, write_app):
     write_app(SLOW_CALL)
     with serving(tmp_path, "app.py", "--grace", "1000") as server, packcall.connect(server.address) as client:
@@ -158,6 +162,7 @@ def test_during_a_slow_hook_it_is_live_not_ready_and_stoppable(tmp_path, write_a
         assert "Traceback" not in server.log
 
 
+@pytest.mark.slow
 def test_sigterm_reaches_a_containers_first_process_while_it_imports(tmp_path, write_app):
     unshare = ["unshare", "--pid", "--fork", "--kill-child"]
     if not shutil.which("unshare") or subprocess.run([*unshare, "true"], capture_output=True).returncode:
@@ -201,6 +206,7 @@ def test_a_port_in_use_fails(tmp_path, write_app):
             assert "Traceback" not in server.log
 
 
+@pytest.mark.slow
 def test_targets_are_optional_only_with_uploads(tmp_path):
     with (
         serving(tmp_path) as bare,
