@@ -8,17 +8,24 @@ from grpc_tools import protoc
 
 ROOT = Path(__file__).resolve().parent.parent
 PROTOS = ROOT / "protos"
-# Which folder holds the package that each top-level proto folder generates into.
-SOURCE_ROOTS = {"packcall": ROOT / "client", "packcall_server": ROOT / "server"}
+INFERENCE = Path("packcall_server/_inference/inference.proto")
 
 
 def generate() -> dict[Path, bytes]:
     with tempfile.TemporaryDirectory() as scratch:
-        sources = sorted(str(path) for name in SOURCE_ROOTS for path in (PROTOS / name).rglob("*.proto"))
-        if protoc.main(["protoc", f"-I{PROTOS}", f"--python_out={scratch}", f"--pyi_out={scratch}", *sources]):
-            sys.exit("protoc failed")
-        outputs = [path.relative_to(scratch) for path in Path(scratch).rglob("*_pb2.py*")]
-        return {SOURCE_ROOTS[path.parts[0]] / path: Path(scratch, path).read_bytes() for path in outputs}
+        sources = sorted(str(path) for path in (PROTOS / "packcall").rglob("*.proto"))
+        run_protoc(f"--python_out={scratch}", f"--pyi_out={scratch}", *sources)
+        outputs = Path(scratch).rglob("*_pb2.py*")
+        generated = {ROOT / "client" / path.relative_to(scratch): path.read_bytes() for path in outputs}
+        # A generated module would claim the names that tritonclient's does, so this one stays a descriptor set.
+        descriptors = Path(scratch, "descriptors")
+        run_protoc(f"--descriptor_set_out={descriptors}", str(PROTOS / INFERENCE))
+        return {**generated, ROOT / "server" / INFERENCE.with_suffix(".binpb"): descriptors.read_bytes()}
+
+
+def run_protoc(*arguments: str) -> None:
+    if protoc.main(["protoc", f"-I{PROTOS}", *arguments]):
+        sys.exit("protoc failed")
 
 
 def main() -> None:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable
+from typing import Any
 
 import grpc
+from google.protobuf import descriptor_pool
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
@@ -16,8 +18,10 @@ from packcall._wire import names
 from packcall._wire.framing import MAX_FRAME_BYTES
 from packcall_server._calls.dispatch import Dispatcher, State
 from packcall_server._grpc import auth, ports
+from packcall_server._grpc.inference import InferenceService
 from packcall_server._grpc.service import PackcallService
 from packcall_server._grpc.streams import Streams
+from packcall_server._inference import messages as inference
 
 _OPTIONS = (
     *SHARED_OPTIONS,
@@ -49,8 +53,11 @@ class Host:
         await self.set_state(State.STARTING)
         credentials = auth.credentials(settings)
         server = self._new_server(max(settings.max_message_bytes, MAX_FRAME_BYTES), auth.interceptors(settings))
-        server.add_generic_rpc_handlers([self.service.handler()])
-        reflection.enable_server_reflection([names.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        server.add_generic_rpc_handlers(
+            [self.service.handler(), InferenceService(self._dispatcher, self._streams).handler()]
+        )
+        services = [names.SERVICE, inference.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        reflection.enable_server_reflection(services, server, _BothPools())
         self.address = await self._start(server, settings.listen, credentials)
         if settings.health_listen:
             self.health_address = await self._start(
@@ -62,7 +69,7 @@ class Host:
             return
         self._dispatcher.state = state
         statuses = health_pb2.HealthCheckResponse
-        for service in ("", names.SERVICE):
+        for service in ("", names.SERVICE, inference.SERVICE):
             await self._health.set(service, statuses.SERVING if state is State.SERVING else statuses.NOT_SERVING)
 
     async def drain(self, grace: float) -> None:
@@ -94,6 +101,26 @@ class Host:
         await server.start()
         self._servers.append(server)
         return bound
+
+
+class _BothPools:
+    """Reflection takes one descriptor pool, and the inference protocol has its own."""
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        def find(*args: Any) -> Any:
+            try:
+                return getattr(inference.POOL, method)(*args)
+            except KeyError:
+                return getattr(descriptor_pool.Default(), method)(*args)
+
+        return find
+
+    def FindFileContainingSymbol(self, symbol: str) -> Any:
+        try:
+            return self.__getattr__("FindFileContainingSymbol")(symbol)
+        except KeyError:  # A pool does not know a method as a symbol, but grpcurl asks for one.
+            service, _, method = symbol.rpartition(".")
+            return self.FindServiceByName(service).methods_by_name[method].containing_service.file
 
 
 async def _until(condition: Callable[[], bool], seconds: float) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import tvm_ffi
 
-from packcall._errors import RemoteError, nearest_builtin, remote_error
+from packcall._errors import capture, nearest_builtin, remote_error
 from packcall._values import interop
 from packcall._values.engine import Engine
 from packcall_server._loaders import native_tensors
@@ -36,6 +36,7 @@ def open_library(path: Path) -> Any:
         ctypes.CDLL(spelling)
     except OSError as error:
         raise ValueError(f"cannot load {path.name}: {str(error).removeprefix(f'{spelling}: ')}") from None
+    native_tensors.provide_allocator()
     # load_module would take the 1 of kernels.so.1 for the file's format.
     return tvm_ffi.get_global_func("ffi.Module.load_from_file.so")(spelling, "so")
 
@@ -52,7 +53,7 @@ class NativeFunction:
             result = self.function(*[each if type(each) in _PLAIN else _to_native(each, raised) for each in args])
         except Exception as error:
             native = getattr(error, "__tvm_ffi_error__", None)
-            if native is None or (type(error).__name__ == native.kind and not raised):
+            if native is None:
                 raise
             raise _restore(native, raised, error) from None
         finally:
@@ -97,7 +98,7 @@ def _from_native(value: Any) -> Any:
     if isinstance(value, tvm_ffi.Tensor):
         return _from_tensor(value)
     if isinstance(value, tvm_ffi.dtype):
-        dtype = native_tensors.numpy_dtype(value)
+        dtype = native_tensors.numpy_dtype(value.type_code, value.bits, value.lanes)
         return str(value) if dtype is None else dtype
     if isinstance(value, str | bytes):
         return str(value) if isinstance(value, str) else bytes(value)
@@ -138,9 +139,8 @@ def _call_back(callback: Callable[..., Any], raised: _Raised, *args: Any) -> Any
     try:
         return _to_native(callback(*map(_from_native, args)), raised)
     except BaseException as error:
-        is_remote = isinstance(error, RemoteError)
-        kind, message = (error.kind, error.message) if is_remote else (type(error).__name__, str(error))  # type: ignore[attr-defined]
-        native = tvm_ffi.core.Error(kind, message, "")
+        described = capture(error)
+        native = tvm_ffi.core.Error(described.kind, described.message, "")
         raised[:] = [(native, error)]
     # tvm-ffi itself would turn every class but a few builtins into RuntimeError.
     raise native.py_error()
@@ -152,6 +152,6 @@ def _restore(native: Any, raised: _Raised, error: Exception) -> BaseException:
         if given.same_as(native):
             return original
     builtin = getattr(builtins, native.kind, None)
-    is_builtin = isinstance(builtin, type) and issubclass(builtin, Exception)
-    nearest = nearest_builtin(builtin.__new__(builtin) if is_builtin else error)
-    return remote_error(native.kind, native.message, builtin=nearest).with_traceback(error.__traceback__)
+    if isinstance(builtin, type) and issubclass(builtin, Exception):
+        error = builtin.__new__(builtin).with_traceback(error.__traceback__)
+    return remote_error(native.kind, native.message, builtin=nearest_builtin(error)).with_traceback(error.__traceback__)

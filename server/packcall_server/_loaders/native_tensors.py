@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 from typing import Any
 
 import numpy as np
 import tvm_ffi
 
-from packcall._values import dtypes
+from packcall._errors import nearest_builtin
+from packcall._values import buffers, dtypes
 from packcall._values.elements import Array
 from packcall._values.problems import ValueProblem
 from packcall.v1 import value_pb2 as pb
@@ -21,7 +23,7 @@ _CPU = 1
 
 
 class _DLTensor(ctypes.Structure):
-    """The start of DLPack's DLManagedTensor, as far as its dtype."""
+    """The start of DLPack's DLTensor, and so of its DLManagedTensor."""
 
     _fields_ = (
         ("data", ctypes.c_void_p),
@@ -30,25 +32,32 @@ class _DLTensor(ctypes.Structure):
         ("code", ctypes.c_uint8),
         ("bits", ctypes.c_uint8),
         ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
     )
 
 
-_capsule_tensor = ctypes.PYFUNCTYPE(ctypes.POINTER(_DLTensor), ctypes.py_object, ctypes.c_char_p)(
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+_set_capsule_destructor = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCapsule_SetDestructor", ctypes.pythonapi)
+)
+_SetError = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p)
+_Allocator = ctypes.CFUNCTYPE(
+    ctypes.c_int, ctypes.POINTER(_DLTensor), ctypes.POINTER(ctypes.c_void_p), ctypes.c_void_p, _SetError
 )
 
 
 @functools.cache
 def native_dtype(dtype: dtypes.DType) -> Any:
-    if not dtypes.is_number(dtype):
-        raise TypeError(f"native code takes no dtype {dtype}; pass numbers, or a list of strings")
-    return tvm_ffi.dtype(dtype.name)
+    message = _describe(dtype)
+    return tvm_ffi.dtype.from_dlpack_data_type((message.code, message.bits, 1))
 
 
 @functools.cache
-def numpy_dtype(dtype: Any) -> dtypes.DType | None:
+def numpy_dtype(code: int, bits: int, lanes: int) -> dtypes.DType | None:
     """None for one that NumPy lacks, such as a vector of lanes."""
-    message = pb.DType(code=dtype.type_code, bits=dtype.bits, lanes=dtype.lanes)
+    message = pb.DType(code=code, bits=bits, lanes=lanes)
     try:
         found = dtypes.read_dtype(message)
     except ValueProblem:
@@ -66,13 +75,13 @@ def from_array(array: Array) -> Any:
     if code is None:
         return array
     capsule = array.view(f"u{dtype.itemsize}").__dlpack__()
-    _capsule_tensor(capsule, b"dltensor").contents.code = code
+    _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor")).code = code
     return tvm_ffi.from_dlpack(capsule)
 
 
 def to_array(tensor: Any) -> Array | None:
     """None for a tensor that NumPy cannot view."""
-    dtype = numpy_dtype(tensor.dtype)
+    dtype = _dtype_of(tensor)
     if dtype is None or dtypes.element_bits(dtype) < 8 or tensor.__dlpack_device__()[0] != _CPU:
         return None
     if 0 in tensor.shape:
@@ -84,6 +93,42 @@ def to_array(tensor: Any) -> Array | None:
 def is_borrowed(tensor: Any) -> bool:
     """A TensorView owns nothing, and is good only until the callback that it was passed to returns."""
     return not tensor.__chandle__()
+
+
+def _dtype_of(tensor: Any) -> dtypes.DType | None:
+    if is_borrowed(tensor):
+        return numpy_dtype(tensor.dtype.type_code, tensor.dtype.bits, tensor.dtype.lanes)
+    capsule = tensor.__dlpack__()  # `tensor.dtype` fails for complex numbers, which tvm-ffi has no name for.
+    described = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    return numpy_dtype(described.code, described.bits, described.lanes)
+
+
+def provide_allocator() -> None:
+    """Kernels ask the caller's framework for their outputs, with TVMFFIEnvTensorAlloc. NumPy offers no allocator."""
+    installed = ctypes.CFUNCTYPE(ctypes.c_void_p)(("TVMFFIEnvGetDLPackManagedTensorAllocator", tvm_ffi.LIB))
+    if not installed():
+        tvm_ffi.LIB.TVMFFIEnvSetDLPackManagedTensorAllocator(_ALLOCATOR, 1, None)
+
+
+def _allocate(prototype: Any, out: Any, error_context: int, set_error: Any) -> int:
+    try:
+        wanted = prototype.contents
+        dtype = numpy_dtype(wanted.code, wanted.bits, wanted.lanes)
+        if dtype is None or wanted.device[0] != _CPU:
+            raise TypeError("without a torch tensor among its arguments, a kernel can allocate only NumPy arrays")
+        shape = wanted.shape[: wanted.ndim]
+        memory = buffers.allocate(math.prod(shape) * dtype.itemsize)
+        memory.fill(0)  # It may have held another client's tensor, and the kernel need not write all of it.
+        capsule = tvm_ffi.from_dlpack(from_array(np.ndarray(shape, dtype, memory))).__dlpack__(max_version=(1, 0))
+        out[0] = _capsule_pointer(capsule, b"dltensor_versioned")
+        _set_capsule_destructor(capsule, None)
+    except Exception as error:
+        set_error(error_context, nearest_builtin(error).encode() or b"RuntimeError", str(error).encode())
+        return -1
+    return 0
+
+
+_ALLOCATOR = _Allocator(_allocate)
 
 
 class _Memory:
@@ -103,7 +148,16 @@ class _Memory:
 @functools.cache
 def _foreign_code(dtype: dtypes.DType) -> int | None:
     """DLPack's code for a dtype that is not NumPy's own."""
-    code: int = native_dtype(dtype).type_code
-    if dtypes.element_bits(dtype) < 8:
+    message = _describe(dtype)
+    if message.bits < 8:
         raise TypeError(f"NumPy holds {dtype} a byte each and DLPack packs it; pack it yourself, and pass uint8")
-    return None if dtype.type.__module__ == "numpy" else code
+    return None if dtype.type.__module__ == "numpy" else message.code
+
+
+def _describe(dtype: dtypes.DType) -> pb.DType:
+    """packcall's codes for numbers are DLPack's."""
+    if not dtypes.is_number(dtype):
+        raise TypeError(f"native code takes no dtype {dtype}; pass numbers, or a list of strings")
+    message = pb.DType()
+    dtypes.write_dtype(dtype, message)
+    return message
