@@ -70,6 +70,8 @@ class Function:
     __doc__ = _RemoteDoc("A function on a server. Every keyword of a call belongs to it.")
 
     def __init__(self, caller: Caller, target: Target, options: Options) -> None:
+        if not isinstance(target.name, str):
+            raise TypeError(f"a function is named by a str, not {type(target.name).__name__}")
         self._caller = caller
         self._target = target
         self._options = options
@@ -95,6 +97,8 @@ class Function:
 
     def options(self, **options: Unpack[CallOptions]) -> Function:
         """Return a copy that calls with these options."""
+        if unknown := options.keys() - CallOptions.__optional_keys__:
+            raise TypeError(f"no option named {min(unknown)!r}; there are {', '.join(CallOptions.__annotations__)}")
         copy = Function(self._caller, self._target, dataclasses.replace(self._options, **options))
         copy._info = self._info
         return copy

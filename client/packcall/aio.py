@@ -12,7 +12,7 @@ from typing_extensions import Self
 from packcall._calls import queries
 from packcall._calls.options import Progress
 from packcall._client import BaseClient
-from packcall._drivers.loop import LoopDriver
+from packcall._drivers.loop import LoopDriver, PendingCall
 from packcall._remote import Function, Ref, release
 from packcall._values.engine import Engine
 
@@ -24,11 +24,11 @@ class Client(BaseClient):
 
     _new_driver = LoopDriver
 
-    async def put(
+    def put(
         self, value: Any, *, engine: Engine | str | None = None, timeout: float | None = None, progress: Progress = None
-    ) -> Ref:
-        ref: Ref = await self._put(value, engine, timeout, progress)
-        return ref
+    ) -> PendingCall[Ref]:
+        pending: PendingCall[Ref] = self._put(value, engine, timeout, progress)
+        return pending
 
     async def load_library(
         self, path: str | PathLike[str], *, timeout: float | None = None, progress: Progress = None

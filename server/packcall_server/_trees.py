@@ -11,6 +11,7 @@ import numpy as np
 
 from packcall._values import interop
 from packcall._values.encode import MAX_DEPTH
+from packcall._values.extensions import registration_for
 
 _LEAF_TYPES = frozenset((type(None), bool, int, float, complex, str, bytes, np.ndarray))
 
@@ -21,6 +22,16 @@ def is_array(value: Any) -> bool:
 
 def copy_array(array: Any) -> Any:
     return array.detach().clone() if interop.is_torch(array) else array.copy()
+
+
+def address(array: Any) -> int:
+    """Where an array's first element is. Its NumPy and torch views agree on that."""
+    if not interop.is_torch(array):
+        return int(array.ctypes.data)
+    try:
+        return int(array.data_ptr())
+    except RuntimeError:  # A sparse tensor has no such place, and no view either.
+        return id(array)
 
 
 def children(value: Any) -> Mapping[Any, Any] | None:
@@ -38,6 +49,13 @@ def children(value: Any) -> Mapping[Any, Any] | None:
 
 def rebuild(original: Any, items: Mapping[Any, Any]) -> Any:
     """A container like `original` that holds `items`."""
+    duplicate: Any
+    if type(original) not in (list, dict) and isinstance(original, list | dict) and registration_for(original):
+        # Its class is what makes it travel as an extension type.
+        duplicate = copy.copy(original)
+        for name, item in items.items():
+            duplicate[name] = item
+        return duplicate
     if isinstance(original, list):
         return list(items.values())
     if isinstance(original, tuple):
@@ -52,14 +70,15 @@ def rebuild(original: Any, items: Mapping[Any, Any]) -> Any:
 
 def leaves(value: Any, is_leaf: Callable[[Any], object] = lambda value: False) -> Iterator[Any]:
     """Each container is entered once, so a cycle or a shared part costs nothing."""
-    pending, entered = [value], set()
+    # The containers are held, since a Mapping may make them as it goes, and then their ids would come round again.
+    pending, entered = [value], {}
     while pending:
         item = pending.pop()
         inside = None if type(item) in _LEAF_TYPES or is_leaf(item) else children(item)
         if inside is None:
             yield item
         elif id(item) not in entered:
-            entered.add(id(item))
+            entered[id(item)] = item
             pending += inside.values()
 
 
@@ -79,13 +98,14 @@ def copy_arrays(value: Any, is_leaf: Callable[[Any], object] = lambda value: Fal
     return _copy(value, is_leaf, {})
 
 
-def _copy(value: Any, is_leaf: Callable[[Any], object], entered: dict[int, Any]) -> Any:
+def _copy(value: Any, is_leaf: Callable[[Any], object], entered: dict[int, tuple[Any, Any]]) -> Any:
     if is_array(value):
         return copy_array(value)
     inside = None if is_leaf(value) else children(value)
     if inside is None:
         return value
     if id(value) not in entered:
-        entered[id(value)] = value  # Stands while the copy is made, which ends a cycle.
-        entered[id(value)] = rebuild(value, {name: _copy(item, is_leaf, entered) for name, item in inside.items()})
-    return entered[id(value)]
+        entered[id(value)] = value, value  # Stands while the copy is made, which ends a cycle.
+        items = {name: _copy(item, is_leaf, entered) for name, item in inside.items()}
+        entered[id(value)] = value, rebuild(value, items)
+    return entered[id(value)][1]

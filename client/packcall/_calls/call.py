@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from packcall._calls.destination import Destination
 from packcall._calls.handles import ArgumentExporter, Handle, ResultImporter
 from packcall._calls.options import CallStats, Options
 from packcall._calls.progress import ProgressReporter
-from packcall._errors import PackcallError, ProtocolError, StaleRef, Unavailable, capture, fresh, undeliverable
+from packcall._errors import PackcallError, ProtocolError, Unavailable, capture, fresh, undeliverable
 from packcall._transport.replica import Replica
 from packcall._transport.stream import EVENT_BYTES, Exchange, Stream
 from packcall._transport.waiting import Mailbox, timed_out
@@ -44,6 +45,7 @@ class Call:
     _tried: tuple[Replica, ...] = ()
     _payloads_received = 0
     _is_answered = False
+    _is_read_to_the_end = False
     _progress: ProgressReporter | None = None
     _destination: Destination | None = None
     _span: Any = None
@@ -51,9 +53,6 @@ class Call:
     def __init__(
         self, caller: Caller, waiter: Waiter, target: Target, options: Options, deadline: float | None
     ) -> None:
-        if target.handle is not None and caller.session.cluster.is_closed:
-            raise StaleRef("this ref's client is closed")
-        caller.session.check_usable()
         self.waiter = waiter
         self.deadline = deadline
         self._caller = caller
@@ -79,6 +78,7 @@ class Call:
             self._progress = ProgressReporter(options.progress)
 
     async def start(self) -> None:
+        self._caller.session.check_usable()
         self._source = Source(self.encoder)
         if _tracing.is_active():
             self._span = _tracing.start_client_span(self.header.function, self.header.trace_context)
@@ -96,6 +96,7 @@ class Call:
             elif kind == "broken":
                 await self._retry_or_raise(message)
             elif kind == "failure":
+                self._is_read_to_the_end = True
                 await self._retry_or_raise(failures.read_failure(message, sink))
             else:
                 self._is_answered = True
@@ -157,7 +158,7 @@ class Call:
     def close(self, error: BaseException | None) -> None:
         """Let the stream go. With an error, that cancels whatever is still running."""
         if self._held is not None:
-            if error is not None:
+            if error is not None and not self._is_read_to_the_end:
                 self._held[0].lease.abandon(self.header.number, self._payloads_received)
             self._let_go()
         while self._running_callbacks:
@@ -184,7 +185,7 @@ class Call:
                 )
             destination = self._destination.bytes_for if self._destination else None
             exchange = Exchange(Mailbox(), self._progress is not None, destination)
-            self._held = replica, stream, exchange
+            self._held, self._is_read_to_the_end = (replica, stream, exchange), False
             header.number = next(session.call_numbers)
             header.lease = replica.lease.id
             header.timeout_seconds = self._time_left()
@@ -241,7 +242,8 @@ class Call:
         token = waiting_call.set(caller)
         try:
             result = await self.waiter.invoke(self.exporter.callbacks[callback - 1], *arguments)
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            # If it was the call's end that cancelled the callback, the answer goes nowhere.
             self._answer(number, None, capture(error))
         else:
             self._answer(number, result, None)
@@ -261,9 +263,11 @@ class Call:
                 encoder.add(result, "result")
             except PackcallError as error:
                 return self._answer(number, None, undeliverable(error))
+            except Exception as error:  # From the result's own code, such as a Mapping's.
+                return self._answer(number, None, capture(error))
             source = Source(encoder)
-        if self._held is not None:
-            self._held[1].send(frame.SerializeToString(), source)
+        if (held := self._held) is not None:
+            held[1].send(frame.SerializeToString(), source)
 
 
 def _only_result(decoder: Decoder) -> Any:

@@ -40,6 +40,9 @@ class Feed(Protocol):
     async def more(self) -> list[Any]:
         """Return the next items, or none at the end."""
 
+    def interrupt(self) -> None:
+        """Make a `more` that is waiting raise. This alone is safe while one is."""
+
     def close(self) -> None: ...
 
 

@@ -83,6 +83,8 @@ class ArgumentExporter(Exporter):
             raise ValueProblem("a ref that was released", error_class=StaleRef)
         if handle.caller is not self._caller:
             raise ValueProblem("a ref that is another client's", error_class=StaleRef)
+        if self._caller.session.cluster.is_closed:
+            raise ValueProblem("a ref whose client is closed", error_class=StaleRef)
         if self.owner is not None and self.owner is not handle.replica:
             if self.owner.down_since is not None or handle.replica.down_since is not None:
                 raise ValueProblem("refs from two replicas, of which one is gone,", error_class=StaleRef)

@@ -40,6 +40,10 @@ async def invoke(
         raise
 
 
+def iterator_closed() -> Cancelled:
+    return Cancelled("the iterator was closed")
+
+
 class GeneratorFeed:
     """Reads a generator's items, and gives credit for more only as they are taken."""
 
@@ -48,13 +52,11 @@ class GeneratorFeed:
         # A submitted call began on another thread than the one that reads it.
         call.waiter = waiter
         self._credit = 0
-        self._is_reading = False
 
     async def more(self) -> list[Any]:
         call = self._call
         if call is None:
             return []
-        self._is_reading = True
         try:
             # As with a local generator, nothing runs before the first item is asked for.
             self._top_up(call, 1)
@@ -73,18 +75,15 @@ class GeneratorFeed:
             self._call = None
             call.close(error)
             raise
-        finally:
-            self._is_reading = False
+
+    def interrupt(self) -> None:
+        if (call := self._call) is not None:
+            call.interrupt(iterator_closed())
 
     def close(self) -> None:
-        if (call := self._call) is None:
-            return
-        error = Cancelled("the iterator was closed")
-        if self._is_reading:
-            call.interrupt(error)
-        else:
-            self._call = None
-            call.close(error)
+        call, self._call = self._call, None
+        if call is not None:
+            call.close(iterator_closed())
 
     def _top_up(self, call: Call, backlog: int) -> None:
         if self._credit <= backlog // 2 and self._credit < backlog:

@@ -11,10 +11,10 @@ from typing import Any
 from packcall._calls.call import Call, Target
 from packcall._calls.caller import Caller
 from packcall._calls.handles import ArgumentExporter
+from packcall._calls.invoke import iterator_closed
 from packcall._calls.options import Options
 from packcall._errors import (
     BadArgument,
-    Cancelled,
     FunctionNotFound,
     LimitExceeded,
     PackcallError,
@@ -79,11 +79,17 @@ class MapFeed:
                 self.close()
             raise
 
+    def interrupt(self) -> None:
+        self._arguments = None
+        for frame in list(self._frames):
+            if call := frame.call:
+                call.interrupt(iterator_closed())
+
     def close(self) -> None:
         self._arguments = None
         while self._frames:
             if call := self._frames.pop().call:
-                call.close(Cancelled("the iterator was closed"))
+                call.close(iterator_closed())
 
     async def _fill_window(self) -> None:
         while self._arguments is not None and self._has_room():
@@ -91,7 +97,9 @@ class MapFeed:
             frame = self._gather(self._arguments, pulling_since + _FRAME_SECONDS)
             if frame is not None:
                 self._frames.append(frame)
-                await self._send(frame)
+                # Callbacks are served only for the first frame, and until then theirs could hold the function's slot.
+                if len(self._frames) == 1 or not frame.references.callbacks:
+                    await self._send(frame)
             # A slow source must not keep the caller from results that are already here.
             is_slow = time.perf_counter() - pulling_since > _FRAME_SECONDS
             if is_slow and self._frames and (self._frames[0].call is None or self._frames[0].call.is_ready()):
@@ -99,7 +107,7 @@ class MapFeed:
 
     def _has_room(self) -> bool:
         frames = self._frames
-        # Calls on one object keep their order, and callbacks are served only for the first frame.
+        # Calls on one object keep their order.
         is_serial = self._target.handle is not None or any(frame.references.callbacks for frame in frames)
         return not frames or (
             not is_serial
@@ -139,6 +147,7 @@ class MapFeed:
 
     def _new_call(self) -> Call:
         try:
+            self._caller.session.check_usable()
             return Call(
                 self._caller, self._caller.driver, self._target, self._options, deadline_after(self._options.timeout)
             )

@@ -33,6 +33,9 @@ class Options:
 
     def __post_init__(self) -> None:
         check_timeout(self.timeout)
+        # Found out later, this would cost the result of a call that has run.
+        if not (self.on_stats is None or callable(self.on_stats)):
+            raise TypeError(f"on_stats= takes a function, not {type(self.on_stats).__name__}")
         if self.keep and self.out is not None:
             raise ValueError("keep=True leaves the result on the server, so there is nothing to receive into out=")
 

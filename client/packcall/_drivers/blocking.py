@@ -13,7 +13,8 @@ from typing import Any
 
 from packcall._calls.caller import Caller, Feed, T, Waiter, Work
 from packcall._drivers.items import Items
-from packcall._drivers.loop import LoopDriver
+from packcall._drivers.loop import LoopDriver, call_back
+from packcall._errors import capture
 from packcall._transport.waiting import Mailbox, seconds_until, timed_out
 
 
@@ -62,7 +63,7 @@ class BlockingItems(Items):
 
     def __next__(self) -> Any:
         if not self._ready:
-            self._ready.extend(run_now(self._feed.more()))
+            run_now(self._refill())
             if not self._ready:
                 raise StopIteration
         return self._ready.popleft()
@@ -84,8 +85,7 @@ class _BackgroundDriver(LoopDriver):
             try:
                 outcome.set_result(_call_to_the_end(callback, args, kwargs))
             except BaseException as error:
-                is_ordinary = isinstance(error, Exception) and not isinstance(error, StopIteration)
-                outcome.set_exception(error if is_ordinary else RuntimeError(f"the callback raised {error!r}"))
+                outcome.set_exception(capture(error))
 
         threading.Thread(
             target=contextvars.copy_context().run, args=[work], name="packcall-callback", daemon=True
@@ -94,8 +94,14 @@ class _BackgroundDriver(LoopDriver):
 
 
 def _call_to_the_end(callback: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
-    result = callback(*args, **kwargs)
-    return asyncio.run(result) if inspect.iscoroutine(result) else result
+    result = call_back(callback, args, kwargs)
+    if not inspect.iscoroutine(result):
+        return result
+    if asyncio._get_running_loop() is None:
+        return asyncio.run(result)
+    # This thread's loop, a notebook's perhaps, stands still until the call returns.
+    with concurrent.futures.ThreadPoolExecutor(1, "packcall-callback") as thread:
+        return thread.submit(contextvars.copy_context().run, asyncio.run, result).result()
 
 
 _loop: asyncio.AbstractEventLoop | None = None

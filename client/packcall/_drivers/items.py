@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import sys
+import threading
 from typing import Any
 
 from packcall._calls.caller import Caller, Feed
@@ -14,11 +15,33 @@ class Items:
         self._feed = feed
         self._caller = caller
         self._ready: collections.deque[Any] = collections.deque()
+        # Held by whoever is using the feed. Nobody ever waits for it.
+        self._in_use = threading.Lock()
+        self._is_closed = False
 
     def close(self) -> None:
-        """Stop early. A generator's `finally` runs on the server."""
+        """Stop early, from any thread or task. A generator's `finally` runs on the server."""
+        self._is_closed = True
         self._ready.clear()
-        self._feed.close()
+        if not self._in_use.acquire(blocking=False):
+            self._feed.interrupt()
+            return
+        try:
+            self._feed.close()
+        finally:
+            self._in_use.release()
+
+    async def _refill(self) -> None:
+        if self._is_closed:
+            return
+        if not self._in_use.acquire(blocking=False):
+            raise ValueError("this iterator is already being read; like a generator, it takes one reader at a time")
+        try:
+            self._ready.extend(await self._feed.more())
+        finally:
+            self._in_use.release()
+            if self._is_closed:
+                self.close()
 
     def __del__(self) -> None:
         if not sys.is_finalizing():

@@ -12,6 +12,7 @@ from typing import Any
 
 from packcall._calls.caller import Caller, Feed, T, Waiter, Work, waiting_call
 from packcall._drivers.items import Items
+from packcall._errors import capture
 from packcall._transport.waiting import Mailbox, seconds_until, timed_out
 
 # Each call in flight has a stream and two threads, and tasks are cheap enough to make far too many of those.
@@ -49,10 +50,10 @@ class LoopDriver:
         return functools.partial(call_soon, task.get_loop(), task.cancel)
 
     async def invoke(self, callback: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
-        result = callback(*args, **kwargs)
+        result = call_back(callback, args, kwargs)
         return await result if inspect.isawaitable(result) else result
 
-    def run(self, start: Callable[[Waiter], Work[Any]], deadline: float | None) -> PendingCall:
+    def run(self, start: Callable[[Waiter], Work[Any]], deadline: float | None) -> PendingCall[Any]:
         return PendingCall(self.admit(start, deadline))
 
     def submit(self, start: Callable[[Waiter], Work[Any]], deadline: float | None) -> asyncio.Task[Any]:
@@ -77,10 +78,10 @@ class LoopDriver:
             places.release()
 
 
-class PendingCall(Coroutine[Any, Any, Any]):
+class PendingCall(Coroutine[Any, Any, T]):
     """A call's coroutine. `async for` and `async with` work on it directly, as well as on its result."""
 
-    def __init__(self, work: Work[Any]) -> None:
+    def __init__(self, work: Work[T]) -> None:
         self._work = work
         self._result: Any = None
 
@@ -93,7 +94,7 @@ class PendingCall(Coroutine[Any, Any, Any]):
     def close(self) -> None:
         self._work.close()
 
-    def __await__(self) -> Generator[Any, None, Any]:
+    def __await__(self) -> Generator[Any, None, T]:
         return self._work.__await__()
 
     def __aiter__(self) -> AsyncIterator[Any]:
@@ -101,15 +102,17 @@ class PendingCall(Coroutine[Any, Any, Any]):
 
     async def __anext__(self) -> Any:
         if self._result is None:
-            self._result = aiter(await self._work)
+            items: Any = await self._work
+            self._result = aiter(items)
         return await anext(self._result)
 
     async def aclose(self) -> None:
         await self._result.aclose() if self._result is not None else self._work.close()
 
-    async def __aenter__(self) -> Any:
+    async def __aenter__(self) -> T:
         self._result = await self._work
-        return await self._result.__aenter__()
+        entered: T = await self._result.__aenter__()
+        return entered
 
     async def __aexit__(self, *exception: object) -> None:
         await self._result.__aexit__(*exception)
@@ -121,7 +124,7 @@ class AsyncItems(Items):
 
     async def __anext__(self) -> Any:
         if not self._ready:
-            self._ready.extend(await self._feed.more())
+            await self._refill()
             if not self._ready:
                 raise StopAsyncIteration
         return self._ready.popleft()
@@ -134,6 +137,13 @@ class AsyncItems(Items):
 
     async def __aexit__(self, *exception: object) -> None:
         self.close()
+
+
+def call_back(callback: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        return callback(*args, **kwargs)
+    except StopIteration as error:  # Passing through a coroutine would turn it into a RuntimeError.
+        raise capture(error) from None
 
 
 def settle(arrival: asyncio.Future[None]) -> None:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import logging
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from packcall._errors import Cancelled, PackcallError, capture, fresh
+from packcall._errors import BadArgument, Cancelled, PackcallError, capture, fresh
 from packcall._transport.waiting import timed_out
 from packcall_server import _trees as trees
 from packcall_server._context import CallContext, Verdict, running_call
@@ -18,6 +19,8 @@ from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.pool import ThreadPool
 from packcall_server._runners.runner import Runner
 from packcall_server._runners.threads import ThreadRunner
+
+logger = logging.getLogger("packcall.calls")
 
 
 @dataclass(eq=False)
@@ -68,10 +71,16 @@ class BatchRunner(ThreadRunner):
         self._threads = ThreadPool(concurrency, f"packcall-{name}", is_pinned=True)
         self._lock = threading.Lock()
         self._waiting: list[_Member] = []
+        self._concurrency = concurrency
+        self._running_alone: set[CallContext] = set()
+        self._has_warned = False
 
     async def invoke(
         self, call: CallContext, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
+        if len(self._running_alone.intersection(getattr(call, "callers", ()))) >= self._concurrency:
+            why = "it is busy with a call that is waiting for this very callback"
+            raise Verdict(BadArgument(f"{self._name} would deadlock: {why}"))
         arguments = (list(args), dict(sorted(kwargs.items())))
         member = _Member(call, function, arguments, *rows.describe(arguments, call._in_place))
         with self._lock:
@@ -127,6 +136,9 @@ class BatchRunner(ThreadRunner):
         try:
             arguments = rows.join([member.arguments for member in batch], context._in_place)
             pieces = rows.split(await self._run(context, batch[0].function, arguments, sum(counts)), counts)
+        except rows.CannotSplit:
+            self._warn_once()
+            return False
         except BaseException:
             return False
         finally:
@@ -139,12 +151,23 @@ class BatchRunner(ThreadRunner):
     async def _run_alone(self, member: _Member) -> tuple[Any, PackcallError | None]:
         if member.call.cancelled:
             return None, member.call._error or timed_out()
+        self._running_alone.add(member.call)
         try:
             return trees.copy_arrays(await self._run(member.call, member.function, member.arguments, member.rows)), None
         except Verdict as verdict:
             return None, fresh(verdict.error)
         except BaseException as error:
             return None, capture(error)
+        finally:
+            self._running_alone.discard(member.call)
+
+    def _warn_once(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "%s does not return one row for each row of its arguments, so its batches are run again call by call",
+                self._name,
+            )
 
     async def _run(self, context: CallContext, function: Callable[..., Any], arguments: Any, row_count: int) -> Any:
         self._on_batch(self._name, row_count)

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from packcall._values import interop
+from packcall._values import buffers, dtypes, interop
+from packcall._values.elements import Array
 from packcall_server import _trees as trees
 
 
@@ -27,10 +28,10 @@ def describe(arguments: Any, in_place: Collection[int]) -> tuple[Hashable, int]:
 def join(calls: Sequence[Any], in_place: Collection[int]) -> Any:
     """Join values whose keys are equal."""
     first = calls[0]
-    if id(first) in in_place:
+    if id(first) in in_place or _views_a_ref(first, in_place):
         return first
     if _has_rows(first):
-        return sys.modules["torch"].cat(list(calls)) if interop.is_torch(first) else np.concatenate(calls)
+        return sys.modules["torch"].cat(list(calls)) if interop.is_torch(first) else _concatenate(calls)
     if (children := trees.children(first)) is None:
         return first
     others = [trees.children(call) or {} for call in calls]
@@ -55,6 +56,20 @@ def split(result: Any, rows: Sequence[int]) -> list[Any]:
     return [trees.rebuild(result, {name: pieces[name][index] for name in pieces}) for index in range(len(rows))]
 
 
+def _concatenate(arrays: Sequence[Array]) -> Array:
+    """The result is aligned, as any tensor that a function receives."""
+    first = arrays[0]
+    if not dtypes.is_number(first.dtype):
+        return np.concatenate(arrays)
+    memory = buffers.allocate(sum(array.nbytes for array in arrays))
+    return np.concatenate(arrays, out=memory.view(first.dtype).reshape(sum(map(len, arrays)), *first.shape[1:]))
+
+
+def _views_a_ref(value: Any, in_place: Collection[int]) -> bool:
+    """An annotation may have turned a ref's array into a torch tensor, or the reverse."""
+    return bool(in_place) and trees.is_array(value) and 0 not in value.shape and trees.address(value) in in_place
+
+
 def _has_rows(value: Any) -> bool:
     return trees.is_array(value) and value.ndim > 0
 
@@ -66,6 +81,9 @@ def _key(value: Any, in_place: Collection[int], rows: set[int]) -> Any:
         return type(value), repr(value)
     if id(value) in in_place:
         return id(value)
+    if _views_a_ref(value, in_place):
+        strides = value.stride() if interop.is_torch(value) else value.strides
+        return trees.address(value), value.dtype, tuple(value.shape), strides
     if _has_rows(value):
         rows.add(len(value))
         # Strings of different widths join without loss.
