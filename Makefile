@@ -12,7 +12,7 @@ test: $(VENV)/.test
 	$(BIN)/pytest -m "not slow"
 
 test-slow: $(VENV)/.test
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow --ignore tests/languages --ignore tests/deployment
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

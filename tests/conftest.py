@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import itertools
 import signal
@@ -62,3 +63,19 @@ def serve_process(tmp_path):
     yield start
     for server in started:
         server.stop(signal.SIGKILL)
+
+
+LEFT_OUT = {
+    "tests/languages/": "the grpcurl, TypeScript, C++ and tritonclient clients (make test-languages)",
+    "tests/deployment/": "the container image, nginx and the Kubernetes files (make test-deployment)",
+    "tests/": "long tests, and those that download or install (make test-slow)",
+}
+
+
+def pytest_terminal_summary(terminalreporter):
+    deselected = [test for test in terminalreporter.stats.get("deselected", []) if test.get_closest_marker("slow")]
+    groups = collections.Counter(
+        next(what for folder, what in LEFT_OUT.items() if test.nodeid.startswith(folder)) for test in deselected
+    )
+    for what, count in groups.items():
+        terminalreporter.write_line(f"Left out, {count} tests: {what}")
