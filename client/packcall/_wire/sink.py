@@ -72,7 +72,7 @@ class Sink:
     def discard(self) -> None:
         """Check the rest of the chunks, and keep nothing."""
         self._discarding, self.unplanned = True, False
-        self._parts, self._targets, self._target, self._tree = {}, [], _NOTHING, None
+        self._parts, self._targets, self._target = {}, [], _NOTHING
 
     def write(self, begin: int, end: int, data: memoryview) -> None:
         in_tree = self.missing > self._body_size
