@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from packcall import _addresses
-from packcall._errors import PackcallError, RemoteError
+from packcall._errors import Cancelled, PackcallError, RemoteError
 from packcall._wire import failures
 from packcall.v1.error_pb2 import ErrorCode
 from packcall.v1.service_pb2 import GetStatusResponse
@@ -20,6 +20,15 @@ logger = logging.getLogger("packcall.calls")
 
 _UNKNOWN_FUNCTION = "(unknown)"
 _LOGGED_CHARACTERS = 4000
+# The others come with ordinary use or with overload, and would flood the log.
+_LOG_LEVELS = {
+    "worker_crashed": logging.WARNING,
+    "remote_error": logging.INFO,
+    "limit_exceeded": logging.INFO,
+    "protocol_error": logging.INFO,
+}
+# A caller whose timeout passes hangs up, often just before our own timer fires.
+_NEAR_DEADLINE_SECONDS = 0.1
 _SECONDS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _GAUGES = {
@@ -43,9 +52,9 @@ class Monitor:
 
     def call_ended(self, call: Call, label: str | None, error: BaseException | None) -> None:
         if error is not None:
-            _log_failure(label or _UNKNOWN_FUNCTION, error)
+            _log_failure(label or _UNKNOWN_FUNCTION, _outcome(call, error), error)
         if self._metrics is not None:
-            self._metrics.record(call, label or _UNKNOWN_FUNCTION, _outcome(error))
+            self._metrics.record(call, label or _UNKNOWN_FUNCTION, _outcome(call, error))
 
     def batch_ran(self, label: str, rows: int) -> None:
         if self._metrics is not None:
@@ -98,17 +107,18 @@ def _read(status: Callable[[], GetStatusResponse], name: str) -> float:
     return float(getattr(status(), name))
 
 
-def _outcome(error: BaseException | None) -> str:
+def _outcome(call: Call, error: BaseException | None) -> str:
     if error is None:
         return "ok"
-    if not isinstance(error, PackcallError):
-        return "cancelled"
+    if isinstance(error, Cancelled) or not isinstance(error, PackcallError):
+        left = call.time_left
+        return "deadline_exceeded" if left is not None and left < _NEAR_DEADLINE_SECONDS else "cancelled"
     return ErrorCode.Name(failures.code_of(error)).removeprefix("ERROR_CODE_").lower()
 
 
-def _log_failure(label: str, error: BaseException) -> None:
-    # The text may be a caller's. Its repr is one line, whatever handler the application has.
-    level = logging.INFO if isinstance(error, RemoteError) else logging.DEBUG
+def _log_failure(label: str, outcome: str, error: BaseException) -> None:
+    level = _LOG_LEVELS.get(outcome, logging.DEBUG)
     if logger.isEnabledFor(level):
         text = error.traceback if isinstance(error, RemoteError) and error.traceback else str(error)
-        logger.log(level, "%s ended in %s: %r", label, _outcome(error), text[-_LOGGED_CHARACTERS:])
+        # The text may be a caller's. Its repr is one line, whatever handler the application has.
+        logger.log(level, "%s ended in %s: %r", label, outcome, text[-_LOGGED_CHARACTERS:])

@@ -188,6 +188,12 @@ class Cluster:
         for stream in streams:
             stream.close(closed_error())
 
+    def disown(self, reason: PackcallError) -> None:
+        """In a forked child, where a thread that is not there may hold any lock."""
+        self._lock = threading.Lock()
+        for stream in self._streams:
+            stream.disown(reason)
+
     async def _race(
         self, routes: Iterable[Route], avoid: Collection[Replica], wait: Wait, deadline: float | None, tries: int = 1
     ) -> tuple[Replica, Stream]:
@@ -262,6 +268,8 @@ def _load(replica: Replica) -> tuple[int, int]:
 
 
 def _owner_unreachable(owner: Replica, error: Unavailable) -> PackcallError:
-    if owner.down_since is not None and time.monotonic() - owner.down_since > owner.lease.seconds:
+    # A replica may give no stream, being full or draining, and yet renew the lease.
+    lease = owner.lease
+    if owner.down_since is not None and time.monotonic() - max(owner.down_since, lease.renewed_at) > lease.seconds:
         return StaleRef(f"the server that held this ref is gone: {error}")
     return Unavailable(f"the server that holds this ref does not answer, and may be gone: {error}")

@@ -16,11 +16,12 @@ from packcall._wire import failures, framing, names
 from packcall._wire.framing import M
 from packcall.v1.error_pb2 import Error
 
-# Pings come from gRPC's own threads, so they go on while Python is busy. A silent peer is given up after about 25 s.
+# Pings come from gRPC's own threads, so they go on while Python is busy. A silent peer is given up within a minute.
 KEEPALIVE_OPTIONS = (
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.keepalive_timeout_ms", 15_000),
-    ("grpc.http2.ping_timeout_ms", 15_000),
+    # Also bounds the pings of flow control, which on a slow link wait behind megabytes in the kernel's buffers.
+    ("grpc.http2.ping_timeout_ms", 45_000),
     ("grpc.http2.max_pings_without_data", 0),
 )
 SHARED_OPTIONS = (
@@ -47,7 +48,8 @@ class Endpoint:
         self.address = address
         self._metadata = access.metadata
         options: list[tuple[str, Any]] = list(_CHANNEL_OPTIONS)
-        if _addresses.is_loopback(address):
+        # What we resolved ourselves is no longer a name that no_proxy could match.
+        if authority is not None or _addresses.is_loopback(address):
             options.append(("grpc.enable_http_proxy", 0))
         if authority is not None:
             options += [("grpc.default_authority", authority), ("grpc.ssl_target_name_override", authority)]

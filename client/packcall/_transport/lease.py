@@ -27,6 +27,7 @@ class Lease:
         self.id = secrets.token_urlsafe(16)
         self.seconds = seconds
         self.is_open = False
+        self.renewed_at = 0.0
         self._refs_seen = 0
         self._next_renewal = 0.0
         self._lock = threading.Lock()
@@ -73,6 +74,8 @@ class Lease:
                 self._released.clear()
             elif isinstance(outcome, PackcallError):
                 self._next_renewal = 0.0
+            else:
+                self.renewed_at = time.monotonic()
 
     def _settled(self, outcome: object, request: pb.ReleaseRequest) -> None:
         if isinstance(outcome, PackcallError):

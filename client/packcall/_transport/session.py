@@ -53,10 +53,7 @@ class Session:
 
     def refuse_if_forked(self) -> None:
         if _inherited_grpc:
-            raise PackcallError(
-                "this process was forked from one with an open packcall client, and gRPC does not survive that; "
-                "start processes with multiprocessing's 'spawn' method, and connect in each"
-            )
+            raise _forked_error()
 
     def close(self, patience: float = _CLOSE_SECONDS) -> None:
         if self._is_inherited:
@@ -106,11 +103,19 @@ def _close_all() -> None:
         session.close(_EXIT_SECONDS)
 
 
+def _forked_error() -> PackcallError:
+    return PackcallError(
+        "this process was forked from one with an open packcall client, and gRPC does not survive that; "
+        "start processes with multiprocessing's 'spawn' method, and connect in each"
+    )
+
+
 def _disown_all() -> None:
     """In a forked child: the channels would hang, and the refs are the parent's."""
     global _inherited_grpc
     for session in list(_running):
         session._is_running, session._is_inherited, _inherited_grpc = False, True, True
+        session.cluster.disown(_forked_error())
     _running.clear()
 
 

@@ -84,6 +84,7 @@ class Stream:
         self._exchange: Exchange | None = None
         self._arriving: tuple[str, Any] = ("", None)
         self._calls_sent = 0
+        self._is_inherited = False
         self._rpc = endpoint.open_exchange(self._requests(), route)
 
     def start(self) -> None:
@@ -119,7 +120,8 @@ class Stream:
             self.is_open = False
             exchange, self._exchange = self._exchange, None
             self._receiver.sink = None
-        self._rpc.cancel()
+        if not self._is_inherited:
+            self._rpc.cancel()
         # gRPC's thread waits on the outbox, and would never end without this.
         self._outbox.put(_END)
         if exchange is not None and reason is not None and not exchange.ended:
@@ -127,6 +129,11 @@ class Stream:
             if isinstance(reason, OutcomeUnknown) and not exchange.is_sent:
                 reason = Unavailable(f"lost {self.endpoint.address} while sending; the function did not run")
             exchange.mailbox.put(("broken", reason, None))
+
+    def disown(self, reason: PackcallError) -> None:
+        """In a forked child: fail the call here, and leave the connection to the parent."""
+        self._lock, self._is_inherited = threading.Lock(), True
+        self.close(reason)
 
     def _requests(self) -> Iterator[bytes]:
         window = Window()

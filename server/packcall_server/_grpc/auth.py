@@ -34,7 +34,7 @@ def read_token_file(path: str | Path) -> str:
 
 
 def interceptors(settings: Settings) -> list[Any]:
-    token = read_token_file(settings.token_file) if settings.token_file else settings.token
+    token = settings.token if settings.token_file is None else read_token_file(settings.token_file)
     return [] if token is None else [_TokenCheck(checked_token(token))]
 
 
@@ -42,12 +42,17 @@ def credentials(settings: Settings) -> grpc.ServerCredentials | None:
     key, chain, authority = map(read_pem, (settings.tls_key, settings.tls_cert, settings.tls_client_ca))
     if key is None or chain is None:
         return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
         # gRPC would only say that it cannot bind.
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(_expanded(settings.tls_cert), _expanded(settings.tls_key), password="")
     except ssl.SSLError as error:
         raise ValueError(f"--tls-cert and --tls-key are not a certificate and its unencrypted key: {error}") from None
+    try:
+        if authority is not None:
+            context.load_verify_locations(_expanded(settings.tls_client_ca))
+    except ssl.SSLError as error:
+        raise ValueError(f"--tls-client-ca holds no certificate: {error}") from None
     return grpc.ssl_server_credentials([(key, chain)], authority, require_client_auth=authority is not None)
 
 
