@@ -1,0 +1,19 @@
+"""python -m tests.fuzz CORPUS [libFuzzer's flags]"""
+
+import sys
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["packcall"], exclude=["packcall.v1"]):
+    from tests.fuzz import properties
+
+# An input is frames with this between them, which a mutation breaks less easily than lengths.
+SEPARATOR = b"\xfe\xed\xfa\xce"
+
+corpus = Path(sys.argv[1])
+if corpus.is_dir():
+    for number, frames in enumerate(properties.sound_streams()):
+        (corpus / f"sound-{number}").write_bytes(SEPARATOR.join(frames))
+atheris.Setup(sys.argv, lambda data: properties.check_stream(data.split(SEPARATOR)))
+atheris.Fuzz()

@@ -1,0 +1,179 @@
+"""One process of clients, each a thread with its own connection. It reports as lines of JSON.
+
+Each client checks every result. Which errors were called for is for the supervisor to say, since it made the faults.
+"""
+
+import collections
+import concurrent.futures
+import faulthandler
+import json
+import random
+import secrets
+import sys
+import threading
+import time
+import traceback
+
+import numpy as np
+
+import packcall
+
+HANG_SECONDS = 90
+# The most bytes in a tensor, and how often.
+SIZES = {100: 500, 10_000: 300, 600_000: 180, 4 << 20: 19, 32 << 20: 1}
+NOISE = np.random.default_rng(0).integers(0, 256, max(SIZES) + 4096, np.uint8)
+FAULTS = packcall.Unavailable, packcall.OutcomeUnknown, packcall.StaleRef, packcall.Cancelled
+
+_printing = threading.Lock()
+
+
+def report(kind, **fields):
+    with _printing:
+        print(json.dumps({"kind": kind, **fields}), flush=True)
+
+
+class Worker:
+    def __init__(self, addresses, seed):
+        self.random = random.Random(seed)
+        self.done = collections.Counter()
+        self.bytes = 0
+        self.doing = None
+        self._addresses = addresses
+
+    def run(self, stopping):
+        operations = [getattr(self, name) for name in dir(self) if name.startswith("try_")]
+        while not stopping.is_set():
+            # Clients come and go too, and no call has a timeout that could hide a hang.
+            with packcall.connect(self._addresses, shared_memory=self.random.random() < 0.5) as client:
+                for _ in range(self.random.randrange(100, 400)):
+                    if stopping.wait(self.random.uniform(0, 0.3)):
+                        break
+                    self._attempt(self.random.choice(operations), client)
+                self.doing = "close", time.time()
+            self.doing = None
+
+    def _attempt(self, operation, client):
+        name, began = self.doing = operation.__name__.removeprefix("try_"), time.time()
+        try:
+            operation(client)
+            self.done[name] += 1
+        except FAULTS as error:
+            report("error", error=type(error).__name__, text=f"{name}: {error}", began=began, ended=time.time())
+        except BaseException:
+            report("wrong", text=traceback.format_exc())
+        self.doing = None
+
+    def array(self, most=NOISE.size):
+        size = self.random.randint(1, min(most, *self.random.choices(list(SIZES), list(SIZES.values()))))
+        return NOISE[self.random.randrange(4096) :][:size]
+
+    def check(self, got, expected):
+        assert got.dtype == expected.dtype and np.array_equal(got, expected), f"{expected.size} wrong elements"
+        self.bytes += got.nbytes
+
+    def try_small_calls(self, client):
+        for _ in range(5):
+            a, b = self.random.getrandbits(60), self.random.getrandbits(60)
+            assert client.call("add", a, b=b) == a + b
+
+    def try_tensor(self, client):
+        array = self.array()
+        self.check(client.call("invert", array), ~array)
+
+    def try_nested(self, client):
+        arrays, label = [self.array(1 << 20) for _ in range(3)], secrets.token_hex(self.random.randrange(5000))
+        got = client.call("echo", {"label": label, "arrays": [(array,) for array in arrays]})
+        assert got["label"] == label
+        for (echoed,), array in zip(got["arrays"], arrays, strict=True):
+            self.check(echoed, array)
+
+    def try_batch(self, client):
+        rows = np.full((self.random.randint(1, 4), 8), self.random.random())
+        self.check(client.call("negate", rows), -rows)
+
+    def try_map(self, client):
+        numbers = range(start := self.random.getrandbits(40), start + 20)
+        assert list(client.function("add").map(numbers, numbers)) == [2 * number for number in numbers]
+
+    def try_refs(self, client):
+        array = self.array()
+        # The second is left to the collector.
+        with client.put(array) as ref:
+            self.check(client.function("invert").options(keep=True)(ref).fetch(), ~array)
+
+    def try_object(self, client):
+        with client.call("Total") as total:
+            assert [total.add(amount) for amount in (1, 2, 3)] == [1, 3, 6]
+
+    def try_generator(self, client):
+        array, wanted = self.array(1 << 20), self.random.randint(1, 6)
+        keep = self.random.random() < 0.3
+        with client.function("shifts").options(keep=keep)(array, 4) as items:
+            taken = [item.fetch() if keep else item for _, item in zip(range(wanted), items, strict=False)]
+        assert len(taken) == min(wanted, 4)
+        for shift, item in enumerate(taken):
+            self.check(item, array + np.uint8(shift))
+
+    def try_callback(self, client):
+        array = self.array(4 << 20)
+        self.check(client.call("apply", lambda sent: sent + np.uint8(1), array), ~(array + np.uint8(1)))
+
+    def try_error(self, client):
+        text = secrets.token_hex(8)
+        try:
+            client.call("fail", text)
+        except KeyError as error:
+            assert text in str(error)
+        else:
+            raise AssertionError("no error")
+
+    def try_cancel(self, client):
+        future = client.function("linger").submit(self.array())
+        try:
+            future.result(self.random.uniform(0, 0.1))
+        except concurrent.futures.TimeoutError:
+            future.cancel()
+        else:
+            raise AssertionError("a call that never ends returned")
+
+    def try_timeout(self, client):
+        array = self.array()
+        try:
+            ref = client.function("invert").options(timeout=self.random.uniform(0.001, 0.03), keep=True)(array)
+        except packcall.DeadlineExceeded:
+            return
+        self.check(ref.fetch(), ~array)
+
+    def try_once(self, client):
+        name = secrets.token_hex(8)
+        try:
+            client.call("once", name)
+        except packcall.Unavailable:
+            report("once", name=name, runs=0)
+            raise
+        report("once", name=name, runs=1)
+
+
+def main(count, seed, *addresses):
+    stopping = threading.Event()
+    workers = [Worker(addresses, f"{seed}/{number}") for number in range(int(count))]
+    threads = [threading.Thread(target=worker.run, args=[stopping], daemon=True) for worker in workers]
+    for thread in threads:
+        thread.start()
+    threading.Thread(target=lambda: (sys.stdin.read(), stopping.set()), daemon=True).start()
+    while True:
+        is_last = not any(thread.is_alive() for thread in threads)
+        done = sum((collections.Counter(dict(worker.done)) for worker in workers), collections.Counter())
+        report("progress", done=done, bytes=sum(worker.bytes for worker in workers))
+        if is_last:
+            return 0
+        for worker in workers:
+            if (doing := worker.doing) and time.time() - doing[1] > HANG_SECONDS:
+                report("wrong", text=f"{doing[0]} has hung for {HANG_SECONDS} s")
+                faulthandler.dump_traceback()
+                return 1
+        time.sleep(0.5)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

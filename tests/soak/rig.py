@@ -1,0 +1,121 @@
+"""The soak test's processes, and the faults that it deals them.
+
+The first server and the first process of clients are never ended, so that their memory can be followed throughout.
+"""
+
+import contextlib
+import itertools
+import json
+import random
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+from tests.support import ROOT, ServerProcess
+from tests.support.relay import Relay
+
+LEASE_SECONDS = 10
+_CLIENT_PROCESSES = 4
+
+
+class ClientProcess:
+    def __init__(self, count, seed, addresses, log):
+        command = [sys.executable, "-m", "tests.soak.clients", str(count), str(seed), *addresses]
+        with open(log, "ab") as errors:
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, cwd=ROOT
+            )
+        self.pid = self.process.pid
+        self.was_killed = False
+        self.progress = {"done": {}, "bytes": 0}
+        self.reports = []
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def kill(self):
+        self.was_killed = True
+        self.process.kill()
+        self.wait(60)
+
+    def wait(self, seconds):
+        self.process.wait(seconds)
+        self._reader.join()
+
+    def _read(self):
+        for line in self.process.stdout:
+            # A killed process may leave half a line.
+            if line.endswith(b"\n"):
+                report = json.loads(line)
+                if report["kind"] == "progress":
+                    self.progress = report
+                else:
+                    self.reports.append(report)
+
+
+class Rig(contextlib.ExitStack):
+    """Two servers, each behind a relay, and the clients of both."""
+
+    def __init__(self, folder, clients, seed):
+        super().__init__()
+        self.folder = Path(folder)
+        self.journal = self.folder / "journal"
+        self.problems = []
+        # The name of each fault, and when it began and ended.
+        self.faults = []
+        self.all_clients = []
+        self._random = random.Random(seed)
+        self._numbers = itertools.count()
+        self._shares = [len(range(index, clients, _CLIENT_PROCESSES)) for index in range(_CLIENT_PROCESSES)]
+        self._faults = itertools.cycle(
+            [self.cut_link, self.kill_clients, self.restart_server, self.cut_link, self.kill_server]
+        )
+
+    def start(self):
+        self.servers = [self._new_server() for _ in range(2)]
+        self._relays = [self.enter_context(Relay(server.address)) for server in self.servers]
+        self.clients = [self._new_clients(share) for share in self._shares]
+
+    def deal_fault(self):
+        fault, began = next(self._faults), time.time()
+        fault()
+        self.faults.append((fault.__name__, began, time.time()))
+
+    def cut_link(self):
+        relay = self._random.choice(self._relays)
+        relay.freeze()
+        time.sleep(self._random.uniform(0, 0.5))
+        relay.cut()
+
+    def kill_clients(self):
+        index = self._random.randrange(1, _CLIENT_PROCESSES)
+        self.clients[index].kill()
+        self.clients[index] = self._new_clients(self._shares[index])
+
+    def restart_server(self):
+        if status := self.servers[1].stop():
+            self.problems.append(f"a server exited with {status} on SIGTERM")
+        self._replace_server()
+
+    def kill_server(self):
+        self.servers[1].stop(signal.SIGKILL)
+        self._replace_server()
+
+    def _replace_server(self):
+        self.servers[1] = self._new_server("--listen", self.servers[1].address)
+
+    def _new_server(self, *flags):
+        arguments = ["tests.soak.served", "--lease-seconds", LEASE_SECONDS, *flags]
+        log = self.folder / f"server-{next(self._numbers)}.log"
+        server = ServerProcess([*arguments, "--metrics", "127.0.0.1:0"], log, {"SOAK_JOURNAL": str(self.journal)})
+        self.callback(server.stop, signal.SIGKILL)
+        return server.wait_until_ready()
+
+    def _new_clients(self, count):
+        addresses = [relay.address for relay in self._relays]
+        process = ClientProcess(count, self._random.random(), addresses, self.folder / "clients.log")
+        self.callback(process.process.kill)
+        self.all_clients.append(process)
+        return process
