@@ -1,8 +1,10 @@
 """The Open Inference Protocol, spoken with bare grpcio. tests/languages has the same with tritonclient."""
 
+import gc
 import struct
 import threading
 import time
+import tracemalloc
 from collections.abc import Iterable
 from typing import Annotated, Literal, TypedDict
 
@@ -391,7 +393,7 @@ def test_the_servers_limits_hold(connect, app, seen):
         (one_input("INT64", [MIB // 4], int64_contents=[0] * (MIB // 4)), "--max-call-bytes"),
         (raw_request("echo", x=np.ones(2 * MIB, np.uint8)), "--max-message-bytes"),
         (raw_request("echo", x=np.ones(5 * MIB, np.uint8)), "larger than max"),
-        (b"\x2a\x00" * 100_000, "at most 65536 fields"),
+        (b"\x2a\x00" * 100_000, "at most 16384 fields"),
         (messages.ModelInferRequest(id="x" * MIB), "names, shapes and parameters"),
     ]:
         answer = refusal(peer.send, request)
@@ -479,3 +481,20 @@ def test_reflection_describes_the_service_which_is_not_in_the_default_pool(peer)
     assert missing.error_response.error_code == Code.NOT_FOUND.value[0]
     with pytest.raises(KeyError):
         descriptor_pool.Default().FindServiceByName(messages.SERVICE)
+
+
+def test_a_message_is_freed_before_the_function_runs_and_after_a_refusal(peer, app):
+    x = np.ones(20 * MIB, np.uint8)
+    request, *refused = (raw_request(name, x=x).SerializeToString() for name in ("f", "missing", "Thing"))
+    app.object("Thing")(type("Thing", (), {}))
+    app.function("f")(lambda x: tracemalloc.get_traced_memory()[0])
+    gc.disable()
+    tracemalloc.start()
+    try:
+        assert outputs_of(peer.send(request))["output"] < 30 * MIB
+        before = tracemalloc.get_traced_memory()[0]
+        assert [refusal(peer.send, each).split(":")[0] for each in refused] == ["NOT_FOUND", "INVALID_ARGUMENT"]
+        wait_until(lambda: tracemalloc.get_traced_memory()[0] < before + 10 * MIB)
+    finally:
+        tracemalloc.stop()
+        gc.enable()

@@ -201,6 +201,7 @@ def test_values_convert_both_ways(call):
     back = call("echo", value)
     assert back == value
     assert list(map(type, back["plain"])) == list(map(type, plain))
+    assert call("echo", {(1, 2): 3}) == {(1, 2): 3}
     assert call("echo", (1, np.float32(2))) == [1, 2.0]
     assert call("echo", [{"x": np.arange(3)}])[0]["x"].tolist() == [0, 1, 2]
     kinds = [call("kind_of", each) for each in ([], {}, np.dtype("int8"), packcall.Engine("cpu:0"), print)]
@@ -271,6 +272,24 @@ def test_a_native_function_comes_back_as_a_ref(call):
     add_two = call("adder", 2)
     assert add_two(3) == call("apply", add_two, 3) == 5
     assert call("echo", {"f": add_two})["f"](1) == 3
+
+
+def test_a_returned_function_converts_as_an_exported_one_does(call):
+    zeros = call("curry", call("maker"), [2])
+    np.testing.assert_array_equal(zeros(np.dtype("bfloat16")), np.zeros(2, "bfloat16"), strict=True)
+    with pytest.raises(packcall.RemoteError, match="^InternalError: as asked"):
+        call("failer")("InternalError", "as asked")
+
+
+def test_a_stored_callback_fails_cleanly_after_its_call(call):
+    with pytest.raises(packcall.RemoteError, match="valid only until then"):
+        call("curry", max, 1)(2)
+
+
+def test_a_tensor_that_numpy_cannot_view_comes_back_as_a_ref(call):
+    packed = call("zeros", [4], np.dtype("int4"))
+    assert isinstance(packed, packcall.Ref)
+    assert call("dtype_of", packed) == np.dtype("int4")
 
 
 def test_a_native_object_stays_until_it_is_released(call):

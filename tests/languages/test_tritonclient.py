@@ -37,4 +37,4 @@ def test_grpcurl_infers_by_reflection(require, run, conformance_address):
     request = json.dumps({"model_name": "add", "inputs": [a]})
     response = json.loads(run("grpcurl", "-plaintext", "-d", request, conformance_address, f"{service}/ModelInfer"))
     assert response["outputs"] == [{"name": "output", "datatype": "INT64"}]
-    assert response["raw_output_contents"] == ["KgAAAAAAAAA="]
+    assert response["rawOutputContents"] == ["KgAAAAAAAAA="]

@@ -78,6 +78,13 @@ ffi::Function Adder(int64_t n) {
   return ffi::Function::FromTyped([n](int64_t x) { return x + n; });
 }
 
+ffi::Function Curry(ffi::Function f, ffi::Any first) {
+  return ffi::Function::FromTyped([f, first](ffi::Any second) { return f(first, second); });
+}
+
+ffi::Function Failer() { return ffi::Function::FromTyped(Fail); }
+ffi::Function Maker() { return ffi::Function::FromTyped(Zeros); }
+
 ffi::ObjectRef MakeCounter() { return ffi::ObjectRef(ffi::make_object<Counter>()); }
 int64_t Increment(Counter* counter) { return ++counter->count; }
 int64_t LiveCounters() { return live_counters; }
@@ -112,6 +119,9 @@ TVM_FFI_DLL_EXPORT_TYPED_FUNC(apply_to_view, ApplyToView);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(apply_on_thread, ApplyOnThread);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(catch_error, Catch);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(adder, Adder);
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(curry, Curry);
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(failer, Failer);
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(maker, Maker);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(make_counter, MakeCounter);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(increment, Increment);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(live_counters, LiveCounters);

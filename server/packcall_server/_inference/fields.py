@@ -17,7 +17,7 @@ VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 LONGEST_VARINT = 10
 
 # What is not tensor contents is read on the server's loop.
-_MOST_FIELDS = 1 << 16
+_MOST_FIELDS = 1 << 14
 _MOST_HEADER_BYTES = 1 << 20
 
 _INPUTS = messages.ModelInferRequest.INPUTS_FIELD_NUMBER

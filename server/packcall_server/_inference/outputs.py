@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from packcall._calls.handles import Referring
 from packcall._errors import BadArgument, LimitExceeded, UnsupportedValue
 from packcall._values import dtypes, elements, interop
 from packcall._values.elements import Array
@@ -14,6 +15,7 @@ from packcall._values.problems import ValueProblem, quoted, type_name
 from packcall_server._binding import arrays
 from packcall_server._inference import datatypes, fields, messages
 from packcall_server._inference.models import VERSION
+from packcall_server._refs.kept import Kept
 
 _RAW = messages.ModelInferResponse.RAW_OUTPUT_CONTENTS_FIELD_NUMBER
 _LARGEST_MESSAGE = 2**31 - 1
@@ -77,7 +79,8 @@ def _as_array(value: Any) -> Array:
     if isinstance(value, np.generic):
         return np.asarray(value)
     if not isinstance(value, (*arrays.SCALARS, list, tuple)):
-        raise ValueProblem(f"cannot send {type_name(value)}", _ADVICE)
+        what = "an object that stays on the server" if isinstance(value, Kept | Referring) else type_name(value)
+        raise ValueProblem(f"cannot send {what}", _ADVICE)
     first = value
     while isinstance(first, list | tuple) and first:
         first = first[0]

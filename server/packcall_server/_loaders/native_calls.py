@@ -20,6 +20,8 @@ from packcall_server._loaders import native_tensors
 from packcall_server._refs.kept import Kept
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+# Functions, tensors and errors are not tvm_ffi.Objects.
+_AnyObject = tvm_ffi.core.CObject
 _loads = itertools.count(1)
 
 # What callbacks raised during one call, each beside the error that native code was given in its place.
@@ -71,10 +73,10 @@ class NativeObject:
 def _to_native(value: Any, raised: _Raised) -> Any:
     if isinstance(value, np.ndarray):
         return native_tensors.from_array(value)
-    if type(value) in _PLAIN or isinstance(value, tvm_ffi.Object):
+    if type(value) in _PLAIN or isinstance(value, _AnyObject):
         return value
     if isinstance(value, list | tuple):
-        return [_to_native(item, raised) for item in value]
+        return tuple([_to_native(item, raised) for item in value])
     if isinstance(value, dict):
         return {_to_native(key, raised): _to_native(item, raised) for key, item in value.items()}
     if interop.is_torch(value):
@@ -108,15 +110,19 @@ def _from_native(value: Any) -> Any:
         return Engine(value.type, value.index)
     if isinstance(value, ctypes.c_void_p):
         raise TypeError("native code gave a raw pointer, which cannot be sent; wrap it in a tvm::ffi::Object")
-    if not isinstance(value, tvm_ffi.Object):
+    if not isinstance(value, _AnyObject):
         return value
     if isinstance(value, tvm_ffi.Function):
         return NativeFunction(value)
     if isinstance(value, Mapping):
-        return {_from_native(key): _from_native(item) for key, item in value.items()}
+        return {_as_key(_from_native(key)): _from_native(item) for key, item in value.items()}
     if isinstance(value, Sequence):
         return [_from_native(item) for item in value]
     return Kept(NativeObject(value) if callable(value) else value)
+
+
+def _as_key(key: Any) -> Any:
+    return tuple(map(_as_key, key)) if isinstance(key, list) else key
 
 
 def _from_tensor(tensor: Any) -> Any:

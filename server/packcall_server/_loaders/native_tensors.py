@@ -55,7 +55,7 @@ def native_dtype(dtype: dtypes.DType) -> Any:
 
 
 @functools.cache
-def numpy_dtype(code: int, bits: int, lanes: int) -> dtypes.DType | None:
+def numpy_dtype(code: Any, bits: int, lanes: int) -> dtypes.DType | None:
     """None for one that NumPy lacks, such as a vector of lanes."""
     message = pb.DType(code=code, bits=bits, lanes=lanes)
     try:
