@@ -5,6 +5,7 @@ One set of classes serves both clients. With the asyncio client, whatever talks 
 
 from __future__ import annotations
 
+import concurrent.futures
 import dataclasses
 import inspect
 import statistics
@@ -21,7 +22,8 @@ from packcall._calls.handles import Handle, Referring
 from packcall._calls.invoke import invoke
 from packcall._calls.mapping import MapFeed
 from packcall._calls.options import CallStats, Options, Progress
-from packcall._drivers.blocking import BlockingDriver, run_now
+from packcall._drivers.blocking import BlockingDriver, finish_cancelling, run_now
+from packcall._drivers.loop import LoopDriver
 from packcall._errors import PackcallError
 from packcall._transport.replica import Replica
 from packcall._transport.waiting import deadline_after
@@ -31,6 +33,7 @@ from packcall._wire import names
 from packcall.v1 import value_pb2 as pb
 
 _BLOCKING = BlockingDriver()
+_ON_A_LOOP = LoopDriver()
 
 
 class CallOptions(TypedDict, total=False):
@@ -88,7 +91,10 @@ class Function:
         self._caller.session.refuse_if_forked()
         deadline = deadline_after(self._options.timeout)
         start = partial(invoke, self._caller, self._target, self._options, args, kwargs, deadline)
-        return self._caller.driver.submit(start, deadline)
+        future = self._caller.driver.submit(start, deadline)
+        if self._options.out is not None and isinstance(future, concurrent.futures.Future):
+            future.add_done_callback(finish_cancelling)
+        return future
 
     def map(self, first: Iterable[Any], /, *others: Iterable[Any]) -> Any:
         """Like the builtin, lazy and in order, but it reads a bounded way ahead and runs calls side by side."""
@@ -127,8 +133,7 @@ class Function:
 
     def __await__(self) -> Generator[Any, None, Self]:
         """Fetch the signature and docstring now, so that reading them will not block an event loop."""
-        describing = self._caller.driver.run(partial(queries.describe, self._caller, self._target), None)
-        self._info = yield from describing.__await__()
+        self._info = yield from queries.describe(self._caller, self._target, _ON_A_LOOP).__await__()
         return self
 
     def _describe(self) -> queries.FunctionInfo:

@@ -60,9 +60,9 @@ async def test_a_function_has_the_remote_signature_and_docstring(app, client):
         inspect.signature(client.function("missing"))
 
 
-async def test_awaiting_a_function_fetches_its_description(aio_client):
-    add = await aio_client.function("add")
-    await aio_client.close()
+async def test_awaiting_a_function_fetches_its_description(client):
+    add = await client.function("add")
+    await got(client.close())
     assert add.__doc__.startswith("Add two numbers.")
 
 

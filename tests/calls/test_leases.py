@@ -158,7 +158,7 @@ input()
 
 
 def test_a_killed_clients_memory_is_freed_when_its_lease_ends(serve_process, status):
-    server = serve_process(SERVED, "--lease-seconds", 1)
+    server = serve_process(SERVED, "--lease-seconds", 2)
     memory = psutil.Process(server.pid).memory_info
     command = [sys.executable, "-c", DOOMED, server.address]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as doomed:

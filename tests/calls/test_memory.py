@@ -1,5 +1,7 @@
 """`out=`, and the buffers that are used again."""
 
+import threading
+import time
 import weakref
 
 import ml_dtypes
@@ -8,7 +10,7 @@ import pytest
 
 import packcall
 from packcall._values import buffers
-from tests.calls.either import finished, got, listed
+from tests.calls.either import PATIENCE, finished, got, listed
 from tests.support import MIB, wait_until
 
 
@@ -45,6 +47,26 @@ async def test_out_may_be_the_argument_or_a_torch_tensor(app, client):
     torch = pytest.importorskip("torch")
     tensor = torch.zeros(MIB)
     assert await got(client.function("negate").options(out=tensor)(array)) is tensor and (tensor == 1).all()
+    with pytest.raises(packcall.BadArgument, match="conjugated"):
+        await got(client.function("echo").options(out=torch.zeros(1, dtype=torch.cfloat).conj())(np.ones(1, "F")))
+
+
+def test_nothing_is_written_to_out_once_cancel_has_returned(server):
+    out, arriving = np.zeros(32 * MIB, np.uint8), threading.Event()
+
+    def dawdle(done, total):
+        """Keeps the client from noticing the cancellation while more bytes arrive."""
+        if not arriving.is_set():
+            arriving.set()
+            time.sleep(0.1)
+
+    with packcall.connect(server.address, shared_memory=False) as client:
+        future = client.function("echo").options(out=out, progress=dawdle).submit(client.put(np.ones_like(out)))
+        assert arriving.wait(PATIENCE)
+        if future.cancel():
+            out[:] = 2
+            time.sleep(0.1)
+            assert out.min() == 2
 
 
 async def test_an_unusable_out_is_refused_before_the_call(app, client):

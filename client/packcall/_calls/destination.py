@@ -24,6 +24,8 @@ class Destination:
             raise problem.at("out") from None
         if not self._array.flags.writeable:
             raise BadArgument("out= is read-only")
+        if interop.is_torch(out) and (out.is_conj() or out.is_neg()):
+            raise BadArgument("out= is a conjugated or negated view, so its memory is not its values")
         self._out = out
 
     def bytes_for(self, payload: Payload) -> Array | None:

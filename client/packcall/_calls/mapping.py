@@ -51,6 +51,14 @@ class _Frame:
     error: BaseException | None = None
     answered: int = 0
 
+    def take_error(self) -> BaseException:
+        """The error to raise for one call. Its traceback will hold this frame, which must not hold it in turn."""
+        error = self.error
+        assert error is not None
+        if self.answered >= self.count:
+            self.error = None
+        return fresh(error) if isinstance(error, PackcallError) else error
+
 
 class MapFeed:
     def __init__(self, caller: Caller, target: Target, options: Options, arguments: Iterator[tuple[Any, ...]]) -> None:
@@ -60,7 +68,8 @@ class MapFeed:
         self._target = target
         self._options = options
         self._arguments: Iterator[tuple[Any, ...]] | None = arguments
-        self._carried: list[tuple[Any, ...] | Exception] = []
+        # What the last frame had to leave for the next: a call's arguments, or the source's exception.
+        self._carried: list[Any] = []
         self._frames: collections.deque[_Frame] = collections.deque()
         self._frame_size = 1
         self._window = _FRAMES_PER_REPLICA
@@ -120,13 +129,14 @@ class MapFeed:
         references = self._new_call().exporter
         frame = _Frame(Encoder(Payload(), references), 0, references)
         encoder = frame.arguments
+        if self._carried and isinstance(self._carried[0], Exception):
+            frame.count, frame.error = 1, self._carried.pop()
+            return frame
         # A call with a body is the last of its frame, so any tail of the frame has the same body.
         while frame.count < self._frame_size and not encoder.body_size:
-            args: tuple[Any, ...] | Exception | None = None
+            args: tuple[Any, ...] | None = None
             try:
                 args = self._carried.pop() if self._carried else next(source)
-                if isinstance(args, Exception):
-                    raise args
                 encoder.add(args, "args")
             except StopIteration:
                 self._arguments = None
@@ -176,9 +186,8 @@ class MapFeed:
             await self._send(frame)
         call = frame.call
         if call is None:
-            assert frame.error is not None
             self._count_failure(frame)
-            raise fresh(frame.error) if isinstance(frame.error, PackcallError) else frame.error
+            raise frame.take_error()
         is_decoding = False
         try:
             kind, sink = await call.receive()
@@ -190,9 +199,9 @@ class MapFeed:
         except Exception as error:
             call.close(error)
             frame.call = None
-            if is_decoding or not isinstance(error, _STOPS_AT_ITS_PLACE):
-                frame.error = fresh(error) if isinstance(error, PackcallError) else error
             self._count_failure(frame)
+            if frame.answered < frame.count and (is_decoding or not isinstance(error, _STOPS_AT_ITS_PLACE)):
+                frame.error = fresh(error) if isinstance(error, PackcallError) else error
             raise
         frame.answered = answered
         if call.timings is not None:

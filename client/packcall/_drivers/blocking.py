@@ -51,10 +51,17 @@ class BlockingDriver:
         return run_now(start(self))
 
     def submit(self, start: Callable[[Waiter], Work[Any]], deadline: float | None) -> concurrent.futures.Future[Any]:
-        return asyncio.run_coroutine_threadsafe(self._background.admit(start, deadline), _background_loop())
+        return asyncio.run_coroutine_threadsafe(self._background.run_for_a_future(start, deadline), _background_loop())
 
     def iterate(self, feed: Feed, caller: Caller) -> BlockingItems:
         return BlockingItems(feed, caller)
+
+
+def finish_cancelling(future: concurrent.futures.Future[Any]) -> None:
+    """A future is done as soon as it is cancelled. Hold `cancel` until the call has stopped writing, too."""
+    if future.cancelled() and asyncio._get_running_loop() is not _background_loop():
+        # This is queued behind the task's cancellation, and takes more turns of the loop than that does.
+        asyncio.run_coroutine_threadsafe(asyncio.sleep(0), _background_loop()).result()
 
 
 class BlockingItems(Items):
@@ -80,17 +87,23 @@ class _BackgroundDriver(LoopDriver):
         """A blocking client's callback may block, and call again, so each gets a thread."""
         outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
         outcome.set_running_or_notify_cancel()
+        # Not in the future, which the error's traceback will hold.
+        errors: list[Exception] = []
 
         def work() -> None:
             try:
                 outcome.set_result(_call_to_the_end(callback, args, kwargs))
             except BaseException as error:
-                outcome.set_exception(capture(error))
+                errors.append(error if isinstance(error, Exception) else capture(error))
+                outcome.set_result(None)
 
         threading.Thread(
             target=contextvars.copy_context().run, args=[work], name="packcall-callback", daemon=True
         ).start()
-        return await asyncio.wrap_future(outcome)
+        result = await asyncio.wrap_future(outcome)
+        if errors:
+            raise errors.pop()
+        return result
 
 
 def _call_to_the_end(callback: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:

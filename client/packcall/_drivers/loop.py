@@ -12,7 +12,7 @@ from typing import Any
 
 from packcall._calls.caller import Caller, Feed, T, Waiter, Work, waiting_call
 from packcall._drivers.items import Items
-from packcall._errors import capture
+from packcall._errors import PackcallError, capture
 from packcall._transport.waiting import Mailbox, seconds_until, timed_out
 
 # Each call in flight has a stream and two threads, and tasks are cheap enough to make far too many of those.
@@ -54,15 +54,24 @@ class LoopDriver:
         return await result if inspect.isawaitable(result) else result
 
     def run(self, start: Callable[[Waiter], Work[Any]], deadline: float | None) -> PendingCall[Any]:
-        return PendingCall(self.admit(start, deadline))
+        return PendingCall(self._admit(start, deadline))
 
     def submit(self, start: Callable[[Waiter], Work[Any]], deadline: float | None) -> asyncio.Task[Any]:
-        return asyncio.create_task(self.admit(start, deadline))
+        return asyncio.create_task(self.run_for_a_future(start, deadline))
 
     def iterate(self, feed: Feed, caller: Caller) -> AsyncItems:
         return AsyncItems(feed, caller)
 
-    async def admit(self, start: Callable[[Waiter], Work[Any]], deadline: float | None) -> Any:
+    async def run_for_a_future(self, start: Callable[[Waiter], Work[Any]], deadline: float | None) -> Any:
+        """A future keeps its error, and our frames in the traceback would keep the call's arguments with it."""
+        try:
+            return await self._admit(start, deadline)
+        except (PackcallError, asyncio.CancelledError) as error:
+            del start
+            error.__context__ = None
+            raise error.with_traceback(None) from None
+
+    async def _admit(self, start: Callable[[Waiter], Work[Any]], deadline: float | None) -> Any:
         # A callback's call must not wait for a place that its own caller holds.
         if waiting_call.get():
             return await start(self)
