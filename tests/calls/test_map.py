@@ -62,6 +62,15 @@ async def test_large_arguments_bound_the_window_by_bytes(client):
     assert next(pulled) <= 3
 
 
+async def test_large_results_narrow_the_window_too(app, client):
+    app.function("zeros")(lambda number: np.zeros(16 * MIB, np.uint8))
+    pulled = itertools.count()
+    async with using(client.function("zeros").map(pulled)) as results:
+        for _ in range(6):
+            await step(results)
+    assert next(pulled) <= 5 + 4
+
+
 async def test_small_and_large_values_mix_and_the_source_may_reuse_its_array(client):
     sizes = [1, 1, 20_000, 1, MIB, 1, 1, 70_000, 70_000] * 8
 

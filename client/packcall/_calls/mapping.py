@@ -29,7 +29,6 @@ from packcall._values.decode import Decoder
 from packcall._values.encode import Encoder
 from packcall.v1.exchange_pb2 import Payload
 
-_MOST_CALLS_PER_FRAME = 512
 _FRAMES_PER_REPLICA = 8
 _MOST_CALLS_AHEAD = 2048
 _MOST_BYTES_AHEAD = 64 << 20
@@ -50,6 +49,7 @@ class _Frame:
     call: Call | None = None
     error: BaseException | None = None
     answered: int = 0
+    result_bytes: int = 0
 
     def take_error(self) -> BaseException:
         """The error to raise for one call. Its traceback will hold this frame, which must not hold it in turn."""
@@ -73,6 +73,7 @@ class MapFeed:
         self._frames: collections.deque[_Frame] = collections.deque()
         self._frame_size = 1
         self._window = _FRAMES_PER_REPLICA
+        self._calls_ahead = _MOST_CALLS_AHEAD
 
     async def more(self) -> list[Any]:
         """An error from one item leaves the rest to come, as with the builtin map."""
@@ -121,7 +122,7 @@ class MapFeed:
         return not frames or (
             not is_serial
             and len(frames) < self._window
-            and sum(frame.count for frame in frames) + self._frame_size <= _MOST_CALLS_AHEAD
+            and sum(frame.count for frame in frames) + self._frame_size <= self._calls_ahead
             and sum(frame.arguments.body_size for frame in frames) < _MOST_BYTES_AHEAD
         )
 
@@ -204,9 +205,10 @@ class MapFeed:
                 frame.error = fresh(error) if isinstance(error, PackcallError) else error
             raise
         frame.answered = answered
+        frame.result_bytes += sink.decoded_size
         if call.timings is not None:
             self._frames.popleft()
-            self._adapt(frame.count, call.timings.run_seconds)
+            self._adapt(frame, call.timings.run_seconds)
             call.succeed()
         return results
 
@@ -215,9 +217,11 @@ class MapFeed:
         if frame.answered >= frame.count:
             self._frames.popleft()
 
-    def _adapt(self, count: int, run_seconds: float) -> None:
-        fitting = int(count * _FRAME_SECONDS / run_seconds) if run_seconds > 0 else _MOST_CALLS_PER_FRAME
-        self._frame_size = max(1, min(fitting, 4 * self._frame_size, _MOST_CALLS_PER_FRAME))
+    def _adapt(self, frame: _Frame, run_seconds: float) -> None:
+        # Results wait in memory until they are read, so large ones narrow the window as large arguments do.
+        self._calls_ahead = max(2, min(_MOST_CALLS_AHEAD, _MOST_BYTES_AHEAD * frame.count // (frame.result_bytes + 1)))
+        fitting = int(frame.count * _FRAME_SECONDS / run_seconds) if run_seconds > 0 else _MOST_CALLS_AHEAD
+        self._frame_size = max(1, min(fitting, 4 * self._frame_size, self._calls_ahead // 4))
         self._window = _FRAMES_PER_REPLICA * max(1, len(self._caller.session.cluster.up()))
 
 
