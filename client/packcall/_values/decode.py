@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -49,32 +49,6 @@ class Importer:
 
 
 NO_IMPORTS = Importer()
-
-
-def find_segments(payload: Payload) -> list[Span]:
-    spans: list[Span] = []
-    _collect_segments(payload.values, spans)
-    _collect_segments((keyword.value for keyword in payload.keywords), spans)
-    return spans
-
-
-def _collect_segments(messages: Iterable[pb.Value], spans: list[Span]) -> None:
-    for message in messages:
-        kind = message.WhichOneof("kind")
-        if kind in _SCALARS:
-            continue
-        if kind == "tensor":
-            tensor = message.tensor
-            if tensor.HasField("segment"):
-                spans.append(_span(tensor.segment))
-        elif kind == "text_segment" or kind == "binary_segment":
-            spans.append(_span(getattr(message, kind)))
-        elif kind == "list" or kind == "tuple":
-            _collect_segments(getattr(message, kind).items, spans)
-        elif kind == "dict":
-            _collect_segments((side for entry in message.dict.entries for side in (entry.key, entry.value)), spans)
-        elif kind == "extension":
-            _collect_segments((message.extension.value,), spans)
 
 
 class Decoder:
@@ -125,7 +99,7 @@ class Decoder:
 
     def _read(self, message: pb.Value) -> Any:
         kind = message.WhichOneof("kind")
-        if kind in _SCALARS:
+        if kind in SCALAR_KINDS:
             return getattr(message, kind)
         if kind is None:
             raise ValueProblem("cannot read a value of no known kind", "the other end may be newer")
@@ -183,7 +157,7 @@ class Decoder:
     def _read_tensor(self, message: pb.Tensor) -> Any:
         dtype = dtypes.read_dtype(message.dtype)
         if len(message.shape) > self._limits.max_rank:
-            raise _past_limit(f"a tensor of rank {len(message.shape)}", "--max-rank", self._limits.max_rank)
+            raise past_limit(f"a tensor of rank {len(message.shape)}", "--max-rank", self._limits.max_rank)
         shape = message.shape[:]
         count = math.prod(shape)
         if (shape and min(shape) < 0) or (count or math.prod(filter(None, shape))) * max(dtype.itemsize, 1) >> 63:
@@ -236,7 +210,7 @@ class Decoder:
             raise ValueProblem("cannot read an engine", str(error)) from None
 
     def _part(self, segment: pb.Segment) -> Array:
-        part = self._parts.get(_span(segment))
+        part = self._parts.get(span_of(segment))
         if part is None:
             raise ValueProblem("a segment outside the body", "only Exchange has bodies", ProtocolError)
         return part
@@ -244,12 +218,12 @@ class Decoder:
     def _descend(self) -> None:
         self._depth += 1
         if self._depth > self._limits.max_depth:
-            raise _past_limit("nesting", "--max-depth", self._limits.max_depth)
+            raise past_limit("nesting", "--max-depth", self._limits.max_depth)
 
     def _count(self, values: int) -> None:
         self._values_left -= values
         if self._values_left < 0:
-            raise _past_limit("values", "--max-values", self._limits.max_values)
+            raise past_limit("values", "--max-values", self._limits.max_values)
         if values > _FEW_VALUES:
             self._importer.reserve(values * _OBJECT_BYTES)
 
@@ -261,13 +235,13 @@ def _aligned_references(count: int, dtype: dtypes.DType) -> Array:
     return longer[start:][:count]
 
 
-def _past_limit(what: str, flag: str, limit: int) -> ValueProblem:
+def past_limit(what: str, flag: str, limit: int) -> ValueProblem:
     return ValueProblem(f"{what} past {flag} ({limit})", error_class=LimitExceeded)
 
 
-_span: Callable[[pb.Segment], Span] = attrgetter("begin", "end")
+span_of: Callable[[pb.Segment], Span] = attrgetter("begin", "end")
 
-_SCALARS = frozenset(("boolean", "int64", "uint64", "float64", "text", "binary"))
+SCALAR_KINDS = frozenset(("boolean", "int64", "uint64", "float64", "text", "binary"))
 
 _READERS: dict[str, Callable[[Decoder, Any], Any]] = {
     "none": lambda decoder, message: None,

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from packcall._errors import ProtocolError
 from packcall._values import buffers
-from packcall._values.decode import Decoder, Importer, Span, find_segments
+from packcall._values.decode import Decoder, Importer, Span, ValueLimits
 from packcall._values.elements import Array
+from packcall._values.survey import find_segments
 from packcall._wire import framing
 from packcall._wire.source import LARGE_TREE_BYTES
 from packcall.v1.exchange_pb2 import Payload
@@ -19,7 +20,7 @@ class Sink:
 
     __slots__ = (
         "_body_size", "_discarding", "_parts", "_position", "_target", "_targets", "_tree", "_tree_size",
-        "decoded_size", "is_large", "missing", "payload", "size", "unplanned",
+        "decoded_size", "is_large", "limits", "missing", "payload", "size", "unplanned",
     )  # fmt: skip
 
     def __init__(self, payload: Payload, frame_size: int = 0) -> None:
@@ -36,6 +37,8 @@ class Sink:
         self.unplanned = self.size > 0
         # Worth planning and decoding away from an event loop.
         self.is_large = max(tree_size, frame_size) > LARGE_TREE_BYTES
+        # If set, `plan` refuses values past these before it allocates.
+        self.limits: ValueLimits | None = None
         self._parts: dict[Span, Array] = {}
         self._tree: bytearray | None = None
         self._targets: list[memoryview] = []
@@ -56,7 +59,7 @@ class Sink:
             if self.payload.tree_size or self.payload.body_size:
                 raise ProtocolError("a tree that declares sizes of its own")
         covered = 0
-        spans = sorted(find_segments(self.payload))
+        spans = sorted(find_segments(self.payload, self.limits))
         for begin, end in spans:
             if begin != covered or not begin < end <= self._body_size:
                 raise ProtocolError(f"the segment [{begin}, {end}) {self._fault(begin, end, covered)}")

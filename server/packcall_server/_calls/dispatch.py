@@ -62,8 +62,8 @@ class Dispatcher:
         self._closer = Closer()
         self.store = Store(settings, self._closer.schedule)
         self.callees = Callees(catalog, placements, self.store, settings.allow_upload)
-        limits = ValueLimits(settings.max_depth, settings.max_values, settings.max_rank)
-        self._resources = Resources(self.budget, self.store, RefMaker(catalog, placements, self.store), limits)
+        self.limits = ValueLimits(settings.max_depth, settings.max_values, settings.max_rank)
+        self._resources = Resources(self.budget, self.store, RefMaker(catalog, placements, self.store), self.limits)
         self._placements = placements
         self._observer = observer
         self._loop = asyncio.get_running_loop()

@@ -161,6 +161,10 @@ class ExchangeStream:
         if sink.unplanned:
             try:
                 await asyncio.to_thread(sink.plan) if sink.is_large else sink.plan()
+            except LimitExceeded as error:
+                sink.discard()
+                if self._current is not None:
+                    self._current.call.abort(fresh(error))
             except MemoryError:
                 self._end(LimitExceeded("the server has no memory for the arguments; lower --max-inflight-bytes"))
         if not sink.missing and self._on_arrival is not None:
@@ -191,6 +195,8 @@ class ExchangeStream:
             self._spawn(self._conclude(fresh(error)))
             return sink
         self._current = duplex = Duplex(call, sink, self._writer, slots, self._spawn, self._callback_numbers)
+        if not header.map:  # There, a call past a limit fails at its own place.
+            sink.limits = self._dispatcher.limits
         arrival = None
         if sink.missing:
             arrival = self._loop.create_future()

@@ -12,6 +12,8 @@ from typing import Any
 from packcall._wire import names
 from packcall_server._binding import Signature
 
+_METHOD_DESCRIPTORS = (staticmethod, classmethod, functools.partialmethod, functools.singledispatchmethod)
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -86,7 +88,7 @@ def public_methods(cls: type, class_name: str) -> dict[str, Routine]:
     for name in dir(cls):
         member = inspect.getattr_static(cls, name, None)
         is_bound_by_class = isinstance(member, staticmethod | classmethod)
-        is_method = is_bound_by_class or (callable(member) and inspect.isroutine(member))
+        is_method = isinstance(member, _METHOD_DESCRIPTORS) or (callable(member) and inspect.isroutine(member))
         if is_method and not name.startswith("_") and name != "close":
             methods[name] = Routine(getattr(cls, name), f"{class_name}.{name}", method=not is_bound_by_class)
     return methods

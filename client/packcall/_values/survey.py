@@ -1,0 +1,58 @@
+"""A look through a tree before its body arrives: where its segments are, and whether it is past a limit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from packcall._values.decode import SCALAR_KINDS, Span, ValueLimits, past_limit, span_of
+from packcall._values.problems import ValueProblem
+from packcall.v1 import value_pb2 as pb
+from packcall.v1.exchange_pb2 import Payload
+
+_UNLIMITED = ValueLimits(1 << 62, 1 << 62, 1 << 62)
+
+
+def find_segments(payload: Payload, limits: ValueLimits | None) -> list[Span]:
+    survey = _Survey(limits or _UNLIMITED)
+    try:
+        survey.visit(payload.values, 0)
+        survey.visit([keyword.value for keyword in payload.keywords], 0)
+    except ValueProblem as problem:
+        raise problem.error_class(f"the arguments have {problem.what}") from None
+    return survey.spans
+
+
+class _Survey:
+    def __init__(self, limits: ValueLimits) -> None:
+        self.spans: list[Span] = []
+        self._limits = limits
+        self._values = 0
+
+    def visit(self, messages: Sequence[pb.Value], depth: int) -> None:
+        limits = self._limits
+        self._values += len(messages)
+        if depth > limits.max_depth:
+            raise past_limit("nesting", "--max-depth", limits.max_depth)
+        if self._values > limits.max_values:
+            raise past_limit("values", "--max-values", limits.max_values)
+        for message in messages:
+            kind = message.WhichOneof("kind")
+            if kind in SCALAR_KINDS:
+                continue
+            if kind == "tensor":
+                tensor = message.tensor
+                if len(tensor.shape) > limits.max_rank:
+                    raise past_limit(f"a tensor of rank {len(tensor.shape)}", "--max-rank", limits.max_rank)
+                if tensor.HasField("segment"):
+                    self.spans.append(span_of(tensor.segment))
+            elif kind == "text_segment" or kind == "binary_segment":
+                self.spans.append(span_of(getattr(message, kind)))
+            elif kind == "list" or kind == "tuple":
+                self.visit(getattr(message, kind).items, depth + 1)
+            elif kind == "dict":
+                self.visit((), depth + 1)
+                for entry in message.dict.entries:
+                    self.visit((entry.key, entry.value), depth + 1)
+            elif kind == "extension":
+                self._values -= 1  # It and what it wraps are one value.
+                self.visit((message.extension.value,), depth + 1)
