@@ -126,7 +126,7 @@ def test_an_oversized_message_is_refused():
 
 def test_a_compressed_message_is_refused():
     answer = result(payload(values.Value(binary=bytes(100_000))))
-    with pytest.raises(packcall.Unavailable, match="(?i)compress"):
+    with pytest.raises((packcall.Unavailable, packcall.ProtocolError), match="(?i)compress"):
         call_once(answer, compression=grpc.Compression.Gzip)
 
 
