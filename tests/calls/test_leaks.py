@@ -32,6 +32,7 @@ def test_refs_dropped_in_cycles_neither_hang_nor_leak(run):
     assert run("refs_in_cycles", 10_000) == {"seen": 10_000, "stored_bytes": 0}
 
 
+@pytest.mark.slow
 def test_with_the_collector_off_memory_and_threads_stay_flat_on_both_ends(run):
     growth = run("calls_without_collector", 1000)
     # One kind of call that kept its argument would take 2,000 MiB, or 250 threads.
