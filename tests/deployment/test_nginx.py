@@ -178,3 +178,13 @@ def test_a_rolling_restart_fails_no_stateless_call(tmp_path):
         for caller in callers:
             caller.result()
         assert len(answered) == 4
+
+
+def test_refs_survive_when_another_replica_comes_back_and_takes_their_keys(tmp_path):
+    with deployment(tmp_path) as proxy, contextlib.ExitStack() as clients:
+        assert proxy.replicas[0].stop() == 0
+        # About half of these clients' keys belong to the stopped replica, and reach the other only while it is down.
+        counters = [clients.enter_context(connect(proxy)).call("Counter") for _ in range(8)]
+        proxy.start(proxy.backs[0])
+        time.sleep(LEASE_SECONDS + 2)
+        assert [counter.increment() for counter in counters] == [(1, proxy.replicas[1].process.pid)] * 8
