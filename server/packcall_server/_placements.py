@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Sequence
 
 from packcall import _resources
+from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.served import Served
 from packcall_server._runners.batch import BatchRunner
 from packcall_server._runners.gates import Gate
@@ -23,12 +24,18 @@ from packcall_server._workers.runner import ProcessRunner
 
 class Placements:
     def __init__(
-        self, settings: Settings, argv: Sequence[str], on_batch: Callable[[str, int], None], in_worker: bool
+        self,
+        catalog: Catalog,
+        settings: Settings,
+        argv: Sequence[str],
+        on_batch: Callable[[str, int], None],
+        in_worker: bool,
     ) -> None:
         self.worker_orders = {"limits": settings.limits(), "argv": list(argv)}
         self._pool = ThreadPool(settings.threads, "packcall-call")
         self._loop = LoopRunner()
         self.shared = Placement(ThreadRunner(self._pool, self._loop), self._loop)
+        self._catalog = catalog
         self._on_batch = on_batch
         self._in_worker = in_worker
         self._by_served: weakref.WeakKeyDictionary[Served, Placement] = weakref.WeakKeyDictionary()
@@ -55,9 +62,9 @@ class Placements:
         workers.placement = weakref.ref(placement)
         return placement
 
-    def start_workers(self, all_served: Sequence[Served]) -> None:
+    def start_workers(self) -> None:
         """So that the first call does not wait for one, and one that cannot start stops the server from starting."""
-        for placement in [self.of(served) for served in all_served if served.policy.process]:
+        for placement in [self.of(served) for served in self._catalog.all().values() if served.policy.process]:
             (placement.inner or placement).runner.wait_until_ready()
 
     def backlog(self) -> int:
@@ -82,7 +89,14 @@ class Placements:
             inner = self._place_in_workers(served) if policy.process else self.shared
             concurrency = _worker_count(served) if policy.process else policy.concurrency or 1
             batcher = BatchRunner(
-                self._pool, self._loop, inner.runner, served.name, policy.batch, concurrency, self._on_batch
+                self._pool,
+                self._loop,
+                inner.runner,
+                served.name,
+                policy.batch,
+                concurrency,
+                self._on_batch,
+                self._catalog.is_object,
             )
             return self._own(Placement(batcher, batcher, None, inner))
         if policy.process:

@@ -102,7 +102,7 @@ class Server:
             with self._lock:
                 host, placements = self._listen(startup.given_argv)
             startup.run_normal()
-            placements.start_workers(list(self._catalog.all().values()))
+            placements.start_workers()
             with self._lock:
                 if not self._stopped.is_set():
                     self._on_loop(host.set_state(State.SERVING))
@@ -118,7 +118,7 @@ class Server:
         self._undo.callback(loop.call_soon_threadsafe, loop.stop)
         monitor = Monitor()
         self._undo.callback(monitor.close)
-        placements = Placements(self._settings, argv, monitor.batch_ran, self._in_worker)
+        placements = Placements(self._catalog, self._settings, argv, monitor.batch_ran, self._in_worker)
         self._undo.callback(placements.close)
 
         async def build() -> Host:

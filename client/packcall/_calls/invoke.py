@@ -62,6 +62,8 @@ class GeneratorFeed:
             self._top_up(call, 1)
             kind, sink = await call.receive()
             if kind == "result":
+                if sink.payload.values:
+                    raise ProtocolError("the server ended an iteration with a value")
                 self._call = None
                 call.succeed()
                 return []

@@ -29,11 +29,9 @@ class RefMaker:
 
     def __init__(self, catalog: Catalog, placements: Placements, store: Store) -> None:
         self.store = store
+        self.is_object = catalog.is_object
         self._catalog = catalog
         self._placements = placements
-
-    def is_object(self, value: Any) -> bool:
-        return self._catalog.class_of(type(value)) is not None
 
     def object_entry(self, instance: Any) -> Entry | None:
         if isinstance(instance, WorkerHandle):

@@ -49,6 +49,9 @@ class Catalog:
                     return served
         return None
 
+    def is_object(self, value: object) -> bool:
+        return self.class_of(type(value)) is not None
+
     def hooks(self) -> list[HookInfo]:
         return [hook for registry in self.registries for hook in registry._hooks.describe()]
 

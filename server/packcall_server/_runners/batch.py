@@ -62,12 +62,14 @@ class BatchRunner(ThreadRunner):
         most_rows: int,
         concurrency: int,
         on_batch: Callable[[str, int], None],
+        is_object: Callable[[Any], bool],
     ) -> None:
         super().__init__(pool, loop)
         self._inner = inner
         self._name = name
         self._most_rows = most_rows
         self._on_batch = on_batch
+        self._is_object = is_object
         self._threads = ThreadPool(concurrency, f"packcall-{name}", is_pinned=True)
         self._lock = threading.Lock()
         self._waiting: list[_Member] = []
@@ -135,7 +137,8 @@ class BatchRunner(ThreadRunner):
         counts = [member.rows for member in batch]
         try:
             arguments = rows.join([member.arguments for member in batch], context._in_place)
-            pieces = rows.split(await self._run(context, batch[0].function, arguments, sum(counts)), counts)
+            result = await self._run(context, batch[0].function, arguments, sum(counts))
+            pieces = rows.split(result, counts, self._is_object)
         except rows.CannotSplit:
             self._warn_once()
             return False
@@ -153,7 +156,8 @@ class BatchRunner(ThreadRunner):
             return None, member.call._error or timed_out()
         self._running_alone.add(member.call)
         try:
-            return trees.copy_arrays(await self._run(member.call, member.function, member.arguments, member.rows)), None
+            result = await self._run(member.call, member.function, member.arguments, member.rows)
+            return trees.copy_arrays(result, self._is_object), None
         except Verdict as verdict:
             return None, fresh(verdict.error)
         except BaseException as error:

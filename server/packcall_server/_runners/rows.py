@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,21 +38,27 @@ def join(calls: Sequence[Any], in_place: Collection[int]) -> Any:
     return trees.rebuild(first, {name: join([other[name] for other in others], in_place) for name in children})
 
 
-def split(result: Any, rows: Sequence[int]) -> list[Any]:
+def split(result: Any, rows: Sequence[int], is_object: Callable[[Any], bool]) -> list[Any]:
     """Each piece is a copy, since the function may reuse its buffer for the next batch."""
     total = sum(rows)
     bounds = list(itertools.pairwise(itertools.accumulate(rows, initial=0)))
     if result is None:
         return [None] * len(rows)
+    if is_object(result):
+        raise CannotSplit
     if _has_rows(result) and len(result) == total:
         return [trees.copy_array(result[begin:end]) for begin, end in bounds]
-    if isinstance(result, list) and len(result) == total and not any(map(trees.is_array, trees.leaves(result))):
+    if (
+        isinstance(result, list)
+        and len(result) == total
+        and not any(map(trees.is_array, trees.leaves(result, is_object)))
+    ):
         return [result[begin:end] for begin, end in bounds]
     children = trees.children(result)
     # A list of as many tensors as rows could be meant either way.
     if children is None or (isinstance(result, list) and len(result) == total):
         raise CannotSplit
-    pieces = {name: split(child, rows) for name, child in children.items()}
+    pieces = {name: split(child, rows, is_object) for name, child in children.items()}
     return [trees.rebuild(result, {name: pieces[name][index] for name in pieces}) for index in range(len(rows))]
 
 
