@@ -139,13 +139,16 @@ def scripted_server(*answer, greeting=HELLO, hangs_up=False, **options):
 
 @contextlib.contextmanager
 def hashing_proxy(backends):
-    """Yield the address of a proxy that sends each RPC to the backend that its routing key hashes to."""
-    channels = [grpc.insecure_channel(backend) for backend in backends]
+    """Yield the address of a proxy that sends each RPC to the backend that its routing key hashes to.
+
+    Changing `backends` moves the keys.
+    """
+    channels = {backend: grpc.insecure_channel(backend) for backend in backends}
 
     class Router(grpc.GenericRpcHandler):
         def service(self, details):
             key = dict(details.invocation_metadata)["packcall-route"]
-            forward = channels[zlib.crc32(key.encode()) % len(channels)].stream_stream(details.method)
+            forward = channels[backends[zlib.crc32(key.encode()) % len(backends)]].stream_stream(details.method)
 
             def relay(requests, context):
                 try:
@@ -162,7 +165,7 @@ def hashing_proxy(backends):
 
     with _serving(Router()) as address:
         yield address
-    for channel in channels:
+    for channel in channels.values():
         channel.close()
 
 

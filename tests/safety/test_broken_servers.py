@@ -107,6 +107,15 @@ def test_only_goodbye_proves_that_a_sent_call_did_not_run():
         call_once(Frame(goodbye={"calls_started": 0}), hangs_up=True)
 
 
+def test_a_stream_that_met_a_protocol_error_is_not_used_again():
+    complaint = Frame(failure={"error": {"code": "ERROR_CODE_PROTOCOL_ERROR", "message": "bad frame"}})
+    goodbye = Frame(goodbye={"calls_started": 1})
+    with scripted_server(complaint, goodbye, hangs_up=True) as address, packcall.connect(address) as client:
+        for _ in range(30):
+            with pytest.raises(packcall.ProtocolError, match="bad frame"):
+                client.call("anything")
+
+
 def test_an_error_code_of_the_future_is_an_unknown_outcome():
     with pytest.raises(packcall.OutcomeUnknown, match="new kind of trouble"):
         call_once(Frame(failure={"error": {"code": 99, "message": "new kind of trouble"}}))

@@ -152,6 +152,19 @@ def test_refs_find_their_owner_through_a_proxy_that_hashes_the_routing_key(repli
             client.call("who", *refs.values())
 
 
+@pytest.mark.parametrize("is_idle", [False, True])
+def test_refs_survive_when_a_proxy_moves_their_keys(replica, is_idle):
+    backends = [replica(name, lease_seconds=2 if is_idle else 600).address for name in "ab"]
+    with hashing_proxy(backends) as address, packcall.connect(address) as client:
+        meet(client, *"ab")
+        refs = one_ref_on_each(client, 2)
+        backends.reverse()
+        # Past the lease's time, so that renewals have had to find the way.
+        time.sleep(2.5 if is_idle else 0)
+        calls = {client.function("nap").submit(refs[name]): name for name in "ab" * 8}
+        assert all(future.result(30) == name for future, name in calls.items())
+
+
 def test_a_ref_says_when_its_replica_is_gone(replica):
     servers = {name: replica(name, lease_seconds=2) for name in "ab"}
     with packcall.connect([server.address for server in servers.values()]) as client:

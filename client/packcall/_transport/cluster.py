@@ -7,8 +7,8 @@ name and a hashing proxy all work one way. Open a stream with a new routing key,
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
-import secrets
 import threading
 import time
 import weakref
@@ -17,7 +17,8 @@ from collections.abc import Collection, Iterable
 from packcall._errors import Cancelled, PackcallError, StaleRef, Unavailable, fresh
 from packcall._transport.directory import Directory
 from packcall._transport.endpoint import Endpoint
-from packcall._transport.replica import Replica
+from packcall._transport.replica import KEYS_TO_FIND_OWNER, Replica
+from packcall._transport.replica import new_route as new_route
 from packcall._transport.stream import Stream
 from packcall._transport.waiting import Mailbox, Wait
 from packcall.v1.exchange_pb2 import Hello
@@ -29,10 +30,6 @@ _KEYS_TO_TRY = 8
 _PROBE_SECONDS = 0.5
 # After this many probes in a row that found nobody new, only every tenth is sent.
 _EAGER_PROBES = 16
-
-
-def new_route() -> str:
-    return secrets.token_hex(8)
 
 
 def closed_error() -> Cancelled:
@@ -78,6 +75,8 @@ class Cluster:
         self._up: list[Replica] = []
         # A replica that is down is remembered for as long as a ref points at it.
         self._known: weakref.WeakValueDictionary[str, Replica] = weakref.WeakValueDictionary()
+        # Or as long as it may hold the refs of an abandoned call.
+        self._unsettled: set[Replica] = set()
         self._streams: weakref.WeakSet[Stream] = weakref.WeakSet()
         self._turns = itertools.count(1)
         self._probing: set[Endpoint] = set()
@@ -130,6 +129,8 @@ class Cluster:
                 if found is chosen or not is_owner:
                     return found, stream
                 self.give_back(found, stream)
+                if (rerouted := await self._seek(chosen, wait, deadline)) is not None:
+                    return chosen, rerouted
                 raise StaleRef(
                     f"the server that held this ref is gone: another now answers at {found.endpoint.address}"
                 )
@@ -144,6 +145,8 @@ class Cluster:
         """End a call's use of a replica, and of a stream that can carry another call."""
         with self._lock:
             replica.calls_in_flight -= 1
+            if stream is None and not replica.lease.is_open and replica.lease.may_hold_refs:
+                self._unsettled.add(replica)
             if stream is None or (not self.is_closed and replica.keep_idle(stream)):
                 return
         stream.close()
@@ -162,6 +165,7 @@ class Cluster:
         """Drop surplus streams and, while the client is in use, look for replicas that it does not know."""
         replicas = self.replicas()
         with self._lock:
+            self._unsettled = {each for each in self._unsettled if each.lease.may_hold_refs and not each.lease.is_open}
             surplus = [stream for replica in replicas for stream in replica.surplus_streams()]
         for stream in surplus:
             stream.close()
@@ -193,6 +197,18 @@ class Cluster:
         self._lock = threading.Lock()
         for stream in self._streams:
             stream.disown(reason)
+
+    async def _seek(self, owner: Replica, wait: Wait, deadline: float | None) -> Stream | None:
+        """Its key leads to another server. Either it is gone, or a proxy has moved the key."""
+        for _ in range(0 if owner.is_replaced else KEYS_TO_FIND_OWNER):
+            with contextlib.suppress(Unavailable):
+                found, stream = await self._race([(owner.endpoint, new_route())], (), wait, deadline)
+                if found is owner:
+                    return stream
+                self.give_back(found, None)
+                stream.close()
+        owner.is_replaced = True
+        return None
 
     async def _race(
         self, routes: Iterable[Route], avoid: Collection[Replica], wait: Wait, deadline: float | None, tries: int = 1
@@ -242,6 +258,8 @@ class Cluster:
         with self._lock:
             self._streams.add(stream)
             self._probing.discard(stream.endpoint)
+            if stream.endpoint is replica.endpoint:
+                replica.route, replica.is_replaced = stream.route, False
             is_new = replica.down_since is not None and is_listed
             if is_new:
                 replica.down_since, replica.endpoint, replica.route = None, stream.endpoint, stream.route

@@ -21,7 +21,7 @@ RPC_SECONDS = 10.0
 
 
 class Lease:
-    """The server opens a lease with its first ref, so nothing is sent for one until a ref has come."""
+    """The server opens a lease with its first ref, so it is renewed only once a ref has come."""
 
     def __init__(self, seconds: float) -> None:
         self.id = secrets.token_urlsafe(16)
@@ -29,10 +29,16 @@ class Lease:
         self.is_open = False
         self.renewed_at = 0.0
         self._refs_seen = 0
+        self._abandoned_until = 0.0
         self._next_renewal = 0.0
         self._lock = threading.Lock()
         self._released: list[str] = []
         self._abandoned: collections.deque[pb.AbandonedCall] = collections.deque(maxlen=_REMEMBERED_ABANDONED_CALLS)
+
+    @property
+    def may_hold_refs(self) -> bool:
+        """An abandoned call may have opened it with refs that never came, and those last a lease's time."""
+        return self.is_open or time.monotonic() < self._abandoned_until
 
     def note_ref(self) -> None:
         with self._lock:
@@ -46,13 +52,14 @@ class Lease:
     def abandon(self, number: int, payloads_received: int) -> None:
         with self._lock:
             self._abandoned.append(pb.AbandonedCall(number=number, payloads_received=payloads_received))
+            self._abandoned_until = time.monotonic() + self.seconds
 
     def maintain(self, start_unary: StartUnary) -> None:
         """Start whatever RPCs are due. None is waited for, so a dead server delays no other."""
-        if not self.is_open:
+        if not self.may_hold_refs:
             return
         now = time.monotonic()
-        if now >= self._next_renewal:
+        if self.is_open and now >= self._next_renewal:
             self._next_renewal = now + self.seconds / 4
             refs_seen = self._refs_seen
             request = pb.RenewLeaseRequest(lease=self.id)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import secrets
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
+from packcall._errors import PackcallError, StaleRef
 from packcall._transport import shared_memory
 from packcall._transport.endpoint import Endpoint
 from packcall._transport.lease import Lease
@@ -17,18 +19,26 @@ from packcall.v1.exchange_pb2 import Hello, SharedMemoryOffer
 _MAX_IDLE_STREAMS = 64
 _IDLE_STREAM_SECONDS = 20.0
 _DEFAULT_LEASE_SECONDS = 60.0
+# A proxy moves keys when its backends change. With ten of them, this many new keys miss a given one 0.1% of the time.
+KEYS_TO_FIND_OWNER = 64
+
+
+def new_route() -> str:
+    return secrets.token_hex(8)
 
 
 class Replica:
     def __init__(self, hello: Hello, endpoint: Endpoint, route: str) -> None:
         self.id = hello.replica
         self.endpoint = endpoint
-        # Behind a proxy that hashes it, this key leads here.
+        # Behind a proxy that hashes it, this key led here last.
         self.route = route
         self.lease = Lease(hello.lease_seconds if hello.lease_seconds > 0 else _DEFAULT_LEASE_SECONDS)
         self.calls_in_flight = 0
         self.last_chosen = 0
         self.down_since: float | None = None
+        # Another server answers in its place, whatever the key.
+        self.is_replaced = False
         self.slots: Slots | None = None
         self._mapping: shared_memory.SharedMapping | None = None
         self._tried_sharing = False
@@ -45,7 +55,22 @@ class Replica:
     def start_unary(
         self, method: str, request: Any, response: Any, timeout: float, on_done: Callable[[Any], None]
     ) -> None:
-        self.endpoint.start_unary(method, request, response, self.route, timeout, on_done)
+        """Only this replica knows its lease. If whoever answers does not, look for it under other keys."""
+        deadline = time.monotonic() + timeout
+        self._try_route(self.route, KEYS_TO_FIND_OWNER, (method, request, response), deadline, on_done)
+
+    def _try_route(
+        self, route: str, keys_left: int, rpc: tuple[str, Any, Any], deadline: float, on_done: Callable[[Any], None]
+    ) -> None:
+        def answered(outcome: object) -> None:
+            if isinstance(outcome, StaleRef) and keys_left:
+                self._try_route(new_route(), keys_left - 1, rpc, deadline, on_done)
+                return
+            if keys_left < KEYS_TO_FIND_OWNER and not isinstance(outcome, PackcallError):
+                self.route = route
+            on_done(outcome)
+
+        self.endpoint.start_unary(*rpc, route, max(0.0, deadline - time.monotonic()), answered)
 
     # The cluster's lock guards the idle streams.
 
@@ -73,8 +98,9 @@ class Replica:
 
     def stop_sharing(self) -> None:
         self.slots = None
-        if self._mapping is not None:
-            self._mapping.close()
+        mapping, self._mapping = self._mapping, None
+        if mapping is not None:
+            mapping.close()
 
     def __del__(self) -> None:
         self.stop_sharing()

@@ -65,11 +65,13 @@ class Session:
             _running.discard(self)
             self.later(lambda: None)
             replicas = self.cluster.replicas()
-            leased = [replica for replica in replicas if replica.lease.is_open]
+            leased = [replica for replica in replicas if replica.lease.may_hold_refs]
             answers: queue.SimpleQueue[object] = queue.SimpleQueue()
             for replica in leased:
                 request = pb.CloseLeaseRequest(lease=replica.lease.id)
-                replica.start_unary("CloseLease", request, pb.CloseLeaseResponse, patience, answers.put)
+                # A call is often abandoned because its server is frozen, so that alone is worth little waiting.
+                timeout = patience if replica.lease.is_open else _EXIT_SECONDS
+                replica.start_unary("CloseLease", request, pb.CloseLeaseResponse, timeout, answers.put)
             for _ in leased:
                 answers.get()
             for replica in replicas:

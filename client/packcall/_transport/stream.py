@@ -26,6 +26,7 @@ from packcall._wire.receiver import Receiver, payload_of
 from packcall._wire.sink import Sink
 from packcall._wire.slots import Slots, Window
 from packcall._wire.source import Source
+from packcall.v1.error_pb2 import ERROR_CODE_PROTOCOL_ERROR
 from packcall.v1.exchange_pb2 import ExchangeResponse, Hello, Payload
 
 # A proxy also times out a request that has gone quiet.
@@ -85,6 +86,7 @@ class Stream:
         self._arriving: tuple[str, Any] = ("", None)
         self._calls_sent = 0
         self._is_inherited = False
+        self._is_spent = False
         self._rpc = endpoint.open_exchange(self._requests(), route)
 
     def start(self) -> None:
@@ -109,7 +111,7 @@ class Stream:
         """Take the call off. Return whether the stream can carry another; if not, it has been cancelled."""
         with self._lock:
             exchange, self._exchange = self._exchange, None
-            if exchange is not None and exchange.ended and exchange.is_sent:
+            if exchange is not None and exchange.ended and exchange.is_sent and not self._is_spent:
                 return self.is_open
         self.close()
         return False
@@ -119,7 +121,7 @@ class Stream:
         with self._lock:
             self.is_open = False
             exchange, self._exchange = self._exchange, None
-            self._receiver.sink = None
+            self._receiver.sink = self._receiver.slots = None
         if not self._is_inherited:
             self._rpc.cancel()
         # gRPC's thread waits on the outbox, and would never end without this.
@@ -252,5 +254,7 @@ class Stream:
             sink.plan(exchange.destination(sink.payload) if exchange.destination and kind == "result" else None)
         if not sink.missing:
             exchange.ended = kind == "result" or kind == "failure"
+            # The server's Goodbye follows, and would fail the next call.
+            self._is_spent = kind == "failure" and message.error.code == ERROR_CODE_PROTOCOL_ERROR
             self._arriving = ("", None)
             exchange.mailbox.put((kind, message, sink))
