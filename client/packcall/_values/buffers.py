@@ -8,7 +8,10 @@ full before anyone sees it again.
 from __future__ import annotations
 
 import collections
+import ctypes
+import itertools
 import os
+import sys
 import threading
 import time
 import weakref
@@ -21,6 +24,10 @@ from packcall._values.elements import Array
 ALIGNMENT = 64
 _SMALLEST_POOLED = 32 << 10
 _IDLE_SECONDS = 3.0
+_ROUNDS_PER_HEAP_TRIM = 20
+
+# glibc keeps what many threads have freed, so resident memory would creep up for as long as calls go on.
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
 def _fresh(size: int) -> Array:
@@ -47,6 +54,7 @@ class BufferPool:
         self._returned: collections.deque[_Loan] = collections.deque()
         self._free: dict[int, collections.deque[tuple[float, memoryview]]] = collections.defaultdict(collections.deque)
         self._free_bytes = 0
+        self._was_used = False
         self._trimmer: threading.Thread | None = None
 
     def allocate(self, size: int) -> Array:
@@ -56,6 +64,7 @@ class BufferPool:
         step = 1 << (size.bit_length() - 5)
         block_size = -(-size // step) * step
         with self._lock:
+            self._was_used = True
             if self._returned:
                 self._shelve_returned()
             if self._trimmer is None:
@@ -82,8 +91,12 @@ class BufferPool:
                 self._free_bytes += len(block)
 
     def _trim_forever(self) -> None:
-        while True:
+        for number in itertools.count(1):
             time.sleep(_IDLE_SECONDS / 6)
+            # A heap that no transfer is using needs no trimming.
+            if _malloc_trim is not None and self._was_used and number % _ROUNDS_PER_HEAP_TRIM == 0:
+                self._was_used = False
+                _malloc_trim(ctypes.c_size_t(0))
             with self._lock:
                 self._shelve_returned()
                 expired = time.monotonic() - _IDLE_SECONDS
