@@ -90,6 +90,8 @@ def pages():
 
 @pytest.mark.parametrize("text", list(pages()))
 def test_a_pages_python_blocks_run(text, tmp_path):
+    if "to_segments(" in text:
+        pytest.importorskip("onnx")
     assert len(list(blocks_of(text))) == text.count("```python")
     run_page(text, tmp_path)
 

@@ -9,7 +9,7 @@ import grpc
 from google.protobuf.message import Message
 
 from packcall import _addresses
-from packcall._errors import PackcallError, ProtocolError, Unauthenticated, Unavailable, fresh
+from packcall._errors import FunctionNotFound, PackcallError, ProtocolError, Unauthenticated, Unavailable, fresh
 from packcall._transport.access import Access
 from packcall._transport.waiting import Mailbox, Wait, seconds_until, timed_out
 from packcall._wire import failures, framing, names
@@ -121,6 +121,8 @@ class Endpoint:
             return Unauthenticated(f"{self.address} refused the credentials: {details}")
         if code == grpc.StatusCode.UNIMPLEMENTED:
             return ProtocolError(f"{self.address} is not a packcall server: {details}")
+        if code == grpc.StatusCode.NOT_FOUND:
+            return FunctionNotFound(f"{self.address} has no service of that name")
         return Unavailable(f"cannot reach a server at {self.address}: {details or code.name}")
 
     def close(self) -> None:
