@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import sys
 import threading
 from collections.abc import Coroutine, Iterator, Sequence
 from typing import Any, TypeVar
@@ -18,6 +19,11 @@ from packcall_server._registry import Registry
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.hooks import Startup
 from packcall_server._settings import Settings
+
+if sys.platform == "win32":
+    from asyncio import new_event_loop
+else:
+    from uvloop import new_event_loop
 
 T = TypeVar("T")
 
@@ -111,7 +117,7 @@ class Server:
             raise
 
     def _listen(self, argv: Sequence[str]) -> tuple[Host, Placements]:
-        self._loop = loop = asyncio.new_event_loop()
+        self._loop = loop = new_event_loop()
         thread = threading.Thread(target=_run_loop, args=[loop], name="packcall-server", daemon=True)
         thread.start()
         self._undo.callback(thread.join)

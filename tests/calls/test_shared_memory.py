@@ -70,7 +70,7 @@ async def test_one_mapping_serves_all_of_a_clients_calls_and_goes_with_it(app, s
 async def test_cancelled_transfers_spoil_no_other_and_lose_no_slot(app, server, connect, relay_to):
     app.function("echo")(lambda value: value)
     relay = relay_to(server)
-    echo, array = connect(relay.address).function("echo"), np.full(13 * MIB, 1, np.uint8)
+    echo, array = connect(relay.address).function("echo"), np.full(26 * MIB, 1, np.uint8)
     for reports_before_cancelling in [1, 5] * 5:
         reports = iter(range(reports_before_cancelling - 1, -1, -1))
         with pytest.raises(ZeroDivisionError):

@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+from google.protobuf.message import DecodeError
 
 import packcall
 from packcall._values.decode import Importer
@@ -10,7 +11,7 @@ from packcall._wire import failures, framing
 from packcall._wire.receiver import Receiver, payload_of
 from packcall._wire.slots import Window
 from packcall._wire.source import Source
-from packcall.v1.exchange_pb2 import ExchangeRequest, ExchangeResponse
+from packcall.v1.exchange_pb2 import Chunk, ExchangeRequest, ExchangeResponse
 
 _BUDGET_BYTES = 4 << 20
 _HAVE_PAYLOADS = {"call", "callback_call", "callback_return", "result", "items", "failure"}
@@ -33,6 +34,27 @@ def check_reader(frame):
                 *fast[:2],
                 bytes(fast[2]),
             )
+    if (split := framing.split_first_chunk(frame)) is not None:
+        header, (begin, end, data) = split
+        for frame_class in (ExchangeRequest, ExchangeResponse):
+            expected = _parsed(frame_class, header)
+            if expected is not None:
+                expected.first_chunk.MergeFrom(Chunk(segment={"begin": begin, "end": end}, data=bytes(data)))
+            actual = _parsed(frame_class, frame)
+            assert (actual is None) == (expected is None)
+            assert actual is None or _known(actual) == _known(expected)
+
+
+def _parsed(frame_class, frame):
+    try:
+        return frame_class.FromString(frame)
+    except DecodeError:
+        return None
+
+
+def _known(message):
+    message.DiscardUnknownFields()
+    return message.SerializeToString(deterministic=True)
 
 
 def check_stream(frames):
@@ -64,24 +86,26 @@ def receive(frame_class, frames):
         if kind in _HAVE_PAYLOADS:
             header, budget = message, _Budget()
             is_failure = kind == "failure"
-            sink = receiver.expect(payload_of(kind, message), len(frame))
+            sink = receiver.expect(payload_of(kind, message), receiver.frame_size)
             budget.reserve(sink.decoded_size)
         elif kind != "chunk":
             continue
         if sink.unplanned:
+            sink.plan()
+        if receiver.first_chunk is not None and receiver.feed_first_chunk().unplanned:
             sink.plan()
         if not sink.missing:
             delivered.append(failures.read_failure(header, sink) if is_failure else sink.decoder(budget).arguments())
     return delivered
 
 
-def frames_of(values, inline_bytes):
+def frames_of(values, inline_bytes, joins_first=False):
     """A sound call with these arguments."""
     frame = ExchangeRequest()
     encoder = Encoder(frame.call.arguments, Exporter(), inline_bytes=inline_bytes)
     encoder.add_arguments(values, {})
     source = Source(encoder)
-    return [frame.SerializeToString(), *(chunk for chunk, _ in source.chunks(None, Window()))]
+    return [data for data, _ in source.frames(frame.SerializeToString(), None, Window(), joins_first)]
 
 
 def sound_streams():
@@ -96,3 +120,6 @@ def sound_streams():
             sizes = {"tree_size": len(tree), "body_size": payload.body_size}
             header = ExchangeRequest(call={"arguments": sizes}).SerializeToString()
             yield [header, framing.write_chunk(0, len(tree), [memoryview(tree)]), *chunks]
+    for values in ([np.arange(5000, dtype=np.uint16)], [b"x" * 40], [b"x" * 40, "y" * 40]):
+        [joined] = frames_of(values, 0, joins_first=True)
+        yield [joined]

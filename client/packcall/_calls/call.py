@@ -68,6 +68,7 @@ class Call:
                 header.ref = self.exporter.use(target.handle)
         except ValueProblem as problem:
             raise problem.at("the function") from None
+        header.features.append(names.FIRST_CHUNK)
         header.keep = options.keep
         header.time_repeat = options.time_repeat
         header.caller = waiting_call.get()

@@ -21,7 +21,7 @@ from packcall._errors import LimitExceeded, OutcomeUnknown, PackcallError, Proto
 from packcall._transport.endpoint import Endpoint, stated_error
 from packcall._transport.waiting import Mailbox
 from packcall._values.elements import Array
-from packcall._wire import framing
+from packcall._wire import framing, names
 from packcall._wire.receiver import Receiver, payload_of
 from packcall._wire.sink import Sink
 from packcall._wire.slots import Slots, Window
@@ -87,6 +87,7 @@ class Stream:
         self._calls_sent = 0
         self._is_inherited = False
         self._is_spent = False
+        self._joins_first_chunk = False
         self._rpc = endpoint.open_exchange(self._requests(), route)
 
     def start(self) -> None:
@@ -166,15 +167,10 @@ class Stream:
 
     def _frames(self, frame: bytes, source: Source, exchange: Exchange, window: Window) -> Iterator[bytes | None]:
         exchange.bytes_sent += len(frame) + source.size
-        if not source.size:
-            exchange.is_sent = True
-        yield frame
-        if not source.size:
-            return
-        for step in source.chunks(self._receiver.slots, window):
+        for step in source.frames(frame, self._receiver.slots, window, self._joins_first_chunk):
             if step is not None and step[1] == source.size:
                 exchange.is_sent = True
-            if step is not None and exchange.reports_progress:
+            if step is not None and step[1] and exchange.reports_progress:
                 exchange.mailbox.put(("progress", ("send", step[1], source.size), None))
             yield step and step[0]
 
@@ -214,6 +210,7 @@ class Stream:
         kind, hello = self._receiver.feed(data)
         if kind != "hello":
             raise ProtocolError(f"a {kind} frame before Hello")
+        self._joins_first_chunk = names.FIRST_CHUNK in hello.features
         self._owner.stream_opened(self, hello)
 
     def _handle(self, data: bytes) -> PackcallError | None:
@@ -234,22 +231,25 @@ class Stream:
         elif kind == "chunk" or kind == "shared_chunk":
             if kind == "shared_chunk":
                 self._outbox.put(framing.SHARED_ACK)
-            if exchange.reports_progress:
-                exchange.mailbox.put(("progress", ("receive", message.size - message.missing, message.size), None))
             self._advance(exchange, message)
         else:
-            sink = self._receiver.expect(Payload() if kind == "iteration" else payload_of(kind, message), len(data))
-            exchange.bytes_received += len(data) + sink.size
+            frame_size = self._receiver.frame_size
+            sink = self._receiver.expect(Payload() if kind == "iteration" else payload_of(kind, message), frame_size)
+            exchange.bytes_received += frame_size + sink.size
             exchange.posted += sink.decoded_size + EVENT_BYTES
             if exchange.posted - exchange.consumed > max_backlog_bytes():
                 limit = f"this client takes at most {max_backlog_bytes()} bytes, half of its memory"
                 return undeliverable(LimitExceeded(f"a result of {sink.size} bytes; {limit}"))
             self._arriving = kind, message
             self._advance(exchange, sink)
+            if self._receiver.first_chunk is not None:
+                self._advance(exchange, self._receiver.feed_first_chunk())
         return None
 
     def _advance(self, exchange: Exchange, sink: Sink) -> None:
         kind, message = self._arriving
+        if exchange.reports_progress and sink.missing < sink.size:
+            exchange.mailbox.put(("progress", ("receive", sink.size - sink.missing, sink.size), None))
         if sink.unplanned:
             sink.plan(exchange.destination(sink.payload) if exchange.destination and kind == "result" else None)
         if not sink.missing:

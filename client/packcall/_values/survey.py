@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from operator import attrgetter
 
 from packcall._values.decode import SCALAR_KINDS, Span, ValueLimits, past_limit, span_of
 from packcall._values.problems import ValueProblem
 from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 
+_KEY, _VALUE = attrgetter("key"), attrgetter("value")
 _UNLIMITED = ValueLimits(1 << 62, 1 << 62, 1 << 62)
 
 
 def find_segments(payload: Payload, limits: ValueLimits | None) -> list[Span]:
     survey = _Survey(limits or _UNLIMITED)
     try:
-        survey.visit(payload.values, 0)
-        survey.visit([keyword.value for keyword in payload.keywords], 0)
+        survey.visit(payload.values, len(payload.values), 0)
+        survey.visit(map(_VALUE, payload.keywords), len(payload.keywords), 0)
     except ValueProblem as problem:
         raise problem.error_class(f"the arguments have {problem.what}") from None
     return survey.spans
@@ -28,9 +30,9 @@ class _Survey:
         self._limits = limits
         self._values = 0
 
-    def visit(self, messages: Sequence[pb.Value], depth: int) -> None:
+    def visit(self, messages: Iterable[pb.Value], count: int, depth: int) -> None:
         limits = self._limits
-        self._values += len(messages)
+        self._values += count
         if depth > limits.max_depth:
             raise past_limit("nesting", "--max-depth", limits.max_depth)
         if self._values > limits.max_values:
@@ -48,11 +50,11 @@ class _Survey:
             elif kind == "text_segment" or kind == "binary_segment":
                 self.spans.append(span_of(getattr(message, kind)))
             elif kind == "list" or kind == "tuple":
-                self.visit(getattr(message, kind).items, depth + 1)
+                items = getattr(message, kind).items
+                self.visit(items, len(items), depth + 1)
             elif kind == "dict":
-                self.visit((), depth + 1)
-                for entry in message.dict.entries:
-                    self.visit((entry.key, entry.value), depth + 1)
+                entries = message.dict.entries
+                self.visit(map(_KEY, entries), len(entries), depth + 1)
+                self.visit(map(_VALUE, entries), len(entries), depth + 1)
             elif kind == "extension":
-                self._values -= 1  # It and what it wraps are one value.
-                self.visit((message.extension.value,), depth + 1)
+                self.visit((message.extension.value,), 0, depth + 1)

@@ -1,6 +1,7 @@
 """Chunk frames, written and read by hand so that protobuf never copies their data.
 
 Both directions number `chunk` 1, so the bytes are the same: field 1 { field 1: Segment, field 2: data }.
+A `first_chunk` is the same as field 15, after the frame that it goes with.
 """
 
 from __future__ import annotations
@@ -19,20 +20,34 @@ MAX_FRAME_BYTES = 4 << 20
 HEARTBEAT = ExchangeRequest(heartbeat=Heartbeat()).SerializeToString()
 SHARED_ACK = ExchangeRequest(shared_ack=SharedAck()).SerializeToString()
 
-_FIELD_1, _FIELD_2 = b"\x0a", b"\x12"
+_FIELD_1, _FIELD_2, _FIELD_15 = b"\x0a", b"\x12", b"\x7a"
+_LENGTH_DELIMITED = 2
 
 M = TypeVar("M", bound=Message)
 
 
-def write_chunk(begin: int, end: int, pieces: Iterable[memoryview]) -> bytes:
+def write_chunk(begin: int, end: int, pieces: Iterable[memoryview], after: bytes = b"") -> bytes:
+    """Write a chunk frame or, given the frame that it comes `after`, that frame with its first chunk."""
     segment = Segment(begin=begin, end=end).SerializeToString()
     fields = _FIELD_1 + _varint(len(segment)) + segment + _FIELD_2 + _varint(end - begin)
-    return b"".join((_FIELD_1, _varint(len(fields) + end - begin), fields, *pieces))
+    return b"".join((after, _FIELD_15 if after else _FIELD_1, _varint(len(fields) + end - begin), fields, *pieces))
 
 
 def read_chunk(frame: bytes) -> tuple[int, int, memoryview] | None:
     """Read a chunk in its usual encoding. None leaves every other frame and encoding to protobuf."""
-    chunk = _field(frame, 0, _FIELD_1)
+    return _read_chunk_field(frame, 0, _FIELD_1)
+
+
+def split_first_chunk(frame: bytes) -> tuple[bytes, tuple[int, int, memoryview]] | None:
+    """Read a frame of one field followed by a first chunk, in the usual encoding."""
+    is_message_field = bool(frame) and frame[0] & 7 == _LENGTH_DELIMITED and frame[0] < _FIELD_15[0]
+    header = _field(frame, 0, frame[:1]) if is_message_field else None
+    chunk = _read_chunk_field(frame, header[1], _FIELD_15) if header else None
+    return (frame[: header[1]], chunk) if header and chunk else None
+
+
+def _read_chunk_field(frame: bytes, position: int, tag: bytes) -> tuple[int, int, memoryview] | None:
+    chunk = _field(frame, position, tag)
     if chunk is None or chunk[1] != len(frame):
         return None
     segment = _field(frame, chunk[0], _FIELD_1)

@@ -4,6 +4,8 @@ SERVICE = "packcall.v1.PackcallService"
 ERROR_TRAILER = "packcall-error-bin"
 ROUTE_HEADER = "packcall-route"
 
+FIRST_CHUNK = "first_chunk"
+
 BUILTIN_PREFIX = "packcall."
 PUT = "packcall.put"
 FETCH = "packcall.fetch"

@@ -10,6 +10,7 @@ from packcall._wire.sink import Sink
 from packcall._wire.slots import Slots
 from packcall.v1.exchange_pb2 import ExchangeRequest, ExchangeResponse, Payload
 
+_CHEAP_TO_COPY = 4096
 _CONTROL_FRAMES = frozenset(("heartbeat", "credit", "shared_ack", "goodbye"))
 
 
@@ -20,6 +21,9 @@ class Receiver:
         self._frame_class: Any = frame_class
         self.sink: Sink | None = None
         self.slots: Slots | None = None
+        # Of the last frame: its size, and the chunk that it brought along, which is for `feed_first_chunk`.
+        self.frame_size = 0
+        self.first_chunk: tuple[int, int, memoryview] | None = None
 
     def feed(self, data: bytes) -> tuple[str, Any]:
         """Return a frame's kind and message. For either kind of chunk, the message is the Sink that it went to."""
@@ -27,7 +31,17 @@ class Receiver:
             raise ProtocolError(f"a frame of {len(data)} bytes; the most is {framing.MAX_FRAME_BYTES}")
         if self.sink is not None and (chunk := framing.read_chunk(data)):
             return "chunk", self._write(*chunk)
+        self.frame_size = len(data)
+        split = framing.split_first_chunk(data) if len(data) > _CHEAP_TO_COPY else None
+        data, self.first_chunk = split or (data, None)
         frame = framing.parse(self._frame_class, data)
+        if frame.HasField("first_chunk"):
+            first = frame.first_chunk
+            self.first_chunk = first.segment.begin, first.segment.end, memoryview(first.data)
+        if self.first_chunk is not None:
+            self.frame_size -= len(self.first_chunk[2])
+            if frame.WhichOneof("frame") not in (*_PAYLOAD_FIELDS, "callback_return"):
+                raise ProtocolError("a first chunk with a frame that has no payload")
         kind = frame.WhichOneof("frame")
         if kind is None:
             raise ProtocolError("a frame of no known kind")
@@ -43,6 +57,12 @@ class Receiver:
         if self.sink is not None and kind not in _CONTROL_FRAMES:
             raise ProtocolError(f"a {kind} frame while {self.sink.missing} bytes of a body are due")
         return kind, message
+
+    def feed_first_chunk(self) -> Sink:
+        """Once the payload of the frame that brought it has been expected and planned."""
+        assert self.first_chunk is not None
+        chunk, self.first_chunk = self.first_chunk, None
+        return self._write(*chunk)
 
     def expect(self, payload: Payload, frame_size: int) -> Sink:
         """Begin the payload of the frame that was just read."""

@@ -12,7 +12,9 @@ from packcall._values.encode import Encoder, Part
 from packcall._wire import framing
 from packcall._wire.slots import Slots, Window, shared_chunk_frame
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 2 << 20
+# A larger body's header goes ahead alone, so that the call can be refused, and its pace watched, before the bytes come.
+_MOST_JOINED_BYTES = 1 << 20
 # A larger tree goes in a body, where the receiver can see its size before parsing it.
 LARGE_TREE_BYTES = 256 << 10
 
@@ -38,8 +40,13 @@ class Source:
             self.size += encoder.body_size
             self._bodies.append((encoder.body_size, encoder.parts))
 
-    def chunks(self, slots: Slots | None, window: Window) -> Iterator[tuple[bytes, int] | None]:
-        """Yield each frame with the bytes done after it, or None to wait for a SharedAck."""
+    def frames(
+        self, header: bytes, slots: Slots | None, window: Window, joins_first: bool
+    ) -> Iterator[tuple[bytes, int] | None]:
+        """Yield the header and the chunks, each with the bytes done after it, or None to wait for a SharedAck."""
+        if slots or not (0 < self.size <= _MOST_JOINED_BYTES and joins_first):
+            yield header, 0
+            header = b""
         done = 0
         for size, parts in self._bodies:
             cursor = _Cursor(parts)
@@ -54,7 +61,7 @@ class Source:
                     continue
                 else:
                     end = min(size, begin + CHUNK_BYTES)
-                    frame = framing.write_chunk(begin, end, cursor.take(end - begin))
+                    frame, header = framing.write_chunk(begin, end, cursor.take(end - begin), header), b""
                 done += end - begin
                 begin = end
                 yield frame, done

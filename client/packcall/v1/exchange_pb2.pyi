@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ExchangeRequest(_message.Message):
-    __slots__ = ("chunk", "shared_chunk", "shared_ack", "heartbeat", "call", "credit", "callback_return")
+    __slots__ = ("chunk", "shared_chunk", "shared_ack", "heartbeat", "call", "credit", "callback_return", "first_chunk")
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     SHARED_CHUNK_FIELD_NUMBER: _ClassVar[int]
     SHARED_ACK_FIELD_NUMBER: _ClassVar[int]
@@ -16,6 +16,7 @@ class ExchangeRequest(_message.Message):
     CALL_FIELD_NUMBER: _ClassVar[int]
     CREDIT_FIELD_NUMBER: _ClassVar[int]
     CALLBACK_RETURN_FIELD_NUMBER: _ClassVar[int]
+    FIRST_CHUNK_FIELD_NUMBER: _ClassVar[int]
     chunk: Chunk
     shared_chunk: SharedChunk
     shared_ack: SharedAck
@@ -23,10 +24,11 @@ class ExchangeRequest(_message.Message):
     call: Call
     credit: Credit
     callback_return: CallbackReturn
-    def __init__(self, chunk: _Optional[_Union[Chunk, _Mapping]] = ..., shared_chunk: _Optional[_Union[SharedChunk, _Mapping]] = ..., shared_ack: _Optional[_Union[SharedAck, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., callback_return: _Optional[_Union[CallbackReturn, _Mapping]] = ...) -> None: ...
+    first_chunk: Chunk
+    def __init__(self, chunk: _Optional[_Union[Chunk, _Mapping]] = ..., shared_chunk: _Optional[_Union[SharedChunk, _Mapping]] = ..., shared_ack: _Optional[_Union[SharedAck, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., callback_return: _Optional[_Union[CallbackReturn, _Mapping]] = ..., first_chunk: _Optional[_Union[Chunk, _Mapping]] = ...) -> None: ...
 
 class ExchangeResponse(_message.Message):
-    __slots__ = ("chunk", "shared_chunk", "shared_ack", "heartbeat", "hello", "result", "failure", "iteration", "items", "callback_call", "goodbye")
+    __slots__ = ("chunk", "shared_chunk", "shared_ack", "heartbeat", "hello", "result", "failure", "iteration", "items", "callback_call", "goodbye", "first_chunk")
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     SHARED_CHUNK_FIELD_NUMBER: _ClassVar[int]
     SHARED_ACK_FIELD_NUMBER: _ClassVar[int]
@@ -38,6 +40,7 @@ class ExchangeResponse(_message.Message):
     ITEMS_FIELD_NUMBER: _ClassVar[int]
     CALLBACK_CALL_FIELD_NUMBER: _ClassVar[int]
     GOODBYE_FIELD_NUMBER: _ClassVar[int]
+    FIRST_CHUNK_FIELD_NUMBER: _ClassVar[int]
     chunk: Chunk
     shared_chunk: SharedChunk
     shared_ack: SharedAck
@@ -49,7 +52,8 @@ class ExchangeResponse(_message.Message):
     items: Items
     callback_call: CallbackCall
     goodbye: Goodbye
-    def __init__(self, chunk: _Optional[_Union[Chunk, _Mapping]] = ..., shared_chunk: _Optional[_Union[SharedChunk, _Mapping]] = ..., shared_ack: _Optional[_Union[SharedAck, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., iteration: _Optional[_Union[Iteration, _Mapping]] = ..., items: _Optional[_Union[Items, _Mapping]] = ..., callback_call: _Optional[_Union[CallbackCall, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ...) -> None: ...
+    first_chunk: Chunk
+    def __init__(self, chunk: _Optional[_Union[Chunk, _Mapping]] = ..., shared_chunk: _Optional[_Union[SharedChunk, _Mapping]] = ..., shared_ack: _Optional[_Union[SharedAck, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., iteration: _Optional[_Union[Iteration, _Mapping]] = ..., items: _Optional[_Union[Items, _Mapping]] = ..., callback_call: _Optional[_Union[CallbackCall, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., first_chunk: _Optional[_Union[Chunk, _Mapping]] = ...) -> None: ...
 
 class Payload(_message.Message):
     __slots__ = ("values", "keywords", "body_size", "tree_size")

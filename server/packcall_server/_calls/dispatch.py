@@ -39,6 +39,8 @@ from packcall_server._settings import Settings
 
 _MOST_TIMED_RUNS = 1_000_000
 _CLOSE_SECONDS = 5.0
+# The loop rounds to milliseconds, and a deadline must not come early.
+_TIMER_RESOLUTION = 0.002
 
 
 class State(enum.Enum):
@@ -87,7 +89,7 @@ class Dispatcher:
             self.finish(call, error)
             raise
         if request.timeout is not None:
-            call.timer = self._loop.call_later(request.timeout, call.abort, timed_out())
+            call.timer = self._loop.call_later(request.timeout + _TIMER_RESOLUTION, call.abort, timed_out())
         if request.caller and (caller := self._resources.waiting_calls.get(request.caller)):
             call.callers = (*caller.callers, caller)
         return call

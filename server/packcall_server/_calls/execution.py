@@ -80,6 +80,7 @@ class Execution:
             else:
                 call.finished_at = time.perf_counter()
                 self._marshal(result, reply, exporter, None if call.request.time_repeat else "result")
+        self._check_wanted()
         if self._callee.placement.gate is not None and self._callee.owner is None and not self._is_remote:
             # Its slot passes on before the result is sent, and the next call may reuse its buffer.
             reply.snapshot()
@@ -117,6 +118,8 @@ class Execution:
         except PackcallError as error:
             exporter.take_back(minted)
             raise (fresh(error) if callee.is_builtin else undeliverable(error)) from None
+        # A function that saw its deadline may have cut its work short. It is marshalled first, to close its objects.
+        self._check_wanted()
 
     async def _map(
         self, calls: Iterator[tuple[Any, ...]], reply: Reply, exporter: ResultExporter
@@ -133,7 +136,7 @@ class Execution:
                 self._marshal(await self._run(list(args), {}), reply, exporter, "result")
                 unsent += 1
         except PackcallError:
-            if unsent:
+            if unsent and not self._call.cancelled:
                 await self._until(self._conversation.send_items(reply, exporter))
             raise
         return reply, exporter

@@ -15,7 +15,7 @@ import grpc
 
 from packcall._drivers.loop import settle
 from packcall._errors import Cancelled, LimitExceeded, PackcallError, ProtocolError, Unavailable, fresh
-from packcall._wire import failures, framing
+from packcall._wire import failures, framing, names
 from packcall._wire.receiver import Receiver, payload_of
 from packcall._wire.sink import Sink
 from packcall.v1 import exchange_pb2 as pb
@@ -138,11 +138,11 @@ class ExchangeStream:
         while (data := await self._context.read()) is not grpc.aio.EOF and not self._over.done():
             kind, message = receiver.feed(data)
             if kind == "call":
-                sink = self._start_call(message, len(data))
+                sink = self._start_call(message, receiver.frame_size)
             elif kind == "chunk" or kind == "shared_chunk":
                 sink = message
             elif kind == "callback_return":
-                sink = self._start_answer(message, len(data))
+                sink = self._start_answer(message, receiver.frame_size)
             else:
                 if kind == "shared_ack":
                     self._writer.acknowledge()
@@ -151,6 +151,8 @@ class ExchangeStream:
                 continue
             if sink.size or self._on_arrival is not None:
                 await self._advance(sink)
+            if receiver.first_chunk is not None and not self._over.done():
+                await self._advance(receiver.feed_first_chunk())
             del data, message, sink
             if kind == "shared_chunk":
                 await self._writer.control(framing.SHARED_ACK)
@@ -175,6 +177,7 @@ class ExchangeStream:
         if self._current is not None or self._unanswered >= _MOST_UNANSWERED_CALLS:
             raise ProtocolError("a call frame before the last call has ended")
         self._calls_started += 1
+        self._writer.joins_first_chunk = names.FIRST_CHUNK in header.features
         sink = self._receiver.expect(header.arguments, frame_size)
         timeout = header.timeout_seconds
         if not timeout >= 0:

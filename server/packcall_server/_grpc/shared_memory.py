@@ -16,8 +16,8 @@ from packcall._wire.slots import Slots, mapping_size
 from packcall.v1.exchange_pb2 import SharedMemoryOffer
 from packcall_server._settings import Settings
 
-_SLOTS = 8
-_SLOT_BYTES = 4 << 20
+_SLOTS = 4
+_SLOT_BYTES = 8 << 20
 _MAPPING_BYTES = mapping_size(_SLOTS, _SLOT_BYTES)
 _HANDSHAKE_SECONDS = 2.0
 _MOST_STRANGERS = 64

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from packcall._errors import Unavailable
 from packcall._version import PROTOCOL_VERSION
+from packcall._wire import names
 from packcall.v1.exchange_pb2 import Hello
 from packcall_server._calls.dispatch import Dispatcher
 from packcall_server._grpc.exchange import ExchangeStream
@@ -28,6 +29,7 @@ class Streams:
         self._exchanges: set[ExchangeStream] = set()
         self._hello = Hello(
             protocol_version=PROTOCOL_VERSION,
+            features=[names.FIRST_CHUNK],
             replica=secrets.token_hex(8),
             lease_seconds=dispatcher.settings.lease_seconds,
         )

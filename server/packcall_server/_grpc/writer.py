@@ -44,6 +44,7 @@ class Writer:
     def __init__(self, context: Context, bytes_per_second: int) -> None:
         self.pace = Pace(bytes_per_second)
         self.is_quiet = False
+        self.joins_first_chunk = False
         self._context = context
         # gRPC takes one write at a time; a payload's frames go out with only control frames between them.
         self._frame_lock = asyncio.Lock()
@@ -65,15 +66,13 @@ class Writer:
             if not on_start():
                 return False
             self.pace.update(len(frame) + source.size)
-            await self.control(frame)
-            for step in source.chunks(slots, self._window) if source.size else ():
+            for step in source.frames(frame, slots, self._window, self.joins_first_chunk):
                 if step is None:
                     self._acknowledged.clear()
                     await self._acknowledged.wait()
                 else:
                     await self.control(step[0])
                     self.pace.update(source.size - step[1])
-            self.pace.update(0)
             return True
 
     def is_idle(self) -> bool:

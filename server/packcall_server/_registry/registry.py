@@ -106,9 +106,9 @@ class Registry:
 
     def load_library(self, path: str | PathLike[str], *, isolate: bool = False, override: bool = False) -> list[str]:
         """Serve a tvm-ffi library's functions as FILE.NAME, and return those names. `isolate` runs them in a worker."""
-        from packcall_server._loaders import native
+        from packcall_server._loaders.native import load
 
-        functions = native.load(Path(path), isolate=isolate)
+        functions = load(Path(path), isolate=isolate)
         for name, function in functions.items():
             self.function(name, process=isolate, override=override)(function)
         self._record_artifact(Path(path).name, "library", path)
