@@ -161,7 +161,7 @@ ROWS = {
     ),
     "scale-bytes": Row(
         "Ten times the bytes",
-        on(BOTH, Echo("64 MiB", 64 * MIB, 3), Echo("640 MiB", 640 * MIB, 1)),
+        on(BOTH, Echo("64 MiB", 64 * MIB, 3), Echo("640 MiB", 640 * MIB, 3)),
         [
             ten_times("bytes on one host", "packcall", "64 MiB", "640 MiB"),
             ten_times("bytes over TCP", "packcall-tcp", "64 MiB", "640 MiB"),
