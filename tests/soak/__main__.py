@@ -22,7 +22,7 @@ FOLDER = ROOT / "build" / "soak"
 # A client learns that a link is back at its next attempt to connect.
 AFTERMATH_SECONDS = 5
 # How far the last third's median may pass the middle third's: a share, and an amount for the noise of a short run.
-GROWTH = {"MiB": (0.10, 32), "threads": (0.10, 16), "descriptors": (0.10, 24)}
+GROWTH = {"MiB": (0.10, 16), "threads": (0.10, 16), "descriptors": (0.10, 24)}
 LONG_RUN_SECONDS = 180
 
 
