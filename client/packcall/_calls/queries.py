@@ -12,7 +12,7 @@ from grpc_health.v1 import health_pb2
 from packcall._calls.call import Target
 from packcall._calls.caller import Caller, Waiter
 from packcall._errors import ProtocolError, Unavailable, fresh
-from packcall._transport.cluster import new_route
+from packcall._transport.replica import new_route
 from packcall._transport.waiting import deadline_after
 from packcall._values.decode import Decoder
 from packcall._values.engine import Engine

@@ -17,8 +17,7 @@ from collections.abc import Collection, Iterable
 from packcall._errors import Cancelled, PackcallError, StaleRef, Unavailable, fresh
 from packcall._transport.directory import Directory
 from packcall._transport.endpoint import Endpoint
-from packcall._transport.replica import KEYS_TO_FIND_OWNER, Replica
-from packcall._transport.replica import new_route as new_route
+from packcall._transport.replica import KEYS_TO_FIND_OWNER, Replica, new_route
 from packcall._transport.stream import Stream
 from packcall._transport.waiting import Mailbox, Wait
 from packcall.v1.exchange_pb2 import Hello
