@@ -120,7 +120,6 @@ class RawStream:
 HELLO = pb.ExchangeResponse(hello=pb.Hello(protocol_version=1, replica="scripted", lease_seconds=60))
 
 
-@contextlib.contextmanager
 def scripted_server(*answer, greeting=HELLO, hangs_up=False, **options):
     """Yield the address of a server that greets each stream, and answers each call with these frames."""
 
@@ -132,9 +131,12 @@ def scripted_server(*answer, greeting=HELLO, hangs_up=False, **options):
                 if hangs_up:
                     return
 
+    return exchange_server(exchange, **options)
+
+
+def exchange_server(exchange, **options):
     handler = grpc.stream_stream_rpc_method_handler(exchange, response_serializer=serialized)
-    with _serving(grpc.method_handlers_generic_handler(SERVICE, {"Exchange": handler}), **options) as address:
-        yield address
+    return _serving(grpc.method_handlers_generic_handler(SERVICE, {"Exchange": handler}), **options)
 
 
 @contextlib.contextmanager

@@ -4,13 +4,24 @@ import secrets
 import socket
 
 import grpc
+import numpy as np
 import pytest
 
 import packcall
 from packcall import _resources
 from packcall.v1 import exchange_pb2 as pb
 from packcall.v1 import value_pb2 as values
-from tests.safety.peers import BROKEN_PAYLOADS, HELLO, chunk, linux_only, payload, result, scripted_server, tensor
+from tests.safety.peers import (
+    BROKEN_PAYLOADS,
+    HELLO,
+    chunk,
+    exchange_server,
+    linux_only,
+    payload,
+    result,
+    scripted_server,
+    tensor,
+)
 from tests.support import MIB, wait_until
 
 Frame = pb.ExchangeResponse
@@ -135,8 +146,25 @@ def test_an_oversized_message_is_refused():
 
 def test_a_compressed_message_is_refused():
     answer = result(payload(values.Value(binary=bytes(100_000))))
-    with pytest.raises((packcall.Unavailable, packcall.ProtocolError), match="(?i)compress"):
-        call_once(answer, compression=grpc.Compression.Gzip)
+    # gRPC ends the stream on seeing its headers: before Hello is read, before the call is sent, or after that.
+    refusals = packcall.ProtocolError, packcall.Unavailable, packcall.OutcomeUnknown
+    for _ in range(20):
+        with pytest.raises(refusals, match="(?i)compress"):
+            call_once(answer, compression=grpc.Compression.Gzip)
+
+
+def test_a_stream_that_ends_during_the_upload_says_why():
+    def exchange(requests, context):
+        yield HELLO.SerializeToString()
+        next(requests)
+        context.abort(grpc.StatusCode.INTERNAL, "the proxy lost its backend")
+
+    with (
+        exchange_server(exchange) as address,
+        packcall.connect(address, timeout=30) as client,
+        pytest.raises(packcall.Unavailable, match="did not run: the proxy lost its backend"),
+    ):
+        client.call("anything", np.broadcast_to(np.uint8(0), 1 << 32))
 
 
 def test_a_server_that_never_answers_meets_the_deadline():

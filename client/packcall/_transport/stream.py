@@ -88,6 +88,7 @@ class Stream:
         self._is_inherited = False
         self._is_spent = False
         self._joins_first_chunk = False
+        self._why_lost = "the stream ended"
         self._rpc = endpoint.open_exchange(self._requests(), route)
 
     def start(self) -> None:
@@ -130,7 +131,8 @@ class Stream:
         if exchange is not None and reason is not None and not exchange.ended:
             # Read only after the cancellation, when no more bytes can leave.
             if isinstance(reason, OutcomeUnknown) and not exchange.is_sent:
-                reason = Unavailable(f"lost {self.endpoint.address} while sending; the function did not run")
+                lost = f"lost {self.endpoint.address} while sending, so the function did not run"
+                reason = Unavailable(f"{lost}: {self._why_lost}")
             exchange.mailbox.put(("broken", reason, None))
 
     def disown(self, reason: PackcallError) -> None:
@@ -198,7 +200,7 @@ class Stream:
         if error is None and not greeted:
             error = self.endpoint.refusal(self._rpc)
         elif error is None:
-            why = self._rpc.details() or "the stream ended"
+            why = self._why_lost = self._rpc.details() or self._why_lost
             error = OutcomeUnknown(f"lost {self.endpoint.address} during the call, which may have run: {why}")
         if self.is_open:
             self._owner.stream_ended(self, error, answered)
