@@ -179,6 +179,33 @@ def test_a_token_is_never_logged_and_a_refusal_buffers_no_message(spawn, caplog,
     assert TOKEN not in f"{server.log} {caplog.text} {shown} {refusal.value}"
 
 
+def test_health_without_the_token_is_the_whole_standard_service(serve):
+    server = serve(token=TOKEN)
+    check = "/grpc.health.v1.Health/Check"
+    unknown = health_pb2.HealthCheckRequest(service="unheard-of").SerializeToString()
+    assert status_of(server.address, check, unknown) == grpc.StatusCode.NOT_FOUND
+    assert status_of(server.address, check, bytes(MIB)) == grpc.StatusCode.RESOURCE_EXHAUSTED
+    assert status_of(server.address, check, b"\xff") == grpc.StatusCode.INTERNAL
+    with grpc.insecure_channel(server.address) as channel:
+        watches = [health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest()) for _ in range(5)]
+        assert {next(watch).status for watch in watches} == {health_pb2.HealthCheckResponse.SERVING}
+        server.stop()
+        assert {next(watch).status for watch in watches} == {health_pb2.HealthCheckResponse.NOT_SERVING}
+
+
+@linux_only
+def test_strangers_who_stall_in_large_health_checks_hold_little_and_not_for_long(spawn, relay_to, background):
+    server = spawn(env={"PACKCALL_TOKEN": TOKEN})
+    peak, message = memory(server.pid, "VmHWM"), bytes(50 * MIB)
+    relays = [relay_to(server) for _ in range(16)]
+    for relay in relays:
+        relay.up.hold_after(48 * MIB)
+    sent = [background(status_of, relay.address, "/grpc.health.v1.Health/Check", message) for relay in relays]
+    assert {each.result() for each in sent} == {grpc.StatusCode.UNAVAILABLE}
+    assert memory(server.pid, "VmHWM") - peak < 8 * len(message)
+    assert health(server.address) == "SERVING"
+
+
 def test_the_health_port_is_plaintext_and_answers_nothing_else(serve, pki):
     address = serve(health_listen="127.0.0.1:0", token=TOKEN, tls_client_ca=pki.ca, **pki.server).health_address
     assert health(address) == health(address, "liveness") == "SERVING"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import hmac
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +14,12 @@ import grpc
 from packcall._errors import Unauthenticated
 from packcall._transport.access import checked_token, read_pem
 from packcall_server._grpc.status import Context, set_status
+from packcall_server._grpc.strangers import StrangersHealth
 from packcall_server._settings import Settings
 
-_OPEN_METHODS = frozenset(
-    (
-        "/grpc.health.v1.Health/Check",
-        "/grpc.health.v1.Health/Watch",
-        "/inference.GRPCInferenceService/ServerLive",
-        "/inference.GRPCInferenceService/ServerReady",
-    )
-)
+_HEALTH_METHODS = "/grpc.health.v1.Health/Check", "/grpc.health.v1.Health/Watch"
+# These never read their request.
+_OPEN_METHODS = "/inference.GRPCInferenceService/ServerLive", "/inference.GRPCInferenceService/ServerReady"
 
 
 def read_token_file(path: str | Path) -> str:
@@ -59,16 +55,18 @@ def credentials(settings: Settings) -> grpc.ServerCredentials | None:
 class _TokenCheck(grpc.aio.ServerInterceptor):
     def __init__(self, token: str) -> None:
         self._expected = _digest(token)
+        self._strangers = StrangersHealth()
 
     async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any) -> Any:
-        if handler_call_details.method not in _OPEN_METHODS:
-            header = next(
-                (value for key, value in handler_call_details.invocation_metadata if key == "authorization"), ""
-            )
-            scheme, _, token = header.partition(" ")
-            if not (hmac.compare_digest(_digest(token.strip()), self._expected) and scheme.lower() == "bearer"):
-                return _REFUSAL
-        return await continuation(handler_call_details)
+        if handler_call_details.method in _OPEN_METHODS or self._has_token(handler_call_details.invocation_metadata):
+            return await continuation(handler_call_details)
+        if handler_call_details.method in _HEALTH_METHODS:
+            return self._strangers.guard(await continuation(handler_call_details))
+        return _REFUSAL
+
+    def _has_token(self, metadata: Iterable[tuple[str, str]]) -> bool:
+        scheme, _, token = next((value for key, value in metadata if key == "authorization"), "").partition(" ")
+        return hmac.compare_digest(_digest(token.strip()), self._expected) and scheme.lower() == "bearer"
 
 
 def _digest(token: str) -> bytes:

@@ -20,6 +20,7 @@ from packcall_server._calls.dispatch import Dispatcher, State
 from packcall_server._grpc import auth, ports
 from packcall_server._grpc.inference import InferenceService
 from packcall_server._grpc.service import PackcallService
+from packcall_server._grpc.strangers import HEALTH_MESSAGE_BYTES
 from packcall_server._grpc.streams import Streams
 from packcall_server._inference import messages as inference
 
@@ -31,7 +32,6 @@ _OPTIONS = (
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
     ("grpc.http2.max_ping_strikes", 0),
 )
-_HEALTH_MESSAGE_BYTES = 4096
 _LAST_WORDS_SECONDS = 1.0
 _POLL_SECONDS = 0.01
 
@@ -61,7 +61,7 @@ class Host:
         self.address = await self._start(server, settings.listen, credentials)
         if settings.health_listen:
             self.health_address = await self._start(
-                self._new_server(_HEALTH_MESSAGE_BYTES, []), settings.health_listen, None
+                self._new_server(HEALTH_MESSAGE_BYTES, []), settings.health_listen, None
             )
 
     async def set_state(self, state: State) -> None:
