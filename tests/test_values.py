@@ -108,6 +108,24 @@ class Column(HasArray):
     null_count = 1
 
 
+class Structs(HasArray):
+    """What packcall sees of a polars Series of structs."""
+
+    dtype = types.SimpleNamespace(fields=["a", "b"])
+
+
+class NestedColumn(HasArray):
+    """What packcall sees of a polars Series of arrays."""
+
+    dtype = types.SimpleNamespace(inner=int)
+    explode = Column
+
+
+class Unconvertible:
+    def __array__(self, dtype=None, copy=None):
+        raise ArithmeticError("too wide")
+
+
 def subclass_of(base, *args):
     return type("Mine", (base,), {"__str__": lambda self: "overridden"})(*args)
 
@@ -225,6 +243,9 @@ REFUSED = {
         Frame(),
         f"cannot send {__name__}.Frame without losing its columns at {{}}; send a dict of columns, or .to_numpy()",
     ),
+    "fields": (Structs(), f"cannot send {__name__}.Structs without losing its fields at {{}}; send a dict of them"),
+    "inner nulls": (NestedColumn(), f"cannot send {__name__}.NestedColumn without losing its nulls at {{}}; fill them, or send a list"),
+    "no array": (Unconvertible(), f"cannot read {__name__}.Unconvertible as an array (too wide) at {{}}; send a NumPy array"),
     "nulls": (Column(), f"cannot send {__name__}.Column without losing its nulls at {{}}; fill them, or send a list"),
     "masked array": (
         np.ma.masked_array([1], [True]).view(type("Masked", (np.ma.MaskedArray,), {"__module__": "builtins"})),

@@ -62,10 +62,15 @@ def to_numpy(tensor: Any) -> Array:
         for attribute, (lost, advice) in _MORE_THAN_ELEMENTS.items():
             if getattr(tensor, attribute, None) is not None:
                 raise ValueProblem(f"cannot send {type_name(tensor)} without losing {lost}", advice)
+        # A structured NumPy dtype has its own refusal.
+        if not isinstance(tensor, np.ndarray) and getattr(getattr(tensor, "dtype", None), "fields", None):
+            raise ValueProblem(f"cannot send {type_name(tensor)} without losing its fields", "send a dict of them")
         if _has_nulls(tensor):
             raise ValueProblem(f"cannot send {type_name(tensor)} without losing its nulls", "fill them, or send a list")
         return _from_protocols(tensor)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+    except (ValueProblem, MemoryError):
+        raise
+    except Exception as error:  # Each library has its own.
         raise ValueProblem(f"cannot read {type_name(tensor)} as an array ({error})", "send a NumPy array") from None
 
 
@@ -96,7 +101,9 @@ def _has_nulls(column: Any) -> bool:
     if hasattr(getattr(column, "dtype", None), "na_value"):
         return bool(column.isna().any())
     count = getattr(column, "null_count", 0)
-    return bool(count() if callable(count) else count)
+    if count() if callable(count) else count:
+        return True
+    return hasattr(getattr(column, "dtype", None), "inner") and _has_nulls(column.explode())
 
 
 def _from_protocols(tensor: Any) -> Array:
