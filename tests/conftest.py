@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 import packcall
 from packcall_server import Registry, Server
 from tests.support import ServerProcess
+from tests.support.relay import Relay
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -63,6 +64,12 @@ def serve_process(tmp_path):
     yield start
     for server in started:
         server.stop(signal.SIGKILL)
+
+
+@pytest.fixture
+def relay_to():
+    with contextlib.ExitStack() as relays:
+        yield lambda server: relays.enter_context(Relay(server.address))
 
 
 LEFT_OUT = {

@@ -244,8 +244,14 @@ REFUSED = {
         f"cannot send {__name__}.Frame without losing its columns at {{}}; send a dict of columns, or .to_numpy()",
     ),
     "fields": (Structs(), f"cannot send {__name__}.Structs without losing its fields at {{}}; send a dict of them"),
-    "inner nulls": (NestedColumn(), f"cannot send {__name__}.NestedColumn without losing its nulls at {{}}; fill them, or send a list"),
-    "no array": (Unconvertible(), f"cannot read {__name__}.Unconvertible as an array (too wide) at {{}}; send a NumPy array"),
+    "inner nulls": (
+        NestedColumn(),
+        f"cannot send {__name__}.NestedColumn without losing its nulls at {{}}; fill them, or send a list",
+    ),
+    "no array": (
+        Unconvertible(),
+        f"cannot read {__name__}.Unconvertible as an array (too wide) at {{}}; send a NumPy array",
+    ),
     "nulls": (Column(), f"cannot send {__name__}.Column without losing its nulls at {{}}; fill them, or send a list"),
     "masked array": (
         np.ma.masked_array([1], [True]).view(type("Masked", (np.ma.MaskedArray,), {"__module__": "builtins"})),

@@ -1,10 +1,7 @@
-import contextlib
-
 import pytest
 
 import packcall
 from tests.calls.either import Latch, got
-from tests.calls.relay import Relay
 
 
 @pytest.fixture(params=[packcall.connect, packcall.aio.connect], ids=["blocking", "asyncio"])
@@ -47,9 +44,3 @@ def latch(serve):
     latch = Latch()
     yield latch
     latch.open()
-
-
-@pytest.fixture
-def relay_to():
-    with contextlib.ExitStack() as relays:
-        yield lambda server: relays.enter_context(contextlib.closing(Relay(server.address)))

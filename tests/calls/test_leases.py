@@ -88,7 +88,7 @@ async def test_refs_survive_a_dropped_connection_and_its_calls_do_not(app, serve
     client = connect(relay.address)
     ref, future = await got(client.put("kept")), client.function("hold").submit()
     await latch.reached()
-    relay.drop_connections()
+    relay.cut()
     with pytest.raises(packcall.OutcomeUnknown):
         await finished(future)
     await until(lambda: latch.cancelled)
@@ -130,11 +130,10 @@ async def test_refs_in_a_result_that_was_cut_off_are_freed(serve, connect, statu
     relay = relay_to(server)
     client = connect(relay.address, shared_memory=False)
     held = [await got(client.put(1)) for _ in range(earlier_refs)]
-    relay.most_received = MIB
+    relay.down.hold_after(MIB)
     future = client.function("thing_and").submit(2 * MIB)
-    await until(lambda: relay.received > MIB)
-    relay.drop_connections()
-    relay.most_received = float("inf")
+    await until(relay.down.is_held)
+    relay.cut()
     with pytest.raises(packcall.OutcomeUnknown):
         await finished(future)
     await until(lambda: lives == ["built", "closed"])

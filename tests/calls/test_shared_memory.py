@@ -47,7 +47,8 @@ async def test_bulk_bytes_leave_the_stream_where_they_can_and_results_are_the_sa
     value = [noise, noise[:MIB].reshape(1024, -1).T, "é" * 100_000, *noise[: 100 * 2048].reshape(100, -1)]
     [result] = await listed(await got(client.call("everywhere", value, lambda value: value)))
     assert all(np.array_equal(sent, received) for sent, received in zip(value, result, strict=True))
-    assert (min(relay.sent, relay.received) > 12 * MIB) if obstacle else (max(relay.sent, relay.received) < MIB)
+    passed = relay.up.passed, relay.down.passed
+    assert min(passed) > 12 * MIB if obstacle else max(passed) < MIB
 
 
 async def test_one_mapping_serves_all_of_a_clients_calls_and_goes_with_it(app, server, connect):
@@ -76,9 +77,9 @@ async def test_cancelled_transfers_spoil_no_other_and_lose_no_slot(app, server, 
         with pytest.raises(ZeroDivisionError):
             await got(echo.options(progress=lambda done, total, reports=reports: 1 / next(reports))(array))
         assert (await got(echo(np.full(MIB, 2, np.uint8))) == 2).all()
-    before = relay.sent + relay.received
+    before = relay.up.passed + relay.down.passed
     await got(echo(array))
-    assert relay.sent + relay.received - before < len(array)
+    assert relay.up.passed + relay.down.passed - before < len(array)
 
 
 def handshake(offer, ticket):

@@ -1,4 +1,3 @@
-import contextlib
 import functools
 import socket
 import threading
@@ -7,13 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.safety.peers import SERVED
-from tests.support.relay import Relay
-
-
-@pytest.fixture
-def relay_to():
-    with contextlib.ExitStack() as relays:
-        yield lambda server: relays.enter_context(Relay(server.address))
 
 
 @pytest.fixture
