@@ -56,6 +56,10 @@ class Monitor:
         if self._metrics is not None:
             self._metrics.record(call, label or _UNKNOWN_FUNCTION, _outcome(call, error))
 
+    def rpc_refused(self, reason: str) -> None:
+        if self._metrics is not None:
+            self._metrics.refusals.labels(reason).inc()
+
     def batch_ran(self, label: str, rows: int) -> None:
         if self._metrics is not None:
             self._metrics.batch_rows.labels(label).observe(rows)
@@ -74,6 +78,7 @@ class _Metrics:
         prometheus.ProcessCollector(registry=registry)
         common: dict[str, Any] = {"namespace": "packcall", "registry": registry}
         self._calls = prometheus.Counter("calls", "Calls that ended.", ["function", "outcome"], **common)
+        self.refusals = prometheus.Counter("refused_rpcs", "RPCs that were turned away unread.", ["reason"], **common)
         self._bytes = prometheus.Counter(
             "bytes", "Bytes of arguments and results.", ["function", "direction"], **common
         )

@@ -55,6 +55,26 @@ def test_calls_are_counted_by_function_and_outcome(app, server, client, gate):
         assert metric(server, "calls_total", function="hold", outcome=outcome) == 1
 
 
+def test_rpcs_that_are_turned_away_unread_are_counted(serve, gate, background):
+    server = serve(metrics="127.0.0.1:0", token="sesame", max_streams=1, grace=60)
+
+    def is_refused(reason, token):
+        with packcall.connect(server.address, token=token) as client, pytest.raises(packcall.PackcallError):
+            client.call("hold")
+        return metric(server, "refused_rpcs_total", reason=reason) > 0
+
+    with packcall.connect(server.address, token="sesame") as holder:
+        held = holder.function("hold").submit()
+        wait_until(lambda: holder.status().running_calls)
+        assert is_refused("unauthenticated", "wrong")
+        assert is_refused("max_streams", "sesame")
+        stopping = background(server.stop)
+        wait_until(lambda: is_refused("draining", "sesame"))
+        gate.set()
+        assert held.result(30)
+    stopping.result(30)
+
+
 def test_time_is_split_into_phases_and_bytes_are_counted(app, server, relay_to):
     @app.function(concurrency=1)
     def double(array):

@@ -53,6 +53,9 @@ class Observer(Protocol):
     def call_ended(self, call: Call, label: str | None, error: BaseException | None) -> None:
         """`label` is None if the call named nothing that exists."""
 
+    def rpc_refused(self, reason: str) -> None:
+        """An RPC was turned away before anything of it was read, so it has no call."""
+
 
 class Dispatcher:
     def __init__(self, catalog: Catalog, placements: Placements, settings: Settings, observer: Observer) -> None:
@@ -67,7 +70,7 @@ class Dispatcher:
         self.limits = ValueLimits(settings.max_depth, settings.max_values, settings.max_rank)
         self._resources = Resources(self.budget, self.store, RefMaker(catalog, placements, self.store), self.limits)
         self._placements = placements
-        self._observer = observer
+        self.observer = observer
         self._loop = asyncio.get_running_loop()
         self._at_gates = 0
 
@@ -133,7 +136,7 @@ class Dispatcher:
             call.timer.cancel()
         if call.users > 1:
             call.abort(Cancelled("the caller cancelled the call, or is gone"))
-        self._observer.call_ended(call, call.callee.label if hasattr(call, "callee") else None, error)
+        self.observer.call_ended(call, call.callee.label if hasattr(call, "callee") else None, error)
         self._leave(call)
 
     def abandon(self, lease: str, payloads_received: Mapping[int, int]) -> None:

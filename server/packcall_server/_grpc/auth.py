@@ -29,9 +29,9 @@ def read_token_file(path: str | Path) -> str:
         raise ValueError(f"{path} must hold one token, as plain text: {error}") from None
 
 
-def interceptors(settings: Settings) -> list[Any]:
+def interceptors(settings: Settings, on_refusal: Callable[[str], None]) -> list[Any]:
     token = settings.token if settings.token_file is None else read_token_file(settings.token_file)
-    return [] if token is None else [_TokenCheck(checked_token(token))]
+    return [] if token is None else [_TokenCheck(checked_token(token), on_refusal)]
 
 
 def credentials(settings: Settings) -> grpc.ServerCredentials | None:
@@ -53,8 +53,9 @@ def credentials(settings: Settings) -> grpc.ServerCredentials | None:
 
 
 class _TokenCheck(grpc.aio.ServerInterceptor):
-    def __init__(self, token: str) -> None:
+    def __init__(self, token: str, on_refusal: Callable[[str], None]) -> None:
         self._expected = _digest(token)
+        self._on_refusal = on_refusal
         self._strangers = StrangersHealth()
 
     async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any) -> Any:
@@ -62,6 +63,7 @@ class _TokenCheck(grpc.aio.ServerInterceptor):
             return await continuation(handler_call_details)
         if handler_call_details.method in _HEALTH_METHODS:
             return self._strangers.guard(await continuation(handler_call_details))
+        self._on_refusal("unauthenticated")
         return _REFUSAL
 
     def _has_token(self, metadata: Iterable[tuple[str, str]]) -> bool:

@@ -52,7 +52,8 @@ class Host:
         await self._health.set("liveness", health_pb2.HealthCheckResponse.SERVING)
         await self.set_state(State.STARTING)
         credentials = auth.credentials(settings)
-        server = self._new_server(max(settings.max_message_bytes, MAX_FRAME_BYTES), auth.interceptors(settings))
+        interceptors = auth.interceptors(settings, self._dispatcher.observer.rpc_refused)
+        server = self._new_server(max(settings.max_message_bytes, MAX_FRAME_BYTES), interceptors)
         server.add_generic_rpc_handlers(
             [self.service.handler(), InferenceService(self._dispatcher, self._streams).handler()]
         )

@@ -37,9 +37,15 @@ class Streams:
     @contextlib.contextmanager
     def admitted(self) -> Iterator[None]:
         """Count an RPC that calls a function, or refuse it before anything is read."""
-        self._dispatcher.check_serving()
-        limit = self._dispatcher.settings.max_streams
+        dispatcher = self._dispatcher
+        try:
+            dispatcher.check_serving()
+        except Unavailable:
+            dispatcher.observer.rpc_refused(dispatcher.state.value)
+            raise
+        limit = dispatcher.settings.max_streams
         if self.count >= limit:
+            dispatcher.observer.rpc_refused("max_streams")
             raise Unavailable(f"the server is busy: {limit} streams are open, its --max-streams; try again")
         self.count += 1
         try:
