@@ -37,7 +37,7 @@ import json, sys
 import numpy as np
 import packcall
 {PEAK_BYTES}
-array = np.ones(int(sys.argv[2]), np.uint8)
+array = np.ones(int(sys.argv[2]), np.uint8) if sys.argv[3] == "array" else b"x" * int(sys.argv[2])
 with packcall.connect(sys.argv[1], shared_memory=False) as client:
     peaks = []
     for name, argument in [("checksum", array[:1000]), ("checksum", array), ("echo", array)]:
@@ -76,9 +76,10 @@ def test_a_list_of_a_million_ints(app, client):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
-def test_sending_takes_a_few_chunks_and_receiving_the_array_besides(address):
+@pytest.mark.parametrize("kind", ["array", "bytes"])
+def test_sending_takes_a_few_chunks_and_receiving_the_value_besides(address, kind):
     size = 256 * MIB
-    output = subprocess.run([sys.executable, "-c", CLIENT, address, str(size)], capture_output=True, text=True)
+    output = subprocess.run([sys.executable, "-c", CLIENT, address, str(size), kind], capture_output=True, text=True)
     assert output.returncode == 0, output.stderr
     (client_sent, server_received), (client_received, server_sent) = json.loads(output.stdout)
     assert client_sent < A_FEW_CHUNKS

@@ -1,4 +1,4 @@
-"""Aligned memory for received tensors.
+"""Memory for received tensors and bytes.
 
 Touching fresh pages is about half the cost of a large transfer, so large blocks are used again. A block returns
 to the pool only when the array on it, and with it every view, has been collected. It is always overwritten in
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import ctypes
+import io
 import itertools
 import os
 import sys
@@ -39,6 +40,22 @@ def _fresh(size: int) -> Array:
     start = -raw.__array_interface__["data"][0] % ALIGNMENT
     # An empty slice would point at the start of `raw`.
     return raw[start : start + size] if size else np.ndarray(0, np.uint8, raw, start)
+
+
+class BytesBuffer:
+    """A `bytes` that is filled in place. BytesIO copies its bytes only while another owner or a view has them."""
+
+    __slots__ = ("_stream",)
+
+    def __init__(self, size: int) -> None:
+        self._stream = io.BytesIO(bytes(size))
+
+    @property
+    def data(self) -> memoryview:
+        return self._stream.getbuffer()
+
+    def finish(self) -> bytes:
+        return self._stream.getvalue()
 
 
 class _Loan(weakref.ref[Array]):

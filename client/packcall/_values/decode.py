@@ -20,6 +20,7 @@ from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 
 Span = tuple[int, int]
+Filled = Array | buffers.BytesBuffer
 
 _OBJECT_BYTES = 64
 _FEW_VALUES = 256
@@ -56,7 +57,7 @@ class Decoder:
 
     __slots__ = ("_depth", "_importer", "_limits", "_parts", "_values_left", "payload")
 
-    def __init__(self, payload: Payload, parts: Mapping[Span, Array], importer: Importer = NO_IMPORTS) -> None:
+    def __init__(self, payload: Payload, parts: Mapping[Span, Filled], importer: Importer = NO_IMPORTS) -> None:
         self.payload = payload
         self._parts = parts
         self._importer = importer
@@ -198,10 +199,10 @@ class Decoder:
         array.reshape(-1)[:] = items
         return array
 
-    def _read_bytes(self, segment: pb.Segment) -> memoryview:
+    def _read_text(self, segment: pb.Segment) -> str:
         part = self._part(segment)
         self._importer.reserve(len(part))
-        return part.data
+        return elements.from_utf8(part.data)
 
     def _read_engine(self, message: pb.Engine) -> Engine:
         try:
@@ -209,7 +210,7 @@ class Decoder:
         except ValueError as error:
             raise ValueProblem("cannot read an engine", str(error)) from None
 
-    def _part(self, segment: pb.Segment) -> Array:
+    def _part(self, segment: pb.Segment) -> Any:
         part = self._parts.get(span_of(segment))
         if part is None:
             raise ValueProblem("a segment outside the body", "only Exchange has bodies", ProtocolError)
@@ -246,8 +247,8 @@ SCALAR_KINDS = frozenset(("boolean", "int64", "uint64", "float64", "text", "bina
 _READERS: dict[str, Callable[[Decoder, Any], Any]] = {
     "none": lambda decoder, message: None,
     "complex": lambda decoder, message: complex(message.real, message.imag),
-    "text_segment": lambda decoder, message: elements.from_utf8(decoder._read_bytes(message)),
-    "binary_segment": lambda decoder, message: bytes(decoder._read_bytes(message)),
+    "text_segment": Decoder._read_text,
+    "binary_segment": lambda decoder, message: decoder._part(message).finish(),
     "dtype": lambda decoder, message: dtypes.read_dtype(message),
     "engine": Decoder._read_engine,
     "tensor": Decoder._read_tensor,

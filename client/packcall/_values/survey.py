@@ -14,19 +14,21 @@ _KEY, _VALUE = attrgetter("key"), attrgetter("value")
 _UNLIMITED = ValueLimits(1 << 62, 1 << 62, 1 << 62)
 
 
-def find_segments(payload: Payload, limits: ValueLimits | None) -> list[Span]:
+def find_segments(payload: Payload, limits: ValueLimits | None) -> tuple[list[Span], set[Span]]:
+    """Return all of the segments, and those of them that will be `bytes`."""
     survey = _Survey(limits or _UNLIMITED)
     try:
         survey.visit(payload.values, len(payload.values), 0)
         survey.visit(map(_VALUE, payload.keywords), len(payload.keywords), 0)
     except ValueProblem as problem:
         raise problem.error_class(f"the arguments have {problem.what}") from None
-    return survey.spans
+    return survey.spans, survey.binary_spans
 
 
 class _Survey:
     def __init__(self, limits: ValueLimits) -> None:
         self.spans: list[Span] = []
+        self.binary_spans: set[Span] = set()
         self._limits = limits
         self._values = 0
 
@@ -49,6 +51,8 @@ class _Survey:
                     self.spans.append(span_of(tensor.segment))
             elif kind == "text_segment" or kind == "binary_segment":
                 self.spans.append(span_of(getattr(message, kind)))
+                if kind == "binary_segment":
+                    self.binary_spans.add(self.spans[-1])
             elif kind == "list" or kind == "tuple":
                 items = getattr(message, kind).items
                 self.visit(items, len(items), depth + 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from packcall._errors import ProtocolError
 from packcall._values import buffers
-from packcall._values.decode import Decoder, Importer, Span, ValueLimits
+from packcall._values.decode import Decoder, Filled, Importer, Span, ValueLimits
 from packcall._values.elements import Array
 from packcall._values.survey import find_segments
 from packcall._wire import framing
@@ -39,7 +39,7 @@ class Sink:
         self.is_large = max(tree_size, frame_size) > LARGE_TREE_BYTES
         # If set, `plan` refuses values past these before it allocates.
         self.limits: ValueLimits | None = None
-        self._parts: dict[Span, Array] = {}
+        self._parts: dict[Span, Filled] = {}
         self._tree: bytearray | None = None
         self._targets: list[memoryview] = []
         self._target = _NOTHING
@@ -59,7 +59,8 @@ class Sink:
             if self.payload.tree_size or self.payload.body_size:
                 raise ProtocolError("a tree that declares sizes of its own")
         covered = 0
-        spans = sorted(find_segments(self.payload, self.limits))
+        spans, binary_spans = find_segments(self.payload, self.limits)
+        spans.sort()
         for begin, end in spans:
             if begin != covered or not begin < end <= self._body_size:
                 raise ProtocolError(f"the segment [{begin}, {end}) {self._fault(begin, end, covered)}")
@@ -69,7 +70,10 @@ class Sink:
         if into is not None and spans == [(0, len(into))]:
             self._parts = {spans[0]: into}
         else:
-            self._parts = {span: buffers.allocate(span[1] - span[0]) for span in spans}
+            self._parts = {
+                span: (buffers.BytesBuffer if span in binary_spans else buffers.allocate)(span[1] - span[0])
+                for span in spans
+            }
         self._targets = [part.data for part in reversed(self._parts.values())]
 
     def discard(self) -> None:
