@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from packcall import _resources
 from packcall_server._registry.catalog import Catalog
+from packcall_server._registry.hooks import Hooks
 from packcall_server._registry.served import Served
 from packcall_server._runners.batch import BatchRunner
 from packcall_server._runners.gates import Gate
@@ -117,9 +118,10 @@ class Placements:
         placement = self._by_artifact.get(artifact) if artifact else None
         if placement is None:
             size = _worker_count(served)
-            workers = WorkerPool(
-                recipes.for_served(served), self.worker_orders, size, served.policy.concurrency or 1, served.is_class
-            )
+            hooks = Hooks() if artifact else self._catalog.hooks_of(served)
+            recipe, started = recipes.for_served(served, hooks), served.policy.concurrency or 1
+            workers = WorkerPool(recipe, self.worker_orders, size, started, served.is_class)
+            workers.hooks = hooks
             placement = self.in_workers(workers, size)
         if artifact:
             self._by_artifact[artifact] = placement

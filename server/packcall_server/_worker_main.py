@@ -11,12 +11,15 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Iterable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from packcall_server._loaders import targets
 from packcall_server._registry import Registry
 from packcall_server._server import Server, refuse_to_start
+from packcall_server._workers.recipes import RUN_INIT
 
 
 class _WorkerServer(Server):
@@ -28,6 +31,7 @@ def main() -> None:
     _end_with_parent()
     sys.path[:] = orders["path"]
     with open(int(sys.argv[1]), "w") as reports:
+        sys.argv[:] = orders.get("sys_argv", sys.argv)
         try:
             with refuse_to_start():
                 registries = (
@@ -70,22 +74,37 @@ def _end_with_parent() -> None:
 
 
 def _load(orders: dict[str, Any]) -> list[Registry]:
-    """The module's registry, for its hooks and classes, and one that is sure to have the function."""
-    module = _import(orders["module"], orders["file"])
-    registries = [value for value in vars(module).values() if isinstance(value, Registry)]
-    owners = [registry for registry in registries if orders["name"] in registry._served]
-    own = Registry()
+    """The function's registry, for its hooks and classes, and one that is sure to have the function."""
+    *_, module = [_import(name, file) for name, file in orders["modules"]]
+    nearby = _registries_in([module])
+    owners = [each for each in nearby + _registries_in(sys.modules.copy().values()) if orders["name"] in each._served]
+    registry, own = next(iter(owners + nearby), Registry()), Registry()
     if not owners:
         function = functools.reduce(getattr, orders["qualname"].split("."), module)
         register = own.object if orders["is_class"] else own.function
         register(orders["name"], process=True)(function)
     # Other targets' hooks, which do not run here, may have been the ones to consume some arguments.
     own.init("other arguments")(lambda argv: argv.clear())
-    return [*(owners[:1] or registries[:1]), own]
+
+    @own.function(RUN_INIT)
+    def run_init(name: str, argv: list[str]) -> None:
+        if name in registry._hooks.functions():
+            registry.run_init(name, argv)
+
+    return [registry, own]
+
+
+def _registries_in(modules: Iterable[Any]) -> list[Registry]:
+    values = (value for module in modules for value in list(getattr(module, "__dict__", {}).values()))
+    # isinstance would wake other libraries' lazy proxies.
+    return [value for value in values if issubclass(type(value), Registry)]
 
 
 def _import(name: str, file: str) -> ModuleType:
-    spec = None if "." in name else importlib.util.spec_from_file_location(name, file)
+    is_loaded = name in sys.modules and Path(getattr(sys.modules[name], "__file__", None) or "").absolute() == Path(
+        file
+    )
+    spec = None if "." in name or is_loaded else importlib.util.spec_from_file_location(name, file)
     if spec is None or spec.loader is None:
         return importlib.import_module(name)
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+import packcall
 from packcall_server import Registry, current_call
 
 app = Registry()
@@ -14,6 +15,14 @@ state = {}
 
 class Mode(enum.Enum):
     FAST = "fast"
+
+
+class Pose:
+    def __init__(self, position):
+        self.position = position
+
+
+packcall.register_type("tests.workers.Pose", Pose, lambda pose: pose.position, Pose)
 
 
 @app.init
@@ -46,6 +55,10 @@ def act(what: str, value=None, mode: Mode = Mode.FAST):
             raise KeyError("after writing")
         if value.get("then") == "crash":
             segfault()
+    elif what == "move":
+        value["pose"].position += 1
+    elif what == "fill the answer":
+        value()[:] = 7
     elif what == "call back":
         return value(np.arange(100_000)).sum()
     elif what == "closure":
@@ -102,5 +115,5 @@ class Counter:
 
 
 @app.function
-def front_pid():
+def front_pid(ignored=None):
     return os.getpid()

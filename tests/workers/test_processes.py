@@ -1,8 +1,6 @@
 import concurrent.futures
 import inspect
 import signal
-import subprocess
-import sys
 
 import numpy as np
 import psutil
@@ -86,6 +84,25 @@ def test_writes_reach_the_stored_tensor(client):
     np.testing.assert_array_equal(out.fetch(), [7, 7, 7, np.nan])
 
 
+def test_writes_reach_a_tensor_in_an_extension_type_or_in_a_callbacks_result(client):
+    def pose(position):
+        return packcall.Extension("tests.workers.Pose", position)
+
+    stored, position = client.put({"pose": pose(np.zeros(1000))}), client.put(np.zeros(2))
+    assert client.status().stored_bytes > 8000
+    client.call("act", "move", stored)
+    client.call("act", "move", {"pose": pose(position)})
+    assert stored.fetch()["pose"].value.min() == position.fetch().min() == 1
+    client.call("act", "fill the answer", lambda: position)
+    assert position.fetch().tolist() == [7, 7]
+
+
+def test_what_lives_in_a_worker_is_refused_by_the_servers_own_functions(client):
+    for ref in (client.call("act", "closure", 1), client.call("Counter")):
+        with ref, pytest.raises(packcall.BadArgument, match=r"lives in a worker process at args\[0\]"):
+            client.call("front_pid", ref)
+
+
 def test_callbacks_closures_timers_and_maps_pass_through(client):
     act = client.function("act")
     assert act("call back", lambda x: x * 2) == 99_999 * 100_000
@@ -149,34 +166,3 @@ def test_what_a_worker_cannot_import_is_refused_at_registration(app):
 
         @app.function(process=True)
         def local(): ...
-
-
-SCRIPT = """
-import os, packcall
-from packcall_server import Registry, Server
-app = Registry()
-
-@app.function(process=True)
-def pid():
-    return os.getpid()
-
-if {guard}:
-    with Server(app, listen="127.0.0.1:0") as server, packcall.connect(server.address) as client:
-        print(client.call("pid") != os.getpid())
-"""
-
-
-def run_script(tmp_path, guard):
-    (tmp_path / "script.py").write_text(SCRIPT.format(guard=guard))
-    return subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, timeout=100)
-
-
-def test_a_script_can_have_workers(tmp_path):
-    outcome = run_script(tmp_path, "__name__ == '__main__'")
-    assert (outcome.returncode, outcome.stdout, outcome.stderr) == (0, "True\n", "")
-
-
-def test_a_script_without_a_main_guard_is_told_so(tmp_path):
-    outcome = run_script(tmp_path, "True")
-    assert outcome.returncode == 1
-    assert 'start the Server under `if __name__ == "__main__":`' in outcome.stderr

@@ -7,7 +7,7 @@ import concurrent.futures
 import secrets
 from typing import Any
 
-from packcall._errors import Cancelled, PackcallError, StaleRef, fresh
+from packcall._errors import BadArgument, Cancelled, PackcallError, StaleRef, fresh
 from packcall._values.decode import Importer
 from packcall._values.problems import ValueProblem
 from packcall._wire.sink import Sink
@@ -18,6 +18,7 @@ from packcall_server._calls.conversation import needs_exchange
 from packcall_server._calls.resources import Resources
 from packcall_server._refs.store import STALE
 from packcall_server._runners.pool import stepping_aside
+from packcall_server._workers.handles import WorkerHandle
 
 
 class ArgumentImporter(Importer):
@@ -32,6 +33,10 @@ class ArgumentImporter(Importer):
         entry = self._resources.store.borrow(call.request.lease, ref.id, call.borrowed)
         if entry is None:
             raise ValueProblem(STALE, error_class=StaleRef)
+        if isinstance(entry.value, WorkerHandle) and not (call.callee.placement.is_remote or call.callee.is_builtin):
+            raise ValueProblem(
+                f"a {entry.value.type_name} that lives in a worker process", "only calls there can use it", BadArgument
+            )
         call._in_place.update((id(entry.value), *entry.tensor_ids))
         return entry.value
 
@@ -40,6 +45,7 @@ class ArgumentImporter(Importer):
         if not call.conversation.is_duplex:
             raise needs_exchange("a callback")
         if not call.token:
+            call._has_callbacks = True
             call.token = secrets.token_urlsafe(16)
             self._resources.waiting_calls[call.token] = call
         return Callback(self._resources, call, callback.id)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from packcall._errors import LimitExceeded
 from packcall._values import dtypes, interop
-from packcall._values.encode import Exporter
+from packcall._values.encode import MAX_DEPTH, Exporter
+from packcall._values.extensions import registration_for
 from packcall._values.problems import ValueProblem, type_name
 from packcall.v1 import value_pb2 as pb
 from packcall_server import _trees as trees
@@ -72,8 +74,13 @@ class RefMaker:
                 entry.size += len(leaf) + (0 if leaf is value else _LEAF_BYTES)
             else:
                 entry.size += _LEAF_BYTES
-                if not isinstance(leaf, int | float) and (inner := self.object_entry(leaf)):
+                if isinstance(leaf, int | float):
+                    continue
+                if inner := self.object_entry(leaf):
                     entry.objects += inner.objects
+                elif registration_for(leaf):
+                    entry.tensor_ids.append(id(leaf))
+                    entry.size += _packed_bytes(leaf)
         return entry
 
 
@@ -144,6 +151,16 @@ def _subclass_methods(cls: type, name: str) -> Mapping[str, Routine]:
 
 def _methods(served: Served, cls: type) -> Mapping[str, Routine]:
     return served.methods if cls is served.function else _subclass_methods(cls, served.name)
+
+
+def _packed_bytes(value: Any, depth: int = 0) -> int:
+    """Only `pack` knows what a value of an extension type holds. One that fails is kept all the same."""
+    if trees.is_array(value):
+        return _array_bytes(value)
+    if depth < MAX_DEPTH and (registration := registration_for(value)):
+        with contextlib.suppress(Exception):
+            return sum(_packed_bytes(leaf, depth + 1) for leaf in trees.leaves(registration.pack(value)))
+    return _LEAF_BYTES + (len(value) if isinstance(value, str | bytes) else 0)
 
 
 def _array_bytes(array: Any) -> int:

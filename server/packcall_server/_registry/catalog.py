@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from packcall._errors import FunctionNotFound
 from packcall._values.problems import quoted
 from packcall.v1.service_pb2 import ArtifactInfo, HookInfo
+from packcall_server._registry.hooks import Hooks
 from packcall_server._registry.registry import Registry, check_replacement
 from packcall_server._registry.served import Served
 
@@ -40,6 +41,10 @@ class Catalog:
 
     def all(self) -> dict[str, Served]:
         return {name: served for registry in self.registries for name, served in registry._served.copy().items()}
+
+    def hooks_of(self, served: Served) -> Hooks:
+        """The hooks of the registry that has, or had, this function."""
+        return next(registry for registry in reversed(self.registries) if served.name in registry._served)._hooks
 
     def class_of(self, cls: type) -> Served | None:
         """The served class that `cls` is, or derives from."""

@@ -94,6 +94,8 @@ class Hooks:
         self._startups = 0
         # By a hook's `early`.
         self._phase_is_over = {True: False, False: False}
+        # For each hook that was run again, when that last was and with what.
+        self._reruns: dict[str, tuple[int, list[str]]] = {}
 
     def add(self, function: Callable[..., Any], name: str | None, early: bool) -> None:
         name = getattr(function, "__name__", None) if name is None else name
@@ -133,6 +135,16 @@ class Hooks:
             hook.run(words)
         if words:
             raise HookError(f"the init hook {name!r} did not consume these arguments: {shlex.join(words)}")
+        with self._lock:
+            self._reruns[name] = hook.ran_at, list(argv or ())
+
+    def reruns_after(self, moment: int) -> list[tuple[int, str, list[str]]]:
+        """What a worker process must run again, in order, if its last was at `moment`."""
+        with self._lock:
+            return sorted((at, name, argv) for name, (at, argv) in self._reruns.items() if at > moment)
+
+    def functions(self) -> dict[str, Callable[..., Any]]:
+        return {hook.name: hook.function for hook in self._all()}
 
     def describe(self) -> list[service_pb2.HookInfo]:
         return [
@@ -159,6 +171,7 @@ class Hooks:
             return []
         with self._lock:
             self._phase_is_over = {True: False, False: False}
+            self._reruns.clear()
         return self._all()
 
 

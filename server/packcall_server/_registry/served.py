@@ -73,13 +73,16 @@ class Served:
                 f"{self.name}: concurrency=1 pins a class to one thread, but async methods run on the event loop; "
                 "make them plain, or drop concurrency=1 (calls on one object run in turn anyway)"
             )
-        if policy.process and not hasattr(self.function, "_worker_target"):
-            module = sys.modules.get(getattr(self.function, "__module__", ""))
-            if "<" in getattr(self.function, "__qualname__", "<") or not getattr(module, "__file__", None):
-                raise ValueError(
-                    f"{self.name}: with process=True a worker imports the function, "
-                    "so define it at the top level of a module or script file"
-                )
+        if policy.process and not (hasattr(self.function, "_worker_target") or is_importable(self.function)):
+            raise ValueError(
+                f"{self.name}: with process=True a worker imports the function, "
+                "so define it at the top level of a module or script file"
+            )
+
+
+def is_importable(function: Callable[..., Any]) -> bool:
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    return "<" not in getattr(function, "__qualname__", "<") and bool(getattr(module, "__file__", None))
 
 
 def public_methods(cls: type, class_name: str) -> dict[str, Routine]:

@@ -16,6 +16,7 @@ from packcall._remote import wrap_ref
 from packcall._transport.replica import Replica
 from packcall.v1 import value_pb2 as pb
 from packcall_server._context import CallContext
+from packcall_server._registry.hooks import Hooks
 from packcall_server._runners.gates import Gate
 from packcall_server._runners.pool import stepping_aside
 from packcall_server._runners.runner import Placement
@@ -38,6 +39,8 @@ class WorkerPool:
     def __init__(self, recipe: Recipe, orders: dict[str, Any], size: int, started: int, spreads_objects: bool) -> None:
         """The first `started` workers start now, and the rest when calls need them."""
         self.placement: Callable[[], Placement | None] = lambda: None
+        # Those that its workers run too.
+        self.hooks = Hooks()
         self._recipe = recipe
         self._orders = orders
         self._spreads_objects = spreads_objects

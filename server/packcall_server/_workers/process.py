@@ -38,6 +38,8 @@ class WorkerProcess:
         self.client: Client | None = None
         # Why it is gone.
         self.fate = ""
+        # When the server ran the last hook that this has run again.
+        self.hooks_run_at = -1
         self._is_stopping = False
         self._process: subprocess.Popen[bytes] | None = None
         self._supervisor = threading.Thread(

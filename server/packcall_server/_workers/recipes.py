@@ -9,12 +9,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from packcall_server._registry.served import Served
+from packcall_server._registry.hooks import Hooks
+from packcall_server._registry.served import Served, is_importable
 
 # Entered while a worker starts, and again for each one that replaces it.
 Recipe = Callable[[], contextlib.AbstractContextManager[dict[str, Any]]]
 
 UPLOAD_STEM = "uploaded"
+# A function that every worker of Python code serves.
+RUN_INIT = "(run an init hook)"
 
 
 def artifact_of(served: Served) -> str | None:
@@ -23,18 +26,23 @@ def artifact_of(served: Served) -> str | None:
     return target
 
 
-def for_served(served: Served) -> Recipe:
+def for_served(served: Served, hooks: Hooks) -> Recipe:
     if (artifact := artifact_of(served)) is not None:
         return lambda: contextlib.nullcontext({"artifact": artifact})
-    module = sys.modules[served.function.__module__]
     source = {
-        "module": module.__spec__.name if module.__spec__ else "__packcall_main__",
-        "file": str(Path(module.__file__ or "").absolute()),
+        "modules": [_home(each) for each in (*hooks.functions().values(), served.function) if is_importable(each)],
+        "sys_argv": list(sys.argv),
         "qualname": served.function.__qualname__,
         "name": served.name,
         "is_class": served.is_class,
     }
     return lambda: contextlib.nullcontext(source)
+
+
+def _home(function: Callable[..., Any]) -> tuple[str, str]:
+    """The name and file of its module."""
+    module = sys.modules[function.__module__]
+    return module.__spec__.name if module.__spec__ else "__packcall_main__", str(Path(module.__file__ or "").absolute())
 
 
 def for_upload(library: bytes) -> Recipe:

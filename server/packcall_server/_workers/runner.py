@@ -31,6 +31,7 @@ from packcall_server._runners.threads import ThreadRunner
 from packcall_server._workers.handles import WorkerFunction, WorkerHandle
 from packcall_server._workers.loans import Loans
 from packcall_server._workers.pool import WorkerPool
+from packcall_server._workers.recipes import RUN_INIT
 
 # How long a function gets to notice that its caller is gone, before it is killed with its worker's objects.
 _SECONDS_PAST_DEADLINE = 0.5
@@ -94,12 +95,13 @@ class _Visit:
         self._seat, self._process = workers.take(call, handles)
         assert self._process.client is not None
         self._client = self._process.client
-        self._loans = Loans(self._client, call._in_place)
+        self._loans = Loans(self._client, call)
 
     def run(self, function: WorkerFunction, args: Sequence[Any], kwargs: Mapping[str, Any], repeat: int) -> Any:
         call = self._call
+        self._catch_up_on_hooks()
         with self._leaving_on_error():
-            args, kwargs = self._loans.lend((args, kwargs), call.time_left)
+            args, kwargs = self._loans.lend((args, kwargs))
             target = Target(function.name, function.handle._handle if function.handle else None)
             remote = Function(self._client._caller, target, Options(call.time_left, time_repeat=repeat))
             result = self._await(remote.submit(*args, **kwargs))
@@ -141,6 +143,16 @@ class _Visit:
             self._workers.give_back(self._seat)
 
     __del__ = close
+
+    def _catch_up_on_hooks(self) -> None:
+        """With no timeout: a worker that was killed for one would only have to start over."""
+        for moment, name, argv in self._workers.hooks.reruns_after(self._process.hooks_run_at):
+            try:
+                with self._leaving_on_error(), stepping_aside():
+                    self._client.call(RUN_INIT, name, argv)
+            except RemoteError as error:
+                raise Unavailable(f"the function did not run, since in its worker process {error.message}") from None
+            self._process.hooks_run_at = moment
 
     def _await(self, future: concurrent.futures.Future[Any]) -> Any:
         withdraw = self._call._when_cancelled(future.cancel)
