@@ -1,8 +1,10 @@
 """Annotations check and convert. Arrays are in test_binding_tensors.py, and signatures in test_signatures.py."""
 
+import collections
 import dataclasses
 import enum
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, NewType, Optional, Protocol, TypedDict, TypeVar, Union
 
 import numpy as np
@@ -39,6 +41,27 @@ class Size:
 class Tree:
     color: Color
     children: list["Tree"] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass
+class Open:
+    id: int
+
+
+@dataclasses.dataclass
+class Delete:
+    id: int
+
+
+@dataclasses.dataclass
+class Rename:
+    id: int
+    to: str = ""
+
+
+@dataclasses.dataclass
+class Lookup:
+    id: str
 
 
 class Tagged(TypedDict, total=False):
@@ -163,6 +186,17 @@ def returned(client, annotation, value):
         (Size | dict, {"width": 1}, {"width": 1}),
         (str | complex | float, 1, 1 + 0j),
         (Circle | Square, {"kind": "square", "side": 1}, {"kind": "square", "side": 1.0}),
+        (Rename | Delete, Delete(1), Delete(1)),
+        (Rename | Delete, Rename(1), Rename(1)),
+        (Open | Lookup | None, Lookup("a"), Lookup("a")),
+        (collections.OrderedDict[str, float], collections.OrderedDict(b=1), collections.OrderedDict(b=1.0)),
+        (collections.Counter[str], collections.Counter("aab"), collections.Counter("aab")),
+        (collections.deque[float], [1], collections.deque([1.0])),
+        (set[Color], ["red", "red"], {Color.RED}),
+        (frozenset, (1,), frozenset([1])),
+        (bytearray, b"a", bytearray(b"a")),
+        (Path, "a/b", Path("a/b")),
+        (Path | str, "a/b", "a/b"),
         (Literal["a", 1, None], 1, 1),
         (Literal[Color.RED], "red", Color.RED),
         (Color, "red", Color.RED),
@@ -231,6 +265,14 @@ DTYPE_ADVICE = 'name a portable one, such as "float32"'
         (Point, [1, 2, 3], "expected Point(x, y), got a list of 3 at args[0]"),
         (TypeVar("T", str, bytes), 1, "expected str | bytes, got int at args[0]"),
         (Callable[[int], int], 1, "expected Callable[[int], int], got int at args[0]"),
+        (
+            list[Open | Delete],
+            [Delete(1)],
+            "cannot tell Open from Delete, which has the same fields, at args[0][0]; "
+            "give each a field whose type is a Literal of its own",
+        ),
+        (set[int], ["a"], "expected int, got str at args[0][0]"),
+        (Path, 1, "expected Path, got int at args[0]"),
         (Model, {}, "expected Model, got dict at args[0]"),
     ],
 )
@@ -312,6 +354,11 @@ def test_objects_and_functions_pass_their_annotations_both_ways(client):
     assert callable(passed(client, Callable[[], int], lambda: 4))
     with pytest.raises(BadArgument, match=r"expected Model, got \S*Session at args\[0\]"):
         passed(client, Model, client.call("Session", "ada"))
+
+
+def test_what_a_set_cannot_hold_is_a_bad_argument(client):
+    with pytest.raises(BadArgument, match=r"cannot make a set \(.*unhashable.* at args\[0\]"):
+        passed(client, set, [[]])
 
 
 def test_a_stored_value_is_never_changed_and_is_copied_only_to_convert(client):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import collections.abc as abc
 import dataclasses
 import enum
 import functools
 import inspect
 import logging
+import pathlib
 import re
 import sys
 import types
@@ -28,6 +30,16 @@ logger = logging.getLogger("packcall.binding")
 _COLLECTIONS = (list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable)
 _ITERATORS = (abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator, abc.AsyncGenerator)
 _MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
+# What a caller sends for each of these.
+_REBUILT: dict[type, type] = {
+    collections.OrderedDict: dict,
+    collections.Counter: dict,
+    collections.deque: list,
+    set: list,
+    frozenset: list,
+    bytearray: bytes,
+    pathlib.Path: str,
+}
 # By name, since typing_extensions has its own of each.
 _QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
 # A function that asks for one of these converts the value itself.
@@ -127,7 +139,7 @@ class Compiler:
         return converters[0] if len(converters) == 1 else unions.Union(converters)
 
     def _compile_container(self, annotation: Any, cls: type, namespace: Namespace) -> Converter | None:
-        if cls not in (tuple, abc.Awaitable, abc.Coroutine, *_COLLECTIONS, *_ITERATORS, *_MAPPINGS):
+        if cls not in (tuple, abc.Awaitable, abc.Coroutine, *_COLLECTIONS, *_ITERATORS, *_MAPPINGS, *_REBUILT):
             return None
         arguments = get_args(annotation)
         inner = [Converter("...") if each is ... else self.compile(each, namespace) for each in arguments]
@@ -135,6 +147,12 @@ class Compiler:
         first, second, *_ = (*inner, ANYTHING, ANYTHING)
         if cls in (abc.Awaitable, abc.Coroutine):
             return Converter(text)
+        if plain := _REBUILT.get(cls):
+            contents: dict[type, Converter] = {
+                dict: containers.Entries(text, first, second),
+                list: containers.Items(text, list, first),
+            }
+            return containers.Rebuilt(text, cls, contents.get(plain) or scalars.Instance(text, plain))
         if cls in _MAPPINGS:
             return containers.Entries(text, first, second)
         if cls is tuple and repr(annotation).endswith("[()]"):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from packcall._values.problems import ValueProblem
-from packcall_server._binding.converter import Converter, Scope, shown
+from packcall_server._binding.converter import Converter, Mismatch, Scope, shown
 
 
 def convert_each(items: Sequence[Any], converters: Iterable[Converter], scope: Scope) -> Sequence[Any]:
@@ -113,3 +113,30 @@ class Entries(Converter):
 
     def named_parts(self) -> None:
         return None
+
+
+class Rebuilt(Converter):
+    """A class of the standard library that travels as a plainer one, such as an OrderedDict, a set or a Path."""
+
+    def __init__(self, text: str, cls: type, plain: Converter) -> None:
+        super().__init__(text)
+        self._cls = cls
+        self._plain = plain
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        if isinstance(value, self._cls):
+            return value
+        if scope.exact:
+            raise self.mismatch(value)
+        try:
+            plain = self._plain.convert(value, scope)
+            return plain if scope.is_result else self._cls(plain)
+        except Mismatch as problem:
+            if problem.steps:
+                raise
+            raise self.mismatch(value) from None
+        except TypeError as error:
+            raise ValueProblem(f"cannot make a {self.text} ({error})") from None
+
+    def named_parts(self) -> dict[str, Converter] | None:
+        return self._plain.named_parts()

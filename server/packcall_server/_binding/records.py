@@ -59,6 +59,7 @@ class Dataclass(Record):
     def __init__(self, cls: type) -> None:
         super().__init__(cls)
         self.passes = frozenset([cls])
+        self.sent_fields = {field.name for field in dataclasses.fields(cls)}
         # These travel with the rest, but the constructor sets them.
         self._derived = [field.name for field in dataclasses.fields(cls) if not field.init]
 

@@ -1,7 +1,9 @@
 """The converter for unions.
 
-A member that takes the value as it is wins. Failing that, the first member that can convert it does. Nested unions
-would try a value once for each way down to it, so each remembers its verdicts, which keeps the time linear.
+A member that takes the value as it is wins. Failing that, the first member that can convert it does. A dataclass
+travels with all of its fields and without its name, so those that have just a dict's keys come first, and only one of
+them may fit. Nested unions would try a value once for each way down to it, so each remembers its verdicts, which keeps
+the time linear.
 """
 
 from __future__ import annotations
@@ -11,6 +13,7 @@ from typing import Any, NamedTuple
 
 from packcall._values.problems import ValueProblem
 from packcall_server._binding.converter import Converter, Mismatch, Scope
+from packcall_server._binding.records import Dataclass
 from packcall_server._binding.scalars import WrongChoice
 from packcall_server._binding.tensor_spec import TensorSpec
 
@@ -33,8 +36,11 @@ class _Refusal(NamedTuple):
 class Union(Converter):
     def __init__(self, members: Sequence[Converter]) -> None:
         super().__init__(" | ".join(member.text for member in members))
-        self._members = members
-        self._besides_none = [member for member in members if member.passes != {type(None)}]
+        # `A | B | None` is flat already, but an alias or a default of None makes a union of unions.
+        self._members: list[Converter] = [
+            inner for member in members for inner in (member._members if isinstance(member, Union) else [member])
+        ]
+        self._besides_none = [member for member in self._members if member.passes != {type(None)}]
         self.passes = frozenset().union(*(member.passes for member in members))
 
     def convert(self, value: Any, scope: Scope) -> Any:
@@ -57,10 +63,17 @@ class Union(Converter):
         refusals: list[_Refusal] = []
         for exact in (True, False) if len(self._besides_none) > 1 and not was_exact else (was_exact,):
             refusals.clear()
-            for member in self._besides_none:
+            namesakes = [] if exact else self._dataclasses_with_the_keys_of(value, scope)
+            for member in dict.fromkeys((*namesakes, *self._besides_none)) if namesakes else self._besides_none:
                 scope.exact = exact
                 try:
-                    return member.convert(value, scope)
+                    converted = member.convert(value, scope)
+                    rivals = namesakes[namesakes.index(member) + 1 :] if member in namesakes else ()
+                    if rival := next((each for each in rivals if _fits(each, value, scope)), None):
+                        what = f"cannot tell {member.text} from {rival.text}, which has the same fields,"
+                        advice = "give each a field whose type is a Literal of its own"
+                        return _Refusal((True, 0), ValueProblem, what, advice, [])
+                    return converted
                 except ValueProblem as problem:
                     scope.sizes = sizes
                     if problem.steps or not isinstance(problem, Mismatch):
@@ -71,6 +84,12 @@ class Union(Converter):
         # The member that got furthest into the value is likely the one that was meant.
         none_fits = _Refusal((False, 0), Mismatch, self.mismatch(value).what, "", [])
         return max(refusals, key=lambda refusal: refusal.relevance, default=none_fits)
+
+    def _dataclasses_with_the_keys_of(self, value: Any, scope: Scope) -> list[Converter]:
+        if scope.is_result or not isinstance(value, Mapping):
+            return []
+        members = dict.fromkeys(self._besides_none)
+        return [each for each in members if isinstance(each, Dataclass) and each.sent_fields == value.keys()]
 
     def narrowed(self, spec: TensorSpec) -> Converter:
         return Union([member.narrowed(spec) for member in self._members])
@@ -84,3 +103,14 @@ class Union(Converter):
     def yielded(self) -> Converter | None:
         items = [item for member in self._members if (item := member.yielded()) is not None]
         return Union(items) if len(items) > 1 else next(iter(items), None)
+
+
+def _fits(member: Converter, value: Any, scope: Scope) -> bool:
+    sizes = scope.sizes
+    try:
+        member.convert(value, scope)
+    except ValueProblem:
+        return False
+    finally:
+        scope.sizes = sizes
+    return True
