@@ -161,6 +161,12 @@ async def test_a_result_without_rows_is_never_shared_out(app, latch, together, c
     assert caplog.text.count("f does not return one row for each row") == 1
 
 
+@pytest.mark.parametrize("wrap", [list, np.array, lambda pair: {"span": pair}], ids=["list", "array", "nested"])
+async def test_a_result_that_has_the_batchs_length_by_chance_is_not_shared_out(app, latch, together, wrap):
+    app.function("f", batch=8)(lambda x: (latch.hold(), wrap([float(x.min()), float(x.max())]))[1])
+    assert repr(await together([rows(1, 1)], [rows(1, 5)])) == repr([wrap([1.0, 1.0]), wrap([5.0, 5.0])])
+
+
 async def test_a_result_of_an_extension_type_keeps_its_class(app, latch, together):
     class Outputs(dict):
         pass

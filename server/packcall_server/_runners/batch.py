@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import concurrent.futures
 import contextlib
 import logging
@@ -21,6 +22,8 @@ from packcall_server._runners.runner import Runner
 from packcall_server._runners.threads import ThreadRunner
 
 logger = logging.getLogger("packcall.calls")
+
+_REMEMBERED_KEYS = 256
 
 
 @dataclass(eq=False)
@@ -75,6 +78,8 @@ class BatchRunner(ThreadRunner):
         self._waiting: list[_Member] = []
         self._concurrency = concurrency
         self._running_alone: set[CallContext] = set()
+        # The hashes of the keys of calls whose results were seen to have lengths of their own.
+        self._unbatchable: collections.deque[int] = collections.deque(maxlen=_REMEMBERED_KEYS)
         self._has_warned = False
 
     async def invoke(
@@ -113,7 +118,8 @@ class BatchRunner(ThreadRunner):
     def _take_batch(self) -> list[_Member]:
         with self._lock:
             batch, rest = self._waiting[:1], []
-            room = self._most_rows - batch[0].rows if batch and batch[0].rows else 0
+            may_grow = batch and batch[0].rows and not self._is_unbatchable(batch[0])
+            room = self._most_rows - batch[0].rows if may_grow else 0
             for member in self._waiting[1:]:
                 if 0 < member.rows <= room and member.key == batch[0].key:
                     batch.append(member)
@@ -157,6 +163,8 @@ class BatchRunner(ThreadRunner):
         self._running_alone.add(member.call)
         try:
             result = await self._run(member.call, member.function, member.arguments, member.rows)
+            if member.rows and rows.has_other_rows(result, member.rows, self._is_object):
+                self._note_unbatchable(member)
             return trees.copy_arrays(result, self._is_object), None
         except Verdict as verdict:
             return None, fresh(verdict.error)
@@ -165,11 +173,20 @@ class BatchRunner(ThreadRunner):
         finally:
             self._running_alone.discard(member.call)
 
+    def _is_unbatchable(self, member: _Member) -> bool:
+        return bool(self._unbatchable) and hash(member.key) in self._unbatchable
+
+    def _note_unbatchable(self, member: _Member) -> None:
+        self._warn_once()
+        with self._lock:
+            if not self._is_unbatchable(member):
+                self._unbatchable.append(hash(member.key))
+
     def _warn_once(self) -> None:
         if not self._has_warned:
             self._has_warned = True
             logger.warning(
-                "%s does not return one row for each row of its arguments, so its batches are run again call by call",
+                "%s does not return one row for each row of its arguments, so its calls run one by one",
                 self._name,
             )
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from packcall._values import buffers, dtypes, interop
 from packcall._values.elements import Array
+from packcall._values.encode import MAX_DEPTH
 from packcall_server import _trees as trees
 
 
@@ -48,11 +49,7 @@ def split(result: Any, rows: Sequence[int], is_object: Callable[[Any], bool]) ->
         raise CannotSplit
     if _has_rows(result) and len(result) == total:
         return [trees.copy_array(result[begin:end]) for begin, end in bounds]
-    if (
-        isinstance(result, list)
-        and len(result) == total
-        and not any(map(trees.is_array, trees.leaves(result, is_object)))
-    ):
+    if _is_plain_list(result, is_object) and len(result) == total:
         return [result[begin:end] for begin, end in bounds]
     children = trees.children(result)
     # A list of as many tensors as rows could be meant either way.
@@ -60,6 +57,19 @@ def split(result: Any, rows: Sequence[int], is_object: Callable[[Any], bool]) ->
         raise CannotSplit
     pieces = {name: split(child, rows, is_object) for name, child in children.items()}
     return [trees.rebuild(result, {name: pieces[name][index] for name in pieces}) for index in range(len(rows))]
+
+
+def has_other_rows(result: Any, rows: int, is_object: Callable[[Any], bool], depth: int = 0) -> bool:
+    """Whether a tensor or plain list in it has another length. In a batch, that could be the batch's by chance."""
+    if is_object(result) or depth > MAX_DEPTH:
+        return False
+    if _has_rows(result) or _is_plain_list(result, is_object):
+        return len(result) != rows
+    return any(has_other_rows(child, rows, is_object, depth + 1) for child in (trees.children(result) or {}).values())
+
+
+def _is_plain_list(value: Any, is_object: Callable[[Any], bool]) -> bool:
+    return isinstance(value, list) and not any(map(trees.is_array, trees.leaves(value, is_object)))
 
 
 def _concatenate(arrays: Sequence[Array]) -> Array:
