@@ -1,5 +1,6 @@
 """The Open Inference Protocol, spoken with bare grpcio. tests/languages has the same with tritonclient."""
 
+import dataclasses
 import gc
 import struct
 import threading
@@ -298,6 +299,23 @@ def test_metadata_comes_from_the_annotations(peer, app):
     ]
     server = peer.ask("ServerMetadata")
     assert (server.name, server.version, server.extensions) == ("packcall", packcall.__version__, [])
+
+
+@dataclasses.dataclass
+class Verdict:
+    score: np.float32
+    counts: list[np.uint8]
+    labels: list[str]
+
+
+def test_an_answer_has_the_datatypes_that_the_metadata_promised(peer, app):
+    @app.function
+    def judge() -> Verdict:
+        return Verdict(np.float32(0.5), [np.uint8(1)], [])
+
+    promised, answered = peer.ask("ModelMetadata", name="judge"), peer.send(raw_request("judge"))
+    for outputs in (promised.outputs, answered.outputs):
+        assert {each.name: each.datatype for each in outputs} == {"score": "FP32", "counts": "UINT8", "labels": "BYTES"}
 
 
 def test_only_plain_functions_are_models(peer, app):

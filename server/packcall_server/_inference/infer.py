@@ -55,7 +55,11 @@ class Infer(Conversation):
         return model.arguments(self._read_inputs(reader), reader)
 
     def new_reply(self, exporter: Exporter) -> Response:
-        return Response(self._header.model_name, self._header.id, self._requested)
+        return Response(self._header.model_name, self._header.id, self._requested, self._datatype_of)
+
+    def _datatype_of(self, output: str) -> str:
+        declared = Model(self._catalog, self._header.model_name, "").describe().outputs
+        return next((each.datatype for each in declared if each.name == output), "")
 
     def seal(self, reply: Response, timings: Timings) -> bytes:
         return reply.data

@@ -142,7 +142,13 @@ def _metadata(name: str, converter: Converter) -> dict[str, Any]:
         return {"name": name, "datatype": "" if spec.dtype is None else datatypes.name_of(spec.dtype), "shape": shape}
     for sample, datatype in () if converter.accepts_anything else _SAMPLES:
         if _fits(converter, sample):
-            return {"name": name, "datatype": datatype}
+            return {"name": name, "datatype": _own_datatype(converter.convert(sample, Scope())) or datatype}
         if _fits(converter, [sample]):
-            return {"name": name, "datatype": datatype, "shape": [-1]}
+            items = converter.convert([sample], Scope())
+            own = _own_datatype(items[0]) if isinstance(items, list | tuple) else ""
+            return {"name": name, "datatype": own or datatype, "shape": [-1]}
     return {"name": name, "shape": [-1]}
+
+
+def _own_datatype(scalar: Any) -> str:
+    return datatypes.name_of(scalar.dtype) if isinstance(scalar, np.number) else ""

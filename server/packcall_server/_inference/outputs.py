@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from packcall._errors import BadArgument, LimitExceeded, UnsupportedValue
 from packcall._values import dtypes, elements, interop
 from packcall._values.elements import Array
 from packcall._values.problems import ValueProblem, quoted, type_name
+from packcall_server import _trees as trees
 from packcall_server._binding import arrays
 from packcall_server._inference import datatypes, fields, messages
 from packcall_server._inference.models import VERSION
@@ -27,10 +29,14 @@ class Response:
 
     body_size = 0
 
-    def __init__(self, model_name: str, request_id: str, requested: Sequence[str]) -> None:
+    def __init__(
+        self, model_name: str, request_id: str, requested: Sequence[str], datatype_of: Callable[[str], str]
+    ) -> None:
+        """`datatype_of` gives an output's declared datatype, if it has one."""
         self.data = b""
         self._header = messages.ModelInferResponse(model_name=model_name, model_version=VERSION, id=request_id)
         self._requested = requested
+        self._datatype_of = datatype_of
 
     def add(self, value: Any, root: str) -> None:
         outputs = _by_name(value)
@@ -41,6 +47,8 @@ class Response:
                 array = _as_array(outputs[name])
                 if not (datatype := datatypes.name_of(array.dtype)):
                     raise ValueProblem(f"the inference protocol has no datatype for {array.dtype}")
+                if not array.size and isinstance(outputs[name], list | tuple):
+                    datatype = self._datatype_of(name) or datatype
                 self._header.outputs.add(name=name, datatype=datatype, shape=array.shape)
                 contents = _raw_contents(array)
             except ValueProblem as problem:
@@ -62,6 +70,8 @@ def check_requested(requested: Sequence[str], present: Collection[str]) -> None:
 
 
 def _by_name(result: Any) -> dict[str, Any]:
+    if dataclasses.is_dataclass(result) and not interop.is_tensor(result):
+        result = trees.children(result)
     if isinstance(result, Mapping):
         if not all(isinstance(name, str) for name in result):
             raise UnsupportedValue("a dict's keys name the outputs, so each must be a str")
@@ -85,7 +95,9 @@ def _as_array(value: Any) -> Array:
     while isinstance(first, list | tuple) and first:
         first = first[0]
     # As objects, since a fixed-width array would pad strings and drop their trailing NULs.
-    return arrays.from_lists(value, arrays.Elements([np.object_] if isinstance(first, str | bytes) else []))
+    array = arrays.from_lists(value, arrays.Elements([np.object_] if isinstance(first, str | bytes) else []))
+    # NumPy's scalars keep their dtype, if they agree on one.
+    return own if isinstance(first, np.number) and (own := np.array(value)).dtype == first.dtype else array
 
 
 def _raw_contents(array: Array) -> bytes | Array:
