@@ -10,6 +10,8 @@ def is_unix(address: str) -> bool:
 
 
 def split(address: str) -> tuple[str, int]:
+    if "," in address:
+        raise ValueError(f"{address!r} is not one address; connect takes several as a list")
     host, _, port = address.rpartition(":")
     if not (host and port.isascii() and port.isdigit() and int(port) < 65536) or "/" in host or " " in host:
         raise ValueError(f"{address!r} is not an address; write HOST:PORT, such as 127.0.0.1:50051, or unix:PATH")

@@ -124,6 +124,7 @@ def _outcome(call: Call, error: BaseException | None) -> str:
 def _log_failure(label: str, outcome: str, error: BaseException) -> None:
     level = _LOG_LEVELS.get(outcome, logging.DEBUG)
     if logger.isEnabledFor(level):
-        text = error.traceback if isinstance(error, RemoteError) and error.traceback else str(error)
+        text = f"{error.kind}: {error.message}" if isinstance(error, RemoteError) else str(error)
+        extra = {"traceback": error.traceback[-_LOGGED_CHARACTERS:]} if isinstance(error, RemoteError) else None
         # The text may be a caller's. Its repr is one line, whatever handler the application has.
-        logger.log(level, "%s ended in %s: %r", label, outcome, text[-_LOGGED_CHARACTERS:])
+        logger.log(level, "%s ended in %s: %r", label, outcome, text[:_LOGGED_CHARACTERS], extra=extra)

@@ -91,6 +91,8 @@ async def test_a_wrong_option_fails_at_once(client):
         ({"timeout": float("nan")}, ValueError, "number of seconds"),
         ({"timeout": "1"}, TypeError, "number"),
         ({"on_stats": []}, TypeError, "on_stats= takes a function, not list"),
+        ({"on_stats": asyncio.sleep}, TypeError, "on_stats= takes a plain function"),
+        ({"progress": asyncio.sleep}, TypeError, "progress= takes a plain function"),
         ({"keep": True, "out": np.empty(1)}, ValueError, "nothing to receive"),
     ]:
         with pytest.raises(error, match=message):

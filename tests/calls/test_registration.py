@@ -163,3 +163,8 @@ def test_a_server_starts_once_and_stops_any_number_of_times(app):
     server.stop()
     with pytest.raises(RuntimeError, match="starts only once"):
         server.start()
+
+
+def test_a_socket_in_a_missing_folder_says_so(serve, tmp_path):
+    with pytest.raises(FileNotFoundError, match="cannot listen on unix:.*No such file"):
+        serve(listen=f"unix:{tmp_path}/missing/s")

@@ -202,6 +202,8 @@ def test_what_else_cannot_be_read():
     np.savez("pickled.npz", a=np.array([{}]))
     assert "allow_pickle=False" in failure("call", "take", "@pickled.npy")
     assert "allow_pickle=False" in failure("call", "take", "@pickled.npz")
+    np.save("nameless.npy", np.zeros(2, "bfloat16"))
+    assert "use .safetensors" in failure("call", "take", "@nameless.npy")
     assert "cannot read absent.npy: No such file" in failure("call", "take", "@absent.npy")
     assert "goes in a JSON string" in failure("call", "take", "@someone")
     assert received == []

@@ -164,6 +164,7 @@ def test_what_an_operator_must_act_on_is_logged_by_default(app, client, ran, cap
             client.call(name, *args)
     failure, refusal = (record.getMessage() for record in caplog.records)
     assert "fail ended in remote_error" in failure and "ZeroDivisionError" in failure
+    assert "\n" not in failure and "1 / 0" in caplog.records[0].traceback
     assert "note ended in limit_exceeded" in refusal and "--max-call-bytes" in refusal
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,6 +37,9 @@ class Options:
         # Found out later, this would cost the result of a call that has run.
         if not (self.on_stats is None or callable(self.on_stats)):
             raise TypeError(f"on_stats= takes a function, not {type(self.on_stats).__name__}")
+        for name, observer in (("on_stats", self.on_stats), ("progress", self.progress)):
+            if observer and inspect.iscoroutinefunction(observer):
+                raise TypeError(f"{name}= takes a plain function; an `async def` would never be awaited")
         if self.keep and self.out is not None:
             raise ValueError("keep=True leaves the result on the server, so there is nothing to receive into out=")
 

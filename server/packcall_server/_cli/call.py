@@ -18,6 +18,7 @@ from packcall_server._cli.parsing import CommandWithTail
 
 # Models name their inputs "input.1" or "x:0". Any other name can be written as a JSON string.
 _KEYWORD = re.compile(r'(?:(?P<bare>[\w./:-]+)|(?P<quoted>"(?:[^"\\]|\\.)*"))=(?P<value>.*)', re.DOTALL)
+_MAY_BE_TEXT = re.compile(r"expected str, got (int|float|bool|None)|unexpected keyword (?!.*did you mean)")
 _FLAG = re.compile(r"--?(?!Infinity$)[A-Za-z]")
 
 
@@ -56,6 +57,12 @@ def call(
                 _print(result, as_json)
             else:
                 _save(result, out)
+        except packcall.BadArgument as error:
+            if _MAY_BE_TEXT.search(str(error)):
+                raise packcall.BadArgument(
+                    f"{error}. Text that looks like JSON or KEY=ARG goes in quotes: '\"42\"'"
+                ) from None
+            raise
         except packcall.RemoteError as error:
             if show_traceback and error.traceback:
                 click.echo(rendering.printable_lines(error.traceback.rstrip()), err=True)

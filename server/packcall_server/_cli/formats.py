@@ -53,7 +53,13 @@ class Format:
 
 def _read_npy(path: Path) -> Array:
     with path.open("rb") as file:
-        return np.lib.format.read_array(file, allow_pickle=False)
+        return _with_a_dtype(np.lib.format.read_array(file, allow_pickle=False))
+
+
+def _with_a_dtype(array: Array) -> Array:
+    if array.dtype.kind == "V" and not array.dtype.names:
+        raise ValueError("NumPy saved it as nameless bytes, as it does bfloat16 and float8; use .safetensors for those")
+    return array
 
 
 def _write_npy(value: Any, path: Path) -> None:
@@ -63,7 +69,7 @@ def _write_npy(value: Any, path: Path) -> None:
 
 def _read_npz(path: Path) -> dict[str, Array]:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-        return dict(archive)
+        return {name: _with_a_dtype(np.asarray(array)) for name, array in archive.items()}
 
 
 def _write_npz(value: Any, path: Path) -> None:

@@ -25,6 +25,7 @@ def bind(server: grpc.aio.Server, address: str, credentials: grpc.ServerCredenti
 
 def _check_free(address: str) -> None:
     if address.startswith("unix:"):
+        os.stat(os.path.dirname(address.removeprefix("unix:")) or ".")
         with socket.socket(socket.AF_UNIX) as probe:
             if probe.connect_ex(address.removeprefix("unix:")) == 0:
                 raise OSError(errno.EADDRINUSE, os.strerror(errno.EADDRINUSE))
