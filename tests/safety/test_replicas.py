@@ -1,6 +1,7 @@
 """One client and several servers: spreading calls, finding replicas, and where refs go."""
 
 import collections
+import contextlib
 import itertools
 import signal
 import threading
@@ -101,6 +102,29 @@ def test_a_replica_that_hangs_on_connecting_delays_nothing(replica, relay_to):
     with packcall.connect([frozen.address, replica("b").address], timeout=10) as client:
         assert {client.call("who") for _ in range(10)} == {"b"}
         assert client.info().runtime == "packcall"
+
+
+def test_a_question_passes_a_replica_that_hangs_on_connecting(replica, relay_to):
+    frozen = relay_to(replica("a"))
+    frozen.freeze()
+    with packcall.connect([frozen.address, replica("b").address], timeout=10) as client:
+        assert [function.name for function in client.functions()] == ["nap", "who"]
+
+
+def test_a_replica_that_freezes_gets_no_calls_until_it_thaws(replica, relay_to):
+    relay = relay_to(replica("a"))
+    with packcall.connect([relay.address, replica("b").address]) as client:
+
+        def only_b_answers():
+            with contextlib.suppress(packcall.DeadlineExceeded):
+                return {client.function("who").options(timeout=0.5)() for _ in range(10)} == {"b"}
+
+        meet(client, "a", "b")
+        relay.freeze()
+        # Well short of the time after which the link itself is given up.
+        wait_until(only_b_answers, 15)
+        relay.thaw()
+        meet(client, "a", "b")
 
 
 def test_a_call_that_a_busy_replica_refused_goes_to_another(replica):

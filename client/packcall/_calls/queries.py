@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import math
+import time
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -11,14 +13,17 @@ from grpc_health.v1 import health_pb2
 
 from packcall._calls.call import Target
 from packcall._calls.caller import Caller, Waiter
-from packcall._errors import ProtocolError, Unavailable, fresh
+from packcall._errors import DeadlineExceeded, PackcallError, ProtocolError, Unavailable, fresh
 from packcall._transport.replica import new_route
-from packcall._transport.waiting import deadline_after
+from packcall._transport.waiting import Mailbox, deadline_after, seconds_until
 from packcall._values.decode import Decoder
 from packcall._values.engine import Engine
 from packcall._wire.framing import M
 from packcall.v1 import service_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
+
+# After this long, a server that may be frozen is not the only one that is asked.
+_HEAD_START_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -127,12 +132,24 @@ async def _ask(caller: Caller, waiter: Waiter, method: str, request: Message, re
     routes = [(replica.endpoint, replica.route) for replica in session.cluster.up()[:1]]
     endpoints = await session.cluster.directory.refreshed(waiter.next_event, deadline)
     routes += [(endpoint, new_route()) for endpoint in endpoints if not routes or endpoint is not routes[0][0]]
-    for endpoint, route in routes:
+    answers, unanswered = Mailbox(), 0
+    while True:
+        if routes:
+            endpoint, route = routes.pop(0)
+            endpoint.start_unary(method, request, response_class, route, seconds_until(deadline), answers.put)
+            unanswered += 1
+        next_turn = min(time.monotonic() + _HEAD_START_SECONDS, deadline or math.inf) if routes else deadline
         try:
-            return await endpoint.unary(method, request, response_class, route, waiter.next_event, deadline)
-        except Unavailable as error:
-            last_error = fresh(error)
-    raise fresh(last_error)
+            outcome: M | PackcallError = await waiter.next_event(answers, next_turn)
+        except DeadlineExceeded:
+            if next_turn == deadline:
+                raise
+            continue
+        unanswered -= 1
+        if not isinstance(outcome, PackcallError):
+            return outcome
+        if not (isinstance(outcome, Unavailable) and (routes or unanswered)):
+            raise fresh(outcome)
 
 
 def _copy_fields(message: Message, cls: Any) -> Any:

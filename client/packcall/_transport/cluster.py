@@ -57,6 +57,10 @@ class _Opening:
         claim, self._claim = self._claim, None
         self._replica = self._cluster._file(stream, hello, claim)
 
+    def heartbeat_came(self) -> None:
+        if self._replica is not None:
+            self._replica.heard_at = time.monotonic()
+
     def stream_ended(self, stream: Stream, error: PackcallError, answered: bool) -> None:
         self._cluster._probing.discard(stream.endpoint)
         if self._replica is not None:
@@ -176,7 +180,8 @@ class Cluster:
         for replica in replicas:
             if replica.endpoint not in endpoints:
                 self.mark_down(replica)
-        reached = {replica.endpoint for replica in self.up()}
+        up = self.up()
+        reached = {replica.endpoint for replica in up} - {replica.endpoint for replica in up if replica.is_silent}
         for endpoint in set(endpoints) - self._probing:
             self._fruitless_probes[endpoint.address] += 1
             count = self._fruitless_probes[endpoint.address]
@@ -255,6 +260,7 @@ class Cluster:
             replica.share_memory(hello.shared_memory)
         is_listed = stream.endpoint in self.directory.current()
         with self._lock:
+            replica.heard_at = time.monotonic()
             self._streams.add(stream)
             self._probing.discard(stream.endpoint)
             if stream.endpoint is replica.endpoint:
@@ -280,8 +286,8 @@ class Cluster:
         return replica
 
 
-def _load(replica: Replica) -> tuple[int, int]:
-    return replica.calls_in_flight, replica.last_chosen
+def _load(replica: Replica) -> tuple[bool, int, int]:
+    return replica.is_silent, replica.calls_in_flight, replica.last_chosen
 
 
 def _owner_unreachable(owner: Replica, error: Unavailable) -> PackcallError:

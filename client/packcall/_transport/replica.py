@@ -19,6 +19,7 @@ from packcall.v1.exchange_pb2 import Hello, SharedMemoryOffer
 _MAX_IDLE_STREAMS = 64
 _IDLE_STREAM_SECONDS = 20.0
 _DEFAULT_LEASE_SECONDS = 60.0
+_SILENT_SECONDS = 3.0
 # A proxy moves keys when its backends change. With ten of them, this many new keys miss a given one 0.1% of the time.
 KEYS_TO_FIND_OWNER = 64
 
@@ -37,6 +38,7 @@ class Replica:
         self.calls_in_flight = 0
         self.last_chosen = 0
         self.down_since: float | None = None
+        self.heard_at = time.monotonic()
         # Another server answers in its place, whatever the key.
         self.is_replaced = False
         self.slots: Slots | None = None
@@ -44,6 +46,11 @@ class Replica:
         self._tried_sharing = False
         self._sharing_lock = threading.Lock()
         self._idle: list[Stream] = []
+
+    @property
+    def is_silent(self) -> bool:
+        """Its streams have missed their heartbeats, or it has none. It may be frozen."""
+        return time.monotonic() - self.heard_at > _SILENT_SECONDS
 
     def share_memory(self, offer: SharedMemoryOffer) -> None:
         with self._sharing_lock:
@@ -84,7 +91,7 @@ class Replica:
     def keep_idle(self, stream: Stream) -> bool:
         if len(self._idle) >= _MAX_IDLE_STREAMS or self.down_since is not None:
             return False
-        stream.idle_since = time.monotonic()
+        stream.idle_since = self.heard_at = time.monotonic()
         self._idle.append(stream)
         return True
 

@@ -47,7 +47,7 @@ class Exchange:
     """One call on one stream. Its mailbox gets (kind, message, sink): a frame, "progress" or "broken"."""
 
     __slots__ = (
-        "bytes_received", "bytes_sent", "consumed", "destination", "ended", "is_sent",
+        "bytes_received", "bytes_sent", "consumed", "destination", "ended_at", "is_sent",
         "mailbox", "posted", "reports_progress",
     )  # fmt: skip
 
@@ -58,7 +58,7 @@ class Exchange:
         self.reports_progress = reports_progress
         self.destination = destination
         self.is_sent = False
-        self.ended = False
+        self.ended_at = 0.0
         self.bytes_sent = self.bytes_received = 0
         # Each of these has one writer: their difference is the memory that waits in the mailbox.
         self.posted = self.consumed = 0
@@ -66,6 +66,8 @@ class Exchange:
 
 class Owner(Protocol):
     def stream_opened(self, stream: Stream, hello: Hello) -> None: ...
+
+    def heartbeat_came(self) -> None: ...
 
     def stream_ended(self, stream: Stream, error: PackcallError, answered: bool) -> None:
         """The server or the network ended it. `answered` if it was a packcall server that said why."""
@@ -113,7 +115,7 @@ class Stream:
         """Take the call off. Return whether the stream can carry another; if not, it has been cancelled."""
         with self._lock:
             exchange, self._exchange = self._exchange, None
-            if exchange is not None and exchange.ended and exchange.is_sent and not self._is_spent:
+            if exchange is not None and exchange.ended_at and exchange.is_sent and not self._is_spent:
                 return self.is_open
         self.close()
         return False
@@ -128,7 +130,7 @@ class Stream:
             self._rpc.cancel()
         # gRPC's thread waits on the outbox, and would never end without this.
         self._outbox.put(_END)
-        if exchange is not None and reason is not None and not exchange.ended:
+        if exchange is not None and reason is not None and not exchange.ended_at:
             # Read only after the cancellation, when no more bytes can leave.
             if isinstance(reason, OutcomeUnknown) and not exchange.is_sent:
                 lost = f"lost {self.endpoint.address} while sending, so the function did not run"
@@ -222,13 +224,14 @@ class Stream:
         if kind == "shared_ack":
             self._outbox.put(_ACKNOWLEDGED)
         elif kind == "heartbeat":
+            self._owner.heartbeat_came()
             if time.monotonic() - self.last_sent > _QUIET_SECONDS:
                 self._outbox.put(framing.HEARTBEAT)
         elif kind == "goodbye":
             if message.calls_started < self._calls_sent or exchange is None:
                 return Unavailable(f"{self.endpoint.address} is shutting down; the function did not run")
             return OutcomeUnknown(f"{self.endpoint.address} shut down during the call, which may have run")
-        elif exchange is None or exchange.ended or kind == "hello":
+        elif exchange is None or exchange.ended_at or kind == "hello":
             raise ProtocolError(f"a {kind} frame that no call is waiting for")
         elif kind == "chunk" or kind == "shared_chunk":
             if kind == "shared_chunk":
@@ -255,7 +258,8 @@ class Stream:
         if sink.unplanned:
             sink.plan(exchange.destination(sink.payload) if exchange.destination and kind == "result" else None)
         if not sink.missing:
-            exchange.ended = kind == "result" or kind == "failure"
+            if kind == "result" or kind == "failure":
+                exchange.ended_at = time.perf_counter()
             # The server's Goodbye follows, and would fail the next call.
             self._is_spent = kind == "failure" and message.error.code == ERROR_CODE_PROTOCOL_ERROR
             self._arriving = ("", None)
