@@ -1,10 +1,12 @@
 import itertools
 import threading
+import time
 
 import numpy as np
 import pytest
 
 import packcall
+from packcall_server import current_call
 from tests.calls.either import PATIENCE, got, in_background, listed, step, until, using
 from tests.support import MIB
 
@@ -132,6 +134,40 @@ async def test_a_timeout_fails_the_slow_item_and_not_the_map(app, client, latch)
     app.function("wait_if")(lambda is_slow: latch.hold() if is_slow else "done")
     seen = await outcomes(client.function("wait_if").options(timeout=0.3).map([True, False]))
     assert seen[0] == "DeadlineExceeded" and len(seen) == 2
+
+
+async def test_each_call_has_the_timeout_whichever_others_share_its_frame(app, client):
+    runs = []
+
+    @app.function
+    def note_time_left(number):
+        runs.append(number)
+        call = current_call()
+        if number % 100 == 99:
+            call._deadline -= 500  # As if it had taken that long.
+        return number, call.time_left + 500 * (number % 100 == 99)
+
+    results = await listed(client.function("note_time_left").options(timeout=1000).map(range(1000)))
+    assert [number for number, _ in results] == sorted(runs) == list(range(1000))
+    assert min(left for _, left in results) > 800
+
+
+async def test_a_live_sources_result_does_not_wait_for_the_next_item(client):
+    pulled = []
+
+    def camera():
+        while True:
+            time.sleep(0.1)
+            pulled.append(None)
+            yield len(pulled)
+
+    await got(client.call("echo", 0))
+    async with using(client.function("echo").map(camera())) as results:
+        # It takes a result or two to learn that the server is the quicker.
+        for _ in range(100):
+            if await step(results) == len(pulled):
+                return
+    pytest.fail("every result came an item late")
 
 
 async def test_leaving_cancels_the_calls_in_flight(app, server, client, status, latch):

@@ -209,6 +209,12 @@ async def test_stored_bytes_have_a_limit(serve, connect, status):
     await got(client.put(array))
 
 
+async def test_a_ref_that_was_just_dropped_takes_no_room_from_the_next_call(serve, connect):
+    client, array = connect(serve(max_stored_bytes=3 * MIB).address), np.ones(2 * MIB, np.uint8)
+    for store in (client.put, client.function("echo").options(keep=True)) * 5:
+        assert (await got(store(array))).shape == array.shape
+
+
 async def test_refs_have_a_limit(app, serve, connect, status):
     runs = []
     app.function("record")(runs.append)

@@ -107,6 +107,12 @@ class Call:
                     return kind, sink
                 await self._start_callback(message, sink)
 
+    @property
+    def round_trip(self) -> float:
+        """The seconds until its last frame came, however much later that was read."""
+        assert self._held is not None
+        return self._held[2].ended_at - self._started_at
+
     def is_ready(self) -> bool:
         return self._held is not None and not self._held[2].mailbox.events.empty()
 
@@ -189,6 +195,8 @@ class Call:
             self._held, self._is_read_to_the_end = (replica, stream, exchange), False
             header.number = next(session.call_numbers)
             header.lease = replica.lease.id
+            if replica.lease.just_dropped or header.release:
+                header.release[:] = replica.lease.take_just_dropped()
             header.timeout_seconds = self._time_left()
             slots = replica.slots
             header.shared_memory = slots.name if slots else ""

@@ -49,6 +49,7 @@ class Handle:
                 raise
 
     def _release_later(self) -> None:
+        self.replica.lease.just_dropped.append(self.id)
         self.caller.session.later(functools.partial(self.replica.lease.release, self.id))
 
     def __del__(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -49,6 +50,8 @@ class _Frame:
     call: Call | None = None
     error: BaseException | None = None
     answered: int = 0
+    # Of its latest sending, which leaves out the calls that were answered before.
+    first_sent: int = 0
     result_bytes: int = 0
 
     def take_error(self) -> BaseException:
@@ -74,6 +77,9 @@ class MapFeed:
         self._frame_size = 1
         self._window = _FRAMES_PER_REPLICA
         self._calls_ahead = _MOST_CALLS_AHEAD
+        # In seconds: what the source last took for an item, and the server for a frame.
+        self._source_pace = 0.0
+        self._round_trip = math.inf
 
     async def more(self) -> list[Any]:
         """An error from one item leaves the rest to come, as with the builtin map."""
@@ -102,10 +108,11 @@ class MapFeed:
                 call.close(iterator_closed())
 
     async def _fill_window(self) -> None:
-        while self._arguments is not None and self._has_room():
+        while self._arguments is not None and self._has_room() and not self._is_worth_waiting():
             pulling_since = time.perf_counter()
             frame = self._gather(self._arguments, pulling_since + _FRAME_SECONDS)
             if frame is not None:
+                self._source_pace = (time.perf_counter() - pulling_since) / frame.count
                 self._frames.append(frame)
                 # Callbacks are served only for the first frame, and until then theirs could hold the function's slot.
                 if len(self._frames) == 1 or not frame.references.callbacks:
@@ -114,6 +121,10 @@ class MapFeed:
             is_slow = time.perf_counter() - pulling_since > _FRAME_SECONDS
             if is_slow and self._frames and (self._frames[0].call is None or self._frames[0].call.is_ready()):
                 return
+
+    def _is_worth_waiting(self) -> bool:
+        """Whether a result is due long before a live source, such as a camera, will have its next item."""
+        return bool(self._frames) and self._source_pace > max(_FRAME_SECONDS, 4 * self._round_trip)
 
     def _has_room(self) -> bool:
         frames = self._frames
@@ -175,6 +186,7 @@ class MapFeed:
         payload = call.encoder.payload
         payload.CopyFrom(frame.arguments.payload)
         del payload.values[: frame.answered]
+        frame.first_sent, frame.result_bytes = frame.answered, 0
         call.encoder.parts, call.encoder.body_size = frame.arguments.parts, frame.arguments.body_size
         try:
             await call.start()
@@ -195,7 +207,7 @@ class MapFeed:
             is_decoding = True
             results: list[Any] = await call.decode(sink, _results)
             answered = frame.answered + len(results)
-            if kind == "iteration" or answered > frame.count or (kind == "result" and answered < frame.count):
+            if kind == "iteration" or answered > frame.count or (not results and answered < frame.count):
                 raise ProtocolError(f"the server answered {frame.count} calls with {answered} results")
         except Exception as error:
             call.close(error)
@@ -207,8 +219,11 @@ class MapFeed:
         frame.answered = answered
         frame.result_bytes += sink.decoded_size
         if call.timings is not None:
-            self._frames.popleft()
+            frame.call = None
+            if answered == frame.count:
+                self._frames.popleft()
             self._adapt(frame, call.timings.run_seconds)
+            self._round_trip = call.round_trip
             call.succeed()
         return results
 
@@ -218,9 +233,10 @@ class MapFeed:
             self._frames.popleft()
 
     def _adapt(self, frame: _Frame, run_seconds: float) -> None:
+        count = frame.answered - frame.first_sent
         # Results wait in memory until they are read, so large ones narrow the window as large arguments do.
-        self._calls_ahead = max(2, min(_MOST_CALLS_AHEAD, _MOST_BYTES_AHEAD * frame.count // (frame.result_bytes + 1)))
-        fitting = int(frame.count * _FRAME_SECONDS / run_seconds) if run_seconds > 0 else _MOST_CALLS_AHEAD
+        self._calls_ahead = max(2, min(_MOST_CALLS_AHEAD, _MOST_BYTES_AHEAD * count // (frame.result_bytes + 1)))
+        fitting = int(count * _FRAME_SECONDS / run_seconds) if run_seconds > 0 else _MOST_CALLS_AHEAD
         self._frame_size = max(1, min(fitting, 4 * self._frame_size, self._calls_ahead // 4))
         self._window = _FRAMES_PER_REPLICA * max(1, len(self._caller.session.cluster.up()))
 

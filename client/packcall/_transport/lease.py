@@ -17,6 +17,7 @@ StartUnary = Callable[[str, Any, Any, float, Callable[[Any], None]], None]
 
 _REFS_PER_RELEASE = 20_000
 _REMEMBERED_ABANDONED_CALLS = 10_000
+_REMEMBERED_DROPPED_REFS = 1000
 RPC_SECONDS = 10.0
 
 
@@ -28,6 +29,8 @@ class Lease:
         self.seconds = seconds
         self.is_open = False
         self.renewed_at = 0.0
+        # A finalizer appends here. These are released anyway, but perhaps not before the next call needs their room.
+        self.just_dropped: collections.deque[str] = collections.deque(maxlen=_REMEMBERED_DROPPED_REFS)
         self._refs_seen = 0
         self._abandoned_until = 0.0
         self._next_renewal = 0.0
@@ -48,6 +51,10 @@ class Lease:
     def release(self, ref: str) -> None:
         with self._lock:
             self._released.append(ref)
+
+    def take_just_dropped(self) -> list[str]:
+        with self._lock:
+            return [self.just_dropped.popleft() for _ in range(len(self.just_dropped))]
 
     def abandon(self, number: int, payloads_received: int) -> None:
         with self._lock:

@@ -26,7 +26,7 @@ from packcall.v1 import error_pb2 as packcall_dot_v1_dot_error__pb2
 from packcall.v1 import value_pb2 as packcall_dot_v1_dot_value__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1apackcall/v1/exchange.proto\x12\x0bpackcall.v1\x1a\x17packcall/v1/error.proto\x1a\x17packcall/v1/value.proto\"\xf7\x02\n\x0f\x45xchangeRequest\x12#\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x12.packcall.v1.ChunkH\x00\x12\x30\n\x0cshared_chunk\x18\x02 \x01(\x0b\x32\x18.packcall.v1.SharedChunkH\x00\x12,\n\nshared_ack\x18\x03 \x01(\x0b\x32\x16.packcall.v1.SharedAckH\x00\x12+\n\theartbeat\x18\x04 \x01(\x0b\x32\x16.packcall.v1.HeartbeatH\x00\x12!\n\x04\x63\x61ll\x18\x05 \x01(\x0b\x32\x11.packcall.v1.CallH\x00\x12%\n\x06\x63redit\x18\x06 \x01(\x0b\x32\x13.packcall.v1.CreditH\x00\x12\x36\n\x0f\x63\x61llback_return\x18\x07 \x01(\x0b\x32\x1b.packcall.v1.CallbackReturnH\x00\x12\'\n\x0b\x66irst_chunk\x18\x0f \x01(\x0b\x32\x12.packcall.v1.ChunkB\x07\n\x05\x66rame\"\x9a\x04\n\x10\x45xchangeResponse\x12#\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x12.packcall.v1.ChunkH\x00\x12\x30\n\x0cshared_chunk\x18\x02 \x01(\x0b\x32\x18.packcall.v1.SharedChunkH\x00\x12,\n\nshared_ack\x18\x03 \x01(\x0b\x32\x16.packcall.v1.SharedAckH\x00\x12+\n\theartbeat\x18\x04 \x01(\x0b\x32\x16.packcall.v1.HeartbeatH\x00\x12#\n\x05hello\x18\x05 \x01(\x0b\x32\x12.packcall.v1.HelloH\x00\x12%\n\x06result\x18\x06 \x01(\x0b\x32\x13.packcall.v1.ResultH\x00\x12\'\n\x07\x66\x61ilure\x18\x07 \x01(\x0b\x32\x14.packcall.v1.FailureH\x00\x12+\n\titeration\x18\x08 \x01(\x0b\x32\x16.packcall.v1.IterationH\x00\x12#\n\x05items\x18\t \x01(\x0b\x32\x12.packcall.v1.ItemsH\x00\x12\x32\n\rcallback_call\x18\n \x01(\x0b\x32\x19.packcall.v1.CallbackCallH\x00\x12\'\n\x07goodbye\x18\x0b \x01(\x0b\x32\x14.packcall.v1.GoodbyeH\x00\x12\'\n\x0b\x66irst_chunk\x18\x0f \x01(\x0b\x32\x12.packcall.v1.ChunkB\x07\n\x05\x66rame\"{\n\x07Payload\x12\"\n\x06values\x18\x01 \x03(\x0b\x32\x12.packcall.v1.Value\x12&\n\x08keywords\x18\x02 \x03(\x0b\x32\x14.packcall.v1.Keyword\x12\x11\n\tbody_size\x18\x03 \x01(\x03\x12\x11\n\ttree_size\x18\x04 \x01(\x03\"<\n\x05\x43hunk\x12%\n\x07segment\x18\x01 \x01(\x0b\x32\x14.packcall.v1.Segment\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x92\x01\n\x05Hello\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x0f\n\x07replica\x18\x02 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x03 \x03(\t\x12\x15\n\rlease_seconds\x18\x04 \x01(\x01\x12\x35\n\rshared_memory\x18\x05 \x01(\x0b\x32\x1e.packcall.v1.SharedMemoryOffer\"\xe0\x02\n\x04\x43\x61ll\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x10\n\x08\x66unction\x18\x02 \x01(\t\x12\x0b\n\x03ref\x18\x03 \x01(\t\x12\'\n\targuments\x18\x04 \x01(\x0b\x32\x14.packcall.v1.Payload\x12\x17\n\x0ftimeout_seconds\x18\x05 \x01(\x01\x12\r\n\x05lease\x18\x06 \x01(\t\x12\x0c\n\x04keep\x18\x07 \x01(\x08\x12\x0b\n\x03map\x18\x08 \x01(\x08\x12\x13\n\x0btime_repeat\x18\t \x01(\r\x12:\n\rtrace_context\x18\n \x03(\x0b\x32#.packcall.v1.Call.TraceContextEntry\x12\x0e\n\x06\x63\x61ller\x18\x0b \x01(\t\x12\x15\n\rshared_memory\x18\x0c \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\r \x03(\t\x1a\x33\n\x11TraceContextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"V\n\x06Result\x12%\n\x07payload\x18\x01 \x01(\x0b\x32\x14.packcall.v1.Payload\x12%\n\x07timings\x18\x02 \x01(\x0b\x32\x14.packcall.v1.Timings\"N\n\x07Timings\x12\x17\n\x0freceive_seconds\x18\x01 \x01(\x01\x12\x15\n\rqueue_seconds\x18\x02 \x01(\x01\x12\x13\n\x0brun_seconds\x18\x03 \x01(\x01\"U\n\x07\x46\x61ilure\x12!\n\x05\x65rror\x18\x01 \x01(\x0b\x32\x12.packcall.v1.Error\x12\'\n\tfull_text\x18\x02 \x01(\x0b\x32\x14.packcall.v1.Payload\"\x0b\n\tIteration\".\n\x05Items\x12%\n\x07payload\x18\x01 \x01(\x0b\x32\x14.packcall.v1.Payload\"\x17\n\x06\x43redit\x12\r\n\x05items\x18\x01 \x01(\r\"i\n\x0c\x43\x61llbackCall\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x10\n\x08\x63\x61llback\x18\x02 \x01(\r\x12\'\n\targuments\x18\x03 \x01(\x0b\x32\x14.packcall.v1.Payload\x12\x0e\n\x06\x63\x61ller\x18\x04 \x01(\t\"|\n\x0e\x43\x61llbackReturn\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12&\n\x06result\x18\x02 \x01(\x0b\x32\x14.packcall.v1.PayloadH\x00\x12\'\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x14.packcall.v1.FailureH\x00\x42\t\n\x07outcome\"\x0b\n\tHeartbeat\" \n\x07Goodbye\x12\x15\n\rcalls_started\x18\x01 \x01(\x04\"f\n\x11SharedMemoryOffer\x12\x0e\n\x06socket\x18\x01 \x01(\t\x12\x0e\n\x06ticket\x18\x02 \x01(\t\x12\x0f\n\x07mapping\x18\x03 \x01(\t\x12\r\n\x05slots\x18\x04 \x01(\r\x12\x11\n\tslot_size\x18\x05 \x01(\r\"Q\n\x0bSharedChunk\x12%\n\x07segment\x18\x01 \x01(\x0b\x32\x14.packcall.v1.Segment\x12\x0c\n\x04slot\x18\x02 \x01(\r\x12\r\n\x05stamp\x18\x03 \x01(\x04\"\x0b\n\tSharedAckB\'\n\x0bpackcall.v1P\x01Z\x16packcall/v1;packcallv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1apackcall/v1/exchange.proto\x12\x0bpackcall.v1\x1a\x17packcall/v1/error.proto\x1a\x17packcall/v1/value.proto\"\xf7\x02\n\x0f\x45xchangeRequest\x12#\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x12.packcall.v1.ChunkH\x00\x12\x30\n\x0cshared_chunk\x18\x02 \x01(\x0b\x32\x18.packcall.v1.SharedChunkH\x00\x12,\n\nshared_ack\x18\x03 \x01(\x0b\x32\x16.packcall.v1.SharedAckH\x00\x12+\n\theartbeat\x18\x04 \x01(\x0b\x32\x16.packcall.v1.HeartbeatH\x00\x12!\n\x04\x63\x61ll\x18\x05 \x01(\x0b\x32\x11.packcall.v1.CallH\x00\x12%\n\x06\x63redit\x18\x06 \x01(\x0b\x32\x13.packcall.v1.CreditH\x00\x12\x36\n\x0f\x63\x61llback_return\x18\x07 \x01(\x0b\x32\x1b.packcall.v1.CallbackReturnH\x00\x12\'\n\x0b\x66irst_chunk\x18\x0f \x01(\x0b\x32\x12.packcall.v1.ChunkB\x07\n\x05\x66rame\"\x9a\x04\n\x10\x45xchangeResponse\x12#\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x12.packcall.v1.ChunkH\x00\x12\x30\n\x0cshared_chunk\x18\x02 \x01(\x0b\x32\x18.packcall.v1.SharedChunkH\x00\x12,\n\nshared_ack\x18\x03 \x01(\x0b\x32\x16.packcall.v1.SharedAckH\x00\x12+\n\theartbeat\x18\x04 \x01(\x0b\x32\x16.packcall.v1.HeartbeatH\x00\x12#\n\x05hello\x18\x05 \x01(\x0b\x32\x12.packcall.v1.HelloH\x00\x12%\n\x06result\x18\x06 \x01(\x0b\x32\x13.packcall.v1.ResultH\x00\x12\'\n\x07\x66\x61ilure\x18\x07 \x01(\x0b\x32\x14.packcall.v1.FailureH\x00\x12+\n\titeration\x18\x08 \x01(\x0b\x32\x16.packcall.v1.IterationH\x00\x12#\n\x05items\x18\t \x01(\x0b\x32\x12.packcall.v1.ItemsH\x00\x12\x32\n\rcallback_call\x18\n \x01(\x0b\x32\x19.packcall.v1.CallbackCallH\x00\x12\'\n\x07goodbye\x18\x0b \x01(\x0b\x32\x14.packcall.v1.GoodbyeH\x00\x12\'\n\x0b\x66irst_chunk\x18\x0f \x01(\x0b\x32\x12.packcall.v1.ChunkB\x07\n\x05\x66rame\"{\n\x07Payload\x12\"\n\x06values\x18\x01 \x03(\x0b\x32\x12.packcall.v1.Value\x12&\n\x08keywords\x18\x02 \x03(\x0b\x32\x14.packcall.v1.Keyword\x12\x11\n\tbody_size\x18\x03 \x01(\x03\x12\x11\n\ttree_size\x18\x04 \x01(\x03\"<\n\x05\x43hunk\x12%\n\x07segment\x18\x01 \x01(\x0b\x32\x14.packcall.v1.Segment\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x92\x01\n\x05Hello\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x0f\n\x07replica\x18\x02 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x03 \x03(\t\x12\x15\n\rlease_seconds\x18\x04 \x01(\x01\x12\x35\n\rshared_memory\x18\x05 \x01(\x0b\x32\x1e.packcall.v1.SharedMemoryOffer\"\xf1\x02\n\x04\x43\x61ll\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x10\n\x08\x66unction\x18\x02 \x01(\t\x12\x0b\n\x03ref\x18\x03 \x01(\t\x12\'\n\targuments\x18\x04 \x01(\x0b\x32\x14.packcall.v1.Payload\x12\x17\n\x0ftimeout_seconds\x18\x05 \x01(\x01\x12\r\n\x05lease\x18\x06 \x01(\t\x12\x0c\n\x04keep\x18\x07 \x01(\x08\x12\x0b\n\x03map\x18\x08 \x01(\x08\x12\x13\n\x0btime_repeat\x18\t \x01(\r\x12:\n\rtrace_context\x18\n \x03(\x0b\x32#.packcall.v1.Call.TraceContextEntry\x12\x0e\n\x06\x63\x61ller\x18\x0b \x01(\t\x12\x15\n\rshared_memory\x18\x0c \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\r \x03(\t\x12\x0f\n\x07release\x18\x0e \x03(\t\x1a\x33\n\x11TraceContextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"V\n\x06Result\x12%\n\x07payload\x18\x01 \x01(\x0b\x32\x14.packcall.v1.Payload\x12%\n\x07timings\x18\x02 \x01(\x0b\x32\x14.packcall.v1.Timings\"N\n\x07Timings\x12\x17\n\x0freceive_seconds\x18\x01 \x01(\x01\x12\x15\n\rqueue_seconds\x18\x02 \x01(\x01\x12\x13\n\x0brun_seconds\x18\x03 \x01(\x01\"U\n\x07\x46\x61ilure\x12!\n\x05\x65rror\x18\x01 \x01(\x0b\x32\x12.packcall.v1.Error\x12\'\n\tfull_text\x18\x02 \x01(\x0b\x32\x14.packcall.v1.Payload\"\x0b\n\tIteration\".\n\x05Items\x12%\n\x07payload\x18\x01 \x01(\x0b\x32\x14.packcall.v1.Payload\"\x17\n\x06\x43redit\x12\r\n\x05items\x18\x01 \x01(\r\"i\n\x0c\x43\x61llbackCall\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x10\n\x08\x63\x61llback\x18\x02 \x01(\r\x12\'\n\targuments\x18\x03 \x01(\x0b\x32\x14.packcall.v1.Payload\x12\x0e\n\x06\x63\x61ller\x18\x04 \x01(\t\"|\n\x0e\x43\x61llbackReturn\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12&\n\x06result\x18\x02 \x01(\x0b\x32\x14.packcall.v1.PayloadH\x00\x12\'\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x14.packcall.v1.FailureH\x00\x42\t\n\x07outcome\"\x0b\n\tHeartbeat\" \n\x07Goodbye\x12\x15\n\rcalls_started\x18\x01 \x01(\x04\"f\n\x11SharedMemoryOffer\x12\x0e\n\x06socket\x18\x01 \x01(\t\x12\x0e\n\x06ticket\x18\x02 \x01(\t\x12\x0f\n\x07mapping\x18\x03 \x01(\t\x12\r\n\x05slots\x18\x04 \x01(\r\x12\x11\n\tslot_size\x18\x05 \x01(\r\"Q\n\x0bSharedChunk\x12%\n\x07segment\x18\x01 \x01(\x0b\x32\x14.packcall.v1.Segment\x12\x0c\n\x04slot\x18\x02 \x01(\r\x12\r\n\x05stamp\x18\x03 \x01(\x04\"\x0b\n\tSharedAckB\'\n\x0bpackcall.v1P\x01Z\x16packcall/v1;packcallv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -47,33 +47,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HELLO']._serialized_start=1200
   _globals['_HELLO']._serialized_end=1346
   _globals['_CALL']._serialized_start=1349
-  _globals['_CALL']._serialized_end=1701
-  _globals['_CALL_TRACECONTEXTENTRY']._serialized_start=1650
-  _globals['_CALL_TRACECONTEXTENTRY']._serialized_end=1701
-  _globals['_RESULT']._serialized_start=1703
-  _globals['_RESULT']._serialized_end=1789
-  _globals['_TIMINGS']._serialized_start=1791
-  _globals['_TIMINGS']._serialized_end=1869
-  _globals['_FAILURE']._serialized_start=1871
-  _globals['_FAILURE']._serialized_end=1956
-  _globals['_ITERATION']._serialized_start=1958
-  _globals['_ITERATION']._serialized_end=1969
-  _globals['_ITEMS']._serialized_start=1971
-  _globals['_ITEMS']._serialized_end=2017
-  _globals['_CREDIT']._serialized_start=2019
-  _globals['_CREDIT']._serialized_end=2042
-  _globals['_CALLBACKCALL']._serialized_start=2044
-  _globals['_CALLBACKCALL']._serialized_end=2149
-  _globals['_CALLBACKRETURN']._serialized_start=2151
-  _globals['_CALLBACKRETURN']._serialized_end=2275
-  _globals['_HEARTBEAT']._serialized_start=2277
-  _globals['_HEARTBEAT']._serialized_end=2288
-  _globals['_GOODBYE']._serialized_start=2290
-  _globals['_GOODBYE']._serialized_end=2322
-  _globals['_SHAREDMEMORYOFFER']._serialized_start=2324
-  _globals['_SHAREDMEMORYOFFER']._serialized_end=2426
-  _globals['_SHAREDCHUNK']._serialized_start=2428
-  _globals['_SHAREDCHUNK']._serialized_end=2509
-  _globals['_SHAREDACK']._serialized_start=2511
-  _globals['_SHAREDACK']._serialized_end=2522
+  _globals['_CALL']._serialized_end=1718
+  _globals['_CALL_TRACECONTEXTENTRY']._serialized_start=1667
+  _globals['_CALL_TRACECONTEXTENTRY']._serialized_end=1718
+  _globals['_RESULT']._serialized_start=1720
+  _globals['_RESULT']._serialized_end=1806
+  _globals['_TIMINGS']._serialized_start=1808
+  _globals['_TIMINGS']._serialized_end=1886
+  _globals['_FAILURE']._serialized_start=1888
+  _globals['_FAILURE']._serialized_end=1973
+  _globals['_ITERATION']._serialized_start=1975
+  _globals['_ITERATION']._serialized_end=1986
+  _globals['_ITEMS']._serialized_start=1988
+  _globals['_ITEMS']._serialized_end=2034
+  _globals['_CREDIT']._serialized_start=2036
+  _globals['_CREDIT']._serialized_end=2059
+  _globals['_CALLBACKCALL']._serialized_start=2061
+  _globals['_CALLBACKCALL']._serialized_end=2166
+  _globals['_CALLBACKRETURN']._serialized_start=2168
+  _globals['_CALLBACKRETURN']._serialized_end=2292
+  _globals['_HEARTBEAT']._serialized_start=2294
+  _globals['_HEARTBEAT']._serialized_end=2305
+  _globals['_GOODBYE']._serialized_start=2307
+  _globals['_GOODBYE']._serialized_end=2339
+  _globals['_SHAREDMEMORYOFFER']._serialized_start=2341
+  _globals['_SHAREDMEMORYOFFER']._serialized_end=2443
+  _globals['_SHAREDCHUNK']._serialized_start=2445
+  _globals['_SHAREDCHUNK']._serialized_end=2526
+  _globals['_SHAREDACK']._serialized_start=2528
+  _globals['_SHAREDACK']._serialized_end=2539
 # @@protoc_insertion_point(module_scope)

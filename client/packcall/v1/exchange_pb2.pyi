@@ -90,7 +90,7 @@ class Hello(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ..., replica: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., lease_seconds: _Optional[float] = ..., shared_memory: _Optional[_Union[SharedMemoryOffer, _Mapping]] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("number", "function", "ref", "arguments", "timeout_seconds", "lease", "keep", "map", "time_repeat", "trace_context", "caller", "shared_memory", "features")
+    __slots__ = ("number", "function", "ref", "arguments", "timeout_seconds", "lease", "keep", "map", "time_repeat", "trace_context", "caller", "shared_memory", "features", "release")
     class TraceContextEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -111,6 +111,7 @@ class Call(_message.Message):
     CALLER_FIELD_NUMBER: _ClassVar[int]
     SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_FIELD_NUMBER: _ClassVar[int]
     number: int
     function: str
     ref: str
@@ -124,7 +125,8 @@ class Call(_message.Message):
     caller: str
     shared_memory: str
     features: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, number: _Optional[int] = ..., function: _Optional[str] = ..., ref: _Optional[str] = ..., arguments: _Optional[_Union[Payload, _Mapping]] = ..., timeout_seconds: _Optional[float] = ..., lease: _Optional[str] = ..., keep: bool = ..., map: bool = ..., time_repeat: _Optional[int] = ..., trace_context: _Optional[_Mapping[str, str]] = ..., caller: _Optional[str] = ..., shared_memory: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ...) -> None: ...
+    release: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, number: _Optional[int] = ..., function: _Optional[str] = ..., ref: _Optional[str] = ..., arguments: _Optional[_Union[Payload, _Mapping]] = ..., timeout_seconds: _Optional[float] = ..., lease: _Optional[str] = ..., keep: bool = ..., map: bool = ..., time_repeat: _Optional[int] = ..., trace_context: _Optional[_Mapping[str, str]] = ..., caller: _Optional[str] = ..., shared_memory: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., release: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Result(_message.Message):
     __slots__ = ("payload", "timings")

@@ -24,6 +24,8 @@ logger = logging.getLogger("packcall.calls")
 
 _END = object()
 _MAP_FLUSH_SECONDS = 0.05
+# With less than this share of the timeout left, the rest of a frame is left for the client to send again.
+_MAP_LEAST_TIME_LEFT = 0.9
 
 
 class Execution:
@@ -125,6 +127,7 @@ class Execution:
         self, calls: Iterator[tuple[Any, ...]], reply: Reply, exporter: ResultExporter
     ) -> tuple[Reply, ResultExporter]:
         unsent, flushed_at = 0, time.perf_counter()
+        timeout = self._call.request.timeout
         try:
             for args in calls:
                 # A result that borrows memory must be gone before the function runs again.
@@ -135,6 +138,8 @@ class Execution:
                     reply = self._conversation.new_reply(exporter)
                 self._marshal(await self._run(list(args), {}), reply, exporter, "result")
                 unsent += 1
+                if timeout is not None and (self._call.time_left or 0) < timeout * _MAP_LEAST_TIME_LEFT:
+                    break
         except PackcallError:
             if unsent and not self._call.cancelled:
                 await self._until(self._conversation.send_items(reply, exporter))

@@ -189,6 +189,8 @@ class ExchangeStream:
             sink.size, frame_size + sink.size,
         )  # fmt: skip
         self._unanswered += 1
+        if header.release:
+            self._dispatcher.store.release(header.lease, header.release)
         try:
             if header.shared_memory and slots is None:
                 raise Unavailable("the shared mapping is closed; the function did not run")
