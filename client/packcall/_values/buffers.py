@@ -37,7 +37,7 @@ np.empty(16 << 20, np.uint8)
 
 def _fresh(size: int) -> Array:
     raw = np.empty(size + ALIGNMENT, np.uint8)
-    start = -raw.__array_interface__["data"][0] % ALIGNMENT
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % ALIGNMENT  # type: ignore[arg-type]
     # An empty slice would point at the start of `raw`.
     return raw[start : start + size] if size else np.ndarray(0, np.uint8, raw, start)
 

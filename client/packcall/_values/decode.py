@@ -157,11 +157,12 @@ class Decoder:
 
     def _read_tensor(self, message: pb.Tensor) -> Any:
         dtype = dtypes.read_dtype(message.dtype)
-        if len(message.shape) > self._limits.max_rank:
-            raise past_limit(f"a tensor of rank {len(message.shape)}", "--max-rank", self._limits.max_rank)
-        shape = message.shape[:]
+        sizes = message.shape
+        if len(sizes) > self._limits.max_rank:
+            raise past_limit(f"a tensor of rank {len(sizes)}", "--max-rank", self._limits.max_rank)
+        shape = sizes[:]
         count = math.prod(shape)
-        if (shape and min(shape) < 0) or (count or math.prod(filter(None, shape))) * max(dtype.itemsize, 1) >> 63:
+        if (shape and min(shape) < 0) or (count or math.prod(filter(None, shape))) * (dtype.itemsize or 1) >> 63:
             raise ValueProblem(f"the impossible shape {tuple(shape)}", error_class=ProtocolError)
         if message.HasField("segment"):
             data = self._part(message.segment)

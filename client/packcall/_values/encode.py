@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -22,7 +23,7 @@ Part = Array | bytes
 
 # Inline bytes are copied a few more times than a body's, but need no message of their own.
 _INLINE_BUDGET = 96 << 10
-_ALWAYS_INLINE = 32
+_ALWAYS_INLINE = 64
 
 _ADVICE = {
     "set": "send a list",
@@ -135,6 +136,13 @@ class Encoder:
 
     def _write_array(self, array: Array, message: pb.Value) -> None:
         tensor = message.tensor
+        if (header := _plain_header(array.dtype, array.shape)) is not None:
+            tensor.MergeFromString(header)
+            if self._fits_inline(array.nbytes):
+                tensor.data = array.tobytes()
+            else:
+                self._set_aside(array, array.nbytes, tensor.segment)
+            return
         dtype = dtypes.native(array.dtype)
         dtypes.write_dtype(dtype, tensor.dtype)
         tensor.shape.extend(array.shape)
@@ -182,14 +190,14 @@ class Encoder:
     def _write_entries(self, owner: object, entries: Iterable[tuple[Any, Any]], message: pb.Dict) -> None:
         self._enter(owner)
         message.SetInParent()
-        add = message.entries.add
+        add, writer_for, other = message.entries.add, _WRITERS.get, Encoder._write_other
         for key, item in entries:
             entry = add()
             try:
-                self._write(key, entry.key)
+                writer_for(type(key), other)(self, key, entry.key)
                 if type(key) is not str and not _can_be_key(entry.key):
                     raise ValueProblem(f"cannot send {type_name(key)} as a key", "use a str, a number or a tuple")
-                self._write(item, entry.value)
+                writer_for(type(item), other)(self, item, entry.value)
             except ValueProblem as problem:
                 problem.within(key)
                 raise
@@ -270,6 +278,16 @@ class _Cycle(ValueProblem):
         self.surplus -= 1
         if self.surplus < 0:
             super().within(step)
+
+
+@functools.lru_cache(maxsize=4096)
+def _plain_header(dtype: dtypes.DType, shape: tuple[int, ...]) -> bytes | None:
+    """A Tensor's dtype and shape, if its bytes travel as they are. Parsing this is quicker than setting its fields."""
+    if not dtypes.is_number(dtype) or dtypes.element_bits(dtype) < 8 or dtype.kind == "b":
+        return None
+    tensor = pb.Tensor(shape=shape)
+    dtypes.write_dtype(dtype, tensor.dtype)
+    return tensor.SerializeToString()
 
 
 def _pack(registration: extensions.Registration, value: object) -> Any:

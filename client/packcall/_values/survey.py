@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import chain
 from operator import attrgetter
 
 from packcall._values.decode import SCALAR_KINDS, Span, ValueLimits, past_limit, span_of
@@ -10,7 +11,7 @@ from packcall._values.problems import ValueProblem
 from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 
-_KEY, _VALUE = attrgetter("key"), attrgetter("value")
+_KEY_AND_VALUE, _VALUE = attrgetter("key", "value"), attrgetter("value")
 _UNLIMITED = ValueLimits(1 << 62, 1 << 62, 1 << 62)
 
 
@@ -45,7 +46,7 @@ class _Survey:
                 continue
             if kind == "tensor":
                 tensor = message.tensor
-                if len(tensor.shape) > limits.max_rank:
+                if limits is not _UNLIMITED and len(tensor.shape) > limits.max_rank:
                     raise past_limit(f"a tensor of rank {len(tensor.shape)}", "--max-rank", limits.max_rank)
                 if tensor.HasField("segment"):
                     self.spans.append(span_of(tensor.segment))
@@ -58,7 +59,6 @@ class _Survey:
                 self.visit(items, len(items), depth + 1)
             elif kind == "dict":
                 entries = message.dict.entries
-                self.visit(map(_KEY, entries), len(entries), depth + 1)
-                self.visit(map(_VALUE, entries), len(entries), depth + 1)
+                self.visit(chain.from_iterable(map(_KEY_AND_VALUE, entries)), 2 * len(entries), depth + 1)
             elif kind == "extension":
                 self.visit((message.extension.value,), 0, depth + 1)

@@ -40,8 +40,8 @@ class Sink:
         # If set, `plan` refuses values past these before it allocates.
         self.limits: ValueLimits | None = None
         self._parts: dict[Span, Filled] = {}
-        self._tree: bytearray | None = None
-        self._targets: list[memoryview] = []
+        self._tree: buffers.BytesBuffer | None = None
+        self._targets: list[Filled] = []
         self._target = _NOTHING
         self._position = 0
         self._discarding = False
@@ -50,14 +50,15 @@ class Sink:
         """Make room for the next body. `into` takes the place of the allocation of a body's only segment."""
         self.unplanned = False
         if self._tree_size and self._tree is None:
-            self._tree = bytearray(self._tree_size)
-            self._targets = [memoryview(self._tree)]
+            self._tree = buffers.BytesBuffer(self._tree_size)
+            self._targets = [self._tree]
             return
         if self._tree is not None:
-            self.payload = framing.parse(Payload, bytes(self._tree))
-            self._tree.clear()
+            self.payload, self._tree = framing.parse(Payload, self._tree.finish()), None
             if self.payload.tree_size or self.payload.body_size:
                 raise ProtocolError("a tree that declares sizes of its own")
+        if not self._body_size:
+            return  # Nothing to allocate, and the decoder checks the limits too.
         covered = 0
         spans, binary_spans = find_segments(self.payload, self.limits)
         spans.sort()
@@ -74,7 +75,7 @@ class Sink:
                 span: (buffers.BytesBuffer if span in binary_spans else buffers.allocate)(span[1] - span[0])
                 for span in spans
             }
-        self._targets = [part.data for part in reversed(self._parts.values())]
+        self._targets = list(reversed(self._parts.values()))
 
     def discard(self) -> None:
         """Check the rest of the chunks, and keep nothing."""
@@ -102,12 +103,13 @@ class Sink:
         return Decoder(self.payload, parts, importer)
 
     def _copy(self, data: memoryview) -> None:
-        while data:
-            if not self._target:
-                self._target = self._targets.pop()
-            size = min(len(data), len(self._target))
-            self._target[:size] = data[:size]
-            self._target, data = self._target[size:], data[size:]
+        position, end = 0, len(data)
+        while position < end:
+            target, self._target = self._target or self._targets.pop().data, _NOTHING
+            if len(target) > end - position:
+                target, self._target = target[: end - position], target[end - position :]
+            target[:] = data[position : position + len(target)]
+            position += len(target)
 
     def _fault(self, begin: int, end: int, covered: int) -> str:
         if not 0 <= begin < end <= self._body_size:

@@ -68,37 +68,39 @@ class Source:
 
 
 NO_BODY = Source()
+_NOTHING = memoryview(b"")
+_BYTE = np.dtype(np.uint8)
 
 
 class _Cursor:
     def __init__(self, parts: Iterable[Part]) -> None:
-        self._views = (view for part in parts for view in _views(part))
-        self._rest = memoryview(b"")
+        self._views = _views(parts)
+        self._rest = _NOTHING
 
     def take(self, size: int) -> Iterator[memoryview]:
         while size:
-            if not self._rest:
-                self._rest = next(self._views)
-            piece, self._rest = self._rest[:size], self._rest[size:]
+            piece, self._rest = self._rest or next(self._views), _NOTHING
+            if len(piece) > size:
+                piece, self._rest = piece[:size], piece[size:]
             size -= len(piece)
             yield piece
 
 
-def _views(part: Part) -> Iterator[memoryview]:
-    if isinstance(part, bytes):
-        yield memoryview(part)
-    elif part.flags.c_contiguous and part.dtype.isnative:
-        yield _raw(part)
-    elif part.nbytes <= CHUNK_BYTES:
-        yield _raw(np.ascontiguousarray(part, dtypes.native(part.dtype)))
-    elif len(part) == 1:
-        yield from _views(part[0])
-    else:
-        # A strided array is put in order a piece at a time, never all at once.
-        rows = max(1, CHUNK_BYTES * len(part) // part.nbytes)
-        for start in range(0, len(part), rows):
-            yield from _views(part[start : start + rows])
+def _views(parts: Iterable[Part]) -> Iterator[memoryview]:
+    for part in parts:
+        if isinstance(part, bytes):
+            yield memoryview(part)
+        elif part.flags.c_contiguous and part.dtype.isnative:
+            yield _raw(part)
+        elif part.nbytes <= CHUNK_BYTES:
+            yield _raw(np.ascontiguousarray(part, dtypes.native(part.dtype)))
+        elif len(part) == 1:
+            yield from _views([part[0]])
+        else:
+            # A strided array is put in order a piece at a time, never all at once.
+            rows = max(1, CHUNK_BYTES * len(part) // part.nbytes)
+            yield from _views(part[start : start + rows] for start in range(0, len(part), rows))
 
 
 def _raw(array: Array) -> memoryview:
-    return array.ravel().view(np.uint8).data
+    return array.ravel().view(_BYTE).data

@@ -7,6 +7,8 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from packcall import _tracing
 from packcall._errors import PackcallError, capture, fresh, undeliverable
 from packcall._transport.waiting import timed_out
@@ -197,7 +199,7 @@ class Execution:
             raise fresh(self._call._error or timed_out())
 
 
-_PLAIN = frozenset((type(None), bool, int, float, str, bytes, list, tuple, dict))
+_PLAIN = frozenset((type(None), bool, int, float, str, bytes, list, tuple, dict, np.ndarray))
 
 
 def _as_outcome(error: BaseException) -> PackcallError:
