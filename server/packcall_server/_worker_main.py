@@ -16,6 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from packcall_server import _heap
 from packcall_server._loaders import targets
 from packcall_server._registry import Registry
 from packcall_server._server import Server, refuse_to_start
@@ -28,6 +29,7 @@ class _WorkerServer(Server):
 
 def main() -> None:
     orders = json.loads(sys.stdin.buffer.readline())
+    _heap.limit_arenas()
     _end_with_parent()
     sys.path[:] = orders["path"]
     with open(int(sys.argv[1]), "w") as reports:
