@@ -4,12 +4,20 @@ import { Call, type Session } from "./calls/call.js";
 import { Connection } from "./calls/connection.js";
 import { Lease } from "./calls/lease.js";
 import { StreamPool } from "./calls/pool.js";
+import { throwFromHere } from "./calls/stacks.js";
 import { Turns } from "./calls/turns.js";
 import { functionInfo, serverInfo, serverStatus } from "./descriptions.js";
 import type { FunctionInfo, ServerInfo, ServerStatus } from "./descriptions.js";
 import { Cancelled } from "./errors.js";
 import { PackcallService } from "./generated/packcall/v1/service_pb.js";
-import { MAX_TIMER_MS, settingsFrom, type ConnectOptions } from "./options.js";
+import {
+  checkAddress,
+  checkCallOptions,
+  checkConnectOptions,
+  MAX_TIMER_MS,
+  settingsFrom,
+  type ConnectOptions,
+} from "./options.js";
 import { RemoteFunction, type CallOptions } from "./values/functions.js";
 import { keywords, type Engine, type Value } from "./values/kinds.js";
 import type { Ref } from "./values/refs.js";
@@ -32,10 +40,12 @@ export class Client {
 
   /** @internal */
   constructor(address: string, options: ConnectOptions) {
+    checkAddress(address);
+    checkConnectOptions(options);
     const settings = settingsFrom(options);
     let callNumber = 0;
     this.#queryTimeoutMs = Math.min(options.timeoutMs ?? Infinity, settings.silenceMs, MAX_TIMER_MS);
-    this.#connection = new Connection(address, options);
+    this.#connection = new Connection(address, options, settings.silenceMs);
     this.#session = {
       pool: new StreamPool(this.#connection, settings),
       lease: new Lease(this.#connection),
@@ -46,9 +56,10 @@ export class Client {
       call: (target, args, callOptions) =>
         new Promise((resolve, reject) => {
           this.#checkOpen();
+          checkCallOptions(callOptions);
           const timeoutMs = callOptions.timeoutMs ?? options.timeoutMs;
           new Call(this.#session, target, args, { ...callOptions, timeoutMs }, { resolve, reject }).start();
-        }),
+        }).catch(throwFromHere),
     };
   }
 

@@ -1,5 +1,8 @@
 import { totalmem } from "node:os";
 
+import { checkKind } from "./values/checks.js";
+import type { CallOptions } from "./values/functions.js";
+
 /** PEM contents, not paths. */
 export interface TlsOptions {
   /** Trust these authorities in place of Node's. */
@@ -16,7 +19,7 @@ export interface ConnectOptions {
   readonly insecure?: boolean;
   /** For calls that set none of their own. The default is none. */
   readonly timeoutMs?: number;
-  /** Gives up on a server that has sent nothing for this long, not even its heartbeat. The default is a minute. */
+  /** Gives up on a server that has sent nothing for this long, not even its heartbeat. From 2,000; default 60,000. */
   readonly silenceMs?: number;
   /** More calls than this wait here for their turn. Open iterators and callbacks' calls don't count. Default 64. */
   readonly maxConcurrentCalls?: number;
@@ -33,6 +36,54 @@ export type Settings = Required<
 /** Node fires a longer timer at once. */
 export const MAX_TIMER_MS = 2 ** 31 - 1;
 
+/** The server's heartbeats are a second apart, or a little more. */
+const MIN_SILENCE_MS = 2000;
+
+/** What each option may be, as `checkKind` takes it. */
+type Kinds<Options> = Record<keyof Options, readonly string[]>;
+
+const CONNECT_KINDS: Kinds<ConnectOptions> = {
+  token: ["String"],
+  tls: ["Boolean", "Object"],
+  insecure: ["Boolean"],
+  timeoutMs: ["Number"],
+  silenceMs: ["Number"],
+  maxConcurrentCalls: ["Number"],
+  maxResultBytes: ["Number"],
+  maxTreeBytes: ["Number"],
+};
+const PEM = ["String", "Uint8Array"];
+const TLS_KINDS: Kinds<TlsOptions> = { ca: PEM, cert: PEM, key: PEM };
+const CALL_KINDS: Kinds<CallOptions> = { timeoutMs: ["Number"], signal: ["AbortSignal"], keep: ["Boolean"] };
+
+export function checkAddress(address: string): void {
+  checkKind("the address", address, ["String"]);
+  const port = /^(?:[^\s/,:]+|\[\S+\]):(\d+)$/.exec(address)?.[1];
+  if (!(Number(port) < 65536) && !/^unix:./.test(address)) {
+    throw new TypeError(
+      `${JSON.stringify(address)} is not an address; write HOST:PORT, such as 127.0.0.1:50051, or unix:PATH`,
+    );
+  }
+}
+
+export function checkConnectOptions(options: ConnectOptions): void {
+  checkKinds(options, CONNECT_KINDS);
+  checkTimeout(options.timeoutMs);
+  if (typeof options.tls !== "object") return;
+  checkKinds(options.tls, TLS_KINDS);
+  for (const [name, pem] of Object.entries(options.tls) as [string, TlsOptions["ca"]][]) {
+    if (pem !== undefined && !Buffer.from(pem).includes("-----BEGIN ")) {
+      throw new TypeError(`tls.${name} is not in PEM format; pass a file's contents, not its path`);
+    }
+  }
+  if (!options.tls.cert !== !options.tls.key) throw new TypeError("tls needs both cert and key, or neither");
+}
+
+export function checkCallOptions(options: CallOptions): void {
+  checkKinds(options, CALL_KINDS);
+  checkTimeout(options.timeoutMs);
+}
+
 export function settingsFrom(options: ConnectOptions): Settings {
   const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
   const settings = {
@@ -42,13 +93,25 @@ export function settingsFrom(options: ConnectOptions): Settings {
     maxTreeBytes: options.maxTreeBytes ?? 32 << 20,
   };
   for (const [name, value] of Object.entries(settings)) {
-    if (!(value >= 1)) throw new RangeError(`${name} must be at least 1, got ${value}`);
+    const least = name === "silenceMs" ? MIN_SILENCE_MS : 1;
+    if (!(value >= least)) throw new RangeError(`${name} must be at least ${least}, got ${value}`);
   }
-  checkTimeout(options.timeoutMs);
   return settings;
 }
 
-export function checkTimeout(timeoutMs: number | undefined): void {
+/** Plain JavaScript has no compiler to catch a misspelt option, or a number that is still an environment's string. */
+function checkKinds(options: object, kinds: Partial<Record<string, readonly string[]>>): void {
+  checkKind("the options", options, ["Object"]);
+  for (const [name, value] of Object.entries(options)) {
+    const allowed = Object.hasOwn(kinds, name) ? kinds[name] : undefined;
+    if (!allowed) {
+      throw new TypeError(`no option is named ${JSON.stringify(name)}; choose from ${Object.keys(kinds).join(", ")}`);
+    }
+    if (value !== undefined) checkKind(name, value, allowed);
+  }
+}
+
+function checkTimeout(timeoutMs: number | undefined): void {
   if (timeoutMs !== undefined && timeoutMs !== Infinity && !(timeoutMs <= MAX_TIMER_MS)) {
     throw new RangeError(`timeoutMs must be Infinity or at most ${MAX_TIMER_MS}, got ${timeoutMs}`);
   }

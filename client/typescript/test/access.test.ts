@@ -60,3 +60,8 @@ test("a token leaves this host in clear only when told to, and no error quotes i
     message: "a token is printable ASCII, and not empty",
   });
 });
+
+test("TLS to a server without it is named as such", async (t) => {
+  const address = byName((await ownServer(t)).address);
+  await assert.rejects(clientFor(t, address, { tls: true }).call("add", 1), /does not speak TLS/);
+});

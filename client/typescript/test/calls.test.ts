@@ -3,6 +3,8 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { getEventListeners } from "node:events";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { after, test } from "node:test";
 import { promisify } from "node:util";
 
@@ -180,4 +182,71 @@ test("a callback can call the server, but not the object that waits for it", asy
     packcall.RemoteError,
   );
   assert.equal(await counter.call("increment"), 6);
+});
+
+test("a callback's error that cannot be read still ends the call", async () => {
+  const unreadable = Object.defineProperty(new Error(), "message", { get: () => assert.fail() });
+  const oddStack = Object.assign(new Error("odd"), { stack: Object.create(null) as unknown });
+  const apply = (thrown: Error) => client.call("apply", () => Promise.reject(thrown));
+  await assert.rejects(apply(unreadable), { name: "RemoteError", message: /cannot be read/ });
+  await assert.rejects(apply(oddStack), { name: "RemoteError", message: "odd" });
+});
+
+test("an error's stack shows who made the call", async (t) => {
+  const nobody = clientFor(t, `unix:${join(tmpdir(), randomUUID())}`);
+  const failing = await client.call<AsyncIterable<number>>("count", 1, keywords({ then_fail: true }));
+  for (const start of [() => client.call("fail"), () => collect(failing), () => nobody.info()]) {
+    async function theCaller() {
+      await start();
+    }
+    await assert.rejects(theCaller(), { stack: /theCaller/ });
+  }
+});
+
+test("any number of calls share one listener on their signal", async () => {
+  const controller = new AbortController();
+  const sleep = client.function("sleep").options({ signal: controller.signal });
+  const calls = Array.from({ length: 20 }, () => assert.rejects(sleep.call(600), packcall.Cancelled));
+  await sleep.call(0);
+  assert.equal(getEventListeners(controller.signal, "abort").length, 1);
+  controller.abort();
+  await Promise.all(calls);
+  assert.equal(getEventListeners(controller.signal, "abort").length, 0);
+});
+
+test("a misspelt or mistyped option is refused, not ignored", async () => {
+  const add = (options: object) => client.function("add").options(options).call(1);
+  await assert.rejects(add({ timeout: 5 }), /no option is named "timeout"; choose from timeoutMs, signal, keep/);
+  await assert.rejects(add({ timeoutMs: "5000" }), /expected Number for timeoutMs, got String/);
+  await assert.rejects(add({ signal: new AbortController() }), /expected AbortSignal for signal, got AbortController/);
+  await assert.rejects(client.call(undefined as never), /expected String for the function's name/);
+  assert.throws(() => add(new AbortController().signal), /expected Object for the options, got AbortSignal/);
+  assert.equal(await add({ timeoutMs: undefined, signal: undefined }), 2);
+  const wrong: [object, RegExp][] = [
+    [{ TLS: true }, /no option is named "TLS"/],
+    [{ insecure: "false" }, /expected Boolean for insecure, got String/],
+    [{ token: null }, /expected String for token, got Null/],
+    [{ tls: { ca: "ca.pem" } }, /tls.ca is not in PEM format/],
+    [{ tls: { cert: "-----BEGIN " } }, /both cert and key/],
+    [{ tls: Buffer.from("-----BEGIN ") }, /expected Boolean or Object for tls/],
+    [{ silenceMs: 1000 }, /at least 2000/],
+  ];
+  for (const [options, message] of wrong) assert.throws(() => connect(server.address, options), message);
+  for (const address of [
+    "",
+    "localhost",
+    "http://localhost:1",
+    "localhost:65536",
+    "localhost:1,localhost:2",
+    "unix:",
+  ]) {
+    assert.throws(() => connect(address), /is not an address; write HOST:PORT/);
+  }
+});
+
+test("a blocked event loop here is not blamed on the server", async (t) => {
+  const busy = clientFor(t, server.address, { silenceMs: 5000 });
+  const before = busy.call("add", 1);
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5100);
+  assert.deepEqual(await Promise.all([before, busy.call("add", 2)]), [2, 3]);
 });

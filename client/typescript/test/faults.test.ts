@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { DeadlineExceeded, OutcomeUnknown, ProtocolError, StaleRef, Unavailable } from "../src/index.js";
+import { Cancelled, DeadlineExceeded, OutcomeUnknown, ProtocolError, StaleRef, Unavailable } from "../src/index.js";
 import { HELLO, scriptedServer } from "./scripted.js";
-import { clientFor, eventually, ownServer } from "./servers.js";
+import { clientFor, eventually, ownServer, relay } from "./servers.js";
 
 const payload = (value: object) => ({ payload: { values: [{ ...value }] } });
 const ONE = { result: payload({ int64: "1" }) };
@@ -127,4 +127,23 @@ test("a server of another protocol is named as such", async (t) => {
   const client = clientFor(t, address);
   await assert.rejects(client.call("f"), { name: "ProtocolError", message: /speaks protocol 2/ });
   await assert.rejects(client.info(), ProtocolError);
+});
+
+test("a connection that has gone mute is replaced", async (t) => {
+  const { address, mute } = await relay(t, (await ownServer(t)).address);
+  const patient = clientFor(t, address, { silenceMs: 2000 });
+  const hasty = clientFor(t, address, { silenceMs: 2000, timeoutMs: 1000 });
+  const bothAnswer = () =>
+    Promise.all([patient, hasty].map((client) => eventually(() => client.call("add", 1).catch(String), 2)));
+  await bothAnswer();
+  mute();
+  await bothAnswer();
+});
+
+test("closing cancels a query that has no answer", async (t) => {
+  const { address, mute } = await relay(t, (await ownServer(t)).address);
+  const client = clientFor(t, address);
+  await client.info();
+  mute();
+  await Promise.all([assert.rejects(client.info(), Cancelled), client.close()]);
 });

@@ -2,6 +2,7 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { createConnection, createServer, type AddressInfo, type Socket } from "node:net";
 import { createInterface } from "node:readline";
 import type { TestContext } from "node:test";
 import { setTimeout as delay } from "node:timers/promises";
@@ -49,6 +50,23 @@ export async function ownServer(t: TestContext, flags: string[] = [], listen?: s
   const server = await startServer(flags, listen);
   t.after(() => server.stop());
   return server;
+}
+
+/** Passes connections on to a server. `mute` drops the bytes of those now open, as a firewall does that forgets them. */
+export async function relay(t: TestContext, to: string): Promise<{ address: string; mute: () => void }> {
+  const sockets: Socket[] = [];
+  const listener = createServer((near) => {
+    const far = createConnection(Number(to.split(":")[1]), "127.0.0.1");
+    for (const socket of [near, far]) sockets.push(socket.on("error", () => undefined));
+    near.pipe(far).pipe(near);
+  });
+  await once(listener.listen(0, "127.0.0.1"), "listening");
+  t.after(() => {
+    listener.close();
+    for (const socket of sockets) socket.destroy();
+  });
+  const address = `127.0.0.1:${(listener.address() as AddressInfo).port}`;
+  return { address, mute: () => sockets.forEach((socket) => socket.unpipe()) };
 }
 
 export function clientFor(t: TestContext, address: string, options?: ConnectOptions): Client {

@@ -1,7 +1,5 @@
 /** One call, from its arguments to its result, its error or the end of its iteration. */
 
-import { addAbortListener } from "node:events";
-
 import {
   Cancelled,
   DeadlineExceeded,
@@ -11,7 +9,7 @@ import {
   type PackcallError,
 } from "../errors.js";
 import type { CallbackCall, Hello } from "../generated/packcall/v1/exchange_pb.js";
-import { checkTimeout } from "../options.js";
+import { checkKind } from "../values/checks.js";
 import type { CallOptions, Host, Target } from "../values/functions.js";
 import { Keywords } from "../values/kinds.js";
 import type { Ref } from "../values/refs.js";
@@ -22,6 +20,7 @@ import { Callbacks, currentCaller } from "./callbacks.js";
 import { Iteration } from "./iteration.js";
 import type { Lease } from "./lease.js";
 import type { StreamPool } from "./pool.js";
+import { onAbort } from "./signals.js";
 import type { Listener, Reply, Stream } from "./stream.js";
 import type { Turns } from "./turns.js";
 
@@ -71,7 +70,7 @@ export class Call implements Listener {
   #sent: { number: number; hello: Hello; payloadsReceived: number } | undefined;
 
   constructor(session: Session, target: Target, args: readonly unknown[], options: CallOptions, settle: Settle) {
-    checkTimeout(options.timeoutMs);
+    checkKind("the function's name", target.name, ["String"]);
     if (target.name.length > MAX_NAME_LENGTH) throw new LimitExceeded("the function's name is too long");
     this.#session = session;
     this.#options = options;
@@ -88,10 +87,7 @@ export class Call implements Listener {
     this.#session.unfinished.add(this);
     if (signal?.aborted) return this.abort(abortError(signal));
     if (timeLeft <= 0) return expire();
-    if (signal) {
-      const listening = addAbortListener(signal, () => this.abort(abortError(signal)));
-      this.#cleanups.push(() => listening[Symbol.dispose]());
-    }
+    if (signal) this.#cleanups.push(onAbort(signal, () => this.abort(abortError(signal))));
     if (timeLeft < Infinity) {
       const timer = setTimeout(expire, timeLeft);
       this.#cleanups.push(() => clearTimeout(timer));

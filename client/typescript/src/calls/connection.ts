@@ -14,6 +14,7 @@ import type { ConnectOptions } from "../options.js";
 import { parse } from "../wire/decode.js";
 import { readError } from "../wire/failures.js";
 import { MAX_MESSAGE_BYTES } from "../wire/limits.js";
+import { throwFromHere } from "./stacks.js";
 
 export type Duplex = grpc.ClientDuplexStream<Uint8Array, Buffer>;
 
@@ -39,10 +40,18 @@ const BY_STATUS: Partial<Record<grpc.status, typeof errors.PackcallError>> = {
 
 export class Connection {
   readonly address: string;
-  readonly #client: grpc.Client;
   readonly #metadata = new grpc.Metadata();
+  readonly #silenceMs: number;
+  readonly #dial: () => grpc.Client;
+  readonly #unaryCalls = new Set<grpc.ClientUnaryCall>();
+  #client: grpc.Client;
+  /** Left open, as its silence may only have been a blocked event loop here, and its RPCs sound. */
+  #replaced: grpc.Client | undefined;
+  /** When the first RPC began that nothing from the server has followed. */
+  #unansweredSince = Infinity;
+  #closed = false;
 
-  constructor(address: string, { token, tls, insecure }: ConnectOptions) {
+  constructor(address: string, { token, tls, insecure }: ConnectOptions, silenceMs: number) {
     const local = isLocal(address);
     if (token !== undefined) {
       // Checked here because gRPC's own complaint would quote the token.
@@ -55,14 +64,22 @@ export class Connection {
     // Behind a proxy that hashes this, all of a client's RPCs reach the server that has its refs.
     this.#metadata.set("packcall-route", randomUUID());
     this.address = address;
-    this.#client = new grpc.Client(address, credentials(tls), {
-      ...CHANNEL_OPTIONS,
-      "grpc.enable_http_proxy": local ? 0 : 1,
-    });
+    this.#silenceMs = silenceMs;
+    const secrets = credentials(tls);
+    const options = { ...CHANNEL_OPTIONS, "grpc.enable_http_proxy": local ? 0 : 1 };
+    this.#dial = () => new grpc.Client(address, secrets, options);
+    this.#client = this.#dial();
   }
 
   exchange(): Duplex {
-    return this.#client.makeBidiStreamRequest(path("Exchange"), toBuffer, toBuffer, this.#metadata.clone());
+    return this.#channel()
+      .makeBidiStreamRequest(path("Exchange"), toBuffer, toBuffer, this.#metadata.clone())
+      .on("data", () => (this.#unansweredSince = Infinity));
+  }
+
+  /** The next RPC gets a new connection, unless the server speaks first. */
+  reportSilence(): void {
+    this.#unansweredSince = -Infinity;
   }
 
   async unary<Input extends DescMessage, Output extends DescMessage>(
@@ -71,23 +88,32 @@ export class Connection {
     timeoutMs: number,
   ): Promise<MessageShape<Output>> {
     const response = await new Promise<Buffer>((resolve, reject) => {
-      this.#client.makeUnaryRequest(
+      const call = this.#channel().makeUnaryRequest(
         path(method.name),
         toBuffer,
         toBuffer,
         toBinary(method.input, create(method.input, request)),
         this.#metadata.clone(),
         { deadline: Date.now() + timeoutMs },
-        (error, bytes) => (error ? reject(this.refusal(error)) : resolve(bytes ?? Buffer.alloc(0))),
+        (error, bytes) => {
+          this.#unaryCalls.delete(call);
+          if (error?.code !== grpc.status.DEADLINE_EXCEEDED) this.#unansweredSince = Infinity;
+          if (error) reject(this.refusal(error));
+          else resolve(bytes ?? Buffer.alloc(0));
+        },
       );
-    });
+      this.#unaryCalls.add(call);
+    }).catch(throwFromHere);
     return parse(method.output, response);
   }
 
   /** The error for an RPC that failed and cannot have run a function. */
   refusal({ code, details, metadata }: grpc.StatusObject): errors.PackcallError {
+    if (this.#closed) return new errors.Cancelled("the client was closed");
     const [detail] = metadata.get("packcall-error-bin");
-    if (!Buffer.isBuffer(detail)) return new (BY_STATUS[code] ?? errors.Unavailable)(`${this.address}: ${details}`);
+    if (!Buffer.isBuffer(detail)) {
+      return new (BY_STATUS[code] ?? errors.Unavailable)(`${this.address}: ${readable(details)}`);
+    }
     try {
       return readError(parse(ErrorSchema, detail));
     } catch (error) {
@@ -96,8 +122,32 @@ export class Connection {
   }
 
   close(): void {
+    this.#closed = true;
+    for (const call of this.#unaryCalls) call.cancel();
+    this.#replaced?.close();
     this.#client.close();
   }
+
+  /**
+   * A connection that a firewall has forgotten stays open, and mute, for many minutes. gRPC's pings would find that,
+   * but would also break a sound connection whenever the event loop here is blocked.
+   */
+  #channel(): grpc.Client {
+    const now = performance.now();
+    if (now - this.#unansweredSince > this.#silenceMs) {
+      this.#replaced?.close();
+      this.#replaced = this.#client;
+      this.#client = this.#dial();
+      this.#unansweredSince = now;
+    }
+    this.#unansweredSince = Math.min(this.#unansweredSince, now);
+    return this.#client;
+  }
+}
+
+function readable(details: string): string {
+  if (/wrong.version.number/i.test(details)) return "the server does not speak TLS; connect without tls";
+  return details.replace(/\s*\. Resolution note: $/, "");
 }
 
 function credentials(tls: ConnectOptions["tls"]): grpc.ChannelCredentials {

@@ -2,6 +2,7 @@
 
 import type { PackcallError } from "../errors.js";
 import type { Ref } from "../values/refs.js";
+import { throwFromHere } from "./stacks.js";
 
 /** How many items the server may run ahead of the reader. */
 const WINDOW = 8;
@@ -83,7 +84,7 @@ export class Iteration {
     }
     const error = this.#error;
     this.#error = undefined;
-    if (error) throw error;
+    if (error) throwFromHere(error);
     return { done: true, value: undefined };
   }
 

@@ -8,7 +8,7 @@
 import { create, toBinary, type MessageInitShape } from "@bufbuild/protobuf";
 import type { StatusObject } from "@grpc/grpc-js";
 
-import { OutcomeUnknown, ProtocolError, Unavailable, type PackcallError } from "../errors.js";
+import { OutcomeUnknown, ProtocolError, Unavailable, UnsupportedValue, type PackcallError } from "../errors.js";
 import * as pb from "../generated/packcall/v1/exchange_pb.js";
 import type { Settings } from "../options.js";
 import { chunksOf, type Body } from "../wire/chunks.js";
@@ -102,7 +102,7 @@ export class Stream {
     this.#unsent++;
     this.#sending = this.#sending
       .then(() => this.#sendInTurn(frame, bodies))
-      .catch((error: unknown) => this.#break(this.#lost(`sending failed: ${String(error)}`)));
+      .catch((error: unknown) => this.#break(this.#unsendable(error)));
   }
 
   /** Sends a frame that may come between a body's chunks. */
@@ -189,6 +189,7 @@ export class Stream {
   /** Counts ticks, not time, so that a blocked event loop here is not blamed on the server. */
   #tick(): void {
     if (this.#silentTicks++ * TICK_MS >= this.#settings.silenceMs) {
+      this.#connection.reportSilence();
       this.#break(this.#lost(`it sent nothing for ${this.#settings.silenceMs} ms`));
     } else if (this.#hello && this.#listener && !this.#wroteThisTick) {
       this.interject({ case: "heartbeat", value: {} });
@@ -200,6 +201,12 @@ export class Stream {
     return this.#requestSent
       ? new OutcomeUnknown(`lost ${this.#connection.address} during the call, which may have run: ${reason}`)
       : new Unavailable(`${this.#connection.address} did not start the call: ${reason}`);
+  }
+
+  /** The values were sound when they were encoded, so only their borrowed memory can fail. */
+  #unsendable(cause: unknown): PackcallError {
+    const reason = "an array's buffer was transferred or shrunk before it had been sent";
+    return this.#requestSent ? this.#lost(reason) : new UnsupportedValue(reason, { cause });
   }
 
   #break(error: PackcallError): void {

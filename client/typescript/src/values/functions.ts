@@ -1,3 +1,4 @@
+import { checkKind } from "./checks.js";
 import type { Value } from "./kinds.js";
 import type { Ref } from "./refs.js";
 
@@ -37,6 +38,7 @@ export class RemoteFunction {
 
   /** Returns a copy with these options as well. */
   options(options: CallOptions): RemoteFunction {
+    checkKind("the options", options, ["Object"]);
     return new RemoteFunction(this.#host, this.#target, { ...this.#options, ...options });
   }
 

@@ -1,6 +1,6 @@
 /** Errors to and from the wire's Error and Failure. */
 
-import { inspect } from "node:util";
+import { inspect, types } from "node:util";
 
 import { create } from "@bufbuild/protobuf";
 
@@ -41,23 +41,36 @@ export function readError(error: WireError | undefined, fullText: readonly unkno
 
 /** Describes what a callback threw, which can be anything. */
 export function writeFailure(thrown: unknown, naming: Naming): { failure: Failure; bodies: readonly Body[] } {
-  const error = thrown instanceof Error ? thrown : { name: "Error", message: textOf(thrown), stack: "" };
-  const remote = thrown instanceof errors.RemoteError ? thrown : undefined;
-  const message = textOf(error.message);
-  const traceback = textOf([remote?.traceback, error.stack].filter(Boolean).join("\n"));
+  const { kind, message, traceback, builtin } = describe(thrown);
   const outgrown = Math.max(message.length, traceback.length) > FRAME_TEXT_LENGTH;
   const fullText = outgrown ? encodeResults([message, traceback], naming) : undefined;
   const failure = create(FailureSchema, {
     error: {
       code: ErrorCode.REMOTE_ERROR,
-      kind: cut(remote?.kind ?? textOf(error.name)),
+      kind: cut(kind),
       message: cut(message),
       traceback: cut(traceback),
-      builtin: remote?.builtin ?? (thrown instanceof TypeError ? "TypeError" : ""),
+      builtin: cut(builtin),
     },
     fullText: fullText?.payload,
   });
   return { failure, bodies: fullText?.bodies ?? [] };
+}
+
+function describe(thrown: unknown): Pick<WireError, "kind" | "message" | "traceback" | "builtin"> {
+  const plain = { kind: "Error", traceback: "", builtin: "" };
+  try {
+    if (!(thrown instanceof Error) && !types.isNativeError(thrown)) return { ...plain, message: textOf(thrown) };
+    const remote = thrown instanceof errors.RemoteError ? thrown : undefined;
+    return {
+      kind: textOf(remote?.kind ?? thrown.name),
+      message: textOf(thrown.message),
+      traceback: [remote?.traceback, thrown.stack].filter(Boolean).map(textOf).join("\n"),
+      builtin: textOf(remote?.builtin ?? (thrown instanceof TypeError ? "TypeError" : "")),
+    };
+  } catch {
+    return { ...plain, message: "the callback threw what cannot be read" };
+  }
 }
 
 /** Restates an error about what the server sent. Its own class would claim that the function did not run. */
