@@ -1,8 +1,20 @@
 import assert from "node:assert/strict";
 import { createHash, randomFillSync } from "node:crypto";
 import { after, test } from "node:test";
+import { runInNewContext } from "node:vm";
 
-import { connect, DType, Engine, Extension, Float, keywords, registerType, Tensor, tuple } from "../src/index.js";
+import {
+  Complex,
+  connect,
+  DType,
+  Engine,
+  Extension,
+  Float,
+  keywords,
+  registerType,
+  Tensor,
+  tuple,
+} from "../src/index.js";
 import { sharedServer } from "./servers.js";
 
 const server = await sharedServer();
@@ -105,4 +117,43 @@ test("a Tensor checks its data against its shape and dtype", () => {
   assert.throws(() => new Tensor(["a"], [2]), /needs 2 elements/);
   assert.throws(() => new Tensor([1, 2] as never), /typed array/);
   assert.throws(() => new DType("toString" as never), /no dtype is named/);
+});
+
+test("values from another context, as under Jest, are what they look like", async () => {
+  const source = "({ a: [new Map([[1, Uint8Array.of(97)]]), Int16Array.of(1)] })";
+  assert.equal(await client.call("describe", runInNewContext(source)), "{'a': [{1: b'a'}, array([1], dtype=int16)]}");
+  const tensors = ["Float32Array.of(1)", "[Uint8Array.of(1)]"].map(
+    (data) => new Tensor(runInNewContext(data) as never),
+  );
+  assert.deepEqual(await client.call("echo", tensors), [
+    new Tensor(Float32Array.of(1)),
+    new Tensor([Uint8Array.of(1)]),
+  ]);
+  await assert.rejects(client.call("echo", runInNewContext("new (class Own {})()")), /instance of Own/);
+});
+
+test("a canvas's pixels are a uint8 tensor", async () => {
+  const pixels = Uint8ClampedArray.of(1, 2, 3, 4);
+  const expected = [[4], [1, 1, 4]].map((shape) => new Tensor(Uint8Array.from(pixels), shape));
+  assert.deepEqual(await client.call("echo", [pixels, new Tensor(pixels, [1, 1, 4])]), expected);
+});
+
+test("a buffer that is transferred fails its call, before it or during it", async () => {
+  const transfer = ({ buffer }: { buffer: ArrayBuffer }) => structuredClone(buffer, { transfer: [buffer] });
+  const refused = { name: "UnsupportedValue", message: /transferred/ };
+  for (const array of [new Uint8Array(5), new Uint8Array(5 << 20), new Float32Array(5), new Float32Array(1 << 20)]) {
+    const call = client.call("echo", [array, new Uint8Array(2000)]);
+    transfer(array);
+    await assert.rejects(call, refused);
+    await assert.rejects(client.call("echo", array), refused);
+  }
+  assert.equal(await client.call("add", 1), 2);
+});
+
+test("a wrapper refuses contents that would arrive as something else", () => {
+  assert.throws(() => keywords(new Map([["b", 2]]) as never), { message: "expected Object for keywords, got Map" });
+  assert.throws(() => new Float("one" as never), /expected Number for a Float, got String/);
+  assert.throws(() => new Complex(1, undefined as never), /imaginary part, got Undefined/);
+  assert.throws(() => new Engine(0 as never), /an Engine's kind/);
+  assert.throws(() => new Extension(null as never, 1), /an Extension's name/);
 });

@@ -6,6 +6,7 @@ export type NumberArray =
   | Int32Array
   | BigInt64Array
   | Uint8Array
+  | Uint8ClampedArray
   | Uint16Array
   | Uint32Array
   | BigUint64Array

@@ -1,5 +1,6 @@
 /** The kinds of value that JavaScript lacks. */
 
+import { checkKind } from "./checks.js";
 import type { DType } from "./dtypes.js";
 import type { Ref } from "./refs.js";
 import type { Tensor } from "./tensor.js";
@@ -24,14 +25,19 @@ export type Value =
 
 /** Sends a whole number as a float. It comes back as a plain number. */
 export class Float {
-  constructor(readonly value: number) {}
+  constructor(readonly value: number) {
+    checkKind("a Float", value, ["Number"]);
+  }
 }
 
 export class Complex {
   constructor(
     readonly real: number,
     readonly imag: number,
-  ) {}
+  ) {
+    checkKind("a Complex's real part", real, ["Number"]);
+    checkKind("a Complex's imaginary part", imag, ["Number"]);
+  }
 }
 
 /** A device, such as cpu:0 or cuda:1. */
@@ -39,7 +45,9 @@ export class Engine {
   constructor(
     readonly kind: string,
     readonly index = 0,
-  ) {}
+  ) {
+    checkKind("an Engine's kind", kind, ["String"]);
+  }
 
   toString(): string {
     return `${this.kind}:${this.index}`;
@@ -61,7 +69,9 @@ export function tuple<Items extends unknown[]>(...items: Items): Tuple<Items[num
 
 /** Keyword arguments. They go last among a call's arguments, and come last among a callback's. */
 export class Keywords<Item = Value> {
-  constructor(readonly values: Readonly<Record<string, Item>>) {}
+  constructor(readonly values: Readonly<Record<string, Item>>) {
+    checkKind("keywords", values, ["Object"]);
+  }
 }
 
 export function keywords(values: Readonly<Record<string, unknown>>): Keywords<unknown> {
@@ -73,5 +83,7 @@ export class Extension {
   constructor(
     readonly name: string,
     readonly value: unknown,
-  ) {}
+  ) {
+    checkKind("an Extension's name", name, ["String"]);
+  }
 }

@@ -1,3 +1,6 @@
+import { types } from "node:util";
+
+import { kindOf } from "./checks.js";
 import { DType, DTYPES, findDType, type DTypeName, type NumberArray } from "./dtypes.js";
 
 export type TensorData = NumberArray | readonly string[] | readonly Uint8Array[];
@@ -40,11 +43,11 @@ export function faultOf({ data, shape, dtype }: Tensor): string | undefined {
   }
   const { array } = DTYPES[dtype];
   if (array) {
-    if (!(data instanceof array)) return `${described} needs a ${array.name}`;
+    if (!ArrayBuffer.isView(data) || arrayName(data) !== array.name) return `${described} needs a ${array.name}`;
     const needed = byteCount(dtype, shape);
     return data.byteLength === needed ? undefined : `${described} needs ${needed} bytes, got ${data.byteLength}`;
   }
-  const fits = (item: unknown) => (dtype === "text" ? typeof item === "string" : item instanceof Uint8Array);
+  const fits = (item: unknown) => (dtype === "text" ? typeof item === "string" : types.isUint8Array(item));
   if (!Array.isArray(data) || data.findIndex((item) => !fits(item)) >= 0) {
     return `${described} needs an array of ${dtype === "text" ? "strings" : "Uint8Arrays"}`;
   }
@@ -53,13 +56,18 @@ export function faultOf({ data, shape, dtype }: Tensor): string | undefined {
 }
 
 export function typedArrayDType(data: object): DTypeName | undefined {
-  return findDType(({ array }) => array !== undefined && data instanceof array);
+  const name = arrayName(data);
+  return types.isTypedArray(data) ? findDType(({ array }) => array?.name === name) : undefined;
+}
+
+function arrayName(data: object): string {
+  return types.isUint8ClampedArray(data) ? Uint8Array.name : kindOf(data);
 }
 
 function ownDType(data: TensorData): DTypeName {
   const dtype = typedArrayDType(data);
   if (dtype) return dtype;
-  if (data[0] instanceof Uint8Array) return "bytes";
+  if (types.isUint8Array(data[0])) return "bytes";
   if (data.length === 0 || typeof data[0] === "string") return "text";
   throw new TypeError("a tensor's numbers go in a typed array, such as Float32Array.from(numbers)");
 }

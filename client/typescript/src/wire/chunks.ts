@@ -22,10 +22,10 @@ export function* chunksOf(body: Body): Generator<Chunk> {
 function* groups(body: Body): Generator<Uint8Array[]> {
   let pieces: Uint8Array[] = [];
   let room = CHUNK_BYTES;
-  for (let rest of body) {
-    while (rest.length > 0) {
-      const piece = rest.subarray(0, room);
-      rest = rest.subarray(piece.length);
+  for (const segment of body) {
+    for (let offset = 0; offset < sizeNow(segment);) {
+      const piece = segment.subarray(offset, offset + room);
+      offset += piece.length;
       pieces.push(piece);
       room -= piece.length;
       if (room === 0) {
@@ -36,6 +36,12 @@ function* groups(body: Body): Generator<Uint8Array[]> {
     }
   }
   if (pieces.length > 0) yield pieces;
+}
+
+/** A segment is borrowed, and becomes empty if its owner transfers or shrinks the buffer. */
+function sizeNow({ length }: Uint8Array): number {
+  if (length === 0) throw new RangeError("a segment has lost its bytes");
+  return length;
 }
 
 /** Fills a body's segments straight from its chunks. */

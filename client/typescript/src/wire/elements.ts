@@ -52,15 +52,24 @@ export function readTensor(dtype: DTypeName, shape: number[], bytes: Uint8Array<
 /** The tensor's own memory, where that is already the wire's form. */
 export function tensorBytes({ data, dtype, shape }: Tensor): Uint8Array {
   if (!ArrayBuffer.isView(data)) {
-    return joinElements(data.map((item) => (typeof item === "string" ? Buffer.from(checkText(item)) : item)));
+    return joinElements(data.map((item) => (typeof item === "string" ? Buffer.from(checkText(item)) : bytesOf(item))));
   }
-  const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
+  const bytes = bytesOf(data);
   if (dtype === "bool" && !isBoolean(bytes)) throw new UnsupportedValue("a bool tensor holds other than 0 and 1");
   const lastBits = ((elementCount(shape) % 8) * DTYPES[dtype].bits) % 8;
   if (lastBits && (bytes.at(-1) ?? 0) >> lastBits) {
     throw new UnsupportedValue(`a ${dtype} tensor's last byte is not padded with zero bits`);
   }
   return bytes;
+}
+
+/** A view of fixed length, even where the array's follows a resizable buffer. */
+export function bytesOf({ buffer, byteOffset, byteLength }: ArrayBufferView): Uint8Array {
+  try {
+    return new Uint8Array(buffer, byteOffset, byteLength);
+  } catch (cause) {
+    throw new UnsupportedValue("an array's buffer has been transferred", { cause });
+  }
 }
 
 export function checkText(text: string): string {

@@ -1,17 +1,20 @@
 /** JavaScript values to a payload. Nothing is silently damaged: what cannot travel is an UnsupportedValue. */
 
+import { types } from "node:util";
+
 import { create, toBinary, type MessageInitShape } from "@bufbuild/protobuf";
 
 import { UnsupportedValue } from "../errors.js";
 import { PayloadSchema, type Payload } from "../generated/packcall/v1/exchange_pb.js";
 import type { TensorSchema, TypeCode, ValueSchema } from "../generated/packcall/v1/value_pb.js";
+import { isPlain } from "../values/checks.js";
 import { DType, DTYPES, type DTypeName, type NumberArray } from "../values/dtypes.js";
 import { packRegistered } from "../values/extensions.js";
 import { Complex, Engine, Extension, Float, Keywords, Tuple } from "../values/kinds.js";
 import { Ref } from "../values/refs.js";
 import { faultOf, Tensor, typedArrayDType } from "../values/tensor.js";
 import type { Body } from "./chunks.js";
-import { checkText, tensorBytes } from "./elements.js";
+import { bytesOf, checkText, tensorBytes } from "./elements.js";
 import { CHUNK_BYTES, MAX_DEPTH } from "./limits.js";
 
 const INLINE_BYTES = 1024;
@@ -117,10 +120,11 @@ class Encoder {
     if (value instanceof DType) return { case: "dtype", value: wireDType(value.name) };
     if (value instanceof Engine) return { case: "engine", value: wireEngine(value) };
     if (value instanceof Ref) return { case: "ref", value: { id: this.#naming.refId(value) } };
-    if (value instanceof Uint8Array) {
-      return value.length <= INLINE_BYTES
-        ? { case: "binary", value }
-        : { case: "binarySegment", value: this.#append(value) };
+    if (types.isUint8Array(value)) {
+      const bytes = bytesOf(value);
+      return bytes.length <= INLINE_BYTES
+        ? { case: "binary", value: bytes }
+        : { case: "binarySegment", value: this.#append(bytes) };
     }
     if (value instanceof Tuple) return { case: "tuple", value: { items: this.#items(value, inKey) } };
     if (value instanceof Extension) {
@@ -129,7 +133,7 @@ class Encoder {
     }
     if (inKey) throw new UnsupportedValue(`a Map's key cannot be or hold ${describe(value)}; use a tuple or a string`);
     if (Array.isArray(value)) return { case: "list", value: { items: this.#items(value, false) } };
-    if (value instanceof Map) return this.#dict(value, [...(value as Map<unknown, unknown>)]);
+    if (types.isMap(value)) return this.#dict(value, [...value]);
     if (isPlain(value)) return this.#dict(value, Object.entries(value));
     if (value instanceof Tensor) return this.#tensor(value as Tensor);
     if (typedArrayDType(value)) return this.#tensor(new Tensor(value as NumberArray));
@@ -204,18 +208,13 @@ function wireEngine({ kind, index }: Engine): { kind: string; index: number } {
   return { kind: checkText(kind), index };
 }
 
-function isPlain(value: object): boolean {
-  const prototype: unknown = Object.getPrototypeOf(value);
-  return prototype === null || prototype === Object.prototype;
-}
-
 function describe(value: object): string {
   return `an instance of ${(value as { constructor?: { name: string } }).constructor?.name ?? "Object"}`;
 }
 
 function adviceFor(value: object): string {
   if (value instanceof Keywords) return "keywords go last among the arguments";
-  if (value instanceof Promise) return "await it first";
-  if (value instanceof ArrayBuffer || ArrayBuffer.isView(value)) return "view its bytes as a Uint8Array or a Tensor";
+  if (types.isPromise(value)) return "await it first";
+  if (types.isAnyArrayBuffer(value) || ArrayBuffer.isView(value)) return "view its bytes as a Uint8Array or a Tensor";
   return "convert it to plain values, or use registerType";
 }
