@@ -42,7 +42,8 @@ void Add(Stub& stub) {
   request.set_function("add");
   request.add_args()->set_int64(1);
   request.add_args()->set_int64(2);
-  std::cout << "add(1, 2) = " << Call(stub, request).result().int64() << "\n";
+  const int64_t sum = Call(stub, request).result().int64();
+  std::cout << "add(1, 2) = " << sum << "\n";
 }
 
 void HoldObject(Stub& stub) {
@@ -56,7 +57,8 @@ void HoldObject(Stub& stub) {
   increment.set_lease(counter.lease());
   increment.set_function("increment");
   Call(stub, increment);
-  std::cout << "the counter is at " << Call(stub, increment).result().int64() << "\n";
+  const int64_t count = Call(stub, increment).result().int64();
+  std::cout << "the counter is at " << count << "\n";
 
   Context context;
   pc::CloseLeaseRequest close;
@@ -101,6 +103,7 @@ void ReadBody(Stream& stream, char* body, int64_t size) {
   }
 }
 
+// Behind a proxy, a call that runs for long should send a Heartbeat each second.
 // Elements are little-endian on the wire, as they are in memory on x86 and Arm.
 void StreamTensor(Stub& stub) {
   std::vector<float> input(16 << 20), output(input.size());
