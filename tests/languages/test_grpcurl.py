@@ -28,6 +28,16 @@ def test_the_manuals_commands_print_what_it_shows(require, run, documented, conf
         assert json.loads(printed) == json.loads(shown)
 
 
+def test_the_manuals_values_are_what_it_says(grpcurl, pytestconfig):
+    page = (pytestconfig.rootpath / "docs/other-languages.md").read_text()
+    [table] = re.findall(r"^\| value \| JSON \|\n.*\n((?:\|.*\n)+)", page, re.MULTILINE)
+    for row in table.splitlines():
+        meant, written = (re.findall("`(.*?)`", cell) for cell in row.split(" | "))
+        for python, value in zip(meant, written, strict=True):
+            seen = grpcurl("Call", function="describe", args=[json.loads(value)])["result"]["text"]
+            assert seen == python.replace('"', "'")
+
+
 def test_reflection_lists_the_services(require, run, conformance_address):
     require("grpcurl")
     services = run("grpcurl", "-plaintext", conformance_address, "list").split()
