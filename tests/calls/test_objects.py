@@ -1,11 +1,13 @@
 import asyncio
 import dataclasses
 import inspect
+import threading
 
 import numpy as np
 import pytest
 
 import packcall
+from packcall_server._calls import dispatch
 from tests.calls.either import finished, got, listed, step, until, using
 from tests.support import MIB
 
@@ -262,3 +264,37 @@ async def test_a_bound_method_keeps_its_object_open(app, client, counter_class, 
     assert await got(increment(2)) == 2 and not closed
     await got(increment.release())
     await until(lambda: closed == [2])
+
+
+async def test_an_object_that_nobody_gets_is_closed_all_the_same(app, client, counter_class, closed):
+    app.function("unsendable")(lambda: [counter_class(1), {"a set"}, counter_class(2)])
+
+    @app.function
+    def mistyped() -> int:
+        return counter_class(3)
+
+    for name in ("unsendable", "mistyped"):
+        with pytest.raises(packcall.RemoteError):
+            await got(client.call(name))
+    await got(client.function("Counter").timer(repeat=2)(4))
+    await until(lambda: len(closed) >= 6)
+    assert sorted(closed) == [1, 2, 3, 4, 4, 4]
+
+
+@pytest.mark.parametrize(("grace", "is_enough"), [(60, True), (0, False)])
+def test_at_shutdown_objects_get_the_grace_to_close(app, serve, monkeypatch, caplog, grace, is_enough):
+    monkeypatch.setattr(dispatch, "_LEAST_CLOSE_SECONDS", 0.01)
+    ended, may_end = [], threading.Event()
+
+    @app.object
+    class Journal:
+        def close(self):
+            may_end.wait(0.3 if is_enough else 60)
+            ended.append(self)
+
+    server = serve(grace=grace)
+    with packcall.connect(server.address) as client:
+        journal = client.call("Journal")
+        server.stop()
+    assert (bool(ended), "1 object(s) not closed" in caplog.text) == (is_enough, not is_enough), journal
+    may_end.set()

@@ -37,6 +37,8 @@ class Closer:
         await asyncio.sleep(0)
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=timeout)
+        if unclosed := sum(not task.done() for task in self._tasks):
+            logger.warning("stopping with %d object(s) not closed; a longer --grace gives them time", unclosed)
 
     def _start(self, held: HeldObject) -> None:
         task = self._loop.create_task(self._close(held))

@@ -38,7 +38,7 @@ from packcall_server._runners.gates import Gate
 from packcall_server._settings import Settings
 
 _MOST_TIMED_RUNS = 1_000_000
-_CLOSE_SECONDS = 5.0
+_LEAST_CLOSE_SECONDS = 5.0
 # The loop rounds to milliseconds, and a deadline must not come early.
 _TIMER_RESOLUTION = 0.002
 
@@ -151,9 +151,9 @@ class Dispatcher:
             await asyncio.sleep(tick)
             self.store.age(tick, {call.request.lease for call in self.calls if not call.cancelled})
 
-    async def close(self) -> None:
+    async def close(self, grace_left: float) -> None:
         self.store.close_all()
-        await self._closer.finish(_CLOSE_SECONDS)
+        await self._closer.finish(max(grace_left, _LEAST_CLOSE_SECONDS))
 
     def _check_request(self, call: Call) -> None:
         request, callee = call.request, call.callee

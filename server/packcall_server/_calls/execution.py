@@ -103,12 +103,24 @@ class Execution:
         self._check_wanted()
         try:
             if repeat := call.request.time_repeat:
-                return await self.runner.measure(call, callee.function, bound_args, bound_kwargs, repeat)
+                discard = self._resources.ref_maker.close_objects_in
+                return await self.runner.measure(call, callee.function, bound_args, bound_kwargs, repeat, discard)
             return await self.runner.invoke(call, callee.function, bound_args, bound_kwargs)
         except BaseException as error:
             raise _as_outcome(error) from None
 
     def _marshal(self, value: Any, reply: Reply, exporter: ResultExporter, role: str | None) -> None:
+        minted = len(exporter.minted)
+        try:
+            self._check_and_add(value, reply, exporter, role)
+        except PackcallError:
+            self._resources.ref_maker.close_objects_in(value)
+            exporter.take_back(minted)
+            raise
+        # A function that saw its deadline may have cut its work short. It is marshalled first, to close its objects.
+        self._check_wanted()
+
+    def _check_and_add(self, value: Any, reply: Reply, exporter: ResultExporter, role: str | None) -> None:
         callee = self._callee
         if role is not None and not self._is_remote:
             signature = callee.routine.signature
@@ -116,14 +128,10 @@ class Execution:
         if self._call.request.keep and not isinstance(value, Kept):
             may_be_reused = role == "item" or callee.owner is not None or callee.placement.gate is not None
             value = Kept(trees.copy_arrays(value, self._resources.ref_maker.is_object) if may_be_reused else value)
-        minted = len(exporter.minted)
         try:
             reply.add(value, "result")
         except PackcallError as error:
-            exporter.take_back(minted)
             raise (fresh(error) if callee.is_builtin else undeliverable(error)) from None
-        # A function that saw its deadline may have cut its work short. It is marshalled first, to close its objects.
-        self._check_wanted()
 
     async def _map(
         self, calls: Iterator[tuple[Any, ...]], reply: Reply, exporter: ResultExporter

@@ -75,7 +75,7 @@ class Host:
 
     async def drain(self, grace: float) -> None:
         """The port stays open meanwhile, for health checks and so that new calls are told why."""
-        dispatcher = self._dispatcher
+        dispatcher, deadline = self._dispatcher, time.monotonic() + grace
         await self.set_state(State.DRAINING)
         self._streams.end_idle()
         await _until(lambda: all(call._error for call in dispatcher.calls) and not self._streams.count, grace)
@@ -85,7 +85,7 @@ class Host:
             else:
                 call.abort(Unavailable("the server shut down before the arguments arrived"))
         await _until(lambda: not dispatcher.calls and not self._streams.count, _LAST_WORDS_SECONDS)
-        await dispatcher.close()
+        await dispatcher.close(deadline - time.monotonic())
         await asyncio.gather(*(server.stop(_LAST_WORDS_SECONDS / 2) for server in self._servers))
         for chore in self._chores:
             chore.cancel()

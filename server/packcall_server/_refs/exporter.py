@@ -46,6 +46,12 @@ class RefMaker:
         )
         return Entry(instance, pb.REF_KIND_OBJECT, objects=[self.store.objects.hold(held)])
 
+    def close_objects_in(self, result: Any) -> None:
+        """Nobody will get this result. Its objects close, unless something else holds them."""
+        for leaf in trees.leaves(result, self.is_object) if self._catalog.has_classes() else ():
+            if entry := self.object_entry(leaf):
+                self.store.give_back(entry.objects)
+
     def _handle_entry(self, handle: WorkerHandle) -> Entry:
         served = self._catalog.all().get(handle.type_name)
         known = served.methods if served else {}

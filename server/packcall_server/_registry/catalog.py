@@ -54,6 +54,9 @@ class Catalog:
                     return served
         return None
 
+    def has_classes(self) -> bool:
+        return any(registry._classes for registry in self.registries)
+
     def is_object(self, value: object) -> bool:
         return self.class_of(type(value)) is not None
 

@@ -57,14 +57,17 @@ class Runner(abc.ABC):
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         repeat: int,
+        discard: Callable[[Any], None],
     ) -> list[float]:
         """Time `repeat` runs, after one that warms caches and lazy compilation."""
         seconds: list[float] = []
         while len(seconds) <= repeat and not call.cancelled:
             started = time.perf_counter()
-            await self.invoke(call, function, args, kwargs)
+            result = await self.invoke(call, function, args, kwargs)
             _wait_for_devices()
             seconds.append(time.perf_counter() - started)
+            discard(result)
+            del result
         return seconds[1:]
 
     def is_full(self) -> bool:

@@ -59,6 +59,7 @@ class ProcessRunner(ThreadRunner):
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         repeat: int,
+        discard: Callable[[Any], None],
     ) -> list[float]:
         seconds: list[float] = self._forward(call, function, args, kwargs, repeat)
         return seconds
