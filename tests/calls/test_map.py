@@ -112,6 +112,16 @@ async def test_a_failing_item_raises_at_its_place_and_the_rest_run_once(app, cli
     assert sorted(runs) == sorted(number for number in numbers if type(number) is int)
 
 
+@pytest.mark.parametrize("limit", [{"max_values": 100}, {"max_call_bytes": 2000}], ids=str)
+async def test_a_limit_applies_to_each_call_and_not_to_its_frame(app, serve, connect, limit):
+    runs = []
+    app.function("head")(lambda numbers: runs.append(numbers[0]) or numbers[0])
+    lists = ([number] * (1000 if number == 200 else 30) for number in range(300))
+    expected = ["LimitExceeded" if number == 200 else number for number in range(300)]
+    assert await outcomes(connect(serve(**limit).address).function("head").map(lists)) == expected
+    assert sorted(runs) == [number for number in range(300) if number != 200]
+
+
 async def test_an_error_of_the_source_comes_at_its_place(client):
     source = (100 + 1 // (200 - number) for number in range(300))
     assert await outcomes(client.function("echo").map(source)) == [100] * 199 + [101, "ZeroDivisionError"]

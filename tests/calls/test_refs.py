@@ -215,6 +215,13 @@ async def test_a_ref_that_was_just_dropped_takes_no_room_from_the_next_call(serv
         assert (await got(store(array))).shape == array.shape
 
 
+async def test_dropped_refs_are_not_charged_to_the_next_call(serve, connect):
+    client = connect(serve(max_call_bytes=2000).address)
+    refs = [await got(client.put(number)) for number in range(200)]
+    refs.clear()
+    assert await got(client.call("echo", 1)) == 1
+
+
 async def test_refs_have_a_limit(app, serve, connect, status):
     runs = []
     app.function("record")(runs.append)

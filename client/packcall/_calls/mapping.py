@@ -52,6 +52,8 @@ class _Frame:
     answered: int = 0
     # Of its latest sending, which leaves out the calls that were answered before.
     first_sent: int = 0
+    # Set once its calls together have passed a limit, which each may be within.
+    goes_singly: bool = False
     result_bytes: int = 0
 
     def take_error(self) -> BaseException:
@@ -75,6 +77,7 @@ class MapFeed:
         self._carried: list[Any] = []
         self._frames: collections.deque[_Frame] = collections.deque()
         self._frame_size = 1
+        self._most_frame_size = _MOST_CALLS_AHEAD
         self._window = _FRAMES_PER_REPLICA
         self._calls_ahead = _MOST_CALLS_AHEAD
         # In seconds: what the source last took for an item, and the server for a frame.
@@ -187,7 +190,10 @@ class MapFeed:
         payload.CopyFrom(frame.arguments.payload)
         del payload.values[: frame.answered]
         frame.first_sent, frame.result_bytes = frame.answered, 0
-        call.encoder.parts, call.encoder.body_size = frame.arguments.parts, frame.arguments.body_size
+        if frame.goes_singly and len(payload.values) > 1:
+            del payload.values[1:]
+        else:
+            call.encoder.parts, call.encoder.body_size = frame.arguments.parts, frame.arguments.body_size
         try:
             await call.start()
         except PackcallError as error:
@@ -207,11 +213,15 @@ class MapFeed:
             is_decoding = True
             results: list[Any] = await call.decode(sink, _results)
             answered = frame.answered + len(results)
-            if kind == "iteration" or answered > frame.count or (not results and answered < frame.count):
+            most = frame.first_sent + 1 if frame.goes_singly else frame.count
+            if kind == "iteration" or answered > most or (not results and answered < frame.count):
                 raise ProtocolError(f"the server answered {frame.count} calls with {answered} results")
         except Exception as error:
             call.close(error)
             frame.call = None
+            if isinstance(error, LimitExceeded) and not frame.goes_singly and frame.count - frame.first_sent > 1:
+                frame.goes_singly, self._most_frame_size = True, max(1, (frame.count - frame.first_sent) // 2)
+                return []
             self._count_failure(frame)
             if frame.answered < frame.count and (is_decoding or not isinstance(error, _STOPS_AT_ITS_PLACE)):
                 frame.error = fresh(error) if isinstance(error, PackcallError) else error
@@ -237,7 +247,7 @@ class MapFeed:
         # Results wait in memory until they are read, so large ones narrow the window as large arguments do.
         self._calls_ahead = max(2, min(_MOST_CALLS_AHEAD, _MOST_BYTES_AHEAD * count // (frame.result_bytes + 1)))
         fitting = int(count * _FRAME_SECONDS / run_seconds) if run_seconds > 0 else _MOST_CALLS_AHEAD
-        self._frame_size = max(1, min(fitting, 4 * self._frame_size, self._calls_ahead // 4))
+        self._frame_size = max(1, min(fitting, 4 * self._frame_size, self._calls_ahead // 4, self._most_frame_size))
         self._window = _FRAMES_PER_REPLICA * max(1, len(self._caller.session.cluster.up()))
 
 

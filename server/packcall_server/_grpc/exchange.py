@@ -30,6 +30,8 @@ from packcall_server._grpc.writer import Pace, Writer
 logger = logging.getLogger("packcall.streams")
 
 _FAREWELL_SECONDS = 2.0
+# A short field's tag and length.
+_FIELD_BYTES = 2
 # A client that waits for each answer has at most two calls here: one whose reply is just leaving, and the next.
 _MOST_UNANSWERED_CALLS = 4
 
@@ -191,6 +193,7 @@ class ExchangeStream:
         self._unanswered += 1
         if header.release:
             self._dispatcher.store.release(header.lease, header.release)
+            request.size -= sum(len(ref) + _FIELD_BYTES for ref in header.release)
         try:
             if header.shared_memory and slots is None:
                 raise Unavailable("the shared mapping is closed; the function did not run")
