@@ -40,6 +40,7 @@ def pki(tmp_path_factory):
         other_ca=write("other.crt", theirs.cert_pem),
         server={"tls_cert": cert, "tls_key": key},
         named=dict(zip(("tls_cert", "tls_key"), issue("named", ours, "replicas.test"), strict=True)),
+        local=dict(zip(("tls_cert", "tls_key"), issue("local", ours, "localhost"), strict=True)),
         client=issue("client", ours, "client.test"),
         stranger=issue("stranger", theirs, "client.test"),
     )
@@ -97,6 +98,21 @@ def test_bad_certificate_files_are_named_at_the_start(serve, pki, tmp_path):
     (tmp_path / "notes").write_text("hello")
     with pytest.raises(ValueError, match="notes is not in PEM format"):
         packcall.connect("127.0.0.1:0", tls=packcall.TLS(ca=tmp_path / "notes"))
+
+
+def test_a_clients_tls_slips_are_named_before_it_connects(pki):
+    for tls, error, message in [
+        (str(pki.ca), TypeError, "tls= takes True or packcall.TLS"),
+        (packcall.TLS(ca=pki.client[1]), ValueError, "authority holds no certificate"),
+        (packcall.TLS(pki.ca, pki.client[0], pki.stranger[1]), ValueError, "not a certificate and its unencrypted key"),
+    ]:
+        with pytest.raises(error, match=message):
+            packcall.connect("127.0.0.1:0", tls=tls)
+
+
+def test_pem_may_be_given_as_text_and_a_unix_socket_is_localhost(serve, ran, pki, tmp_path_factory):
+    server = serve(listen=f"unix:{tmp_path_factory.mktemp('s')}/s", tls_client_ca=pki.ca, **pki.local)
+    assert echoes(server.address, tls=packcall.TLS(*(path.read_text() for path in (pki.ca, *pki.client))))
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 import ssl
 from dataclasses import dataclass, field
-from os import PathLike
 from pathlib import Path
 
 import grpc
@@ -13,12 +13,14 @@ import grpc
 from packcall import _addresses
 from packcall._errors import Unauthenticated
 
-Pem = str | bytes | PathLike[str]
+Pem = str | bytes | os.PathLike[str]
+
+_PEM_MARK = "-----BEGIN "
 
 
 @dataclass(frozen=True)
 class TLS:
-    """Certificates for `connect(tls=)`, each a path or PEM bytes. `cert` and `key` are for mutual TLS."""
+    """Certificates for `connect(tls=)`, each a path or the PEM itself. `cert` and `key` are for mutual TLS."""
 
     ca: Pem | None = None
     cert: Pem | None = None
@@ -32,10 +34,33 @@ class TLS:
 def read_pem(source: Pem | None) -> bytes | None:
     if source is None:
         return None
-    pem = source if isinstance(source, bytes) else Path(source).expanduser().read_bytes()
-    if b"-----BEGIN " not in pem:
-        raise ValueError(f"{'the given bytes are' if isinstance(source, bytes) else f'{source} is'} not in PEM format")
+    path = _path_of(source)
+    pem = path.read_bytes() if path else os.fsencode(source)
+    if _PEM_MARK.encode() not in pem:
+        raise ValueError(f"{f'{path} is' if path else 'the given bytes are'} not in PEM format")
     return pem
+
+
+def check_authority(pem: bytes, name: str) -> None:
+    """gRPC would only say that it cannot bind or connect."""
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem.decode("ascii", "ignore"))
+    except ssl.SSLError as error:
+        raise ValueError(f"{name} holds no certificate: {error}") from None
+
+
+def check_identity(cert: Pem, key: Pem, names: str) -> None:
+    """Python can check only files, and a key that is not in one must not be put there."""
+    if (cert_path := _path_of(cert)) and (key_path := _path_of(key)):
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(cert_path, key_path, password="")
+        except ssl.SSLError as error:
+            raise ValueError(f"{names} are not a certificate and its unencrypted key: {error}") from None
+
+
+def _path_of(source: Pem) -> Path | None:
+    is_pem = isinstance(source, bytes) or (isinstance(source, str) and _PEM_MARK in source)
+    return None if is_pem else Path(os.fsdecode(source)).expanduser()
 
 
 def checked_token(token: str) -> str:
@@ -50,11 +75,18 @@ class Access:
         self.metadata = () if token is None else (("authorization", f"Bearer {checked_token(token)}"),)
         self._insecure = insecure
         self.credentials: grpc.ChannelCredentials | None = None
+        if not (tls is None or isinstance(tls, int | TLS)):
+            raise TypeError(f"tls= takes True or packcall.TLS(ca=, cert=, key=), not {type(tls).__name__}")
         if tls:
             files = tls if isinstance(tls, TLS) else TLS()
             # The system's authorities, which honour SSL_CERT_FILE, before the bundle inside grpcio.
             authority = files.ca or ssl.get_default_verify_paths().cafile
-            self.credentials = grpc.ssl_channel_credentials(*map(read_pem, (authority, files.key, files.cert)))
+            authority_pem, key, cert = map(read_pem, (authority, files.key, files.cert))
+            if files.ca and authority_pem:
+                check_authority(authority_pem, "the TLS authority")
+            if files.cert and files.key:
+                check_identity(files.cert, files.key, "the TLS cert and key")
+            self.credentials = grpc.ssl_channel_credentials(authority_pem, key, cert)
 
     def check(self, address: str) -> None:
         is_local = _addresses.is_loopback(address)

@@ -53,6 +53,8 @@ class Endpoint:
             options.append(("grpc.enable_http_proxy", 0))
         if authority is not None:
             options += [("grpc.default_authority", authority), ("grpc.ssl_target_name_override", authority)]
+        elif _addresses.is_unix(address) and access.credentials is not None:
+            options.append(("grpc.ssl_target_name_override", "localhost"))
         target = address if _addresses.is_unix(address) else f"dns:///{address}"
         if access.credentials is None:
             self._channel = grpc.insecure_channel(target, options)
@@ -123,10 +125,16 @@ class Endpoint:
             return ProtocolError(f"{self.address} is not a packcall server: {details}")
         if code == grpc.StatusCode.NOT_FOUND:
             return FunctionNotFound(f"{self.address} has no service of that name")
-        return Unavailable(f"cannot reach a server at {self.address}: {details or code.name}")
+        # A server that wants TLS, or another certificate, only hangs up.
+        hint = "; if it is up, it may want TLS or a client certificate" if _is_hang_up(details or "") else ""
+        return Unavailable(f"cannot reach a server at {self.address}: {details or code.name}{hint}")
 
     def close(self) -> None:
         self._channel.close()
+
+
+def _is_hang_up(details: str) -> bool:
+    return "failed to connect" in details and ("Socket closed" in details or "reset by peer" in details)
 
 
 def stated_error(rpc: Any) -> PackcallError | None:

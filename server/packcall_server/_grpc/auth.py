@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import hmac
-import ssl
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import grpc
 
 from packcall._errors import Unauthenticated
-from packcall._transport.access import checked_token, read_pem
+from packcall._transport.access import check_authority, check_identity, checked_token, read_pem
 from packcall_server._grpc.status import Context, set_status
 from packcall_server._grpc.strangers import StrangersHealth
 from packcall_server._settings import Settings
@@ -38,17 +37,9 @@ def credentials(settings: Settings) -> grpc.ServerCredentials | None:
     key, chain, authority = map(read_pem, (settings.tls_key, settings.tls_cert, settings.tls_client_ca))
     if key is None or chain is None:
         return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        # gRPC would only say that it cannot bind.
-        context.load_cert_chain(_expanded(settings.tls_cert), _expanded(settings.tls_key), password="")
-    except ssl.SSLError as error:
-        raise ValueError(f"--tls-cert and --tls-key are not a certificate and its unencrypted key: {error}") from None
-    try:
-        if authority is not None:
-            context.load_verify_locations(_expanded(settings.tls_client_ca))
-    except ssl.SSLError as error:
-        raise ValueError(f"--tls-client-ca holds no certificate: {error}") from None
+    check_identity(settings.tls_cert or "", settings.tls_key or "", "--tls-cert and --tls-key")
+    if authority is not None:
+        check_authority(authority, "--tls-client-ca")
     return grpc.ssl_server_credentials([(key, chain)], authority, require_client_auth=authority is not None)
 
 
@@ -74,10 +65,6 @@ class _TokenCheck(grpc.aio.ServerInterceptor):
 def _digest(token: str) -> bytes:
     """Digests have one length, so comparing them tells nothing of the token's."""
     return hashlib.sha256(token.encode(errors="replace")).digest()
-
-
-def _expanded(path: Any) -> Path:
-    return Path(path).expanduser()
 
 
 async def _refuse(requests: object, context: Context) -> None:
