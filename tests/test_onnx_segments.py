@@ -164,3 +164,21 @@ def test_what_is_wrong_is_named(protos, message):
 def test_what_cannot_be_split_is_refused(array, max_bytes, error, message):
     with pytest.raises(error, match=message):
         to_segments(array, max_bytes=max_bytes)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"data_type": TensorProto.UINT8, "int32_data": [300]},
+        {"data_type": TensorProto.UINT8, "int32_data": [-1]},
+        {"data_type": TensorProto.UINT32, "uint64_data": [2**33]},
+        {"data_type": TensorProto.FLOAT16, "int32_data": [1 << 16]},
+    ],
+)
+def test_typed_data_that_its_dtype_cannot_hold_is_refused(fields):
+    with pytest.raises(ValueError, match="out of range"):
+        from_segments([TensorProto(dims=[1], **fields)])
+
+
+def test_the_limit_may_be_written_as_a_float():
+    assert to_segments(np.arange(1000), 1e3) == to_segments(np.arange(1000), 1000)

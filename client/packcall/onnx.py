@@ -30,7 +30,7 @@ _Span = tuple[int, int]
 def to_segments(array: Any, max_bytes: int = _PROTOBUF_LIMIT, *, name: str = "") -> list[TensorProto]:
     """Split a tensor into protos that each serialize to at most `max_bytes`. One that fits gets no segment."""
     try:
-        return _split(_as_array(array), min(max_bytes, _PROTOBUF_LIMIT), name)
+        return _split(_as_array(array), int(min(max_bytes, _PROTOBUF_LIMIT)), name)
     except ValueProblem as problem:
         raise problem.at("array") from None
 
@@ -198,6 +198,14 @@ def _check_data(piece: TensorProto, span: _Span, dtype: dtypes.DType) -> None:
         expected = (end - begin) * (2 if dtype.kind == "c" else 1)
     if found != expected:
         raise ValueError(f"a mismatch in the segment [{begin}, {end}): its {field} has length {found}, not {expected}")
+    if found and field in ("int32_data", "uint64_data"):
+        # Other dtypes are there as their bits, packed into bytes if they are smaller.
+        own = dtype.kind in "iu" and dtypes.element_bits(dtype) >= 8
+        bounds = np.iinfo(dtype if own else np.dtype(f"u{dtype.itemsize}"))
+        numbers = getattr(piece, field)
+        lowest = bounds.min if own else -(bounds.max + 1) // 2
+        if min(numbers) < lowest or max(numbers) > bounds.max:
+            raise ValueError(f"a mismatch in the segment [{begin}, {end}): its {field} is out of range for {dtype}")
 
 
 def _read_elements(piece: TensorProto, count: int, dtype: dtypes.DType) -> Array:
