@@ -88,6 +88,8 @@ class _Metrics:
         self.batch_rows = prometheus.Histogram("batch_rows", "Rows in a batch.", ["function"], buckets=_ROWS, **common)
         for name, description in _GAUGES.items():
             prometheus.Gauge(name, description, **common).set_function(functools.partial(_read, status, name))
+        if _addresses.is_unix(address):
+            raise ValueError(f"--metrics takes HOST:PORT, not {address}")
         host, port = _addresses.split(address)
         try:
             self.http, _ = prometheus.start_http_server(port, host, registry)
@@ -123,8 +125,14 @@ def _outcome(call: Call, error: BaseException | None) -> str:
 
 def _log_failure(label: str, outcome: str, error: BaseException) -> None:
     level = _LOG_LEVELS.get(outcome, logging.DEBUG)
-    if logger.isEnabledFor(level):
-        text = f"{error.kind}: {error.message}" if isinstance(error, RemoteError) else str(error)
-        extra = {"traceback": error.traceback[-_LOGGED_CHARACTERS:]} if isinstance(error, RemoteError) else None
-        # The text may be a caller's. Its repr is one line, whatever handler the application has.
-        logger.log(level, "%s ended in %s: %r", label, outcome, text[:_LOGGED_CHARACTERS], extra=extra)
+    if not logger.isEnabledFor(level):
+        return
+    # The texts may be a caller's. Whatever handler the application has, they cannot start a line.
+    text = f"{error.kind}: {error.message}" if isinstance(error, RemoteError) else str(error)
+    words = label, outcome, text[:_LOGGED_CHARACTERS]
+    record = logger.makeRecord(logger.name, level, __file__, 0, "%s ended in %s: %r", words, None)
+    if isinstance(error, RemoteError):
+        lines = error.traceback[-_LOGGED_CHARACTERS:].rstrip("\n").split("\n")
+        # Where a Formatter keeps the traceback that it prints.
+        record.exc_text = "\n".join(f"  {line if line.isprintable() else repr(line)[1:-1]}" for line in lines)
+    logger.handle(record)

@@ -164,8 +164,22 @@ def test_what_an_operator_must_act_on_is_logged_by_default(app, client, ran, cap
             client.call(name, *args)
     failure, refusal = (record.getMessage() for record in caplog.records)
     assert "fail ended in remote_error" in failure and "ZeroDivisionError" in failure
-    assert "\n" not in failure and "1 / 0" in caplog.records[0].traceback
+    assert "\n" not in failure and "1 / 0" in caplog.text
     assert "note ended in limit_exceeded" in refusal and "--max-call-bytes" in refusal
+
+
+def test_a_callers_text_cannot_start_a_line_in_the_applications_own_log(app, client, caplog):
+    caplog.set_level(logging.INFO, "packcall")
+
+    @app.function
+    def fail(text):
+        raise ValueError(text)
+
+    with pytest.raises(ValueError):
+        client.call("fail", "x\nFORGED\rFORGED\u2028FORGED")
+    first, *rest = logging.Formatter().format(caplog.records[0]).splitlines()
+    assert first.startswith("fail ended in") and rest
+    assert all(line.startswith("  ") and line.isprintable() for line in rest)
 
 
 TRACING = """
@@ -190,6 +204,10 @@ def plain():
 async def waiting():
     tracer.start_span("inside waiting").end()
 
+@app.function(batch=4)
+async def batched():
+    tracer.start_span("inside batched").end()
+
 @app.function
 def failing():
     tracer.start_span("inside failing").end()
@@ -199,6 +217,7 @@ TRACED_CLIENT = """
 import sys, packcall
 with packcall.connect(sys.argv[1]) as client, tracer.start_as_current_span("job"):
     client.call("plain")
+    client.call("batched")
     client.function("waiting").submit().result()
     client.function("failing").submit().exception()
 """
@@ -217,7 +236,7 @@ def test_one_trace_spans_the_client_and_the_function(serve_process, tmp_path):
     def lineage(span):
         return [span, *(lineage(spans[span["parent_id"]]) if span["parent_id"] else ())]
 
-    for name in ("plain", "waiting", "failing"):
+    for name in ("plain", "waiting", "batched", "failing"):
         _, served, called, job = lineage(next(span for span in spans.values() if span["name"] == f"inside {name}"))
         assert [span["name"] for span in (served, called, job)] == [name, name, "job"]
         assert (served["kind"], called["kind"]) == ("SpanKind.SERVER", "SpanKind.CLIENT")

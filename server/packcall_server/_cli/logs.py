@@ -55,5 +55,5 @@ def _time(record: logging.LogRecord) -> str:
 
 
 def _traceback(formatter: logging.Formatter, record: logging.LogRecord) -> str:
-    exception = formatter.formatException(record.exc_info) if record.exc_info else None
-    return "\n".join(filter(None, (exception, record.stack_info, str(getattr(record, "traceback", "")).rstrip())))
+    exception = formatter.formatException(record.exc_info) if record.exc_info else record.exc_text
+    return "\n".join(filter(None, (exception, record.stack_info)))

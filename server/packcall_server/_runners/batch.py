@@ -5,12 +5,14 @@ from __future__ import annotations
 import collections
 import concurrent.futures
 import contextlib
+import contextvars
 import logging
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from packcall._drivers.blocking import run_now
 from packcall._errors import BadArgument, Cancelled, PackcallError, capture, fresh
 from packcall._transport.waiting import timed_out
 from packcall_server import _trees as trees
@@ -33,6 +35,8 @@ class _Member:
     arguments: tuple[Sequence[Any], Mapping[str, Any]]
     key: Hashable
     rows: int
+    # Where the call's span is.
+    variables: contextvars.Context = field(default_factory=contextvars.copy_context)
     # Holds (result, error).
     outcome: concurrent.futures.Future[tuple[Any, PackcallError | None]] = field(
         default_factory=concurrent.futures.Future
@@ -131,19 +135,19 @@ class BatchRunner(ThreadRunner):
 
     async def _run_next(self) -> None:
         batch = self._take_batch()
-        if len(batch) > 1 and await self._run_together(batch):
+        if len(batch) > 1 and self._run_together(batch):
             return
         # One caller's bad input must not fail the others, so after a failure each runs alone.
         for member in batch:
-            member.outcome.set_result(await self._run_alone(member))
+            member.outcome.set_result(self._run_alone(member))
 
-    async def _run_together(self, batch: list[_Member]) -> bool:
+    def _run_together(self, batch: list[_Member]) -> bool:
         context = _BatchContext([member.call for member in batch])
         withdrawals = [member.call._when_cancelled(context.cancel_if_deserted) for member in batch]
         counts = [member.rows for member in batch]
         try:
             arguments = rows.join([member.arguments for member in batch], context._in_place)
-            result = await self._run(context, batch[0].function, arguments, sum(counts))
+            result = self._run(context, batch[0], arguments, sum(counts))
             pieces = rows.split(result, counts, self._is_object)
         except rows.CannotSplit:
             self._warn_once()
@@ -157,12 +161,12 @@ class BatchRunner(ThreadRunner):
             member.outcome.set_result((piece, None))
         return True
 
-    async def _run_alone(self, member: _Member) -> tuple[Any, PackcallError | None]:
+    def _run_alone(self, member: _Member) -> tuple[Any, PackcallError | None]:
         if member.call.cancelled:
             return None, member.call._error or timed_out()
         self._running_alone.add(member.call)
         try:
-            result = await self._run(member.call, member.function, member.arguments, member.rows)
+            result = self._run(member.call, member, member.arguments, member.rows)
             if member.rows and rows.has_other_rows(result, member.rows, self._is_object):
                 self._note_unbatchable(member)
             return trees.copy_arrays(result, self._is_object), None
@@ -190,10 +194,8 @@ class BatchRunner(ThreadRunner):
                 self._name,
             )
 
-    async def _run(self, context: CallContext, function: Callable[..., Any], arguments: Any, row_count: int) -> Any:
+    def _run(self, context: CallContext, first: _Member, arguments: Any, row_count: int) -> Any:
         self._on_batch(self._name, row_count)
-        token = running_call.set(context)
-        try:
-            return await self._inner.invoke(context, function, *arguments)
-        finally:
-            running_call.reset(token)
+        variables = first.variables.copy()
+        variables.run(running_call.set, context)
+        return variables.run(run_now, self._inner.invoke(context, first.function, *arguments))
