@@ -5,7 +5,6 @@ Each client checks every result. Which errors were called for is for the supervi
 
 import collections
 import concurrent.futures
-import faulthandler
 import json
 import random
 import secrets
@@ -167,10 +166,10 @@ def main(count, seed, *addresses):
         report("progress", done=done, bytes=sum(worker.bytes for worker in workers))
         if is_last:
             return 0
-        for worker in workers:
+        for worker, thread in zip(workers, threads, strict=True):
             if (doing := worker.doing) and time.time() - doing[1] > HANG_SECONDS:
                 report("wrong", text=f"{doing[0]} has hung for {HANG_SECONDS} s")
-                faulthandler.dump_traceback()
+                traceback.print_stack(sys._current_frames().get(thread.ident))
                 return 1
         time.sleep(0.5)
 

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import socket
+import struct
 import threading
 import time
 
@@ -48,6 +49,10 @@ class Relay:
     def cut(self):
         """End every connection, and drop what was held. New ones flow freely."""
         for link in list(self._links):
+            for end in link:
+                # With a reset. After an orderly end, a peer whose write is stuck waits for its keepalive.
+                with contextlib.suppress(OSError):
+                    end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self._end(link)
         self.thaw()
 
