@@ -68,6 +68,11 @@ def test_an_uploaded_library_is_its_leases_own(serve_process, builds, tmp_path):
         assert len(second["fill"].timer(repeat=5)(out).results) == 5
         assert out.fetch().tolist() == [2, 2, 2]
 
+        for attempt in (first["version"].fetch, lambda: first["fill"](first["version"])):
+            with pytest.raises(packcall.BadArgument, match="it can only be called"):
+                attempt()
+        del attempt
+
         path.write_text("not a library")
         with pytest.raises(packcall.BadArgument, match='cannot load "kernels.so".*not an ELF shared library'):
             client.load_library(path)

@@ -103,7 +103,7 @@ class Decoder:
         if kind in SCALAR_KINDS:
             return getattr(message, kind)
         if kind is None:
-            raise ValueProblem("cannot read a value of no known kind", "the other end may be newer")
+            raise ValueProblem("cannot read a value of no known kind", "it is empty, or the other end is newer")
         return _READERS[kind](self, getattr(message, kind))
 
     def _read_items(self, messages: Sequence[pb.Value]) -> list[Any]:

@@ -83,6 +83,8 @@ def read_dtype(message: pb.DType) -> DType:
     known = _BY_CODE.get((code, message.bits))
     if known is not None:
         return known
+    if not (code or message.bits):
+        raise ValueProblem("cannot read a dtype that is empty or missing", "give its code and bits")
     if code not in STRING_CODES:
         raise ValueProblem(f"cannot read the dtype with code {code} and {message.bits} bits")
     if message.storage == pb.STRING_STORAGE_FIXED:

@@ -18,7 +18,7 @@ from packcall_server._calls.conversation import needs_exchange
 from packcall_server._calls.resources import Resources
 from packcall_server._refs.store import STALE
 from packcall_server._runners.pool import stepping_aside
-from packcall_server._workers.handles import WorkerHandle
+from packcall_server._workers.handles import WorkerFunction, WorkerHandle
 
 
 class ArgumentImporter(Importer):
@@ -37,6 +37,8 @@ class ArgumentImporter(Importer):
             raise ValueProblem(
                 f"a {entry.value.type_name} that lives in a worker process", "only calls there can use it", BadArgument
             )
+        if isinstance(entry.value, WorkerFunction):
+            raise ValueProblem("a function of an uploaded library", "it can only be called", BadArgument)
         call._in_place.update((id(entry.value), *entry.tensor_ids))
         return entry.value
 
