@@ -145,9 +145,7 @@ async def test_a_call_that_expired_or_was_cancelled_in_a_queue_never_starts(app,
 
 
 INTERRUPTED = """
-import asyncio, signal, sys, packcall
-
-signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it as ignored.
+import asyncio, sys, packcall
 
 async def main():
     async with packcall.aio.connect(sys.argv[1]) as client:
