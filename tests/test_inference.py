@@ -235,6 +235,7 @@ def test_a_result_that_is_no_tensor_is_named(peer, app, client):
         ({1: 2}, "each must be a str"),
         ([[1], [1, 2]], "ragged"),
         (print, "cannot send builtin_function"),
+        (Verdict, "cannot send type"),
     ]:
         app.function("f", override=True)(lambda result=result: result)
         answer = refusal(peer.infer, "f")

@@ -70,7 +70,7 @@ def check_requested(requested: Sequence[str], present: Collection[str]) -> None:
 
 
 def _by_name(result: Any) -> dict[str, Any]:
-    if dataclasses.is_dataclass(result) and not interop.is_tensor(result):
+    if dataclasses.is_dataclass(result) and not (isinstance(result, type) or interop.is_tensor(result)):
         result = trees.children(result)
     if isinstance(result, Mapping):
         if not all(isinstance(name, str) for name in result):
