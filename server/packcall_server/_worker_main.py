@@ -103,9 +103,7 @@ def _registries_in(modules: Iterable[Any]) -> list[Registry]:
 
 
 def _import(name: str, file: str) -> ModuleType:
-    is_loaded = name in sys.modules and Path(getattr(sys.modules[name], "__file__", None) or "").absolute() == Path(
-        file
-    )
+    is_loaded = name in sys.modules and targets.came_from(sys.modules[name], Path(file))
     spec = None if "." in name or is_loaded else importlib.util.spec_from_file_location(name, file)
     if spec is None or spec.loader is None:
         return importlib.import_module(name)

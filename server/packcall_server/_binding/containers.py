@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from packcall._values.problems import ValueProblem
-from packcall_server._binding.converter import Converter, Mismatch, Scope, shown
+from packcall_server._binding.converter import Converter, Scope, shown
 
 
 def convert_each(items: Sequence[Any], converters: Iterable[Converter], scope: Scope) -> Sequence[Any]:
@@ -131,10 +131,6 @@ class Rebuilt(Converter):
         try:
             plain = self._plain.convert(value, scope)
             return plain if scope.is_result else self._cls(plain)
-        except Mismatch as problem:
-            if problem.steps:
-                raise
-            raise self.mismatch(value) from None
         except TypeError as error:
             raise ValueProblem(f"cannot make a {self.text} ({error})") from None
 

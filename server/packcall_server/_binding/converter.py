@@ -47,6 +47,18 @@ class Converter:
     def convert(self, value: Any, scope: Scope) -> Any:
         return value
 
+    def fits(self, value: Any, scope: Scope | None = None) -> bool:
+        """Whether `convert` would take it. This settles no named dimension."""
+        scope = scope or Scope()
+        sizes = scope.sizes
+        try:
+            self.convert(value, scope)
+        except ValueProblem:
+            return False
+        finally:
+            scope.sizes = sizes
+        return True
+
     @property
     def accepts_anything(self) -> bool:
         return type(self) is Converter

@@ -69,7 +69,7 @@ class Union(Converter):
                 try:
                     converted = member.convert(value, scope)
                     rivals = namesakes[namesakes.index(member) + 1 :] if member in namesakes else ()
-                    if rival := next((each for each in rivals if _fits(each, value, scope)), None):
+                    if rival := next((each for each in rivals if each.fits(value, scope)), None):
                         what = f"cannot tell {member.text} from {rival.text}, which has the same fields,"
                         advice = "give each a field whose type is a Literal of its own"
                         return _Refusal((True, 0), ValueProblem, what, advice, [])
@@ -103,14 +103,3 @@ class Union(Converter):
     def yielded(self) -> Converter | None:
         items = [item for member in self._members if (item := member.yielded()) is not None]
         return Union(items) if len(items) > 1 else next(iter(items), None)
-
-
-def _fits(member: Converter, value: Any, scope: Scope) -> bool:
-    sizes = scope.sizes
-    try:
-        member.convert(value, scope)
-    except ValueProblem:
-        return False
-    finally:
-        scope.sizes = sizes
-    return True

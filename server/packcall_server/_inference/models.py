@@ -62,7 +62,7 @@ class Model:
         result = self._parameters.result
         parts = result.named_parts()
         if parts is not None and list(parts) == ["output"] and result.tensor_spec() is None:
-            may_have_several = _fits(result, {}) or _fits(result, [np.zeros(1)])
+            may_have_several = result.fits({}) or result.fits([np.zeros(1)])
             return None if may_have_several else parts
         return parts
 
@@ -83,12 +83,12 @@ class Model:
         if type(array) in converter.passes or (array.dtype != object and converter.tensor_spec() is not None):
             return array
         for form in _forms(array, converter, reader):
-            if _fits(converter, form):
+            if converter.fits(form):
                 return form
         if array.dtype == object:
             array = _as_text(array, reader)
             for form in _forms(array, converter, reader):
-                if _fits(converter, form):
+                if converter.fits(form):
                     return form
         # Binding will refuse it, in terms of the form that was most likely meant.
         return array.item() if array.size == 1 and converter.tensor_spec() is None else array
@@ -104,7 +104,7 @@ def _forms(array: Array, converter: Converter, reader: InputReader) -> Iterator[
         return
     if array.size == 1:
         yield array.item()
-    if array.size <= _SHORT_LIST or _fits(converter, []):
+    if array.size <= _SHORT_LIST or converter.fits([]):
         reader.count_values(_list_values(array))
         yield array.tolist()
         if array.ndim != 1 and all(size == 1 for size in array.shape[1:]):
@@ -128,22 +128,14 @@ def _as_text(array: Array, reader: InputReader) -> Array:
         raise ValueProblem("BYTES that are not UTF-8", "this parameter takes no bytes", BadArgument) from None
 
 
-def _fits(converter: Converter, value: Any) -> bool:
-    try:
-        converter.convert(value, Scope())
-    except ValueProblem:
-        return False
-    return True
-
-
 def _metadata(name: str, converter: Converter) -> dict[str, Any]:
     if (spec := converter.tensor_spec()) is not None:
         shape = [-1] if spec.shape is None else [size if isinstance(size, int) else -1 for size in spec.shape]
         return {"name": name, "datatype": "" if spec.dtype is None else datatypes.name_of(spec.dtype), "shape": shape}
     for sample, datatype in () if converter.accepts_anything else _SAMPLES:
-        if _fits(converter, sample):
+        if converter.fits(sample):
             return {"name": name, "datatype": _own_datatype(converter.convert(sample, Scope())) or datatype}
-        if _fits(converter, [sample]):
+        if converter.fits([sample]):
             items = converter.convert([sample], Scope())
             own = _own_datatype(items[0]) if isinstance(items, list | tuple) else ""
             return {"name": name, "datatype": own or datatype, "shape": [-1]}

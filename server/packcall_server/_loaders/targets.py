@@ -70,7 +70,7 @@ def _import_file(source: str) -> ModuleType:
     # The stem, unless another file has it: a second app.py, or a token.py beside the standard library's.
     stem = path.stem.replace(".", "_")
     digest = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:8]
-    name = stem if stem not in sys.modules or _came_from(sys.modules[stem], path) else f"{stem}_{digest}"
+    name = stem if stem not in sys.modules or came_from(sys.modules[stem], path) else f"{stem}_{digest}"
     if name in sys.modules:
         return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path)
@@ -85,7 +85,7 @@ def _import_file(source: str) -> ModuleType:
     return module
 
 
-def _came_from(module: ModuleType, path: Path) -> bool:
+def came_from(module: ModuleType, path: Path) -> bool:
     file = getattr(module, "__file__", None)
     return file is not None and Path(file).resolve() == path.resolve()
 
