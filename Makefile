@@ -9,7 +9,7 @@ demo: $(VENV)/.runtime
 	$(BIN)/packcall demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -n 2 -m "not slow"
 
 test-slow: $(VENV)/.test
 	$(BIN)/pytest -m slow --ignore tests/languages --ignore tests/deployment

@@ -9,6 +9,7 @@ from grpc_tools import protoc
 ROOT = Path(__file__).resolve().parent.parent
 PROTOS = ROOT / "protos"
 INFERENCE = Path("packcall_server/_inference/inference.proto")
+INFERENCE_DESCRIPTORS = Path("server/packcall_server/_services/inference/inference.binpb")
 
 
 def generate() -> dict[Path, bytes]:
@@ -20,7 +21,7 @@ def generate() -> dict[Path, bytes]:
         # A generated module would claim the names that tritonclient's does, so this one stays a descriptor set.
         descriptors = Path(scratch, "descriptors")
         run_protoc(f"--descriptor_set_out={descriptors}", str(PROTOS / INFERENCE))
-        return {**generated, ROOT / "server" / INFERENCE.with_suffix(".binpb"): descriptors.read_bytes()}
+        return {**generated, ROOT / INFERENCE_DESCRIPTORS: descriptors.read_bytes()}
 
 
 def run_protoc(*arguments: str) -> None:

@@ -20,8 +20,8 @@ import packcall
 from packcall.v1 import service_pb2
 from packcall_server import Server, current_call
 from packcall_server._binding import TensorSpec
-from packcall_server._inference import fields, messages
-from packcall_server._inference.datatypes import DATATYPES, name_of
+from packcall_server._services.inference import fields, messages
+from packcall_server._services.inference.datatypes import DATATYPES, name_of
 from tests.support import MIB, wait_until
 
 Code = grpc.StatusCode

@@ -19,8 +19,10 @@ from packcall._errors import (
     UnsupportedValue,
     WorkerCrashed,
 )
-from packcall._remote import Function, Proxy, Ref, Timing, release
-from packcall._transport.access import TLS
+from packcall._io.credentials import TLS
+from packcall._remote.function import Function, Timing
+from packcall._remote.proxy import Proxy
+from packcall._remote.ref import Ref, release
 from packcall._values.engine import Engine
 from packcall._values.extensions import Extension, register_type
 from packcall._version import __version__

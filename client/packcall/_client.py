@@ -11,17 +11,19 @@ from typing_extensions import Self
 
 from packcall._calls import queries
 from packcall._calls.call import Target
-from packcall._calls.caller import Caller, Driver
+from packcall._calls.core import ClientCore, Driver
 from packcall._calls.options import Options, Progress
-from packcall._drivers.blocking import BlockingDriver, run_now
+from packcall._cluster.cluster import Cluster
+from packcall._cluster.directory import Directory
+from packcall._cluster.session import Session
 from packcall._errors import BadArgument
-from packcall._remote import Function, Ref, builtin, wrap_ref
-from packcall._transport.access import TLS, Access
-from packcall._transport.cluster import Cluster
-from packcall._transport.directory import Directory
-from packcall._transport.session import Session
+from packcall._io.blocking import BlockingDriver, run_now
+from packcall._io.credentials import TLS, Access
+from packcall._protocol import names
+from packcall._remote.function import Function, builtin
+from packcall._remote.ref import Ref
+from packcall._remote.wrapping import wrap_ref
 from packcall._values.engine import Engine
-from packcall._wire import names
 
 
 class BaseClient:
@@ -44,28 +46,28 @@ class BaseClient:
             import torch  # noqa: F401  (Fail here, not after a call has run.)
         self._options = Options(timeout)
         cluster = Cluster(Directory(address, Access(token, tls, insecure)), shared_memory)
-        self._caller = Caller(Session(cluster, timeout, tensors == "torch"), type(self)._new_driver(), wrap_ref)
+        self._core = ClientCore(Session(cluster, timeout, tensors == "torch"), type(self)._new_driver(), wrap_ref)
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """Call a function by its name. Every keyword belongs to that function."""
-        return Function(self._caller, Target(name), self._options)(*args, **kwargs)
+        return Function(self._core, Target(name), self._options)(*args, **kwargs)
 
     def function(self, name: str) -> Function:
         """Return a function by its name. Nothing is sent until it is called or inspected."""
-        return Function(self._caller, Target(name), self._options)
+        return Function(self._core, Target(name), self._options)
 
     def _put(self, value: Any, engine: Engine | str | None, timeout: float | None, progress: Progress) -> Any:
         try:
             place = Engine(engine) if isinstance(engine, str) else engine
         except ValueError as error:
             raise BadArgument(str(error)) from None
-        return builtin(self._caller, names.PUT, timeout, progress)(value, place)
+        return builtin(self._core, names.PUT, timeout, progress)(value, place)
 
     def _load_library(self, path: str | PathLike[str], timeout: float | None, progress: Progress) -> Any:
-        return builtin(self._caller, names.LOAD_LIBRARY, timeout, progress)(Path(path).name, Path(path).read_bytes())
+        return builtin(self._core, names.LOAD_LIBRARY, timeout, progress)(Path(path).name, Path(path).read_bytes())
 
     def __repr__(self) -> str:
-        return f"<packcall client of {self._caller.session.cluster.directory.description}>"
+        return f"<packcall client of {self._core.session.cluster.directory.description}>"
 
 
 class Client(BaseClient):
@@ -91,23 +93,23 @@ class Client(BaseClient):
         return functions
 
     def functions(self) -> list[queries.FunctionInfo]:
-        return run_now(queries.functions(self._caller, self._caller.driver))
+        return run_now(queries.functions(self._core, self._core.driver))
 
     def info(self) -> queries.ServerInfo:
-        return run_now(queries.info(self._caller, self._caller.driver))
+        return run_now(queries.info(self._core, self._core.driver))
 
     def engines(self) -> list[queries.EngineInfo]:
         return self.info().engines
 
     def status(self) -> queries.ServerStatus:
-        return run_now(queries.status(self._caller, self._caller.driver))
+        return run_now(queries.status(self._core, self._core.driver))
 
     def _health(self, service: str = "") -> str:
-        return run_now(queries.health(self._caller, service, self._caller.driver))
+        return run_now(queries.health(self._core, service, self._core.driver))
 
     def close(self) -> None:
         """Cancel what is running, and release every ref."""
-        self._caller.session.close()
+        self._core.session.close()
 
     def __enter__(self) -> Self:
         return self

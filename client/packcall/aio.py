@@ -12,8 +12,9 @@ from typing_extensions import Self
 from packcall._calls import queries
 from packcall._calls.options import Progress
 from packcall._client import BaseClient
-from packcall._drivers.loop import LoopDriver, PendingCall
-from packcall._remote import Function, Ref, release
+from packcall._io.loop import LoopDriver, PendingCall
+from packcall._remote.function import Function
+from packcall._remote.ref import Ref, release
 from packcall._values.engine import Engine
 
 __all__ = ["Client", "connect", "release"]
@@ -37,19 +38,19 @@ class Client(BaseClient):
         return functions
 
     async def functions(self) -> list[queries.FunctionInfo]:
-        return await queries.functions(self._caller, self._caller.driver)
+        return await queries.functions(self._core, self._core.driver)
 
     async def info(self) -> queries.ServerInfo:
-        return await queries.info(self._caller, self._caller.driver)
+        return await queries.info(self._core, self._core.driver)
 
     async def engines(self) -> list[queries.EngineInfo]:
         return (await self.info()).engines
 
     async def status(self) -> queries.ServerStatus:
-        return await queries.status(self._caller, self._caller.driver)
+        return await queries.status(self._core, self._core.driver)
 
     async def close(self) -> None:
-        await asyncio.to_thread(self._caller.session.close)
+        await asyncio.to_thread(self._core.session.close)
 
     async def __aenter__(self) -> Self:
         return self

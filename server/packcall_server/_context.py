@@ -44,7 +44,7 @@ class CallContext:
                 action()
 
 
-class Verdict(BaseException):
+class CarriedError(BaseException):
     """Carries an error of packcall's own through a function's frames, so that it is not taken for the function's."""
 
     def __init__(self, error: PackcallError) -> None:

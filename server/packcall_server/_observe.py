@@ -11,10 +11,10 @@ from typing import Any
 
 from packcall import _addresses
 from packcall._errors import Cancelled, PackcallError, RemoteError
-from packcall._wire import failures
+from packcall._protocol import failures
 from packcall.v1.error_pb2 import ErrorCode
 from packcall.v1.service_pb2 import GetStatusResponse
-from packcall_server._calls.call import Call
+from packcall_server._dispatch.call import Call
 
 logger = logging.getLogger("packcall.calls")
 

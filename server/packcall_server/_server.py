@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from typing_extensions import Self
 
-from packcall_server._calls.dispatch import Dispatcher, State
-from packcall_server._grpc.host import Host
+from packcall_server._dispatch.dispatch import Dispatcher, State
+from packcall_server._listeners.grpc.host import Host
 from packcall_server._observe import Monitor
 from packcall_server._placements import Placements
 from packcall_server._registry import Registry

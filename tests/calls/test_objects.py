@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import packcall
-from packcall_server._calls import dispatch
+from packcall_server._dispatch import dispatch
 from tests.calls.either import finished, got, listed, step, until, using
 from tests.support import MIB
 

@@ -5,12 +5,12 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 import packcall
+from packcall._protocol import failures, framing
+from packcall._protocol.receiver import Receiver, payload_of
+from packcall._protocol.slots import SlotsInFlight
+from packcall._protocol.source import Source
 from packcall._values.decode import Importer
 from packcall._values.encode import Encoder, Exporter
-from packcall._wire import failures, framing
-from packcall._wire.receiver import Receiver, payload_of
-from packcall._wire.slots import Window
-from packcall._wire.source import Source
 from packcall.v1.exchange_pb2 import Chunk, ExchangeRequest, ExchangeResponse
 
 _BUDGET_BYTES = 4 << 20
@@ -105,7 +105,7 @@ def frames_of(values, inline_bytes, joins_first=False):
     encoder = Encoder(frame.call.arguments, Exporter(), inline_bytes=inline_bytes)
     encoder.add_arguments(values, {})
     source = Source(encoder)
-    return [data for data, _ in source.frames(frame.SerializeToString(), None, Window(), joins_first)]
+    return [data for data, _ in source.frames(frame.SerializeToString(), None, SlotsInFlight(), joins_first)]
 
 
 def sound_streams():

@@ -162,7 +162,7 @@ def test_the_same_client_works_again_after_a_restart(spawn, ending):
         }
         ref = client.put(1)
         old.stop(ending)
-        wait_until(lambda: not client._caller.session.cluster.up())
+        wait_until(lambda: not client._core.session.cluster.up())
         # Four warm streams have ended. A call on any of them would be OutcomeUnknown.
         for attempt in (*[client.function("pid")] * 5, ref.fetch):
             with pytest.raises(packcall.Unavailable):

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import packcall
-from packcall._wire import framing
+from packcall._protocol import framing
 from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import ExchangeRequest
 from tests.fuzz import properties

@@ -8,22 +8,22 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from packcall import _tracing
-from packcall._calls.caller import Caller, Waiter, waiting_call
+from packcall._calls.core import ClientCore, Waiter, waiting_call
 from packcall._calls.destination import Destination
 from packcall._calls.handles import ArgumentExporter, Handle, ResultImporter
 from packcall._calls.options import CallStats, Options
 from packcall._calls.progress import ProgressReporter
+from packcall._cluster.replica import Replica
 from packcall._errors import PackcallError, ProtocolError, Unavailable, capture, fresh, undeliverable
-from packcall._transport.replica import Replica
-from packcall._transport.stream import EVENT_BYTES, Exchange, Stream
-from packcall._transport.waiting import Mailbox, timed_out
+from packcall._io.stream import EVENT_BYTES, Exchange, Stream
+from packcall._io.waiter import Mailbox, timed_out
+from packcall._protocol import failures, names
+from packcall._protocol.sink import Sink
+from packcall._protocol.source import NO_BODY, Source
 from packcall._values import elements
 from packcall._values.decode import Decoder
 from packcall._values.encode import Encoder
 from packcall._values.problems import ValueProblem
-from packcall._wire import failures, names
-from packcall._wire.sink import Sink
-from packcall._wire.source import NO_BODY, Source
 from packcall.v1.exchange_pb2 import CallbackCall, ExchangeRequest, Timings
 
 _MOST_REPLICAS_TRIED = 8
@@ -51,17 +51,17 @@ class Call:
     _span: Any = None
 
     def __init__(
-        self, caller: Caller, waiter: Waiter, target: Target, options: Options, deadline: float | None
+        self, core: ClientCore, waiter: Waiter, target: Target, options: Options, deadline: float | None
     ) -> None:
         self.waiter = waiter
         self.deadline = deadline
-        self._caller = caller
+        self._core = core
         self._options = options
         self._started_at = time.perf_counter()
         self._running_callbacks: dict[int, Callable[[], object] | None] = {}
         self._frame = ExchangeRequest()
         self.header = header = self._frame.call
-        self.exporter = ArgumentExporter(caller)
+        self.exporter = ArgumentExporter(core)
         try:
             header.function = elements.utf8(target.name).decode()
             if target.handle is not None:
@@ -79,7 +79,7 @@ class Call:
             self._progress = ProgressReporter(options.progress)
 
     async def start(self) -> None:
-        self._caller.session.check_usable()
+        self._core.session.check_usable()
         self._source = Source(self.encoder)
         if _tracing.is_active():
             self._span = _tracing.start_client_span(self.header.function, self.header.trace_context)
@@ -119,7 +119,7 @@ class Call:
     async def decode(self, sink: Sink, read: Callable[[Decoder], Any]) -> Any:
         """Build values that the function has produced. Failing here does not mean that it did not run."""
         assert self._held is not None
-        decoder = sink.decoder(ResultImporter(self._caller, self._held[0]))
+        decoder = sink.decoder(ResultImporter(self._core, self._held[0]))
         try:
             value = await self.waiter.offload(lambda: read(decoder)) if sink.is_large else read(decoder)
         except ProtocolError:
@@ -178,7 +178,7 @@ class Call:
             _tracing.end_span(span, error)
 
     async def _send(self) -> None:
-        session, header, owner = self._caller.session, self.header, self.exporter.owner
+        session, header, owner = self._core.session, self.header, self.exporter.owner
         cluster = session.cluster
         while self._held is None:
             self._time_left()
@@ -215,7 +215,7 @@ class Call:
     def _let_go(self) -> None:
         assert self._held is not None
         (replica, stream, _), self._held = self._held, None
-        self._caller.session.cluster.give_back(replica, stream if stream.finish() else None)
+        self._core.session.cluster.give_back(replica, stream if stream.finish() else None)
 
     async def _retry_or_raise(self, error: PackcallError) -> None:
         """Only a call that never ran goes again, and only to another replica."""

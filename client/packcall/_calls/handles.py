@@ -8,11 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from packcall import _resources
-from packcall._calls.caller import Caller, Waiter
+from packcall._calls.core import ClientCore, Waiter
+from packcall._cluster.lease import RPC_SECONDS
+from packcall._cluster.replica import Replica
 from packcall._errors import BadArgument, LimitExceeded, PackcallError, StaleRef
-from packcall._transport.lease import RPC_SECONDS
-from packcall._transport.replica import Replica
-from packcall._transport.waiting import deadline_after
+from packcall._io.waiter import deadline_after
 from packcall._values.decode import Importer, ValueLimits
 from packcall._values.encode import Exporter
 from packcall._values.problems import ValueProblem
@@ -22,10 +22,10 @@ from packcall.v1 import service_pb2, value_pb2
 class Handle:
     """The one owner of a ref's id. Dropping it releases the ref."""
 
-    __slots__ = ("caller", "id", "is_released", "replica")
+    __slots__ = ("core", "id", "is_released", "replica")
 
-    def __init__(self, caller: Caller, replica: Replica, ref_id: str) -> None:
-        self.caller = caller
+    def __init__(self, core: ClientCore, replica: Replica, ref_id: str) -> None:
+        self.core = core
         self.replica = replica
         self.id = ref_id
         self.is_released = False
@@ -35,7 +35,7 @@ class Handle:
         if self.is_released:
             return
         self.is_released = True
-        replica, session = self.replica, self.caller.session
+        replica, session = self.replica, self.core.session
         request = service_pb2.ReleaseRequest(lease=replica.lease.id, refs=[self.id])
         deadline = deadline_after(min(session.timeout or RPC_SECONDS, RPC_SECONDS))
         try:
@@ -50,7 +50,7 @@ class Handle:
 
     def _release_later(self) -> None:
         self.replica.lease.just_dropped.append(self.id)
-        self.caller.session.later(functools.partial(self.replica.lease.release, self.id))
+        self.core.session.later(functools.partial(self.replica.lease.release, self.id))
 
     def __del__(self) -> None:
         if not self.is_released and not sys.is_finalizing():
@@ -72,8 +72,8 @@ class Referring:
 class ArgumentExporter(Exporter):
     """Gathers one call's refs, which decide its replica, and its callbacks."""
 
-    def __init__(self, caller: Caller) -> None:
-        self._caller = caller
+    def __init__(self, core: ClientCore) -> None:
+        self._core = core
         self.owner: Replica | None = None
         # Held so that none is released while the call is on its way.
         self.handles: list[Handle] = []
@@ -82,9 +82,9 @@ class ArgumentExporter(Exporter):
     def use(self, handle: Handle) -> str:
         if handle.is_released:
             raise ValueProblem("a ref that was released", error_class=StaleRef)
-        if handle.caller is not self._caller:
+        if handle.core is not self._core:
             raise ValueProblem("a ref that is another client's", error_class=StaleRef)
-        if self._caller.session.cluster.is_closed:
+        if self._core.session.cluster.is_closed:
             raise ValueProblem("a ref whose client is closed", error_class=StaleRef)
         if self.owner is not None and self.owner is not handle.replica:
             if self.owner.down_since is not None or handle.replica.down_since is not None:
@@ -110,14 +110,14 @@ class ResultImporter(Importer):
 
     limits = ValueLimits(max_values=max(ValueLimits().max_values, _resources.memory_bytes() // 256))
 
-    def __init__(self, caller: Caller, replica: Replica) -> None:
-        self._caller = caller
+    def __init__(self, core: ClientCore, replica: Replica) -> None:
+        self._core = core
         self._replica = replica
         self._reserved = 0
-        self.wants_torch = caller.session.wants_torch
+        self.wants_torch = core.session.wants_torch
 
     def import_ref(self, ref: value_pb2.Ref) -> Any:
-        return self._caller.wrap_ref(self._caller, self._replica, ref)
+        return self._core.wrap_ref(self._core, self._replica, ref)
 
     def reserve(self, size: int) -> None:
         self._reserved += size

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from packcall._calls.call import Call, Target
-from packcall._calls.caller import Caller, Waiter
+from packcall._calls.core import ClientCore, Waiter
 from packcall._calls.options import Options
 from packcall._errors import Cancelled, ProtocolError
 
@@ -15,7 +15,7 @@ _BACKLOG_BYTES = 32 << 20
 
 
 async def invoke(
-    caller: Caller,
+    core: ClientCore,
     target: Target,
     options: Options,
     args: Sequence[Any],
@@ -23,13 +23,13 @@ async def invoke(
     deadline: float | None,
     waiter: Waiter,
 ) -> Any:
-    call = Call(caller, waiter, target, options, deadline)
+    call = Call(core, waiter, target, options, deadline)
     try:
         call.encoder.add_arguments(args, kwargs)
         await call.start()
         kind, sink = await call.receive()
         if kind == "iteration":
-            return caller.driver.iterate(GeneratorFeed(call, caller.driver), caller)
+            return core.driver.iterate(GeneratorFeed(call, core.driver), core)
         if kind != "result":
             raise ProtocolError("the server sent items for a call that is not a generator")
         result = await call.decode_result(sink)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from packcall._calls.call import Call, Target
-from packcall._calls.caller import Caller
+from packcall._calls.core import ClientCore
 from packcall._calls.handles import ArgumentExporter
 from packcall._calls.invoke import iterator_closed
 from packcall._calls.options import Options
@@ -25,7 +25,7 @@ from packcall._errors import (
     UnsupportedValue,
     fresh,
 )
-from packcall._transport.waiting import deadline_after
+from packcall._io.waiter import deadline_after
 from packcall._values.decode import Decoder
 from packcall._values.encode import Encoder
 from packcall.v1.exchange_pb2 import Payload
@@ -66,10 +66,12 @@ class _Frame:
 
 
 class MapFeed:
-    def __init__(self, caller: Caller, target: Target, options: Options, arguments: Iterator[tuple[Any, ...]]) -> None:
+    def __init__(
+        self, core: ClientCore, target: Target, options: Options, arguments: Iterator[tuple[Any, ...]]
+    ) -> None:
         if options.out is not None:
             raise BadArgument("map makes many results, so it cannot take out=")
-        self._caller = caller
+        self._core = core
         self._target = target
         self._options = options
         self._arguments: Iterator[tuple[Any, ...]] | None = arguments
@@ -172,9 +174,9 @@ class MapFeed:
 
     def _new_call(self) -> Call:
         try:
-            self._caller.session.check_usable()
+            self._core.session.check_usable()
             return Call(
-                self._caller, self._caller.driver, self._target, self._options, deadline_after(self._options.timeout)
+                self._core, self._core.driver, self._target, self._options, deadline_after(self._options.timeout)
             )
         except PackcallError:
             self.close()
@@ -248,7 +250,7 @@ class MapFeed:
         self._calls_ahead = max(2, min(_MOST_CALLS_AHEAD, _MOST_BYTES_AHEAD * count // (frame.result_bytes + 1)))
         fitting = int(count * _FRAME_SECONDS / run_seconds) if run_seconds > 0 else _MOST_CALLS_AHEAD
         self._frame_size = max(1, min(fitting, 4 * self._frame_size, self._calls_ahead // 4, self._most_frame_size))
-        self._window = _FRAMES_PER_REPLICA * max(1, len(self._caller.session.cluster.up()))
+        self._window = _FRAMES_PER_REPLICA * max(1, len(self._core.session.cluster.up()))
 
 
 def _results(decoder: Decoder) -> list[Any]:

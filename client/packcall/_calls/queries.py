@@ -12,13 +12,13 @@ from google.protobuf.message import Message
 from grpc_health.v1 import health_pb2
 
 from packcall._calls.call import Target
-from packcall._calls.caller import Caller, Waiter
+from packcall._calls.core import ClientCore, Waiter
+from packcall._cluster.replica import new_route
 from packcall._errors import DeadlineExceeded, PackcallError, ProtocolError, Unavailable, fresh
-from packcall._transport.replica import new_route
-from packcall._transport.waiting import Mailbox, deadline_after, seconds_until
+from packcall._io.waiter import Mailbox, deadline_after, seconds_until
+from packcall._protocol.framing import M
 from packcall._values.decode import Decoder
 from packcall._values.engine import Engine
-from packcall._wire.framing import M
 from packcall.v1 import service_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 
@@ -78,18 +78,18 @@ class ServerStatus:
     inflight_bytes: int
 
 
-async def functions(caller: Caller, waiter: Waiter) -> list[FunctionInfo]:
-    response = await _ask(caller, waiter, "ListFunctions", pb.ListFunctionsRequest(), pb.ListFunctionsResponse)
+async def functions(core: ClientCore, waiter: Waiter) -> list[FunctionInfo]:
+    response = await _ask(core, waiter, "ListFunctions", pb.ListFunctionsRequest(), pb.ListFunctionsResponse)
     return [_function_info(function) for function in response.functions]
 
 
-async def describe(caller: Caller, target: Target, waiter: Waiter) -> FunctionInfo:
+async def describe(core: ClientCore, target: Target, waiter: Waiter) -> FunctionInfo:
     request = pb.ListFunctionsRequest(function=target.name)
     if target.handle is None:
-        response = await _ask(caller, waiter, "ListFunctions", request, pb.ListFunctionsResponse)
+        response = await _ask(core, waiter, "ListFunctions", request, pb.ListFunctionsResponse)
     else:
-        caller.session.check_usable()
-        replica, deadline = target.handle.replica, deadline_after(caller.session.timeout)
+        core.session.check_usable()
+        replica, deadline = target.handle.replica, deadline_after(core.session.timeout)
         request.ref, request.lease = target.handle.id, replica.lease.id
         response = await replica.endpoint.unary(
             "ListFunctions", request, pb.ListFunctionsResponse, replica.route, waiter.next_event, deadline
@@ -99,8 +99,8 @@ async def describe(caller: Caller, target: Target, waiter: Waiter) -> FunctionIn
     return _function_info(response.functions[0])
 
 
-async def info(caller: Caller, waiter: Waiter) -> ServerInfo:
-    response = await _ask(caller, waiter, "GetInfo", pb.GetInfoRequest(), pb.GetInfoResponse)
+async def info(core: ClientCore, waiter: Waiter) -> ServerInfo:
+    response = await _ask(core, waiter, "GetInfo", pb.GetInfoRequest(), pb.GetInfoResponse)
     return ServerInfo(
         response.runtime,
         response.version,
@@ -112,21 +112,21 @@ async def info(caller: Caller, waiter: Waiter) -> ServerInfo:
     )
 
 
-async def status(caller: Caller, waiter: Waiter) -> ServerStatus:
-    response = await _ask(caller, waiter, "GetStatus", pb.GetStatusRequest(), pb.GetStatusResponse)
+async def status(core: ClientCore, waiter: Waiter) -> ServerStatus:
+    response = await _ask(core, waiter, "GetStatus", pb.GetStatusRequest(), pb.GetStatusResponse)
     server_status: ServerStatus = _copy_fields(response, ServerStatus)
     return server_status
 
 
-async def health(caller: Caller, service: str, waiter: Waiter) -> str:
+async def health(core: ClientCore, service: str, waiter: Waiter) -> str:
     request = health_pb2.HealthCheckRequest(service=service)
-    response = await _ask(caller, waiter, "/grpc.health.v1.Health/Check", request, health_pb2.HealthCheckResponse)
+    response = await _ask(core, waiter, "/grpc.health.v1.Health/Check", request, health_pb2.HealthCheckResponse)
     return "SERVING" if response.status == response.SERVING else "NOT_SERVING"
 
 
-async def _ask(caller: Caller, waiter: Waiter, method: str, request: Message, response_class: type[M]) -> M:
+async def _ask(core: ClientCore, waiter: Waiter, method: str, request: Message, response_class: type[M]) -> M:
     """Ask the first server that answers, beginning with the one that holds this client's stored values."""
-    session = caller.session
+    session = core.session
     session.check_usable()
     deadline = deadline_after(session.timeout)
     routes = [(replica.endpoint, replica.route) for replica in session.cluster.up()[:1]]

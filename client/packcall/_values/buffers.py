@@ -30,10 +30,6 @@ _ROUNDS_PER_HEAP_TRIM = 20
 # glibc keeps what many threads have freed, so resident memory would creep up for as long as calls go on.
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
-# Freeing one block this large makes glibc keep smaller ones for reuse. Otherwise it hands each of gRPC's copies of a
-# chunk back to the kernel, and faulting them in again is a third of a transfer's time. The pages are never touched.
-np.empty(16 << 20, np.uint8)
-
 
 def _fresh(size: int) -> Array:
     raw = np.empty(size + ALIGNMENT, np.uint8)

@@ -51,12 +51,12 @@ class Union(Converter):
             if key not in scope.verdicts:
                 # The entry holds what its key names, so that no id is used again.
                 scope.verdicts[key] = (value, scope.sizes, self._choose(value, scope), scope.sizes)
-            _, _, verdict, scope.sizes = scope.verdicts[key]
+            _, _, carried, scope.sizes = scope.verdicts[key]
         else:
-            verdict = self._choose(value, scope)
-        if type(verdict) is _Refusal:
-            raise verdict.problem()
-        return verdict
+            carried = self._choose(value, scope)
+        if type(carried) is _Refusal:
+            raise carried.problem()
+        return carried
 
     def _choose(self, value: Any, scope: Scope) -> Any:
         was_exact, sizes = scope.exact, scope.sizes

@@ -17,7 +17,7 @@ from packcall_server import _trees as trees
 from packcall_server._placements import Placements
 from packcall_server._refs.kept import Kept, Placed
 from packcall_server._refs.objects import HeldObject
-from packcall_server._refs.store import Entry, Store
+from packcall_server._refs.table import Entry, RefTable
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.served import Routine, Served, public_methods
 from packcall_server._runners.runner import Placement
@@ -29,8 +29,8 @@ _LEAF_BYTES = 32
 class RefMaker:
     """Makes the entry for each kind of value."""
 
-    def __init__(self, catalog: Catalog, placements: Placements, store: Store) -> None:
-        self.store = store
+    def __init__(self, catalog: Catalog, placements: Placements, refs: RefTable) -> None:
+        self.refs = refs
         self.is_object = catalog.is_object
         self._catalog = catalog
         self._placements = placements
@@ -44,26 +44,26 @@ class RefMaker:
         held = HeldObject(
             instance, served.name, _methods(served, type(instance)), self._placements.of_local_instance(served)
         )
-        return Entry(instance, pb.REF_KIND_OBJECT, objects=[self.store.objects.hold(held)])
+        return Entry(instance, pb.REF_KIND_OBJECT, objects=[self.refs.objects.hold(held)])
 
     def close_objects_in(self, result: Any) -> None:
         """Nobody will get this result. Its objects close, unless something else holds them."""
         for leaf in trees.leaves(result, self.is_object) if self._catalog.has_classes() else ():
             if entry := self.object_entry(leaf):
-                self.store.give_back(entry.objects)
+                self.refs.give_back(entry.objects)
 
     def _handle_entry(self, handle: WorkerHandle) -> Entry:
         served = self._catalog.all().get(handle.type_name)
         known = served.methods if served else {}
         methods = {name: known.get(name) or _unchecked(f"{handle.type_name}.{name}") for name in handle.methods}
-        held = self.store.objects.hold(HeldObject(handle, handle.type_name, methods, handle.placement, handle.turn))
+        held = self.refs.objects.hold(HeldObject(handle, handle.type_name, methods, handle.placement, handle.turn))
         routine = _unchecked(handle.type_name) if handle.kind == pb.REF_KIND_FUNCTION else None
         return Entry(handle, handle.kind, objects=[held], routine=routine, placement=handle.placement)
 
     def function_entry(self, function: Callable[..., Any], maker: Placement, owner: HeldObject | None) -> Entry:
         """A closure shares its maker's state, so it keeps to the same limit, thread and turn."""
         bound_to = self.object_entry(getattr(function, "__self__", None))
-        objects = bound_to.objects if bound_to else [self.store.objects.hold(owner)] if owner else []
+        objects = bound_to.objects if bound_to else [self.refs.objects.hold(owner)] if owner else []
         placement = objects[0].placement if objects else maker
         if placement.is_remote or not (objects or placement.gate):
             placement = self._placements.shared
@@ -119,14 +119,14 @@ class ResultExporter(Exporter):
         """Release the refs after the first `keep`: they will never be delivered."""
         lost, self.minted[keep:] = self.minted[keep:], []
         if lost:
-            self._maker.store.release(self._lease, [ref for ref, _ in lost])
+            self._maker.refs.release(self._lease, [ref for ref, _ in lost])
 
     def _mint(self, entry: Entry, ref: pb.Ref) -> None:
         if not self._lease:
-            self._maker.store.give_back(entry.objects)
+            self._maker.refs.give_back(entry.objects)
             raise ValueProblem(f"cannot send {type_name(entry.value)} without a lease", "name one in the call")
         try:
-            ref.id = self._maker.store.add(self._lease, entry)
+            ref.id = self._maker.refs.add(self._lease, entry)
         except LimitExceeded as error:
             raise ValueProblem(f"cannot keep {type_name(entry.value)}", str(error), LimitExceeded) from None
         self.minted.append((ref.id, entry))

@@ -12,11 +12,11 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from packcall._drivers.blocking import run_now
 from packcall._errors import BadArgument, Cancelled, PackcallError, capture, fresh
-from packcall._transport.waiting import timed_out
+from packcall._io.blocking import run_now
+from packcall._io.waiter import timed_out
 from packcall_server import _trees as trees
-from packcall_server._context import CallContext, Verdict, running_call
+from packcall_server._context import CallContext, CarriedError, running_call
 from packcall_server._runners import rows
 from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.pool import ThreadPool
@@ -91,7 +91,7 @@ class BatchRunner(ThreadRunner):
     ) -> Any:
         if len(self._running_alone.intersection(getattr(call, "callers", ()))) >= self._concurrency:
             why = "it is busy with a call that is waiting for this very callback"
-            raise Verdict(BadArgument(f"{self._name} would deadlock: {why}"))
+            raise CarriedError(BadArgument(f"{self._name} would deadlock: {why}"))
         arguments = (list(args), dict(sorted(kwargs.items())))
         member = _Member(call, function, arguments, *rows.describe(arguments, call._in_place))
         with self._lock:
@@ -101,7 +101,7 @@ class BatchRunner(ThreadRunner):
         result, error = await self.wait(member.outcome)
         withdraw()
         if error is not None:
-            raise Verdict(fresh(error))
+            raise CarriedError(fresh(error))
         return result
 
     def is_full(self) -> bool:
@@ -170,8 +170,8 @@ class BatchRunner(ThreadRunner):
             if member.rows and rows.has_other_rows(result, member.rows, self._is_object):
                 self._note_unbatchable(member)
             return trees.copy_arrays(result, self._is_object), None
-        except Verdict as verdict:
-            return None, fresh(verdict.error)
+        except CarriedError as carried:
+            return None, fresh(carried.error)
         except BaseException as error:
             return None, capture(error)
         finally:

@@ -8,7 +8,7 @@ import contextlib
 import threading
 from collections.abc import Awaitable, Callable
 
-from packcall._drivers.loop import call_soon
+from packcall._io.loop import call_soon
 from packcall_server._context import CallContext
 from packcall_server._runners.runner import Job, Runner, T
 

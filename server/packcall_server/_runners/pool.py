@@ -11,7 +11,7 @@ import queue
 import threading
 from collections.abc import Iterator
 
-from packcall._drivers.blocking import run_now
+from packcall._io.blocking import run_now
 from packcall_server._runners.runner import Job
 
 _this_thread = threading.local()

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from packcall._errors import capture
-from packcall_server._context import CallContext, Verdict
+from packcall_server._context import CallContext, CarriedError
 from packcall_server._registry.served import Routine
 from packcall_server._runners.gates import Gate
 
@@ -47,7 +47,7 @@ class Runner(abc.ABC):
         try:
             result = function(*args, **kwargs)
         except StopIteration as error:  # Leaving a coroutine would turn it into a RuntimeError.
-            raise Verdict(capture(error)) from None
+            raise CarriedError(capture(error)) from None
         return await self.resolve(result, call) if isinstance(result, types.CoroutineType) else result
 
     async def measure(

@@ -6,7 +6,7 @@ import concurrent.futures
 from collections.abc import Awaitable
 
 from packcall._errors import capture, fresh
-from packcall_server._context import CallContext, Verdict, current_call, running_call
+from packcall_server._context import CallContext, CarriedError, current_call, running_call
 from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.pool import ThreadPool, stepping_aside
 from packcall_server._runners.runner import Job, Runner, T
@@ -28,7 +28,7 @@ class ThreadRunner(Runner):
 
     async def resolve(self, awaitable: Awaitable[T], call: CallContext | None) -> T:
         """A plain function returned a coroutine, as a decorator around an `async def` does."""
-        outcome: concurrent.futures.Future[list[T] | Verdict] = concurrent.futures.Future()
+        outcome: concurrent.futures.Future[list[T] | CarriedError] = concurrent.futures.Future()
         context = current_call()
 
         async def job() -> None:
@@ -36,12 +36,12 @@ class ThreadRunner(Runner):
             try:
                 outcome.set_result([await self._loop.resolve(awaitable, call)])
             except BaseException as error:
-                outcome.set_result(Verdict(capture(error)))
+                outcome.set_result(CarriedError(capture(error)))
 
         self._loop.start(job)
         result = await self.wait(outcome)
-        if isinstance(result, Verdict):
-            raise Verdict(fresh(result.error))
+        if isinstance(result, CarriedError):
+            raise CarriedError(fresh(result.error))
         return result[0]
 
     def is_full(self) -> bool:

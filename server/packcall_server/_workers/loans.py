@@ -8,7 +8,7 @@ import numpy as np
 
 from packcall._calls.handles import Referring
 from packcall._client import Client
-from packcall._remote import Ref
+from packcall._remote.ref import Ref
 from packcall._values import dtypes, interop
 from packcall._values.elements import Array
 from packcall._values.engine import CPU

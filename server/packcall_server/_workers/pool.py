@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from packcall._calls.caller import Caller
+from packcall._calls.core import ClientCore
 from packcall._calls.handles import Handle
+from packcall._cluster.replica import Replica
 from packcall._errors import BadArgument, Cancelled, StaleRef, Unavailable, fresh
-from packcall._remote import wrap_ref
-from packcall._transport.replica import Replica
+from packcall._remote.wrapping import wrap_ref
 from packcall.v1 import value_pb2 as pb
 from packcall_server._context import CallContext
 from packcall_server._registry.hooks import Hooks
@@ -135,11 +135,11 @@ class WorkerPool:
                 self._fill(seat)
             self._changed.notify_all()
 
-    def _wrap(self, seat: Seat, process: WorkerProcess, caller: Caller, replica: Replica, ref: pb.Ref) -> Any:
+    def _wrap(self, seat: Seat, process: WorkerProcess, core: ClientCore, replica: Replica, ref: pb.Ref) -> Any:
         placement = self.placement()
         if ref.kind == pb.REF_KIND_TENSOR or placement is None:
-            return wrap_ref(caller, replica, ref)
-        handle = WorkerHandle(Handle(caller, replica, ref.id), ref, process, seat.turn, placement)
+            return wrap_ref(core, replica, ref)
+        handle = WorkerHandle(Handle(core, replica, ref.id), ref, process, seat.turn, placement)
         seat.handles.add(handle)
         return handle
 

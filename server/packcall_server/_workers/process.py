@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 from packcall._client import Client
-from packcall._drivers.blocking import run_now
+from packcall._io.blocking import run_now
 from packcall.v1.service_pb2 import GetStatusRequest, GetStatusResponse
 from packcall_server._workers.recipes import Recipe
 
@@ -49,11 +49,11 @@ class WorkerProcess:
 
     def status(self, deadline: float) -> GetStatusResponse:
         assert self.client is not None
-        caller = self.client._caller
-        endpoint = caller.session.cluster.directory.current()[0]
+        core = self.client._core
+        endpoint = core.session.cluster.directory.current()[0]
         return run_now(
             endpoint.unary(
-                "GetStatus", GetStatusRequest(), GetStatusResponse, "worker", caller.driver.next_event, deadline
+                "GetStatus", GetStatusRequest(), GetStatusResponse, "worker", core.driver.next_event, deadline
             )
         )
 
@@ -89,7 +89,7 @@ class WorkerProcess:
             report = {"error": str(error)}
         if "address" in report:
             client = Client(report["address"], token=token)
-            client._caller.wrap_ref = functools.partial(wrap_ref, self)
+            client._core.wrap_ref = functools.partial(wrap_ref, self)
             self.client = client
             on_change(self)
         fate = report.get("error", "")
@@ -103,7 +103,7 @@ class WorkerProcess:
         self.fate = fate
         on_change(self)
         if self.client is not None:
-            self.client._caller.session.close(patience=0)
+            self.client._core.session.close(patience=0)
 
     def _launch(self, orders: dict[str, Any]) -> dict[str, str]:
         reading, writing = os.pipe()

@@ -11,7 +11,6 @@ from typing import Any
 
 from packcall._calls.call import Target
 from packcall._calls.options import Options
-from packcall._drivers.blocking import BlockingItems
 from packcall._errors import (
     Cancelled,
     DeadlineExceeded,
@@ -22,9 +21,10 @@ from packcall._errors import (
     WorkerCrashed,
     fresh,
 )
-from packcall._remote import Function
+from packcall._io.blocking import BlockingItems
+from packcall._remote.function import Function
 from packcall_server import _trees as trees
-from packcall_server._context import CallContext, Verdict
+from packcall_server._context import CallContext, CarriedError
 from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.pool import ThreadPool, stepping_aside
 from packcall_server._runners.threads import ThreadRunner
@@ -82,7 +82,7 @@ class ProcessRunner(ThreadRunner):
             visit = _Visit(self.workers, call, [leaf for leaf in candidates if isinstance(leaf, WorkerHandle)])
             return visit.run(function, args, kwargs, repeat)
         except PackcallError as error:
-            raise Verdict(fresh(error)) from None
+            raise CarriedError(fresh(error)) from None
 
 
 class _Visit:
@@ -104,7 +104,7 @@ class _Visit:
         with self._leaving_on_error():
             args, kwargs = self._loans.lend((args, kwargs))
             target = Target(function.name, function.handle._handle if function.handle else None)
-            remote = Function(self._client._caller, target, Options(call.time_left, time_repeat=repeat))
+            remote = Function(self._client._core, target, Options(call.time_left, time_repeat=repeat))
             result = self._await(remote.submit(*args, **kwargs))
             if isinstance(result, BlockingItems):
                 self._items = result
@@ -130,7 +130,7 @@ class _Visit:
                     raise Cancelled("the call was cancelled")
                 self._loans.collect()
         except PackcallError as error:
-            raise Verdict(fresh(error)) from None
+            raise CarriedError(fresh(error)) from None
         finally:
             withdraw()
         self._workers.give_back(self._seat)

@@ -1,0 +1,1 @@
+"""Which replica takes a call, on which link, and under which lease."""

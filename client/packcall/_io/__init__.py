@@ -1,0 +1,1 @@
+"""The only place that waits, or touches a socket."""

@@ -1,0 +1,120 @@
+"""The receiving side of a body: chunks, copied straight into each segment's own allocation."""
+
+from __future__ import annotations
+
+from packcall._errors import ProtocolError
+from packcall._protocol import framing
+from packcall._protocol.source import LARGE_TREE_BYTES
+from packcall._values import buffers
+from packcall._values.decode import Decoder, Filled, Importer, Span, ValueLimits
+from packcall._values.elements import Array
+from packcall._values.survey import find_segments
+from packcall.v1.exchange_pb2 import Payload
+
+# What one byte of a tree can cost once it is parsed.
+_TREE_GROWTH = 32
+
+
+class Sink:
+    """One payload on its way in. Whenever it is `unplanned`, its owner calls `plan` or `discard`."""
+
+    __slots__ = (
+        "_body_size", "_discarding", "_parts", "_position", "_target", "_targets", "_tree", "_tree_size",
+        "decoded_size", "is_large", "limits", "missing", "payload", "size", "unplanned",
+    )  # fmt: skip
+
+    def __init__(self, payload: Payload, frame_size: int = 0) -> None:
+        self.payload = payload
+        self._tree_size = tree_size = payload.tree_size
+        self._body_size = body_size = payload.body_size
+        if tree_size < 0 or body_size < 0:
+            raise ProtocolError(f"a payload of {min(tree_size, body_size)} bytes")
+        if tree_size and (payload.values or payload.keywords):
+            raise ProtocolError("a payload with values both in its frame and in a body")
+        self.size = self.missing = tree_size + body_size
+        # An upper bound on the memory that it takes before its values are built.
+        self.decoded_size = frame_size + body_size + tree_size * _TREE_GROWTH
+        self.unplanned = self.size > 0
+        # Worth planning and decoding away from an event loop.
+        self.is_large = max(tree_size, frame_size) > LARGE_TREE_BYTES
+        # If set, `plan` refuses values past these before it allocates.
+        self.limits: ValueLimits | None = None
+        self._parts: dict[Span, Filled] = {}
+        self._tree: buffers.BytesBuffer | None = None
+        self._targets: list[Filled] = []
+        self._target = _NOTHING
+        self._position = 0
+        self._discarding = False
+
+    def plan(self, into: Array | None = None) -> None:
+        """Make room for the next body. `into` takes the place of the allocation of a body's only segment."""
+        self.unplanned = False
+        if self._tree_size and self._tree is None:
+            self._tree = buffers.BytesBuffer(self._tree_size)
+            self._targets = [self._tree]
+            return
+        if self._tree is not None:
+            self.payload, self._tree = framing.parse(Payload, self._tree.finish()), None
+            if self.payload.tree_size or self.payload.body_size:
+                raise ProtocolError("a tree that declares sizes of its own")
+        if not self._body_size:
+            return  # Nothing to allocate, and the decoder checks the limits too.
+        covered = 0
+        spans, binary_spans = find_segments(self.payload, self.limits)
+        spans.sort()
+        for begin, end in spans:
+            if begin != covered or not begin < end <= self._body_size:
+                raise ProtocolError(f"the segment [{begin}, {end}) {self._fault(begin, end, covered)}")
+            covered = end
+        if covered != self._body_size:
+            raise ProtocolError(f"the segments leave a gap from {covered} to the body's end at {self._body_size}")
+        if into is not None and spans == [(0, len(into))]:
+            self._parts = {spans[0]: into}
+        else:
+            self._parts = {
+                span: (buffers.BytesBuffer if span in binary_spans else buffers.allocate)(span[1] - span[0])
+                for span in spans
+            }
+        self._targets = list(reversed(self._parts.values()))
+
+    def discard(self) -> None:
+        """Check the rest of the chunks, and keep nothing."""
+        self._discarding, self.unplanned = True, False
+        self._parts, self._targets, self._target = {}, [], _NOTHING
+
+    def write(self, begin: int, end: int, data: memoryview) -> None:
+        in_tree = self.missing > self._body_size
+        limit = self._tree_size if in_tree else self._body_size
+        if begin != self._position:
+            raise ProtocolError(f"a chunk that begins at {begin} where the one at {self._position} is due")
+        if not begin < end <= limit or end - begin != len(data):
+            raise ProtocolError(f"a chunk [{begin}, {end}) with {len(data)} bytes, in a body of {limit}")
+        if not self._discarding:
+            self._copy(data)
+        self.missing -= end - begin
+        self._position = end % limit
+        if end == limit:
+            self._target = _NOTHING
+            self.unplanned = in_tree and not self._discarding
+
+    def decoder(self, importer: Importer) -> Decoder:
+        """Hand the bytes over, so that they live no longer than the values that are made of them."""
+        parts, self._parts = self._parts, {}
+        return Decoder(self.payload, parts, importer)
+
+    def _copy(self, data: memoryview) -> None:
+        position, end = 0, len(data)
+        while position < end:
+            target, self._target = self._target or self._targets.pop().data, _NOTHING
+            if len(target) > end - position:
+                target, self._target = target[: end - position], target[end - position :]
+            target[:] = data[position : position + len(target)]
+            position += len(target)
+
+    def _fault(self, begin: int, end: int, covered: int) -> str:
+        if not 0 <= begin < end <= self._body_size:
+            return f"is empty or lies outside a body of {self._body_size} bytes"
+        return "overlaps another" if begin < covered else f"leaves a gap from {covered}"
+
+
+_NOTHING = memoryview(bytearray())

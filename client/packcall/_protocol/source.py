@@ -1,0 +1,106 @@
+"""The sending side of a body: a payload's parts, cut into chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from packcall._protocol import framing
+from packcall._protocol.slots import Slots, SlotsInFlight, shared_chunk_frame
+from packcall._values import dtypes
+from packcall._values.elements import Array
+from packcall._values.encode import Encoder, Part
+
+CHUNK_BYTES = 2 << 20
+# A larger body's header goes ahead alone, so that the call can be refused, and its pace watched, before the bytes come.
+_MOST_JOINED_BYTES = 1 << 20
+# A larger tree goes in a body, where the receiver can see its size before parsing it.
+LARGE_TREE_BYTES = 256 << 10
+
+
+class Source:
+    """The bodies that follow one frame. Making one completes the encoder's payload."""
+
+    __slots__ = ("_bodies", "size")
+
+    def __init__(self, encoder: Encoder | None = None) -> None:
+        self._bodies: list[tuple[int, list[Part]]] = []
+        self.size = 0
+        if encoder is None:
+            return
+        payload = encoder.payload
+        tree = payload.SerializeToString()
+        if len(tree) > LARGE_TREE_BYTES:
+            payload.Clear()
+            self.size = payload.tree_size = len(tree)
+            self._bodies.append((len(tree), [tree]))
+        if encoder.body_size:
+            payload.body_size = encoder.body_size
+            self.size += encoder.body_size
+            self._bodies.append((encoder.body_size, encoder.parts))
+
+    def frames(
+        self, header: bytes, slots: Slots | None, window: SlotsInFlight, joins_first: bool
+    ) -> Iterator[tuple[bytes, int] | None]:
+        """Yield the header and the chunks, each with the bytes done after it, or None to wait for a SharedAck."""
+        if slots or not (0 < self.size <= _MOST_JOINED_BYTES and joins_first):
+            yield header, 0
+            header = b""
+        done = 0
+        for size, parts in self._bodies:
+            cursor = _Cursor(parts)
+            begin = 0
+            while begin < size:
+                slot = window.claim(slots) if slots else None
+                if slots and slot is not None:
+                    end = min(size, begin + slots.slot_size)
+                    frame = shared_chunk_frame(begin, end, slot, slots.write(slot, cursor.take(end - begin)))
+                elif slots and window:
+                    yield None
+                    continue
+                else:
+                    end = min(size, begin + CHUNK_BYTES)
+                    frame, header = framing.write_chunk(begin, end, cursor.take(end - begin), header), b""
+                done += end - begin
+                begin = end
+                yield frame, done
+
+
+NO_BODY = Source()
+_NOTHING = memoryview(b"")
+_BYTE = np.dtype(np.uint8)
+
+
+class _Cursor:
+    def __init__(self, parts: Iterable[Part]) -> None:
+        self._views = _views(parts)
+        self._rest = _NOTHING
+
+    def take(self, size: int) -> Iterator[memoryview]:
+        while size:
+            piece, self._rest = self._rest or next(self._views), _NOTHING
+            if len(piece) > size:
+                piece, self._rest = piece[:size], piece[size:]
+            size -= len(piece)
+            yield piece
+
+
+def _views(parts: Iterable[Part]) -> Iterator[memoryview]:
+    for part in parts:
+        if isinstance(part, bytes):
+            yield memoryview(part)
+        elif part.flags.c_contiguous and part.dtype.isnative:
+            yield _raw(part)
+        elif part.nbytes <= CHUNK_BYTES:
+            yield _raw(np.ascontiguousarray(part, dtypes.native(part.dtype)))
+        elif len(part) == 1:
+            yield from _views([part[0]])
+        else:
+            # A strided array is put in order a piece at a time, never all at once.
+            rows = max(1, CHUNK_BYTES * len(part) // part.nbytes)
+            yield from _views(part[start : start + rows] for start in range(0, len(part), rows))
+
+
+def _raw(array: Array) -> memoryview:
+    return array.ravel().view(_BYTE).data

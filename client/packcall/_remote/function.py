@@ -1,0 +1,140 @@
+"""A function on a server, and the ways to call it."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import dataclasses
+import inspect
+import statistics
+from collections.abc import Callable, Generator, Iterable
+from functools import partial
+from typing import Any, TypedDict
+
+from typing_extensions import Self, Unpack
+
+from packcall._calls import queries
+from packcall._calls.call import Target
+from packcall._calls.core import ClientCore, Waiter
+from packcall._calls.invoke import invoke
+from packcall._calls.mapping import MapFeed
+from packcall._calls.options import CallStats, Options, Progress
+from packcall._errors import PackcallError
+from packcall._io.blocking import BlockingDriver, finish_cancelling, run_now
+from packcall._io.loop import LoopDriver
+from packcall._io.waiter import deadline_after
+
+BLOCKING = BlockingDriver()
+_ON_A_LOOP = LoopDriver()
+
+
+class CallOptions(TypedDict, total=False):
+    timeout: float | None
+    progress: Progress
+    out: Any
+    keep: bool
+    on_stats: Callable[[CallStats], object] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Timing:
+    """The seconds that each timed run took on the server, and their summary."""
+
+    results: tuple[float, ...] = dataclasses.field(repr=False)
+    mean: float
+    median: float
+    min: float
+    max: float
+    std: float
+
+
+class RemoteDoc:
+    """Gives a Function the remote docstring, and leaves its class its own."""
+
+    def __init__(self, class_doc: str) -> None:
+        self._class_doc = class_doc
+
+    def __get__(self, function: Function | None, owner: type) -> str | None:
+        try:
+            return self._class_doc if function is None else function._describe().doc or None
+        except PackcallError:
+            return None
+
+
+class Function:
+    __doc__ = RemoteDoc("A function on a server. Every keyword of a call belongs to it.")
+
+    def __init__(self, core: ClientCore, target: Target, options: Options) -> None:
+        if not isinstance(target.name, str):
+            raise TypeError(f"a function is named by a str, not {type(target.name).__name__}")
+        self._core = core
+        self._target = target
+        self._options = options
+        self._info: queries.FunctionInfo | None = None
+        self.__name__ = self.__qualname__ = target.name
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        deadline = deadline_after(self._options.timeout)
+        start = partial(invoke, self._core, self._target, self._options, args, kwargs, deadline)
+        return self._core.driver.run(start, deadline)
+
+    def submit(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Start the call and return its future, or with asyncio its task. It borrows the arguments until it is done."""
+        self._core.session.refuse_if_forked()
+        deadline = deadline_after(self._options.timeout)
+        start = partial(invoke, self._core, self._target, self._options, args, kwargs, deadline)
+        future = self._core.driver.submit(start, deadline)
+        if self._options.out is not None and isinstance(future, concurrent.futures.Future):
+            future.add_done_callback(finish_cancelling)
+        return future
+
+    def map(self, first: Iterable[Any], /, *others: Iterable[Any]) -> Any:
+        """Like the builtin, lazy and in order, but it reads a bounded way ahead and runs calls side by side."""
+        feed = MapFeed(self._core, self._target, self._options, zip(first, *others, strict=False))
+        return self._core.driver.iterate(feed, self._core)
+
+    def options(self, **options: Unpack[CallOptions]) -> Function:
+        """Return a copy that calls with these options."""
+        if unknown := options.keys() - CallOptions.__optional_keys__:
+            raise TypeError(f"no option named {min(unknown)!r}; there are {', '.join(CallOptions.__annotations__)}")
+        copy = Function(self._core, self._target, dataclasses.replace(self._options, **options))
+        copy._info = self._info
+        return copy
+
+    def timer(self, repeat: int = 10) -> Callable[..., Any]:
+        """Return a function that sends its arguments once, runs this one `repeat` times, and returns a Timing."""
+        if not 0 < repeat <= 1_000_000:
+            raise ValueError(f"repeat must be from 1 to 1,000,000, not {repeat}")
+        options = dataclasses.replace(self._options, time_repeat=repeat, keep=False, out=None)
+
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            deadline = deadline_after(options.timeout)
+
+            async def start(waiter: Waiter) -> Timing:
+                runs = await invoke(self._core, self._target, options, args, kwargs, deadline, waiter)
+                mean, median = statistics.fmean(runs), statistics.median(runs)
+                return Timing(tuple(runs), mean, median, min(runs), max(runs), statistics.pstdev(runs))
+
+            return self._core.driver.run(start, deadline)
+
+        return timed
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return self._describe().signature
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        """Fetch the signature and docstring now, so that reading them will not block an event loop."""
+        self._info = yield from queries.describe(self._core, self._target, _ON_A_LOOP).__await__()
+        return self
+
+    def _describe(self) -> queries.FunctionInfo:
+        if self._info is None:
+            self._info = run_now(queries.describe(self._core, self._target, BLOCKING))
+        return self._info
+
+    def __repr__(self) -> str:
+        return f"<packcall.Function {self._target.name!r}>"
+
+
+def builtin(core: ClientCore, name: str, timeout: float | None, progress: Progress, out: Any = None) -> Function:
+    return Function(core, Target(name), Options(core.session.timeout if timeout is None else timeout, progress, out))

@@ -1,1 +1,0 @@
-"""Channels, streams, replicas and leases: how a client reaches its servers."""

@@ -1,0 +1,111 @@
+"""One call's state on the server."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+from packcall._errors import PackcallError, fresh
+from packcall_server._context import CallContext
+from packcall_server._dispatch.budget import Claim
+from packcall_server._dispatch.conversation import Conversation
+from packcall_server._refs.exporter import ResultExporter
+from packcall_server._refs.objects import HeldObject
+from packcall_server._registry.served import Routine
+from packcall_server._runners.gates import Gate, Visitor
+from packcall_server._runners.runner import Placement
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Request:
+    """What a service knows of a call before its arguments are read. The fields are those of packcall.v1.Call."""
+
+    function: str
+    ref: str = ""
+    lease: str = ""
+    timeout: float | None = None
+    keep: bool = False
+    number: int = 0
+    is_map: bool = False
+    time_repeat: int = 0
+    caller: str = ""
+    trace_context: Mapping[str, str] = field(default_factory=dict)
+    # The memory that the arguments take, and how many of their bytes are still to arrive.
+    size: int = 0
+    streamed: int = 0
+    wire_size: int = 0
+
+
+class Callee(NamedTuple):
+    # For metrics and traces: never a name that a caller made up.
+    label: str
+    function: Callable[..., Any]
+    routine: Routine
+    placement: Placement
+    # The object whose turn the call takes.
+    owner: HeldObject | None = None
+    makes_ref: bool = False
+    # Storing or fetching has no effect until its result is out, so a failure to marshal is still a refusal.
+    is_builtin: bool = False
+
+
+class Call(CallContext):
+    """Lives on the server's loop. Its function's thread reads it, and sets the times."""
+
+    callee: Callee
+    conversation: Conversation
+    callers: tuple[Visitor, ...] = ()
+    # Names this call to the calls that its callbacks make.
+    token = ""
+    timer: asyncio.TimerHandle | None = None
+    is_running = False
+    # Set once the function has returned, after which its callbacks are void.
+    is_over = False
+    bytes_sent = 0
+    received_at = started_at = finished_at = 0.0
+    _waiting_for: asyncio.Future[Any] | None = None
+
+    def __init__(self, request: Request, claim: Claim) -> None:
+        super().__init__(None if request.timeout is None else time.monotonic() + request.timeout)
+        self.request = request
+        self.claim = claim
+        self.admitted_at = time.perf_counter()
+        self.blocked_at: list[Gate] = []
+        self.gates: list[Gate] = []
+        self.borrowed: list[HeldObject] = []
+        # Those whose refs are not yet on their way to the caller.
+        self.exporters: list[ResultExporter] = []
+        self._in_place: set[int] = set()
+        self._trace_context = request.trace_context
+        # The service and, while it runs, the function. What the call holds is freed when both are done.
+        self.users = 1
+
+    def abort(self, error: PackcallError) -> None:
+        """End the wait of the service, and tell the function."""
+        self._cancel(error)
+        if self._waiting_for is not None and not self._waiting_for.done():
+            self._waiting_for.set_result(None)
+
+    async def wait(self, future: asyncio.Future[T]) -> T:
+        if self._error is None:
+            self._waiting_for = future
+            try:
+                await future
+            finally:
+                self._waiting_for = None
+        if self._error is not None:
+            raise fresh(self._error)
+        return future.result()
+
+    def mark_sent(self, exporter: ResultExporter, payload_index: int) -> None:
+        """The refs are now the caller's, unless it reports that this payload never arrived."""
+        for _, entry in exporter.minted:
+            entry.origin = self.request.number, payload_index
+        exporter.minted.clear()
+        if exporter in self.exporters:
+            self.exporters.remove(exporter)

@@ -1,0 +1,102 @@
+"""Finding what a call names: a served function, a built-in, an object's method or a function ref."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from packcall._errors import BadArgument, FunctionNotFound, PackcallError, StaleRef
+from packcall._protocol import names
+from packcall._values.engine import Engine
+from packcall.v1 import service_pb2, value_pb2
+from packcall_server import _engines
+from packcall_server._context import CarriedError
+from packcall_server._dispatch.call import Callee
+from packcall_server._dispatch.uploads import Uploads
+from packcall_server._placements import Placements
+from packcall_server._refs.kept import Kept
+from packcall_server._refs.objects import HeldObject
+from packcall_server._refs.table import STALE, RefTable
+from packcall_server._registry.catalog import Catalog, not_found
+from packcall_server._registry.served import Routine
+from packcall_server._workers.handles import WorkerFunction, WorkerHandle
+
+_FUNCTION_REF_LABEL = "(function ref)"
+
+
+def _put(value: Any, engine: Engine | None = None) -> Kept:
+    try:
+        return Kept(value if engine is None else _engines.place(value, engine))
+    except PackcallError as error:
+        raise CarriedError(error) from None
+
+
+def _fetch(ref: Any) -> Any:
+    return ref
+
+
+class Callees:
+    def __init__(self, catalog: Catalog, placements: Placements, refs: RefTable, allow_upload: bool) -> None:
+        self._catalog = catalog
+        self._placements = placements
+        self._refs = refs
+        self._builtins: dict[str, Callee] = {}
+        self._add_builtin(names.PUT, _put, makes_ref=True)
+        self._add_builtin(names.FETCH, _fetch, makes_ref=False)
+        self.uploads = Uploads(placements)
+        if allow_upload:
+            self._add_builtin(names.LOAD_LIBRARY, self.uploads.load_library, makes_ref=True)
+
+    def _add_builtin(self, name: str, function: Callable[..., Any], *, makes_ref: bool) -> None:
+        routine = Routine(function, name)
+        self._builtins[name] = Callee(
+            name, function, routine, self._placements.shared, None, makes_ref, is_builtin=True
+        )
+
+    def find(self, name: str, ref: str, lease: str, borrowed: list[HeldObject]) -> Callee:
+        if not ref:
+            if name in self._builtins:
+                return self._builtins[name]
+            if name == names.LOAD_LIBRARY:
+                raise FunctionNotFound("this server takes no uploads; start it with --allow-upload and a token")
+            served = self._catalog.find(name)
+            placement = self._placements.of(served)
+            function = WorkerFunction(name) if placement.is_remote else served.function
+            return Callee(name, function, served.routine, placement, None, served.is_class)
+        entry = self._refs.borrow(lease, ref, borrowed)
+        if entry is None:
+            raise StaleRef(STALE)
+        owner = entry.objects[0] if entry.objects else None
+        if entry.routine is not None and entry.placement is not None and not name:
+            function = WorkerFunction("", entry.value) if isinstance(entry.value, WorkerHandle) else entry.value
+            return Callee(_FUNCTION_REF_LABEL, function, entry.routine, entry.placement, owner)
+        if entry.kind != value_pb2.REF_KIND_OBJECT or owner is None:
+            raise BadArgument(f"this ref is not {'an object' if name else 'a function'}, so it cannot be called")
+        routine = owner.methods.get(name)
+        if routine is None:
+            raise not_found(f"method of {owner.type_name}", name, owner.methods)
+        return Callee(routine.name, _method(owner.instance, name), routine, owner.placement, owner)
+
+    def describe(self, name: str, ref: str, lease: str) -> list[service_pb2.FunctionInfo]:
+        borrowed: list[HeldObject] = []
+        try:
+            entry = self._refs.borrow(lease, ref, borrowed) if ref else None
+            if not ref and not name:
+                routines = {name: served.routine for name, served in sorted(self._catalog.all().items())}
+            elif entry is not None and entry.kind == value_pb2.REF_KIND_OBJECT and not name:
+                routines = dict(entry.objects[0].methods)
+            else:
+                routines = {name: self.find(name, ref, lease, borrowed).routine}
+        finally:
+            self._refs.give_back(borrowed)
+        descriptions = [routine.signature.describe() for routine in routines.values()]
+        for function_name, description in zip(routines, descriptions, strict=True):
+            description.name = function_name
+        return descriptions
+
+
+def _method(instance: Any, name: str) -> Callable[..., Any]:
+    if isinstance(instance, WorkerHandle):
+        return WorkerFunction(name, instance)
+    # Looked up on the function's thread: attribute access may be the user's code.
+    return lambda *args, **kwargs: getattr(instance, name)(*args, **kwargs)

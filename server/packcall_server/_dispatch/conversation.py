@@ -1,0 +1,73 @@
+"""What a service gives dispatch so that it can read a call's arguments and answer it."""
+
+from __future__ import annotations
+
+import abc
+import concurrent.futures
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from packcall._errors import PackcallError, UnsupportedValue
+from packcall._protocol.sink import Sink
+from packcall._values.decode import Importer
+from packcall._values.encode import Exporter
+from packcall.v1.exchange_pb2 import Timings
+from packcall_server._refs.exporter import ResultExporter
+
+# Resolves to an error instead of raising it, since an error in a future would be tied into a cycle.
+Signal = concurrent.futures.Future[PackcallError | None]
+
+
+class Reply(Protocol):
+    """A message being filled with results."""
+
+    # The bytes that it still borrows from them.
+    body_size: int
+
+    def add(self, value: Any, root: str) -> None:
+        """Raise a PackcallError for a value that cannot be sent."""
+
+    def snapshot(self) -> None:
+        """Copy what it borrows."""
+
+
+class Conversation(abc.ABC):
+    """Its methods are called on the function's thread. A service with one message each way needs the first three."""
+
+    # Whether it can carry generators and callbacks.
+    is_duplex = False
+    # Whether the arguments are worth decoding away from an event loop.
+    is_large = False
+
+    @abc.abstractmethod
+    def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]: ...
+
+    @abc.abstractmethod
+    def new_reply(self, exporter: Exporter) -> Reply: ...
+
+    @abc.abstractmethod
+    def seal(self, reply: Any, timings: Timings) -> Any:
+        """Finish the last reply. `Dispatcher.run` returns what this does."""
+
+    def read_each(self, importer: Importer) -> Iterator[tuple[Any, ...]]:
+        """The arguments of each call of a map."""
+        raise needs_exchange("map")
+
+    def begin_iteration(self) -> None:
+        raise needs_exchange("a generator's items")
+
+    def await_credit(self) -> Signal:
+        raise needs_exchange("a generator's items")
+
+    def send_items(self, reply: Any, exporter: ResultExporter) -> Signal:
+        raise needs_exchange("a generator's items")
+
+    def call_back(
+        self, callback: int, args: Sequence[Any], kwargs: Mapping[str, Any], exporter: ResultExporter, token: str
+    ) -> concurrent.futures.Future[Sink | PackcallError]:
+        """Resolves to the payload that the callback returned, or to what it failed with."""
+        raise needs_exchange("a callback")
+
+
+def needs_exchange(what: str) -> UnsupportedValue:
+    return UnsupportedValue(f"a single message cannot carry {what}; use packcall.v1.PackcallService/Exchange")

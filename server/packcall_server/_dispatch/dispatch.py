@@ -1,0 +1,219 @@
+"""The path of every call, whichever service it came by. All of this runs on the server's loop.
+
+call = dispatcher.admit(request)                  # refuses before any memory is taken
+try:
+    ...                                           # receive the arguments
+    reply = await dispatcher.run(call, conversation)
+    ...                                           # send the reply
+finally:
+    dispatcher.finish(call, error)
+"""
+
+from __future__ import annotations
+
+import asyncio
+import enum
+import functools
+import time
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from packcall._errors import BadArgument, Cancelled, LimitExceeded, PackcallError, Unavailable, fresh
+from packcall._io.loop import call_soon
+from packcall._io.waiter import timed_out
+from packcall._protocol import names
+from packcall._values.decode import ValueLimits
+from packcall_server._dispatch.budget import Budget, Claim
+from packcall_server._dispatch.call import Call, Request
+from packcall_server._dispatch.callees import Callees
+from packcall_server._dispatch.closing import Closer
+from packcall_server._dispatch.conversation import Conversation, needs_exchange
+from packcall_server._dispatch.execution import Execution
+from packcall_server._dispatch.resources import Resources
+from packcall_server._placements import Placements
+from packcall_server._refs.exporter import RefMaker, ResultExporter
+from packcall_server._refs.table import RefTable
+from packcall_server._registry.catalog import Catalog
+from packcall_server._runners.gates import Gate
+from packcall_server._settings import Settings
+
+_MOST_TIMED_RUNS = 1_000_000
+_LEAST_CLOSE_SECONDS = 5.0
+# The loop rounds to milliseconds, and a deadline must not come early.
+_TIMER_RESOLUTION = 0.002
+
+
+class State(enum.Enum):
+    STARTING = "starting"
+    SERVING = "serving"
+    DRAINING = "draining"
+
+
+class Observer(Protocol):
+    def call_ended(self, call: Call, label: str | None, error: BaseException | None) -> None:
+        """`label` is None if the call named nothing that exists."""
+
+    def rpc_refused(self, reason: str) -> None:
+        """An RPC was turned away before anything of it was read, so it has no call."""
+
+
+class Dispatcher:
+    def __init__(self, catalog: Catalog, placements: Placements, settings: Settings, observer: Observer) -> None:
+        self.state = State.STARTING
+        self.catalog = catalog
+        self.settings = settings
+        self.calls: set[Call] = set()
+        self.budget = Budget(settings)
+        self._closer = Closer()
+        self.refs = RefTable(settings, self._closer.schedule)
+        self.callees = Callees(catalog, placements, self.refs, settings.allow_upload)
+        self.limits = ValueLimits(settings.max_depth, settings.max_values, settings.max_rank)
+        self._resources = Resources(self.budget, self.refs, RefMaker(catalog, placements, self.refs), self.limits)
+        self._placements = placements
+        self.observer = observer
+        self._loop = asyncio.get_running_loop()
+        self._at_gates = 0
+
+    def check_serving(self) -> None:
+        if self.state is not State.SERVING:
+            raise Unavailable(f"the server is {self.state.value}; the function did not run")
+
+    def admit(self, request: Request) -> Call:
+        call = Call(request, Claim(self.budget))
+        self.calls.add(call)
+        try:
+            self.check_serving()
+            call.callee = self.callees.find(request.function, request.ref, request.lease, call.borrowed)
+            self._check_request(call)
+            call.claim.add(request.size, streamed=request.streamed)
+            if request.streamed:
+                self._check_queue(call)
+        except PackcallError as error:
+            self.finish(call, error)
+            raise
+        if request.timeout is not None:
+            call.timer = self._loop.call_later(request.timeout + _TIMER_RESOLUTION, call.abort, timed_out())
+        if request.caller and (caller := self._resources.waiting_calls.get(request.caller)):
+            call.callers = (*caller.callers, caller)
+        return call
+
+    async def run(self, call: Call, conversation: Conversation) -> tuple[Any, ResultExporter]:
+        """Return the sealed reply, and the exporter to pass to `call.mark_sent` when it goes out."""
+        callee = call.callee
+        if callee.routine.is_generator and not conversation.is_duplex:
+            raise needs_exchange("a generator's items")
+        call.conversation = conversation
+        call.received_at = time.perf_counter()
+        if call.request.streamed:
+            call.claim.end_streaming()
+        self._check_queue(call)
+        if callee.owner is not None:
+            await self._enter(call, callee.owner.turn)
+        if callee.placement.gate is not None:
+            await self._enter(call, callee.placement.gate)
+        done = self._loop.create_future()
+        execution = Execution(self._resources, call, functools.partial(call_soon, self._loop, self._executed, done))
+        try:
+            execution.runner.start(execution)
+        except RuntimeError as error:
+            raise Unavailable(f"the server cannot start a thread ({error}); lower --threads") from None
+        call.users += 1
+        try:
+            outcome: tuple[Any, ResultExporter] | PackcallError = await call.wait(done)
+        except BaseException:
+            if execution.runner.withdraw(execution):
+                call.users -= 1
+            raise
+        if isinstance(outcome, PackcallError):
+            raise fresh(outcome)
+        if callee.owner is None and call.gates:
+            call.gates.pop().leave(call)
+        return outcome
+
+    def finish(self, call: Call, error: BaseException | None) -> None:
+        """The service is done with the call. If its function is still running, it is told to stop."""
+        if call.timer is not None:
+            call.timer.cancel()
+        if call.users > 1:
+            call.abort(Cancelled("the caller cancelled the call, or is gone"))
+        self.observer.call_ended(call, call.callee.label if hasattr(call, "callee") else None, error)
+        self._leave(call)
+
+    def abandon(self, lease: str, payloads_received: Mapping[int, int]) -> None:
+        for call in list(self.calls):
+            if call.request.lease == lease and call.request.number in payloads_received:
+                call.abort(Cancelled("the caller gave the call up"))
+        self.refs.release_undelivered(lease, payloads_received)
+
+    async def expire_leases(self) -> None:
+        tick = min(1.0, self.settings.lease_seconds / 20)
+        while True:
+            await asyncio.sleep(tick)
+            self.refs.age(tick, {call.request.lease for call in self.calls if not call.cancelled})
+
+    async def close(self, grace_left: float) -> None:
+        self.refs.close_all()
+        await self._closer.finish(max(grace_left, _LEAST_CLOSE_SECONDS))
+
+    def _check_request(self, call: Call) -> None:
+        request, callee = call.request, call.callee
+        if request.lease and not 16 <= len(request.lease) <= 128:
+            raise BadArgument("a lease must be a random secret of 16 to 128 characters")
+        if request.is_map or request.time_repeat:
+            if callee.routine.is_generator or (request.is_map and request.time_repeat):
+                raise BadArgument(f"{callee.label} cannot be {'mapped' if request.is_map else 'timed'} as it streams")
+            if request.time_repeat > _MOST_TIMED_RUNS:
+                raise LimitExceeded(f"a function can be timed at most {_MOST_TIMED_RUNS} times in one call")
+        if request.keep or callee.makes_ref:
+            self.refs.check_room(request.streamed if callee.label == names.PUT else 0)
+
+    def _check_queue(self, call: Call) -> None:
+        callee = call.callee
+        gate = callee.placement.gate
+        must_wait = (
+            callee.placement.runner_for(callee.routine).is_full()
+            or (gate is not None and gate.is_full())
+            or (callee.owner is not None and callee.owner.turn.is_full())
+        )
+        limit = self.settings.max_queued_calls
+        if must_wait and self._at_gates + self._placements.backlog() >= limit:
+            raise Unavailable(f"the server is busy: {limit} calls are waiting, its --max-queued-calls; try again")
+
+    async def _enter(self, call: Call, gate: Gate) -> None:
+        call.gates.append(gate)
+        if gate.try_enter(call):
+            return
+        entry = gate.join_queue(call)
+        if entry is None:
+            raise BadArgument(
+                f"{call.callee.label} would deadlock: it is busy with a call that is waiting for this very callback"
+            )
+        self._at_gates += 1
+        try:
+            await call.wait(entry)
+        finally:
+            self._at_gates -= 1
+
+    def _executed(self, done: asyncio.Future[Any], call: Call, outcome: Any) -> None:
+        call.is_running = False
+        if not done.done():
+            done.set_result(outcome)
+        self._leave(call)
+
+    def _leave(self, call: Call) -> None:
+        call.users -= 1
+        if call.users:
+            return
+        call.is_over = True
+        self.calls.discard(call)
+        self._resources.waiting_calls.pop(call.token, None)
+        call.claim.close()
+        while call.gates:
+            call.gates.pop().leave(call)
+        while call.exporters:
+            call.exporters.pop().take_back()
+        self.refs.give_back(call.borrowed)
+        # A callback that the function stored keeps the call alive, but must not keep these.
+        vars(call).pop("conversation", None)
+        vars(call).pop("callee", None)
+        call.timer = None

@@ -1,0 +1,186 @@
+"""One call on an Exchange stream: its arguments, items, callbacks and reply."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from typing import Any
+
+from packcall._errors import Cancelled, PackcallError, ProtocolError
+from packcall._protocol.sink import Sink
+from packcall._protocol.slots import Slots
+from packcall._protocol.source import NO_BODY, Source
+from packcall._values.decode import Importer
+from packcall._values.encode import Encoder, Exporter
+from packcall.v1.exchange_pb2 import ExchangeResponse, Iteration, Timings
+from packcall_server._dispatch.call import Call
+from packcall_server._dispatch.conversation import Conversation, Signal
+from packcall_server._listeners.grpc.writer import Writer
+from packcall_server._refs.exporter import ResultExporter
+
+Answer = concurrent.futures.Future[Sink | PackcallError]
+
+_ITERATION = ExchangeResponse(iteration=Iteration()).SerializeToString()
+
+
+class FrameReply(Encoder):
+    __slots__ = ("frame",)
+
+    def __init__(self, exporter: Exporter) -> None:
+        self.frame = ExchangeResponse()
+        super().__init__(self.frame.result.payload, exporter)
+
+
+class Duplex(Conversation):
+    """Conversation's methods come from the function's thread; they encode there, and hand the rest to the loop."""
+
+    is_duplex = True
+
+    def __init__(
+        self,
+        call: Call,
+        sink: Sink,
+        writer: Writer,
+        slots: Slots | None,
+        spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
+        callback_numbers: Iterator[int],
+    ) -> None:
+        self.call = call
+        self.sink = sink
+        self.slots = slots
+        self.is_large = sink.is_large
+        self.is_ended = False
+        self.payloads_sent = 0
+        self._writer = writer
+        self._spawn = spawn
+        self._callback_numbers = callback_numbers
+        self._loop = asyncio.get_running_loop()
+        self._credit = 0
+        self._wants_credit: Signal | None = None
+        self._answers: dict[int, Answer] = {}
+
+    def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
+        return self.sink.decoder(importer).arguments()
+
+    def read_each(self, importer: Importer) -> Iterator[tuple[Any, ...]]:
+        decoder = self.sink.decoder(importer)
+        for message in decoder.payload.values:
+            if not message.HasField("tuple"):
+                raise ProtocolError("a map call whose values are not tuples")
+            yield tuple(decoder.values(message.tuple.items, "args"))
+
+    def new_reply(self, exporter: Exporter) -> FrameReply:
+        return FrameReply(exporter)
+
+    def seal(self, reply: FrameReply, timings: Timings) -> tuple[bytes, Source]:
+        source = Source(reply)
+        reply.frame.result.timings.CopyFrom(timings)
+        return reply.frame.SerializeToString(), source
+
+    def begin_iteration(self) -> None:
+        self._post(_ITERATION, NO_BODY, None, None)
+
+    def await_credit(self) -> Signal:
+        signal: Signal = _pending()
+        self._on_loop(signal, self._take_credit, signal)
+        return signal
+
+    def send_items(self, reply: FrameReply, exporter: ResultExporter) -> Signal:
+        source = Source(reply)
+        frame = ExchangeResponse()
+        frame.items.payload.CopyFrom(reply.payload)
+        signal: Signal = _pending()
+        self._post(frame.SerializeToString(), source, exporter, signal)
+        return signal
+
+    def call_back(
+        self, callback: int, args: Sequence[Any], kwargs: Mapping[str, Any], exporter: ResultExporter, token: str
+    ) -> Answer:
+        frame = ExchangeResponse()
+        message = frame.callback_call
+        message.number, message.callback, message.caller = next(self._callback_numbers), callback, token
+        encoder = Encoder(message.arguments, exporter)
+        encoder.add_arguments(args, kwargs)
+        source = Source(encoder)
+        answer: Answer = _pending()
+        self._on_loop(answer, self._expect_answer, message.number, answer)
+        self._post(frame.SerializeToString(), source, exporter, None)
+        return answer
+
+    # The rest runs on the loop.
+
+    def add_credit(self, items: int) -> None:
+        self._credit += items
+        if self._wants_credit is not None:
+            signal, self._wants_credit = self._wants_credit, None
+            self._take_credit(signal)
+
+    def is_asking(self, number: int) -> bool:
+        return number in self._answers
+
+    def answer(self, number: int, outcome: Sink | PackcallError) -> None:
+        if (answer := self._answers.pop(number, None)) is not None:
+            answer.set_result(outcome)
+
+    def end(self) -> None:
+        """Nothing more goes out for the function, and whatever it waits for fails."""
+        self.is_ended = True
+        if self._wants_credit is not None:
+            self.add_credit(0)
+        for number in list(self._answers):
+            self.answer(number, self._why_ended())
+
+    def _why_ended(self) -> PackcallError:
+        return self.call._error or Cancelled("the call has ended")
+
+    def _on_loop(self, future: concurrent.futures.Future[Any] | None, *callback: Any) -> None:
+        try:
+            self._loop.call_soon_threadsafe(*callback)
+        except RuntimeError:
+            if future is not None:
+                future.set_result(Cancelled("the server has stopped"))
+
+    def _take_credit(self, signal: Signal) -> None:
+        if self.is_ended:
+            signal.set_result(self._why_ended())
+        elif self._credit:
+            self._credit -= 1
+            signal.set_result(None)
+        else:
+            self._wants_credit = signal
+
+    def _expect_answer(self, number: int, answer: Answer) -> None:
+        self._answers[number] = answer
+        if self.is_ended:
+            self.end()
+
+    def _post(self, frame: bytes, source: Source, exporter: ResultExporter | None, sent: Signal | None) -> None:
+        self._on_loop(sent, self._start_sending, frame, source, exporter, sent)
+
+    def _start_sending(
+        self, frame: bytes, source: Source, exporter: ResultExporter | None, sent: Signal | None
+    ) -> None:
+        task = self._spawn(self._send(frame, source, exporter))
+        if sent is not None:
+            task.add_done_callback(lambda _: sent.set_result(self._why_ended() if self.is_ended else None))
+
+    async def _send(self, frame: bytes, source: Source, exporter: ResultExporter | None) -> None:
+        def on_start() -> bool:
+            if not self.is_ended and exporter is not None:
+                self.count_payload(exporter, len(frame) + source.size)
+            return not self.is_ended
+
+        await self._writer.payload(frame, source, self.slots, on_start)
+
+    def count_payload(self, exporter: ResultExporter, size: int) -> None:
+        self.call.mark_sent(exporter, self.payloads_sent)
+        self.call.bytes_sent += size
+        self.payloads_sent += 1
+
+
+def _pending() -> concurrent.futures.Future[Any]:
+    """A future that only we complete: cancelling an `await` on it must not."""
+    future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+    future.set_running_or_notify_cancel()
+    return future
