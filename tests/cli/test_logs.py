@@ -10,7 +10,10 @@ BREAKS = ["\n", "\r", "\r\n", "\x0b", "\x0c", "\x1c", "\x85", "\u2028", "\x1b[2K
 
 
 @pytest.fixture
-def log(capsys):
+def log(capsys, request, monkeypatch):
+    # pytest adds its handler after set-up, and xdist cannot send a report whose captured log has a lone surrogate.
+    plugin = request.config.pluginmanager.get_plugin("logging-plugin")
+    monkeypatch.setattr(plugin.report_handler, "emit", lambda record: None)
     root = logging.getLogger()
     handlers, level = root.handlers[:], root.level
     root.handlers.clear()
