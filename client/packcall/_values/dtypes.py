@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from packcall._errors import ProtocolError
@@ -15,16 +15,22 @@ DType = np.dtype[Any]
 
 _FLOAT8S = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 
-_BY_CODE: dict[tuple[int, int], DType] = {
-    **{(pb.TYPE_CODE_INT, bits): np.dtype(f"int{bits}") for bits in (2, 4, 8, 16, 32, 64)},
-    **{(pb.TYPE_CODE_UINT, bits): np.dtype(f"uint{bits}") for bits in (2, 4, 8, 16, 32, 64)},
-    **{(pb.TYPE_CODE_FLOAT, bits): np.dtype(f"float{bits}") for bits in (16, 32, 64)},
-    **{(pb.TYPE_CODE_COMPLEX, bits): np.dtype(f"complex{bits}") for bits in (64, 128)},
-    **{(pb.TypeCode.Value(f"TYPE_CODE_FLOAT8_{name.upper()}"), 8): np.dtype(f"float8_{name}") for name in _FLOAT8S},
-    (pb.TYPE_CODE_BOOL, 8): np.dtype(bool),
-    (pb.TYPE_CODE_BFLOAT, 16): np.dtype(ml_dtypes.bfloat16),
-    (pb.TYPE_CODE_FLOAT4_E2M1FN, 4): np.dtype(ml_dtypes.float4_e2m1fn),
+_NUMPY_NAMES = {
+    **{(pb.TYPE_CODE_INT, bits): f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{(pb.TYPE_CODE_UINT, bits): f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{(pb.TYPE_CODE_FLOAT, bits): f"float{bits}" for bits in (16, 32, 64)},
+    **{(pb.TYPE_CODE_COMPLEX, bits): f"complex{bits}" for bits in (64, 128)},
+    (pb.TYPE_CODE_BOOL, 8): "bool",
 }
+_ML_NAMES = {
+    **{(pb.TYPE_CODE_INT, bits): f"int{bits}" for bits in (2, 4)},
+    **{(pb.TYPE_CODE_UINT, bits): f"uint{bits}" for bits in (2, 4)},
+    **{(pb.TypeCode.Value(f"TYPE_CODE_FLOAT8_{name.upper()}"), 8): f"float8_{name}" for name in _FLOAT8S},
+    (pb.TYPE_CODE_BFLOAT, 16): "bfloat16",
+    (pb.TYPE_CODE_FLOAT4_E2M1FN, 4): "float4_e2m1fn",
+}
+
+_BY_CODE: dict[tuple[int, int], DType] = {key: np.dtype(name) for key, name in _NUMPY_NAMES.items()}
 _CODES: dict[DType, tuple[Any, int]] = {dtype: key for key, dtype in _BY_CODE.items()}
 
 STRING_CODES = (pb.TYPE_CODE_TEXT, pb.TYPE_CODE_BYTES)
@@ -39,17 +45,45 @@ _ADVICE = {
 }
 
 
+@functools.cache
+def load_ml_dtypes() -> None:
+    """Teach NumPy, and the tables here, bfloat16 and its kin. The import is slow, so it waits until one is met."""
+    import ml_dtypes
+
+    for key, name in _ML_NAMES.items():
+        _BY_CODE[key] = dtype = np.dtype(getattr(ml_dtypes, name))
+        _CODES[dtype] = key
+
+
+def named(name: Any) -> DType:
+    """As `np.dtype`, but it knows a name such as "bfloat16" before anything has imported ml_dtypes."""
+    try:
+        dtype: DType = np.dtype(name)
+    except TypeError:
+        load_ml_dtypes()
+        dtype = np.dtype(name)
+    return dtype
+
+
+def _code_of(dtype: DType) -> tuple[Any, int] | None:
+    if dtype not in _CODES and dtype.type.__module__ == "ml_dtypes":
+        load_ml_dtypes()
+    return _CODES.get(dtype)
+
+
 def is_string(dtype: DType) -> bool:
-    return dtype.kind in "USOT" and dtype not in _CODES
+    return dtype.kind in "USOT" and not is_number(dtype)
 
 
 def is_number(dtype: DType) -> bool:
-    return dtype in _CODES
+    return dtype in _CODES or _code_of(dtype) is not None
 
 
 def element_bits(dtype: DType) -> int:
     """How many bits one number of this dtype takes on the wire."""
-    return _CODES[dtype][1]
+    code = _CODES.get(dtype) or _code_of(dtype)
+    assert code is not None, dtype
+    return code[1]
 
 
 def native(dtype: DType) -> DType:
@@ -57,7 +91,7 @@ def native(dtype: DType) -> DType:
 
 
 def write_dtype(dtype: DType, message: pb.DType) -> None:
-    known = _CODES.get(dtype)
+    known = _code_of(dtype)
     if known is not None:
         message.code, message.bits = known
     elif not dtype.isnative:
@@ -83,6 +117,9 @@ def read_dtype(message: pb.DType) -> DType:
     known = _BY_CODE.get((code, message.bits))
     if known is not None:
         return known
+    if (code, message.bits) in _ML_NAMES:
+        load_ml_dtypes()
+        return _BY_CODE[code, message.bits]
     if not (code or message.bits):
         raise ValueProblem("cannot read a dtype that is empty or missing", "give its code and bits")
     if code not in STRING_CODES:

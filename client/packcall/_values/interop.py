@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from packcall._values.dtypes import DType, element_bits, is_number
+from packcall._values.dtypes import DType, element_bits, is_number, named
 from packcall._values.elements import Array
 from packcall._values.engine import CPU, Engine
 from packcall._values.problems import ValueProblem, type_name
@@ -47,10 +47,9 @@ def as_dtype(value: Any) -> DType | None:
     ):
         return None
     try:
-        named: DType = np.dtype(str(value).removeprefix("torch.") if is_torch_dtype else value)
+        return named(str(value).removeprefix("torch.") if is_torch_dtype else value)
     except TypeError:
         raise ValueProblem(f"cannot send dtype {value}", "convert to a portable dtype") from None
-    return named
 
 
 def to_numpy(tensor: Any) -> Array:

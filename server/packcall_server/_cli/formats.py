@@ -15,6 +15,7 @@ import safetensors
 import safetensors.numpy
 from google.protobuf.message import DecodeError
 
+from packcall._values import dtypes
 from packcall._values.elements import Array
 from packcall._values.problems import type_name
 from packcall_server._cli import rendering
@@ -85,7 +86,8 @@ def _read_safetensors(path: Path) -> dict[str, Array]:
     for name, entry in sorted(safetensors.deserialize(path.read_bytes())):  # type: ignore[no-untyped-call]
         if entry["dtype"] not in _SAFETENSORS_DTYPES:
             raise ValueError(f"the dtype {entry['dtype']} of {name!r} is not supported")
-        tensors[name] = np.frombuffer(entry["data"], _SAFETENSORS_DTYPES[entry["dtype"]]).reshape(entry["shape"])
+        dtype = dtypes.named(_SAFETENSORS_DTYPES[entry["dtype"]])
+        tensors[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
     return tensors
 
 
