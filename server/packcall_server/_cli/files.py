@@ -13,7 +13,8 @@ from typing import Any
 import click
 
 from packcall_server._cli import rendering
-from packcall_server._cli.formats import FORMATS, DoesNotFit, Format
+from packcall_server._cli.formats import FORMATS, Format
+from packcall_server._tensor_files import DoesNotFit
 
 SUFFIXES = ", ".join(FORMATS)
 
