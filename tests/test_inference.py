@@ -299,7 +299,53 @@ def test_metadata_comes_from_the_annotations(peer, app):
         ("labels", "BYTES", [-1]),
     ]
     server = peer.ask("ServerMetadata")
-    assert (server.name, server.version, server.extensions) == ("packcall", packcall.__version__, [])
+    assert (server.name, server.version, server.extensions) == (
+        "packcall",
+        packcall.__version__,
+        ["model_configuration", "parameters"],
+    )
+
+
+def test_nested_lists_have_their_rank_in_the_metadata_and_the_config(peer, app):
+    @app.function
+    def embed(texts: list[str], size: np.int32 = 2, extra=None) -> list[list[float]]:
+        return [[0.5] * size for _ in texts]
+
+    [promised] = peer.ask("ModelMetadata", name="embed").outputs
+    assert (promised.datatype, promised.shape) == ("FP64", [-1, -1])
+    assert peer.infer("embed", texts=[b"a"])["output"].shape == (1, 2)
+    config = peer.ask("ModelConfig", name="embed").config
+    names = messages.POOL.FindEnumTypeByName("inference.DataType").values_by_number
+    assert (config.name, config.max_batch_size) == ("embed", 0)
+    assert [(each.name, names[each.data_type].name, each.dims) for each in (*config.input, *config.output)] == [
+        ("texts", "TYPE_STRING", [-1]),
+        ("size", "TYPE_INT32", []),
+        ("extra", "TYPE_INVALID", [-1]),
+        ("output", "TYPE_FP64", [-1, -1]),
+    ]
+    assert [each.optional for each in config.input] == [False, True, True]
+    assert refusal(peer.ask, "ModelConfig", name="embd").startswith("NOT_FOUND")
+
+
+def test_a_requests_parameters_feed_the_keywords_that_they_name(peer, app):
+    @app.function
+    def generate(x, heat: float = 1, *, stop="", greedy: bool = True, sequence_id: int = 0, **others):
+        return repr((heat, stop, greedy, sequence_id, others))
+
+    request = raw_request("generate", x=1)
+    request.parameters["heat"].double_param = 0
+    request.parameters["stop"].string_param = "é"
+    request.parameters["greedy"].bool_param = False
+    request.parameters["sequence_id"].uint64_param = 2**63
+    request.parameters["content_type"].string_param = "np"
+    assert outputs_of(peer.send(request))["output"].item().decode() == repr((0.0, "é", False, 2**63, {}))
+    request.parameters["heat"].string_param = "hot"
+    assert "expected float, got str" in refusal(peer.send, request)
+    request.parameters["heat"].Clear()
+    assert 'parameter "heat" has no value' in refusal(peer.send, request)
+    request = raw_request("generate", x=1)
+    request.parameters["x"].int64_param = 2
+    assert '"x" is given twice' in refusal(peer.send, request)
 
 
 @dataclasses.dataclass
@@ -435,7 +481,7 @@ def test_only_this_protocol_takes_a_message_over_4_mib(peer):
 def test_all_but_health_needs_the_token(connect, seen):
     peer = connect(token="a-secret-of-some-length")
     assert peer.method("ServerLive")(b"").live and peer.method("ServerReady")(b"").ready
-    for method in ("ModelReady", "ServerMetadata", "ModelMetadata", "ModelInfer"):
+    for method in ("ModelReady", "ServerMetadata", "ModelMetadata", "ModelConfig", "ModelInfer"):
         for metadata in ((), [("authorization", "Bearer wrong")]):
             assert refusal(peer.method(method), b"\x0a\x04echo", metadata=metadata).startswith("UNAUTHENTICATED")
     peer.send(raw_request("echo", x=1), metadata=[("authorization", "Bearer a-secret-of-some-length")])

@@ -42,6 +42,19 @@ def test_health_and_metadata(client):
     assert described == [("a", "INT64"), ("b", "INT64"), ("output", "INT64")]
 
 
+def test_the_config(client):
+    assert client.get_model_config("sleep", as_json=True)["config"]["input"] == [
+        {"name": "seconds", "data_type": "TYPE_FP64"},
+        {"name": "tag", "data_type": "TYPE_STRING", "optional": True},
+    ]
+    [output] = client.get_model_config("scale").config.output
+    assert (output.name, output.dims) == ("output", [-1])
+
+
+def test_a_requests_parameters_are_keywords(client):
+    assert client.infer("add", inputs(a=1), parameters={"b": 10, "other": "x"}, priority=1).as_numpy("output") == 11
+
+
 @pytest.mark.parametrize("dtype", [*NUMBERS, ml_dtypes.bfloat16])
 def test_numbers_come_back(client, dtype):
     x = np.arange(24).reshape(2, 3, 4).astype(dtype)
@@ -80,7 +93,7 @@ def test_errors_say_what_is_wrong(client):
         (lambda: client.infer("echo", [shared]), "shared memory"),
         (lambda: client.infer("echo", inputs(value=[1.0]), outputs=top), "classification"),
         (lambda: client.infer("echo", inputs(value=[1.0]), sequence_id=5), "sequences"),
-        (lambda: client.get_model_config("add"), "UNIMPLEMENTED"),
+        (lambda: client.get_inference_statistics("add"), "UNIMPLEMENTED"),
     ]:
         with pytest.raises(InferenceServerException, match=message):
             action()

@@ -17,6 +17,9 @@ from packcall_server._services.inference import messages
 from packcall_server._services.inference.infer import prepare_infer
 from packcall_server._services.inference.models import Model
 
+# Triton's names for them.
+_EXTENSIONS = "model_configuration", "parameters"
+
 
 class InferenceService:
     def __init__(self, dispatcher: Dispatcher, streams: Streams) -> None:
@@ -36,6 +39,7 @@ class InferenceService:
                 "ModelReady": query_handler(messages.ModelReadyRequest, self._model_ready, dispatcher),
                 "ServerMetadata": query_handler(messages.ServerMetadataRequest, self._server_metadata, dispatcher),
                 "ModelMetadata": query_handler(messages.ModelMetadataRequest, self._model_metadata, dispatcher),
+                "ModelConfig": query_handler(messages.ModelConfigRequest, self._model_config, dispatcher),
                 "ModelInfer": call_handler(prepare, most_bytes, dispatcher, self._streams),
             },
         )
@@ -54,10 +58,13 @@ class InferenceService:
         return messages.ModelReadyResponse(ready=self._is_serving())
 
     async def _server_metadata(self, request: Any) -> Any:
-        return messages.ServerMetadataResponse(name="packcall", version=__version__)
+        return messages.ServerMetadataResponse(name="packcall", version=__version__, extensions=_EXTENSIONS)
 
     async def _model_metadata(self, request: Any) -> Any:
         return Model(self._dispatcher.catalog, request.name, request.version).describe()
+
+    async def _model_config(self, request: Any) -> Any:
+        return Model(self._dispatcher.catalog, request.name, request.version).config()
 
     def _is_serving(self) -> bool:
         return self._dispatcher.state is State.SERVING

@@ -35,3 +35,8 @@ def name_of(dtype: dtypes.DType) -> str:
     """Empty for a dtype that the protocol lacks."""
     dtype = dtypes.native(dtype)
     return "BYTES" if dtypes.is_string(dtype) else _NAMES.get(dtype, "")
+
+
+def config_name(datatype: str) -> str:
+    """What a ModelConfig calls it."""
+    return "TYPE_" + {"": "INVALID", "BYTES": "STRING"}.get(datatype, datatype)

@@ -46,13 +46,15 @@ class Infer(Conversation):
     def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
         header = self._header
         model = Model(self._catalog, header.model_name, header.model_version)
-        _refuse_extensions((header, *header.inputs, *header.outputs))
+        keywords = {name: _value_of(name, each) for name, each in header.parameters.items() if model.takes(name)}
+        _refuse_extensions(item for item in header.parameters.items() if item[0] not in keywords)
+        _refuse_extensions(item for part in (*header.inputs, *header.outputs) for item in part.parameters.items())
         if len(set(self._requested)) < len(self._requested):
             raise BadArgument("an output is requested twice")
         if self._requested and (declared := model.outputs()) is not None:
             check_requested(self._requested, declared)
         reader = InputReader(importer)
-        return model.arguments(self._read_inputs(reader), reader)
+        return model.arguments(self._read_inputs(reader), keywords, reader)
 
     def new_reply(self, exporter: Exporter) -> Response:
         return Response(self._header.model_name, self._header.id, self._requested, self._datatype_of)
@@ -81,8 +83,13 @@ class Infer(Conversation):
         return inputs
 
 
-def _refuse_extensions(parts: Iterable[Any]) -> None:
-    for part in parts:
-        for name, parameter in part.parameters.items():
-            if name in _UNSUPPORTED and any(value for _, value in parameter.ListFields()):
-                raise UnsupportedValue(f"this server does not support Triton's {_UNSUPPORTED[name]}")
+def _value_of(name: str, parameter: Any) -> Any:
+    if (choice := parameter.WhichOneof("parameter_choice")) is None:
+        raise BadArgument(f"the request's parameter {quoted(name)} has no value")
+    return getattr(parameter, choice)
+
+
+def _refuse_extensions(parameters: Iterable[tuple[str, Any]]) -> None:
+    for name, parameter in parameters:
+        if name in _UNSUPPORTED and any(value for _, value in parameter.ListFields()):
+            raise UnsupportedValue(f"this server does not support Triton's {_UNSUPPORTED[name]}")

@@ -5,7 +5,7 @@ The protocol has only tensors. Whether a parameter wants one as a number, a stri
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,12 @@ from packcall_server._registry.catalog import Catalog
 from packcall_server._services.inference import datatypes, messages
 from packcall_server._services.inference.inputs import InputReader, object_array
 
+Shape = Sequence[int | str | None] | None
+
 VERSION = "1"
 
 _SHORT_LIST = 256
+_DEEPEST_LIST = 8
 # A float parameter takes an int as well, so the order matters.
 _SAMPLES = ((0.5, "FP64"), (1, "INT64"), (True, "BOOL"), ("", "BYTES"), (b"", "BYTES"))
 
@@ -34,15 +37,24 @@ class Model:
             what = "a class" if served.is_class else "a generator"
             raise UnsupportedValue(f"{name} is {what}, which the inference protocol cannot call; use a packcall client")
         self.name = name
+        # What an ONNX model declares. Its annotations leave these out, since they are not enforced.
+        self._output_shapes: Mapping[str, Shape] = getattr(served.function, "_output_shapes", {})
         self._parameters = parameters = served.routine.signature._parameters()
         self._named = {each.name: each for each in (*parameters.positional, *parameters.by_name.values())}
         # A native function's parameters have no names.
         self._takes_in_order = not self._named and parameters.more_kwargs is None and parameters.more_args is not None
 
-    def arguments(self, inputs: dict[str, Array], reader: InputReader) -> tuple[list[Any], dict[str, Any]]:
-        """Inputs are keywords, but for the parameters that cannot be."""
-        kwargs = {}
+    def takes(self, name: str) -> bool:
+        return name in self._named
+
+    def arguments(
+        self, inputs: dict[str, Array], keywords: dict[str, Any], reader: InputReader
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """Inputs join the keywords, but for the parameters that cannot be one."""
+        kwargs = dict(keywords)
         for name, array in inputs.items():
+            if name in keywords:
+                raise BadArgument(f"{quoted(name)} is given twice: as an input, and among the request's parameters")
             try:
                 kwargs[name] = self._adapt(name, array, reader)
             except ValueProblem as problem:
@@ -72,7 +84,22 @@ class Model:
             versions=[VERSION],
             platform="packcall",
             inputs=[_metadata(name, each.converter) for name, each in self._named.items()],
-            outputs=[_metadata(name, part) for name, part in (self.outputs() or {}).items()],
+            outputs=[
+                _metadata(name, part, self._output_shapes.get(name)) for name, part in (self.outputs() or {}).items()
+            ],
+        )
+
+    def config(self) -> Any:
+        """The same, as Triton's clients ask for it."""
+
+        def tensor(each: Any) -> dict[str, Any]:
+            return {"name": each.name, "data_type": datatypes.config_name(each.datatype), "dims": each.shape}
+
+        model = self.describe()
+        inputs = [{**tensor(each), "optional": not self._named[each.name].is_required} for each in model.inputs]
+        outputs = [tensor(each) for each in model.outputs]
+        return messages.ModelConfigResponse(
+            config={"name": model.name, "platform": model.platform, "input": inputs, "output": outputs}
         )
 
     def _adapt(self, name: str, array: Array, reader: InputReader) -> Any:
@@ -128,19 +155,23 @@ def _as_text(array: Array, reader: InputReader) -> Array:
         raise ValueProblem("BYTES that are not UTF-8", "this parameter takes no bytes", BadArgument) from None
 
 
-def _metadata(name: str, converter: Converter) -> dict[str, Any]:
+def _metadata(name: str, converter: Converter, declared: Shape = None) -> dict[str, Any]:
+    """The protocol cannot say that a rank is open. [-1] is the custom."""
     if (spec := converter.tensor_spec()) is not None:
-        shape = [-1] if spec.shape is None else [size if isinstance(size, int) else -1 for size in spec.shape]
+        sizes = declared if spec.shape is None else spec.shape
+        shape = [-1] if sizes is None else [size if isinstance(size, int) else -1 for size in sizes]
         return {"name": name, "datatype": "" if spec.dtype is None else datatypes.name_of(spec.dtype), "shape": shape}
-    for sample, datatype in () if converter.accepts_anything else _SAMPLES:
-        if converter.fits(sample):
-            return {"name": name, "datatype": _own_datatype(converter.convert(sample, Scope())) or datatype}
-        if converter.fits([sample]):
-            items = converter.convert([sample], Scope())
-            own = _own_datatype(items[0]) if isinstance(items, list | tuple) else ""
-            return {"name": name, "datatype": own or datatype, "shape": [-1]}
+    samples: Sequence[tuple[Any, str]] = () if converter.accepts_anything else _SAMPLES
+    for rank in range(_DEEPEST_LIST):
+        for sample, datatype in samples:
+            if converter.fits(sample):
+                own = _own_datatype(converter.convert(sample, Scope()))
+                return {"name": name, "datatype": own or datatype, "shape": [-1] * rank}
+        samples = [([sample], datatype) for sample, datatype in samples]
     return {"name": name, "shape": [-1]}
 
 
-def _own_datatype(scalar: Any) -> str:
-    return datatypes.name_of(scalar.dtype) if isinstance(scalar, np.number) else ""
+def _own_datatype(value: Any) -> str:
+    while isinstance(value, list | tuple):
+        value = value[0]
+    return datatypes.name_of(value.dtype) if isinstance(value, np.number | np.ndarray) else ""
