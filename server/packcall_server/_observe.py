@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import itertools
 import logging
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from packcall import _addresses
@@ -75,7 +76,7 @@ class _Metrics:
         import prometheus_client as prometheus
 
         registry = prometheus.CollectorRegistry()
-        prometheus.ProcessCollector(registry=registry)
+        registry.register(_AppMetrics())
         common: dict[str, Any] = {"namespace": "packcall", "registry": registry}
         self._calls = prometheus.Counter("calls", "Calls that ended.", ["function", "outcome"], **common)
         self.refusals = prometheus.Counter("refused_rpcs", "RPCs that were turned away unread.", ["reason"], **common)
@@ -108,6 +109,20 @@ class _Metrics:
         for phase, (begin, end) in zip(("receive", "queue", "run", "send"), itertools.pairwise(moments), strict=True):
             if begin:
                 self._seconds.labels(label, phase).observe((end or now) - begin)
+
+
+class _AppMetrics:
+    """What prometheus_client's own server would show. Ours stay out of that, since a process may have two servers."""
+
+    def collect(self) -> Iterable[Any]:
+        from prometheus_client import REGISTRY, multiprocess
+
+        families = {each.name: each for each in REGISTRY.collect()}
+        if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+            # The sums over all processes, workers included. Ours are written there too.
+            summed = multiprocess.MultiProcessCollector(None).collect()  # type: ignore[no-untyped-call]
+            families |= {each.name: each for each in summed if not each.name.startswith("packcall_")}
+        return families.values()
 
 
 def _read(status: Callable[[], GetStatusResponse], name: str) -> float:
