@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
+import re
 
 
 def is_unix(address: str) -> bool:
@@ -15,7 +16,13 @@ def split(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
     if not (host and port.isascii() and port.isdigit() and int(port) < 65536) or "/" in host or " " in host:
         raise ValueError(f"{address!r} is not an address; write HOST:PORT, such as 127.0.0.1:50051, or unix:PATH")
-    return host.strip("[]"), int(port)
+    if re.fullmatch(r"\[[^\[\]]+\]", host):
+        return host[1:-1], int(port)
+    # gRPC would read ::1:5005 as a whole address, on port 443.
+    if re.fullmatch(r"\[?[\da-fA-F]*:[\da-fA-F:.]*(%.+)?\]?", host):
+        bracketed = join(host.strip("[]"), int(port))
+        raise ValueError(f"{address!r} is ambiguous; put an IPv6 host in brackets, as in {bracketed}")
+    return host, int(port)
 
 
 def join(host: str, port: int) -> str:
