@@ -1,7 +1,10 @@
 import gc
 import hashlib
 import json
+import shlex
 
+import grpc
+import ml_dtypes
 import numpy as np
 import psutil
 import pytest
@@ -9,6 +12,7 @@ import pytest
 import packcall
 from packcall_server import Server
 from packcall_server._loaders import targets
+from packcall_server._services.inference import messages
 from tests.cli.harness import output, serving
 
 onnx = pytest.importorskip("onnx")
@@ -71,6 +75,27 @@ def folder(tmp_path_factory):
         [tensor("x", TensorProto.BFLOAT16, None)],
         [tensor(name, to, None) for name, to in narrow.items()],
     )
+    save(
+        folder / "sizes.onnx",
+        [
+            node("Mul", ["a", "b"], ["product"]),
+            node("ReduceSum", ["product"], ["total"], keepdims=0),
+            node("ConcatFromSequence", ["rows"], ["joined"], axis=0),
+        ],
+        [
+            tensor("a", FLOAT, ["n", "n"]),
+            tensor("b", FLOAT, ["n", 3]),
+            helper.make_tensor_sequence_value_info("rows", FLOAT, ["n"]),
+        ],
+        [tensor("product", FLOAT, ["n", 3]), tensor("total", FLOAT, []), tensor("joined", FLOAT, [None])],
+    )
+    for name, kind in {"int4": TensorProto.INT4, "uint4": TensorProto.UINT4}.items():
+        nodes = [
+            node("DequantizeLinear", ["x", "one"], ["y"]),
+            node("QuantizeLinear", ["y", "one"], ["z"], output_dtype=kind),
+        ]
+        outputs = [tensor("y", FLOAT, None), tensor("z", kind, None)]
+        save(folder / f"{name}.onnx", nodes, [tensor("x", kind, None)], outputs, {"one": np.array(1, np.float32)})
     maps = helper.make_map_type_proto(TensorProto.INT64, helper.make_tensor_type_proto(FLOAT, []))
     save(
         folder / "containers.onnx",
@@ -156,6 +181,44 @@ def test_dtypes_that_numpy_lacks(models, x):
     assert {name: (value.dtype.name, value.shape, value.tolist()) for name, value in result.items()} == {
         name: (name, x.shape, x.tolist()) for name in ("bfloat16", "float8_e4m3fn", "float32")
     }
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (5,), (3, 5)])
+@pytest.mark.parametrize(("name", "least"), [("int4", -8), ("uint4", 0)])
+def test_numbers_of_four_bits(models, name, least, shape):
+    numbers = np.asarray(np.random.default_rng(0).integers(least, least + 16, shape))
+    result = models.call(name, numbers.astype(getattr(ml_dtypes, name)))
+    assert result["y"].tolist() == result["z"].astype(int).tolist() == numbers.tolist()
+
+
+def test_a_dimensions_name_may_stand_for_several_sizes_as_in_onnxruntime(models):
+    result = models.call("sizes", X, [[1, 0, 2]], [[1], [2, 3]])
+    assert (result["product"].tolist(), result["joined"].tolist()) == ([[0, 0, 4], [3, 0, 10]], [1, 2, 3])
+
+
+def test_the_inference_protocol_gets_the_outputs_declared_shapes(folder):
+    registry = targets.load(str(folder / "sizes.onnx"), isolate=False)
+    with Server(registry, listen="127.0.0.1:0") as server, grpc.insecure_channel(server.address) as channel:
+        ask = channel.unary_unary(f"/{messages.SERVICE}/ModelMetadata")
+        reply = ask(messages.ModelMetadataRequest(name="sizes").SerializeToString())
+    shapes = {each.name: each.shape for each in messages.ModelMetadataResponse.FromString(reply).outputs}
+    assert shapes == {"product": [-1, 3], "total": [], "joined": [-1]}
+
+
+@pytest.mark.parametrize("isolate", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_two_files_of_one_name_are_served_as_the_error_advises(tmp_path, isolate):
+    paths = [tmp_path / folder / "model.onnx" for folder in ("lr=0.1", "second try")]
+    for path, operator in zip(paths, ["Neg", "Abs"], strict=True):
+        path.parent.mkdir()
+        save(path, [node(operator, ["x"], ["y"])], [tensor("x", FLOAT, [2])], [tensor("y", FLOAT, [2])])
+    first, second = (targets.load(str(path), isolate=isolate) for path in paths)
+    with pytest.raises(ValueError, match="would both be served as 'model'") as refusal:
+        Server(first, second)
+    [advised] = shlex.split(str(refusal.value).partition(", as in ")[2])
+    second = targets.load(advised, isolate=isolate)
+    with Server(first, second, listen="127.0.0.1:0") as server, packcall.connect(server.address) as client:
+        assert [client.call(name, [1, -2])["y"].tolist() for name in ("model", "other")] == [[-1, 2], [1, 2]]
+        assert [each.name for each in client.info().artifacts] == ["model", "other"]
 
 
 def test_sequences_maps_and_optional_inputs(models):

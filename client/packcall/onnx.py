@@ -18,7 +18,8 @@ from packcall._values.problems import ValueProblem, type_name
 try:
     from onnx import TensorProto, helper, numpy_helper
 except ModuleNotFoundError as missing:
-    raise ModuleNotFoundError(f"{missing}; install packcall with its `onnx` extra", name=missing.name) from None
+    advice = "install packcall with its `onnx` extra, or run: pip install onnx"
+    raise ModuleNotFoundError(f"{missing}; {advice}", name=missing.name) from None
 
 __all__ = ["from_segments", "to_segments"]
 

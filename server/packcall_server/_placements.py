@@ -113,8 +113,10 @@ class Placements:
 
     def _place_in_workers(self, served: Served) -> Placement:
         artifact = recipes.artifact_of(served)
-        # A file that was rebuilt and loaded again needs a new worker.
-        artifact = artifact and f"{artifact}@{os.stat(artifact).st_mtime_ns if os.path.exists(artifact) else 0}"
+        if artifact:
+            # A file that was rebuilt and loaded again needs a new worker.
+            file = vars(served.function)["_file"]
+            artifact = f"{artifact}@{os.stat(file).st_mtime_ns if os.path.exists(file) else 0}"
         placement = self._by_artifact.get(artifact) if artifact else None
         if placement is None:
             size = _worker_count(served)

@@ -16,32 +16,35 @@ _SUFFIX = re.compile(r"\.so(\.\d+)*$")
 class Kernel:
     """One exported function. Where the library is isolated, this only stands for a worker process's own."""
 
-    def __init__(self, path: Path, name: str, function: Callable[..., Any] | None = None, doc: str = "") -> None:
-        self._worker_target = str(path)
+    def __init__(
+        self, path: Path, prefix: str | None, name: str, function: Callable[..., Any] | None = None, doc: str = ""
+    ) -> None:
+        self._file = path
+        self._worker_target = f"{prefix}={path}" if prefix else str(path)
         self._function = function
         self.__doc__ = doc or f"The native function {name}. It takes its arguments by position."
 
     def __call__(self, *args: Any) -> Any:
         if self._function is None:
-            raise RuntimeError(f"{self._worker_target} is isolated: its functions run only in a worker process")
+            raise RuntimeError(f"{self._file} is isolated: its functions run only in a worker process")
         return self._function(*args)
 
 
-def load(path: Path, *, isolate: bool) -> dict[str, Callable[..., Any]]:
-    """The library's functions, as STEM.NAME."""
+def load(path: Path, *, isolate: bool, prefix: str | None = None) -> dict[str, Callable[..., Any]]:
+    """The library's functions, as PREFIX.NAME. The default prefix is the file's stem."""
     path = path.absolute()
     _require("tvm_ffi")
     names = exported_names(path)
-    stem = _SUFFIX.sub("", path.name)
+    stem = prefix or _SUFFIX.sub("", path.name)
     if isolate:
-        return {f"{stem}.{name}": Kernel(path, name) for name in names}
+        return {f"{stem}.{name}": Kernel(path, prefix, name) for name in names}
 
-    from packcall_server._loaders import native_calls
+    from packcall_server._loaders.native_calls import NativeFunction, open_library
 
-    module = native_calls.open_library(path)
+    module = open_library(path)
     return {
         f"{stem}.{name}": Kernel(
-            path, name, native_calls.NativeFunction(module.get_function(name)), module.get_function_doc(name) or ""
+            path, prefix, name, NativeFunction(module.get_function(name)), module.get_function_doc(name) or ""
         )
         for name in names
     }
@@ -79,4 +82,5 @@ def _function_symbols(file: Any) -> list[str]:
 
 def _require(module: str) -> None:
     if importlib.util.find_spec(module) is None:
-        raise ImportError("native libraries need the native extra: pip install 'packcall[native]'", name=module)
+        advice = "install packcall with its `native` extra, or run: pip install apache-tvm-ffi pyelftools"
+        raise ImportError(f"native libraries need {module}; {advice}", name=module)

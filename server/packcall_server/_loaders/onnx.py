@@ -13,7 +13,7 @@ from typing import Annotated, Any, TypedDict
 import numpy as np
 
 from packcall import _resources
-from packcall._values import dtypes
+from packcall._values import dtypes, elements
 from packcall._values.elements import Array
 from packcall_server._binding import TensorSpec
 from packcall_server._registry import Registry
@@ -23,32 +23,42 @@ try:
     import onnxruntime
     from onnx import TensorProto, helper, numpy_helper
 except ModuleNotFoundError as missing:
-    raise ModuleNotFoundError(f"{missing}; install packcall with its `onnx` extra", name=missing.name) from None
+    advice = "install packcall with its `onnx` extra, or run: pip install onnx onnxruntime"
+    raise ModuleNotFoundError(f"{missing}; {advice}", name=missing.name) from None
 
 Shape = tuple[int | str | None, ...] | None
 
 _PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
 _LOG_ONLY_FATAL = 4
-# What exporters call a dimension that they know nothing about. Any other name means one size in all inputs.
+# What exporters call a dimension that they know nothing about.
 _UNNAMED = ("", "?", "*", "-1", "None")
 _TYPE = re.compile(r"(tensor|seq|optional)\((.+)\)")
 
 
-def load_model(registry: Registry, path: str | Path, *, isolate: bool) -> None:
-    """Register the model under its file's name."""
+class _Label(str):
+    """A dimension's name, for people to read. It equals no other, since onnxruntime holds no name to one size."""
+
+    __eq__ = object.__eq__
+    __ne__ = object.__ne__
+    __hash__ = object.__hash__
+
+
+def load_model(registry: Registry, path: str | Path, *, isolate: bool, name: str | None = None) -> None:
+    """Register the model under this name, or else its file's."""
     path = Path(path).absolute()
-    model = Model(path)
+    model = Model(path, name)
     if isolate:
         del model._session  # Each worker loads its own. This one was needed only for the signature.
-    registry.function(path.stem, process=isolate)(model)
-    registry._record_artifact(path.stem, "model", path)
+    registry.function(name or path.stem, process=isolate)(model)
+    registry._record_artifact(name or path.stem, "model", path)
 
 
 class Model:
     """Takes the model's inputs by position or by name, and returns a dict of its outputs."""
 
-    def __init__(self, path: Path) -> None:
-        self._worker_target = str(path)
+    def __init__(self, path: Path, name: str | None) -> None:
+        self._file = path
+        self._worker_target = f"{name}={path}" if name else str(path)
         session = self._session
         inputs, outputs = session.get_inputs(), session.get_outputs()
         overridable = session.get_overridable_initializers()
@@ -57,7 +67,10 @@ class Model:
         self._returns_ml_dtypes = any(_is_ml_dtype(_tensor_dtype(node.type)) for node in outputs)
         _check_exchangeable([*inputs, *overridable], outputs, self._returns_ml_dtypes)
         self.__doc__ = _describe(path, session)
-        self.__signature__ = _signature(inputs, overridable, outputs, _shapes(path, [*inputs, *overridable]))
+        shapes = _shapes(path, [*outputs, *inputs, *overridable])
+        self.__signature__ = _signature(inputs, overridable, outputs, shapes)
+        # For the inference protocol's metadata. The signature would enforce them.
+        self._output_shapes = {name: shapes[name] for name in self._output_names}
 
     @functools.cached_property
     def _session(self) -> Any:
@@ -67,7 +80,7 @@ class Model:
         if _resources.cpu_count() < (os.cpu_count() or 1):
             options.intra_op_num_threads = _resources.cpu_count()  # It sees the host's cores, not a container's.
         providers = [name for name in _PROVIDERS if name in onnxruntime.get_available_providers()]
-        return onnxruntime.InferenceSession(self._worker_target, options, providers)
+        return onnxruntime.InferenceSession(str(self._file), options, providers)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
         given = dict(zip(self._input_names, args, strict=False)) | kwargs
@@ -80,17 +93,22 @@ class Model:
         return dict(zip(self._output_names, results, strict=True))
 
 
-def _shapes(path: Path, inputs: list[Any]) -> dict[str, Shape]:
-    shapes: dict[str, Shape] = {
-        node.name: tuple(None if size in _UNNAMED else size for size in node.shape) or None for node in inputs
-    }
+def _shapes(path: Path, nodes: list[Any]) -> dict[str, Shape]:
+    shapes: dict[str, Shape] = {node.name: tuple(map(_dimension, node.shape)) or None for node in nodes}
     # onnxruntime reports a scalar and an unknown rank alike, as [], so only the file can tell them apart.
     if None in shapes.values():
-        for declared in onnx.load(path, "protobuf", load_external_data=False).graph.input:
+        graph = onnx.load(path, "protobuf", load_external_data=False).graph
+        for declared in (*graph.input, *graph.output):
             tensor = declared.type.tensor_type
-            if tensor.HasField("shape") and not tensor.shape.dim:
+            if tensor.HasField("shape") and not tensor.shape.dim and not shapes.get(declared.name):
                 shapes[declared.name] = ()
     return shapes
+
+
+def _dimension(size: int | str | None) -> int | str | None:
+    if size in _UNNAMED:
+        return None
+    return _Label(size) if isinstance(size, str) else size
 
 
 def _signature(
@@ -130,8 +148,10 @@ def _annotation(onnx_type: str, shape: Shape) -> Any:
         return Any
     if match[1] == "tensor":
         return Annotated[np.ndarray, TensorSpec(_tensor_dtype(onnx_type), shape)]
-    inner = _annotation(match[2], shape)
-    return list[inner] if match[1] == "seq" else inner  # type: ignore[valid-type]
+    if match[1] == "optional":
+        return _annotation(match[2], shape)
+    item = _annotation(match[2], None)  # onnxruntime lets a sequence's tensors have any shapes.
+    return list[item]  # type: ignore[valid-type]
 
 
 def _tensor_dtype(onnx_type: str) -> dtypes.DType | None:
@@ -149,10 +169,7 @@ def _is_ml_dtype(dtype: dtypes.DType | None) -> bool:
 def _check_exchangeable(inputs: list[Any], outputs: list[Any], returns_ml_dtypes: bool) -> None:
     for node in inputs:
         dtype = _tensor_dtype(node.type)
-        is_number = dtype is not None and dtypes.is_number(dtype)
-        if (returns_ml_dtypes and not is_number) or (
-            dtype is not None and is_number and dtypes.element_bits(dtype) < 8
-        ):
+        if returns_ml_dtypes and (dtype is None or not dtypes.is_number(dtype)):
             raise ValueError(f"onnxruntime's Python interface cannot feed this model its {node.type} {node.name!r}")
     for node in outputs:
         if returns_ml_dtypes and _tensor_dtype(node.type) is None:
@@ -186,6 +203,11 @@ def _as_ort_value(value: Any) -> Any:
     if not isinstance(value, np.ndarray):
         return value
     data_type = helper.np_dtype_to_tensor_dtype(value.dtype)
+    if (bits := dtypes.element_bits(value.dtype)) < 8:
+        # onnxruntime takes the shape from the array, and the packed elements from the start of its memory.
+        packed = elements.pack_bits(value, bits)
+        value = np.empty(value.shape, np.uint8)
+        value.reshape(-1)[: packed.size] = packed
     return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(np.asarray(value, order="C"), data_type)
 
 

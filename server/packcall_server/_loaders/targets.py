@@ -18,7 +18,10 @@ from packcall._values.problems import type_name
 from packcall_server._registry import Registry
 
 _LIBRARY = re.compile(r".+\.(so(\.\d+)*|dylib|dll)")
-_FORMS = "a target is app.py or package.module, either with an optional :attribute, or kernels.so or model.onnx"
+_FORMS = (
+    "a target is app.py or package.module, either with an optional :attribute, "
+    "or kernels.so or model.onnx, either with an optional NAME= before it"
+)
 _OWN_PACKAGES = ("packcall.", "packcall_server.", "importlib")
 
 
@@ -44,23 +47,26 @@ def load(target: str, *, isolate: bool) -> Registry:
 
 def _existing_file(name: str) -> Path:
     # Links are not followed, since the name matters: a model cache links model.onnx to a file named by its hash.
-    path = Path(name).absolute()
+    path = Path(os.path.expanduser(name)).absolute()
     if not path.is_file():
         raise TargetError(f"cannot serve {name}: no such file")
     return path
 
 
-def _load_artifact(name: str, isolate: bool) -> Registry:
-    path, registry = _existing_file(name), Registry()
+def _load_artifact(target: str, isolate: bool) -> Registry:
+    # Folders have "=" in their names too, as in lr=0.1/model.onnx, so the longest part that exists is the file.
+    readings = [("", target), *((target[: sign.start()], target[sign.end() :]) for sign in re.finditer("=", target))]
+    name, file = next((each for each in readings if os.path.exists(os.path.expanduser(each[1]))), readings[0])
+    path, registry = _existing_file(file), Registry()
     try:
         if path.suffix.lower() == ".onnx":
             from packcall_server._loaders import onnx
 
-            onnx.load_model(registry, path, isolate=isolate)
+            onnx.load_model(registry, path, isolate=isolate, name=name)
         else:
-            registry.load_library(path, isolate=isolate)
+            registry.load_library(path, name=name, isolate=isolate)
     except Exception as error:  # Each runtime has errors of its own for a file that it cannot load.
-        raise TargetError(f"cannot serve {name}: {error}") from error
+        raise TargetError(f"cannot serve {target}: {error}") from error
     return registry
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import itertools
+import shlex
 from collections.abc import Iterable, Sequence
 
 from packcall._errors import FunctionNotFound
@@ -22,6 +23,8 @@ class Catalog:
         self.registries = list(dict.fromkeys(registries))
         for earlier, later in itertools.combinations(self.registries, 2):
             for name, served in later._served.items():
+                if name in earlier._served and not served.override:
+                    _refuse_namesake_file(earlier._served[name], served)
                 # Each target's own `f` has that module's name, so only a shared function passes as a redefinition.
                 check_replacement(earlier._served.get(name), served)
 
@@ -65,6 +68,15 @@ class Catalog:
 
     def artifacts(self) -> list[ArtifactInfo]:
         return [artifact for registry in self.registries for artifact in list(registry._artifacts.values())]
+
+
+def _refuse_namesake_file(earlier: Served, later: Served) -> None:
+    """The command line has no override=, and whoever names two files wants both."""
+    files = [vars(each.function)["_file"] for each in (earlier, later) if hasattr(each.function, "_worker_target")]
+    if files:
+        both = " and ".join(map(str, files)) if len(files) > 1 else f"{files[0]} and a Python function"
+        example = shlex.quote(f"other={files[-1]}")
+        raise ValueError(f"{both} would both be served as {later.name!r}; give one a name of its own, as in {example}")
 
 
 def not_found(what: str, name: str, known: Iterable[str]) -> FunctionNotFound:

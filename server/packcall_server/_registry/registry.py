@@ -104,14 +104,20 @@ class Registry:
         """Run one init hook again."""
         self._hooks.run_again(name, argv)
 
-    def load_library(self, path: str | PathLike[str], *, isolate: bool = False, override: bool = False) -> list[str]:
-        """Serve a tvm-ffi library's functions as FILE.NAME, and return those names. `isolate` runs them in a worker."""
+    def load_library(
+        self, path: str | PathLike[str], *, name: str | None = None, isolate: bool = False, override: bool = False
+    ) -> list[str]:
+        """Serve a tvm-ffi library's functions as FILE.FUNCTION, and return those names.
+
+        name: use this in place of the file's.
+        isolate: run them in a worker process.
+        """
         from packcall_server._loaders.native import load
 
-        functions = load(Path(path), isolate=isolate)
-        for name, function in functions.items():
-            self.function(name, process=isolate, override=override)(function)
-        self._record_artifact(Path(path).name, "library", path)
+        functions = load(Path(path), isolate=isolate, prefix=name)
+        for each, function in functions.items():
+            self.function(each, process=isolate, override=override)(function)
+        self._record_artifact(name or Path(path).name, "library", path)
         return list(functions)
 
     def _decorator(self, name: Any, policy: Policy, override: bool, *, is_class: bool) -> Any:
