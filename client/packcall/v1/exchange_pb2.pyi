@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ExchangeRequest(_message.Message):
-    __slots__ = ("chunk", "shared_chunk", "shared_ack", "heartbeat", "call", "credit", "callback_return", "first_chunk")
+    __slots__ = ("chunk", "shared_chunk", "shared_ack", "heartbeat", "call", "credit", "callback_return", "query", "first_chunk")
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     SHARED_CHUNK_FIELD_NUMBER: _ClassVar[int]
     SHARED_ACK_FIELD_NUMBER: _ClassVar[int]
@@ -16,6 +16,7 @@ class ExchangeRequest(_message.Message):
     CALL_FIELD_NUMBER: _ClassVar[int]
     CREDIT_FIELD_NUMBER: _ClassVar[int]
     CALLBACK_RETURN_FIELD_NUMBER: _ClassVar[int]
+    QUERY_FIELD_NUMBER: _ClassVar[int]
     FIRST_CHUNK_FIELD_NUMBER: _ClassVar[int]
     chunk: Chunk
     shared_chunk: SharedChunk
@@ -24,11 +25,12 @@ class ExchangeRequest(_message.Message):
     call: Call
     credit: Credit
     callback_return: CallbackReturn
+    query: Query
     first_chunk: Chunk
-    def __init__(self, chunk: _Optional[_Union[Chunk, _Mapping]] = ..., shared_chunk: _Optional[_Union[SharedChunk, _Mapping]] = ..., shared_ack: _Optional[_Union[SharedAck, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., callback_return: _Optional[_Union[CallbackReturn, _Mapping]] = ..., first_chunk: _Optional[_Union[Chunk, _Mapping]] = ...) -> None: ...
+    def __init__(self, chunk: _Optional[_Union[Chunk, _Mapping]] = ..., shared_chunk: _Optional[_Union[SharedChunk, _Mapping]] = ..., shared_ack: _Optional[_Union[SharedAck, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., callback_return: _Optional[_Union[CallbackReturn, _Mapping]] = ..., query: _Optional[_Union[Query, _Mapping]] = ..., first_chunk: _Optional[_Union[Chunk, _Mapping]] = ...) -> None: ...
 
 class ExchangeResponse(_message.Message):
-    __slots__ = ("chunk", "shared_chunk", "shared_ack", "heartbeat", "hello", "result", "failure", "iteration", "items", "callback_call", "goodbye", "first_chunk")
+    __slots__ = ("chunk", "shared_chunk", "shared_ack", "heartbeat", "hello", "result", "failure", "iteration", "items", "callback_call", "goodbye", "receipt", "reply", "first_chunk")
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     SHARED_CHUNK_FIELD_NUMBER: _ClassVar[int]
     SHARED_ACK_FIELD_NUMBER: _ClassVar[int]
@@ -40,6 +42,8 @@ class ExchangeResponse(_message.Message):
     ITEMS_FIELD_NUMBER: _ClassVar[int]
     CALLBACK_CALL_FIELD_NUMBER: _ClassVar[int]
     GOODBYE_FIELD_NUMBER: _ClassVar[int]
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    REPLY_FIELD_NUMBER: _ClassVar[int]
     FIRST_CHUNK_FIELD_NUMBER: _ClassVar[int]
     chunk: Chunk
     shared_chunk: SharedChunk
@@ -52,8 +56,10 @@ class ExchangeResponse(_message.Message):
     items: Items
     callback_call: CallbackCall
     goodbye: Goodbye
+    receipt: Receipt
+    reply: Reply
     first_chunk: Chunk
-    def __init__(self, chunk: _Optional[_Union[Chunk, _Mapping]] = ..., shared_chunk: _Optional[_Union[SharedChunk, _Mapping]] = ..., shared_ack: _Optional[_Union[SharedAck, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., iteration: _Optional[_Union[Iteration, _Mapping]] = ..., items: _Optional[_Union[Items, _Mapping]] = ..., callback_call: _Optional[_Union[CallbackCall, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., first_chunk: _Optional[_Union[Chunk, _Mapping]] = ...) -> None: ...
+    def __init__(self, chunk: _Optional[_Union[Chunk, _Mapping]] = ..., shared_chunk: _Optional[_Union[SharedChunk, _Mapping]] = ..., shared_ack: _Optional[_Union[SharedAck, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., iteration: _Optional[_Union[Iteration, _Mapping]] = ..., items: _Optional[_Union[Items, _Mapping]] = ..., callback_call: _Optional[_Union[CallbackCall, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., first_chunk: _Optional[_Union[Chunk, _Mapping]] = ...) -> None: ...
 
 class Payload(_message.Message):
     __slots__ = ("values", "keywords", "body_size", "tree_size")
@@ -76,21 +82,23 @@ class Chunk(_message.Message):
     def __init__(self, segment: _Optional[_Union[_value_pb2.Segment, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol_version", "replica", "features", "lease_seconds", "shared_memory")
+    __slots__ = ("protocol_version", "replica", "features", "lease_seconds", "shared_memory", "lane")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     REPLICA_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    LANE_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     replica: str
     features: _containers.RepeatedScalarFieldContainer[str]
     lease_seconds: float
     shared_memory: SharedMemoryOffer
-    def __init__(self, protocol_version: _Optional[int] = ..., replica: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., lease_seconds: _Optional[float] = ..., shared_memory: _Optional[_Union[SharedMemoryOffer, _Mapping]] = ...) -> None: ...
+    lane: LaneOffer
+    def __init__(self, protocol_version: _Optional[int] = ..., replica: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., lease_seconds: _Optional[float] = ..., shared_memory: _Optional[_Union[SharedMemoryOffer, _Mapping]] = ..., lane: _Optional[_Union[LaneOffer, _Mapping]] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("number", "function", "ref", "arguments", "timeout_seconds", "lease", "keep", "map", "time_repeat", "trace_context", "caller", "shared_memory", "features", "release")
+    __slots__ = ("number", "function", "ref", "arguments", "timeout_seconds", "lease", "keep", "map", "time_repeat", "trace_context", "caller", "shared_memory", "features", "release", "wants_receipt")
     class TraceContextEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -112,6 +120,7 @@ class Call(_message.Message):
     SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     RELEASE_FIELD_NUMBER: _ClassVar[int]
+    WANTS_RECEIPT_FIELD_NUMBER: _ClassVar[int]
     number: int
     function: str
     ref: str
@@ -126,7 +135,12 @@ class Call(_message.Message):
     shared_memory: str
     features: _containers.RepeatedScalarFieldContainer[str]
     release: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, number: _Optional[int] = ..., function: _Optional[str] = ..., ref: _Optional[str] = ..., arguments: _Optional[_Union[Payload, _Mapping]] = ..., timeout_seconds: _Optional[float] = ..., lease: _Optional[str] = ..., keep: bool = ..., map: bool = ..., time_repeat: _Optional[int] = ..., trace_context: _Optional[_Mapping[str, str]] = ..., caller: _Optional[str] = ..., shared_memory: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., release: _Optional[_Iterable[str]] = ...) -> None: ...
+    wants_receipt: bool
+    def __init__(self, number: _Optional[int] = ..., function: _Optional[str] = ..., ref: _Optional[str] = ..., arguments: _Optional[_Union[Payload, _Mapping]] = ..., timeout_seconds: _Optional[float] = ..., lease: _Optional[str] = ..., keep: bool = ..., map: bool = ..., time_repeat: _Optional[int] = ..., trace_context: _Optional[_Mapping[str, str]] = ..., caller: _Optional[str] = ..., shared_memory: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., release: _Optional[_Iterable[str]] = ..., wants_receipt: bool = ...) -> None: ...
+
+class Receipt(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class Result(_message.Message):
     __slots__ = ("payload", "timings")
@@ -159,16 +173,20 @@ class Iteration(_message.Message):
     def __init__(self) -> None: ...
 
 class Items(_message.Message):
-    __slots__ = ("payload",)
+    __slots__ = ("payload", "cut_short")
     PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    CUT_SHORT_FIELD_NUMBER: _ClassVar[int]
     payload: Payload
-    def __init__(self, payload: _Optional[_Union[Payload, _Mapping]] = ...) -> None: ...
+    cut_short: bool
+    def __init__(self, payload: _Optional[_Union[Payload, _Mapping]] = ..., cut_short: bool = ...) -> None: ...
 
 class Credit(_message.Message):
-    __slots__ = ("items",)
+    __slots__ = ("items", "bytes")
     ITEMS_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
     items: int
-    def __init__(self, items: _Optional[int] = ...) -> None: ...
+    bytes: int
+    def __init__(self, items: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
 
 class CallbackCall(_message.Message):
     __slots__ = ("number", "callback", "arguments", "caller")
@@ -201,6 +219,32 @@ class Goodbye(_message.Message):
     CALLS_STARTED_FIELD_NUMBER: _ClassVar[int]
     calls_started: int
     def __init__(self, calls_started: _Optional[int] = ...) -> None: ...
+
+class LaneOffer(_message.Message):
+    __slots__ = ("port", "socket", "key_id", "key")
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    SOCKET_FIELD_NUMBER: _ClassVar[int]
+    KEY_ID_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    port: int
+    socket: str
+    key_id: bytes
+    key: bytes
+    def __init__(self, port: _Optional[int] = ..., socket: _Optional[str] = ..., key_id: _Optional[bytes] = ..., key: _Optional[bytes] = ...) -> None: ...
+
+class Query(_message.Message):
+    __slots__ = ("method", "request")
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    method: str
+    request: bytes
+    def __init__(self, method: _Optional[str] = ..., request: _Optional[bytes] = ...) -> None: ...
+
+class Reply(_message.Message):
+    __slots__ = ("response",)
+    RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    response: bytes
+    def __init__(self, response: _Optional[bytes] = ...) -> None: ...
 
 class SharedMemoryOffer(_message.Message):
     __slots__ = ("socket", "ticket", "mapping", "slots", "slot_size")

@@ -155,7 +155,7 @@ class GetStatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetStatusResponse(_message.Message):
-    __slots__ = ("state", "leases", "refs", "stored_bytes", "running_calls", "queued_calls", "streams", "inflight_bytes")
+    __slots__ = ("state", "leases", "refs", "stored_bytes", "running_calls", "queued_calls", "streams", "inflight_bytes", "direct_streams")
     STATE_FIELD_NUMBER: _ClassVar[int]
     LEASES_FIELD_NUMBER: _ClassVar[int]
     REFS_FIELD_NUMBER: _ClassVar[int]
@@ -164,6 +164,7 @@ class GetStatusResponse(_message.Message):
     QUEUED_CALLS_FIELD_NUMBER: _ClassVar[int]
     STREAMS_FIELD_NUMBER: _ClassVar[int]
     INFLIGHT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DIRECT_STREAMS_FIELD_NUMBER: _ClassVar[int]
     state: str
     leases: int
     refs: int
@@ -172,13 +173,16 @@ class GetStatusResponse(_message.Message):
     queued_calls: int
     streams: int
     inflight_bytes: int
-    def __init__(self, state: _Optional[str] = ..., leases: _Optional[int] = ..., refs: _Optional[int] = ..., stored_bytes: _Optional[int] = ..., running_calls: _Optional[int] = ..., queued_calls: _Optional[int] = ..., streams: _Optional[int] = ..., inflight_bytes: _Optional[int] = ...) -> None: ...
+    direct_streams: int
+    def __init__(self, state: _Optional[str] = ..., leases: _Optional[int] = ..., refs: _Optional[int] = ..., stored_bytes: _Optional[int] = ..., running_calls: _Optional[int] = ..., queued_calls: _Optional[int] = ..., streams: _Optional[int] = ..., inflight_bytes: _Optional[int] = ..., direct_streams: _Optional[int] = ...) -> None: ...
 
 class RenewLeaseRequest(_message.Message):
-    __slots__ = ("lease",)
+    __slots__ = ("lease", "replica")
     LEASE_FIELD_NUMBER: _ClassVar[int]
+    REPLICA_FIELD_NUMBER: _ClassVar[int]
     lease: str
-    def __init__(self, lease: _Optional[str] = ...) -> None: ...
+    replica: str
+    def __init__(self, lease: _Optional[str] = ..., replica: _Optional[str] = ...) -> None: ...
 
 class RenewLeaseResponse(_message.Message):
     __slots__ = ("lease_seconds",)
@@ -187,14 +191,16 @@ class RenewLeaseResponse(_message.Message):
     def __init__(self, lease_seconds: _Optional[float] = ...) -> None: ...
 
 class ReleaseRequest(_message.Message):
-    __slots__ = ("lease", "refs", "abandoned")
+    __slots__ = ("lease", "refs", "abandoned", "replica")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     REFS_FIELD_NUMBER: _ClassVar[int]
     ABANDONED_FIELD_NUMBER: _ClassVar[int]
+    REPLICA_FIELD_NUMBER: _ClassVar[int]
     lease: str
     refs: _containers.RepeatedScalarFieldContainer[str]
     abandoned: _containers.RepeatedCompositeFieldContainer[AbandonedCall]
-    def __init__(self, lease: _Optional[str] = ..., refs: _Optional[_Iterable[str]] = ..., abandoned: _Optional[_Iterable[_Union[AbandonedCall, _Mapping]]] = ...) -> None: ...
+    replica: str
+    def __init__(self, lease: _Optional[str] = ..., refs: _Optional[_Iterable[str]] = ..., abandoned: _Optional[_Iterable[_Union[AbandonedCall, _Mapping]]] = ..., replica: _Optional[str] = ...) -> None: ...
 
 class AbandonedCall(_message.Message):
     __slots__ = ("number", "payloads_received")
@@ -209,10 +215,12 @@ class ReleaseResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class CloseLeaseRequest(_message.Message):
-    __slots__ = ("lease",)
+    __slots__ = ("lease", "replica")
     LEASE_FIELD_NUMBER: _ClassVar[int]
+    REPLICA_FIELD_NUMBER: _ClassVar[int]
     lease: str
-    def __init__(self, lease: _Optional[str] = ...) -> None: ...
+    replica: str
+    def __init__(self, lease: _Optional[str] = ..., replica: _Optional[str] = ...) -> None: ...
 
 class CloseLeaseResponse(_message.Message):
     __slots__ = ()
