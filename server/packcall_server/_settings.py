@@ -56,6 +56,9 @@ class Settings:
     allow_upload: bool = _setting(False, "switch", "Let authenticated clients upload native libraries and run them.")
     shared_memory: bool = _setting(True, "switch", "Offer shared memory to clients on this host.")
 
+    store: str | Path | None = _setting(None, "store", "Keep named values in this folder, or at s3://BUCKET/PREFIX.")
+    keep_versions: int = _setting(4, "count", "How many versions of each named value to keep.")
+
     grace: float = _setting(30.0, "seconds", "How long running calls get to finish at shutdown.")
     lease_seconds: float = _setting(60.0, "seconds", "How long a silent client keeps its refs.")
 

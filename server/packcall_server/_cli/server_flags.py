@@ -17,6 +17,7 @@ from packcall_server._settings import Settings, flag
 _KINDS: dict[str, tuple[Any, str | None]] = {
     "address": (parsing.address, "ADDRESS"),
     "file": (click.Path(), "FILE"),
+    "store": (click.STRING, "LOCATION"),
     "switch": (click.BOOL, None),
     "seconds": (parsing.seconds, "SECONDS"),
     "count": (click.INT, "N"),

@@ -1,0 +1,60 @@
+"""The blobs of a server that has no --store."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import sys
+import threading
+import time
+
+from packcall_server._store.blobs import Blob, Blobs, File
+
+
+class MemoryBlobs(Blobs):
+    location = "the server's memory"
+    is_durable = False
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._blobs: dict[str, tuple[Blob | File, float]] = {}
+
+    def get(self, key: str) -> Blob | None:
+        blob = self._blobs.get(key, (None,))[0]
+        return blob if isinstance(blob, Blob) else None
+
+    def put(self, key: str, data: bytes) -> None:
+        with self._lock:
+            self._blobs[key] = Blob(data, secrets.token_hex(8)), time.time()
+
+    def replace(self, key: str, data: bytes, tag: str | None) -> bool:
+        with self._lock:
+            current = self.get(key)
+            if (current and current.tag) != tag:
+                return False
+            self.put(key, data)
+            return True
+
+    def list(self, folder: str) -> dict[str, float]:
+        return {key: written_at for key, (_, written_at) in self._blobs.copy().items() if key.startswith(f"{folder}/")}
+
+    def delete(self, key: str) -> None:
+        with self._lock:
+            self._blobs.pop(key, None)
+
+    def new_file(self) -> File:
+        if sys.platform != "linux":
+            return super().new_file()
+        with self.explaining():
+            return open(os.memfd_create("packcall-named"), "r+b", buffering=0)
+
+    def put_file(self, key: str, file: File) -> None:
+        self._blobs[key] = self._duplicate(file), time.time()
+
+    def open_file(self, key: str) -> File | None:
+        file = self._blobs.get(key, (None,))[0]
+        return None if file is None or isinstance(file, Blob) else self._duplicate(file)
+
+    def _duplicate(self, file: File) -> File:
+        with self.explaining():
+            return open(os.dup(file.fileno()), "rb", buffering=0)

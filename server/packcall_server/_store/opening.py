@@ -1,0 +1,59 @@
+"""From `--store` to its blobs, if they are of a format that this release reads."""
+
+from __future__ import annotations
+
+import json
+import sys
+from pathlib import Path
+
+from packcall._errors import Unavailable
+from packcall_server._store.blobs import Blob, Blobs
+from packcall_server._store.memory import MemoryBlobs
+
+FORMAT = 1
+_MARKER = "packcall-store.json"
+
+
+def open_blobs(location: str | Path | None) -> Blobs:
+    """Make the store if there is none. Raise ValueError or a PackcallError if it cannot be used."""
+    if location is None:
+        return MemoryBlobs()
+    text = str(location).strip()
+    if text.startswith("s3://"):
+        return _open_s3(text)
+    if "://" in text or not text:
+        raise ValueError(f"--store takes a folder or s3://BUCKET/PREFIX, not {text!r}")
+    if sys.platform == "win32":
+        raise ValueError("--store with a folder needs Linux or macOS")
+    from packcall_server._store.folder import FolderBlobs
+
+    blobs = FolderBlobs(Path(text).expanduser().absolute())
+    _check_format(blobs)
+    blobs.clear_scraps()
+    return blobs
+
+
+def _open_s3(url: str) -> Blobs:
+    try:
+        from packcall_server._store.s3 import S3Blobs
+    except ImportError:
+        raise ValueError("--store s3://... needs obstore; install packcall with its s3 extra") from None
+    blobs = S3Blobs(url)
+    marker = _check_format(blobs)
+    # A service that ignored the conditions would give two versions one number.
+    if blobs.put_if_absent(_MARKER, marker) or blobs.replace(_MARKER, marker, '"0"'):
+        raise Unavailable(f"{blobs.location} ignores If-None-Match or If-Match, so it cannot be shared safely")
+    return blobs
+
+
+def _check_format(blobs: Blobs) -> bytes:
+    if (marker := blobs.get(_MARKER)) is None:
+        blobs.put_if_absent(_MARKER, json.dumps({"format": FORMAT}).encode() + b"\n")
+        marker = blobs.get(_MARKER) or Blob(b"", "")
+    try:
+        found = int(json.loads(marker.data)["format"])
+    except (ValueError, TypeError, KeyError):
+        raise Unavailable(f"{_MARKER} in {blobs.location} is damaged") from None
+    if found != FORMAT:
+        raise Unavailable(f"{blobs.location} has format {found}, and this packcall reads format {FORMAT}; upgrade it")
+    return marker.data

@@ -1,0 +1,84 @@
+"""What each kind of store promises to the layers above it."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import packcall
+from packcall_server._store.opening import open_blobs
+from tests.named import s3
+
+
+def check_blobs(blobs):
+    assert blobs.get("a/b") is None and blobs.open_file("a/b") is None and blobs.list("a") == {}
+    assert blobs.put_if_absent("a/b", b"one") and not blobs.put_if_absent("a/b", b"two")
+    first = blobs.get("a/b")
+    assert blobs.replace("a/b", b"three", first.tag) and not blobs.replace("a/b", b"four", first.tag)
+    blobs.put("a/c/d", b"")
+    blobs.put("ab/c", b"beside")
+    assert (first.data, blobs.get("a/b").data, blobs.get("a/c/d").data) == (b"one", b"three", b"")
+    assert sorted(blobs.list("a")) == ["a/b", "a/c/d"]
+
+    data = os.urandom(1000) * 20_000
+    with blobs.new_file() as file:
+        file.write(data)
+        blobs.put_file("big/file", file)
+    with blobs.open_file("big/file") as file:
+        blobs.delete("big/file")
+        blobs.delete("big/file")
+        assert os.pread(file.fileno(), len(data) + 1, 0) == data
+    assert blobs.list("big") == {}
+
+
+def test_blobs_in_memory():
+    check_blobs(open_blobs(None))
+
+
+def test_durable_blobs(store):
+    check_blobs(open_blobs(store))
+    assert open_blobs(store).get("a/b").data == b"three"
+
+
+def test_conditional_writes_lose_no_update(store):
+    open_blobs(store).put("count", b"0")
+
+    def count(_):
+        blobs = open_blobs(store)
+        for _ in range(10):
+            while not blobs.replace("count", b"%d" % (int((seen := blobs.get("count")).data) + 1), seen.tag):
+                pass
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(count, range(4)))
+    assert open_blobs(store).get("count").data == b"40"
+
+
+def test_a_newer_format_is_refused_by_name(store):
+    open_blobs(store).put("packcall-store.json", b'{"format": 2}')
+    with pytest.raises(packcall.Unavailable, match="has format 2, and this packcall reads format 1"):
+        open_blobs(store)
+
+
+def test_scraps_are_cleared_but_not_another_servers_work(tmp_path):
+    working = open_blobs(tmp_path).new_file()
+    (tmp_path / "scratch" / "left").write_bytes(b"half")
+    open_blobs(tmp_path)
+    assert [str(path) for path in (tmp_path / "scratch").iterdir()] == [str(working.name)]
+    working.close()
+
+
+def test_a_location_that_cannot_be_a_store(tmp_path):
+    with pytest.raises(ValueError, match="a folder or s3://BUCKET/PREFIX"):
+        open_blobs("gs://bucket")
+    (tmp_path / "file").touch()
+    with pytest.raises(packcall.Unavailable, match="cannot use the store .*file"):
+        open_blobs(tmp_path / "file")
+
+
+@pytest.mark.slow
+def test_an_unreachable_s3_is_named(use_s3):
+    pytest.importorskip("obstore")
+    use_s3(s3.variables(*s3.free_ports(1)))
+    with pytest.raises(packcall.Unavailable, match="cannot use the store s3://weights/a"):
+        open_blobs("s3://weights/a")
