@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import copy
 import functools
+import os
 import traceback as tracebacks
-from typing import Any
+from collections.abc import Callable, Mapping
+from types import TracebackType
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
 
 
 class PackcallError(Exception):
@@ -78,7 +83,7 @@ class RemoteError(PackcallError):
         return f"{self.kind}: {self.message}" if self.message else self.kind
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return remote_error, (self.kind, self.message, self.traceback, nearest_builtin(self))
+        return remote_error, (self.kind, self.message, self.traceback, nearest_builtin(self), os_fields_of(self))
 
 
 # No control-flow exception belongs here: a remote StopIteration or SystemExit must not steer the caller.
@@ -92,6 +97,7 @@ _BUILTINS: dict[str, type[Exception]] = {
         ZeroDivisionError,
     )
 }  # fmt: skip
+_OS_FIELDS = {"errno": (int,), "strerror": (str,), "filename": (str, bytes, int), "filename2": (str, bytes, int)}
 
 
 def nearest_builtin(error: BaseException) -> str:
@@ -99,28 +105,71 @@ def nearest_builtin(error: BaseException) -> str:
 
 
 @functools.cache
-def _remote_class(builtin: str) -> type[RemoteError]:
+def _remote_class(builtin: type) -> type[RemoteError]:
     namespace = {"__module__": "packcall", "__init__": RemoteError.__init__, "__str__": RemoteError.__str__}
-    return type("RemoteError", (RemoteError, _BUILTINS[builtin]), namespace)
+    return type("RemoteError", (RemoteError, builtin), namespace)
 
 
-def remote_error(kind: str, message: str, traceback: str = "", builtin: str = "") -> RemoteError:
-    return (_remote_class(builtin) if builtin in _BUILTINS else RemoteError)(kind, message, traceback)
+def remote_error(
+    kind: str, message: str, traceback: str = "", builtin: str = "", os_fields: Mapping[str, Any] | None = None
+) -> RemoteError:
+    base: type | None = _BUILTINS.get(builtin)
+    if base is None:
+        return RemoteError(kind, message, traceback)
+    if not (os_fields and issubclass(base, OSError)):
+        return _remote_class(base)(kind, message, traceback)
+    by_number: type = type(OSError(os_fields.get("errno"), ""))
+    error = _remote_class(by_number if by_number.__name__ == kind else base)(kind, message, traceback)
+    for name, value in os_fields.items():
+        setattr(error, name, value)
+    return error
+
+
+def os_fields_of(error: BaseException) -> dict[str, Any]:
+    """Those fields of an OSError that are set, as plain values. A path becomes its text."""
+    fields = {}
+    for name, plain_types in _OS_FIELDS.items() if isinstance(error, OSError) else ():
+        value = getattr(error, name)
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        if type(value) in plain_types:
+            fields[name] = value
+    return fields
 
 
 def capture(error: BaseException) -> RemoteError:
-    """Describe what user code raised, as text only: a stored traceback would keep the call's tensors alive."""
+    """Describe what user code raised, as text only: a stored traceback would keep the call's tensors alive.
+
+    Whatever is asked of an exception may raise another, and this never does.
+    """
+    frames = _attempt(lambda: _user_frames(error), None)
+    if _attempt(lambda: isinstance(error, RemoteError), False):
+        kind, message = _text_of(lambda: cast(Any, error).kind), _text_of(lambda: cast(Any, error).message)
+    else:
+        kind, message = _text_of(lambda: type(error).__name__), _text_of(lambda: error)
+    traceback = _attempt(lambda: "".join(tracebacks.format_exception(type(error), error, frames)), "")
+    if not traceback:
+        stack = _attempt(lambda: "".join(tracebacks.format_tb(frames)), "")
+        traceback = f"Traceback (most recent call last):\n{stack}{kind}: {message}\n"
+    builtin = _attempt(lambda: nearest_builtin(error), "")
+    return remote_error(kind, message, traceback, builtin, _attempt(lambda: os_fields_of(error), None))
+
+
+def _user_frames(error: BaseException) -> TracebackType | None:
     frames = error.__traceback__
-    while frames is not None and frames.tb_frame.f_globals.get("__name__", "").startswith(_OWN_MODULES):
+    while frames is not None and str(frames.tb_frame.f_globals.get("__name__")).startswith(_OWN_MODULES):
         frames = frames.tb_next
-    traceback = "".join(tracebacks.format_exception(type(error), error, frames))
-    if isinstance(error, RemoteError):
-        return remote_error(error.kind, error.message, traceback, nearest_builtin(error))
+    return frames
+
+
+def _text_of(read: Callable[[], object]) -> str:
+    return _attempt(lambda: str.__str__(str(read())), "<the exception's __str__ failed>")
+
+
+def _attempt(work: Callable[[], T], fallback: T) -> T:
     try:
-        message = str(error)
-    except Exception:
-        message = "<the exception's __str__ failed>"
-    return remote_error(type(error).__name__, message, traceback, nearest_builtin(error))
+        return work()
+    except BaseException:
+        return fallback
 
 
 def undeliverable(error: PackcallError) -> RemoteError:

@@ -17,7 +17,7 @@ from packcall_server._dispatch.call import Call
 from packcall_server._dispatch.conversation import needs_exchange
 from packcall_server._dispatch.resources import Resources
 from packcall_server._refs.table import STALE
-from packcall_server._runners.pool import stepping_aside
+from packcall_server._runners.pool import wait_for_client
 from packcall_server._workers.handles import WorkerFunction, WorkerHandle
 
 
@@ -73,8 +73,7 @@ class Callback:
         answer = call.conversation.call_back(self._id, args, kwargs, self._resources.exporter_for(call), call.token)
         if asyncio._get_running_loop() is not None:
             return self._await(answer)
-        with stepping_aside():
-            return self._read(answer.result())
+        return self._read(wait_for_client(answer))
 
     async def _await(self, answer: concurrent.futures.Future[Sink | PackcallError]) -> Any:
         return self._read(await asyncio.wrap_future(answer))

@@ -16,7 +16,7 @@ from packcall_server._dispatch.uploads import Uploads
 from packcall_server._placements import Placements
 from packcall_server._refs.kept import Kept
 from packcall_server._refs.objects import HeldObject
-from packcall_server._refs.table import STALE, RefTable
+from packcall_server._refs.table import STALE, Entry, RefTable
 from packcall_server._registry.catalog import Catalog, not_found
 from packcall_server._registry.served import Routine
 from packcall_server._workers.handles import WorkerFunction, WorkerHandle
@@ -68,7 +68,7 @@ class Callees:
             raise StaleRef(STALE)
         owner = entry.objects[0] if entry.objects else None
         if entry.routine is not None and entry.placement is not None and not name:
-            function = WorkerFunction("", entry.value) if isinstance(entry.value, WorkerHandle) else entry.value
+            function = WorkerFunction("", entry.value) if type(entry.value) is WorkerHandle else _function(entry)
             return Callee(_FUNCTION_REF_LABEL, function, entry.routine, entry.placement, owner)
         if entry.kind != value_pb2.REF_KIND_OBJECT or owner is None:
             raise BadArgument(f"this ref is not {'an object' if name else 'a function'}, so it cannot be called")
@@ -93,6 +93,11 @@ class Callees:
         for function_name, description in zip(routines, descriptions, strict=True):
             description.name = function_name
         return descriptions
+
+
+def _function(entry: Entry) -> Callable[..., Any]:
+    # The entry must outlive the call, since it is what keeps the function's end off the network's loop.
+    return lambda *args, **kwargs: entry.value(*args, **kwargs)
 
 
 def _method(instance: Any, name: str) -> Callable[..., Any]:

@@ -5,13 +5,17 @@ from __future__ import annotations
 import asyncio
 import logging
 
+from packcall._errors import capture
 from packcall._io.loop import call_soon
-from packcall_server._context import CallContext
+from packcall_server._context import CallContext, CarriedError
 from packcall_server._refs.objects import HeldObject
 from packcall_server._runners.gates import Gate, Visitor
+from packcall_server._runners.pool import ThreadPool
 from packcall_server._workers.handles import WorkerHandle
 
 logger = logging.getLogger("packcall.calls")
+
+_THREADS = 64
 
 
 class _Closing:
@@ -25,18 +29,21 @@ class Closer:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()
+        # Apart from the functions' threads, all of which a few slow objects would otherwise take.
+        self._threads = ThreadPool(_THREADS, "packcall-close")
 
     def schedule(self, held: HeldObject) -> None:
         """Callable from any thread."""
-        if isinstance(held.instance, WorkerHandle):
+        if type(held.instance) is WorkerHandle:
             held.instance.release()
-        elif callable(getattr(type(held.instance), "close", None)):
+        elif held.has_close:
             call_soon(self._loop, self._start, held)
 
     async def finish(self, timeout: float) -> None:
         await asyncio.sleep(0)
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=timeout)
+        self._threads.close()
         if unclosed := sum(not task.done() for task in self._tasks):
             logger.warning("stopping with %d object(s) not closed; a longer --grace gives them time", unclosed)
 
@@ -52,13 +59,17 @@ class Closer:
         async def job() -> None:
             try:
                 await runner.invoke(CallContext(), held.instance.close, (), {})
-            except BaseException:
-                logger.exception("%s.close raised", held.type_name)
-            call_soon(self._loop, closed.set)
+            except BaseException as error:
+                failure = error.error if type(error) is CarriedError else capture(error)
+                logger.error("%s.close raised\n%s", held.type_name, getattr(failure, "traceback", failure))
+            finally:
+                call_soon(self._loop, closed.set)
 
         if gate is not None and not gate.try_enter(visitor) and (entry := gate.join_queue(visitor)):
             await entry
-        runner.start(job)
-        await closed.wait()
-        if gate is not None:
-            gate.leave(visitor)
+        try:
+            runner.start(job) if runner.is_pinned else self._threads.submit(job)
+            await closed.wait()
+        finally:
+            if gate is not None:
+                gate.leave(visitor)

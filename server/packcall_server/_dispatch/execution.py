@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import logging
+import contextvars
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable, Iterator
+from typing import Any, cast
 
 from packcall import _tracing
 from packcall._errors import PackcallError, capture, fresh, undeliverable
@@ -18,13 +16,14 @@ from packcall_server._context import CarriedError, running_call
 from packcall_server._dispatch.arguments import ArgumentImporter
 from packcall_server._dispatch.call import Call
 from packcall_server._dispatch.conversation import Reply, Signal
+from packcall_server._dispatch.iteration import END, PLAIN, close_items, is_stream, next_item
 from packcall_server._dispatch.resources import Resources
+from packcall_server._refs.disposal import memory_has_destructor
 from packcall_server._refs.exporter import ResultExporter
 from packcall_server._refs.kept import Kept
+from packcall_server._runners.contexts import run_in
+from packcall_server._runners.runner import Runner
 
-logger = logging.getLogger("packcall.calls")
-
-_END = object()
 _MAP_FLUSH_SECONDS = 0.05
 # With less than this share of the timeout left, the rest of a frame is left for the client to send again.
 _MAP_LEAST_TIME_LEFT = 0.9
@@ -33,9 +32,12 @@ _MAP_LEAST_TIME_LEFT = 0.9
 class Execution:
     """Calls `on_done` with an error, or with the sealed reply and the exporter of its refs."""
 
+    _credit: Signal | None = None
+    _items_sent = 0
+
     def __init__(self, resources: Resources, call: Call, on_done: Callable[[Call, Any], None]) -> None:
         self._resources = resources
-        self._call = call
+        self.call = call
         self._on_done = on_done
         self._callee = call.callee
         self._conversation = call.conversation
@@ -43,10 +45,10 @@ class Execution:
         self.runner = call.callee.placement.runner_for(call.callee.routine)
 
     async def __call__(self) -> None:
-        call = self._call
+        call = self.call
         call.started_at = time.perf_counter()
         call.is_running = True
-        token = running_call.set(call)
+        running_call.set(call)
         outcome: Any
         try:
             if _tracing.is_active():
@@ -54,18 +56,14 @@ class Execution:
                     outcome = await self._execute()
             else:
                 outcome = await self._execute()
-        except PackcallError as error:
-            outcome = fresh(error)
         except BaseException as error:
-            # A result's own code, such as a Mapping's, may raise while it is marshalled.
-            outcome = capture(error)
-        running_call.reset(token)
+            outcome = _own_or_captured(error)
         call.is_over = True
         call.finished_at = call.finished_at or time.perf_counter()
         self._on_done(call, outcome)
 
     async def _execute(self) -> tuple[Any, ResultExporter]:
-        call, conversation = self._call, self._conversation
+        call, conversation = self.call, self._conversation
         self._check_wanted()
         importer = ArgumentImporter(self._resources, call, call.claim)
         exporter = self._resources.exporter_for(call)
@@ -79,8 +77,12 @@ class Execution:
                 args, kwargs = conversation.read_arguments(importer)
             result = await self._run(args, kwargs)
             del args, kwargs
-            if type(result) not in _PLAIN and isinstance(result, Iterator | AsyncIterator) and self._streams(result):
-                await self._iterate(result)
+            if (
+                type(result) not in PLAIN
+                and not self._resources.ref_maker.is_object(result)
+                and is_stream(result, is_kept=call.request.keep)
+            ):
+                await self._stream(result)
             else:
                 call.finished_at = time.perf_counter()
                 self._marshal(result, reply, exporter, None if call.request.time_repeat else "result")
@@ -96,7 +98,7 @@ class Execution:
         return conversation.seal(reply, timings), exporter
 
     async def _run(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        call, callee = self._call, self._callee
+        call, callee = self.call, self._callee
         bound_args, bound_kwargs = (
             (args, kwargs) if self._is_remote else callee.routine.signature.bind(args, kwargs, call._in_place)
         )
@@ -117,6 +119,8 @@ class Execution:
             self._resources.ref_maker.close_objects_in(value)
             exporter.take_back(minted)
             raise
+        if reply.body_size and any(map(memory_has_destructor, getattr(reply, "parts", ()))):
+            reply.snapshot()  # Or the network's loop would be the last to let go of it.
         # A function that saw its deadline may have cut its work short. It is marshalled first, to close its objects.
         self._check_wanted()
 
@@ -125,7 +129,7 @@ class Execution:
         if role is not None and not self._is_remote:
             signature = callee.routine.signature
             value = signature.check_item(value) if role == "item" else signature.check_result(value)
-        if self._call.request.keep and not isinstance(value, Kept):
+        if self.call.request.keep and not isinstance(value, Kept):
             may_be_reused = role == "item" or callee.owner is not None or callee.placement.gate is not None
             value = Kept(trees.copy_arrays(value, self._resources.ref_maker.is_object) if may_be_reused else value)
         try:
@@ -137,78 +141,85 @@ class Execution:
         self, calls: Iterator[tuple[Any, ...]], reply: Reply, exporter: ResultExporter
     ) -> tuple[Reply, ResultExporter]:
         unsent, flushed_at = 0, time.perf_counter()
-        timeout = self._call.request.timeout
+        timeout = self.call.request.timeout
         try:
             for args in calls:
                 # A result that borrows memory must be gone before the function runs again.
                 if unsent and (reply.body_size or time.perf_counter() - flushed_at > _MAP_FLUSH_SECONDS):
                     unsent, flushed_at = 0, time.perf_counter()
-                    await self._until(self._conversation.send_items(reply, exporter))
-                    exporter = self._resources.exporter_for(self._call)
+                    await self._until(self._conversation.send_items(reply, exporter), self.runner)
+                    exporter = self._resources.exporter_for(self.call)
                     reply = self._conversation.new_reply(exporter)
-                self._marshal(await self._run(list(args), {}), reply, exporter, "result")
+                result = await run_in(contextvars.copy_context(), self._run(list(args), {}))
+                self._marshal(result, reply, exporter, "result")
+                del result
                 unsent += 1
-                if timeout is not None and (self._call.time_left or 0) < timeout * _MAP_LEAST_TIME_LEFT:
+                if timeout is not None and (self.call.time_left or 0) < timeout * _MAP_LEAST_TIME_LEFT:
                     break
         except PackcallError:
-            if unsent and not self._call.cancelled:
-                await self._until(self._conversation.send_items(reply, exporter))
+            if unsent and not self.call.cancelled:
+                await self._until(self._conversation.send_items(reply, exporter), self.runner)
             raise
         return reply, exporter
 
-    def _streams(self, iterator: Any) -> bool:
-        return not self._resources.ref_maker.is_object(iterator)
+    async def _stream(self, items: Any) -> None:
+        """A generator keeps one thread, or one task, for its whole life, so what it sets survives its yields."""
+        if isinstance(items, Iterator):
+            error = await self._iterate(items, self.runner)
+        else:
+            error = await self.runner.resolve(self._iterate(items, self.runner.on_loop), None)
+        if error is not None:
+            raise fresh(error)
 
-    async def _iterate(self, items: Any) -> None:
-        """A plain generator keeps this thread for its whole life, so thread-local state survives its yields."""
-        conversation = self._conversation
+    async def _iterate(self, items: Any, runner: Runner) -> PackcallError | None:
+        call, conversation = self.call, self._conversation
         try:
             try:
                 conversation.begin_iteration()
             except PackcallError as error:
                 raise undeliverable(error) from None
             while True:
-                await self._until(conversation.await_credit())
-                item = await self._next(items)
-                if item is _END:
-                    return
-                exporter = self._resources.exporter_for(self._call)
+                self._credit = conversation.await_credit()
+                await self._until(self._credit, runner)
+                self._credit = None
+                try:
+                    item = await next_item(items, runner, call)
+                except BaseException as error:
+                    return _as_outcome(error)
+                if item is END:
+                    return None
+                exporter = self._resources.exporter_for(call)
                 reply = conversation.new_reply(exporter)
                 self._marshal(item, reply, exporter, "item")
-                await self._until(conversation.send_items(reply, exporter))
+                self._items_sent += 1
+                await self._until(conversation.send_items(reply, exporter), runner)
                 del item, reply
-        finally:
-            await self._close(items)
-
-    async def _next(self, items: Any) -> Any:
-        try:
-            if isinstance(items, Iterator):
-                return next(items, _END)
-            return await self.runner.resolve(anext(items, _END), self._call)
         except BaseException as error:
-            raise _as_outcome(error) from None
+            return _own_or_captured(error)
+        finally:
+            await close_items(items, runner, self._callee.label)
 
-    async def _close(self, items: Any) -> None:
-        try:
-            if hasattr(items, "aclose"):
-                await self.runner.resolve(items.aclose(), None)
-            elif hasattr(items, "close"):
-                items.close()
-        except BaseException:
-            logger.exception("%s raised while it was being closed", self._callee.label)
+    def is_paused_after(self, items: int) -> bool:
+        """Whether it is a generator that has sent this many items, and waits for its reader to allow more."""
+        credit = self._credit
+        return credit is not None and not credit.done() and self._items_sent == items
 
-    async def _until(self, signal: Signal) -> None:
-        if (error := await self.runner.wait(signal)) is not None:
+    async def _until(self, signal: Signal, runner: Runner) -> None:
+        if (error := await runner.wait_for_client(signal)) is not None:
             raise fresh(error)
         self._check_wanted()
 
     def _check_wanted(self) -> None:
-        if self._call.cancelled:
-            raise fresh(self._call._error or timed_out())
+        call = self.call
+        if call._error is not None or (call._deadline is not None and time.monotonic() >= call._deadline):
+            raise fresh(call._error or timed_out())
 
 
-_PLAIN = frozenset((type(None), bool, int, float, str, bytes, list, tuple, dict, np.ndarray))
+def _own_or_captured(error: BaseException) -> PackcallError:
+    """A value's own code, such as a Mapping's, may raise anything while it is bound or marshalled."""
+    is_own = type(error).__module__.startswith("packcall") and isinstance(error, PackcallError)
+    return fresh(cast(PackcallError, error)) if is_own else capture(error)
 
 
 def _as_outcome(error: BaseException) -> PackcallError:
-    return fresh(error.error) if isinstance(error, CarriedError) else capture(error)
+    return fresh(error.error) if type(error) is CarriedError else capture(error)

@@ -7,6 +7,8 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from packcall._errors import LimitExceeded
 from packcall._values import dtypes, interop
 from packcall._values.encode import MAX_DEPTH, Exporter
@@ -15,7 +17,9 @@ from packcall._values.problems import ValueProblem, type_name
 from packcall.v1 import value_pb2 as pb
 from packcall_server import _trees as trees
 from packcall_server._placements import Placements
+from packcall_server._refs.disposal import memory_has_destructor
 from packcall_server._refs.kept import Kept, Placed
+from packcall_server._refs.memory import blocks_of, leaf_bytes
 from packcall_server._refs.objects import HeldObject
 from packcall_server._refs.table import Entry, RefTable
 from packcall_server._registry.catalog import Catalog
@@ -23,7 +27,7 @@ from packcall_server._registry.served import Routine, Served, public_methods
 from packcall_server._runners.runner import Placement
 from packcall_server._workers.handles import WorkerFunction, WorkerHandle
 
-_LEAF_BYTES = 32
+_WORTH_A_BLOCK = 1024
 
 
 class RefMaker:
@@ -44,6 +48,7 @@ class RefMaker:
         held = HeldObject(
             instance, served.name, _methods(served, type(instance)), self._placements.of_local_instance(served)
         )
+        held.has_close = callable(getattr(type(instance), "close", None))
         return Entry(instance, pb.REF_KIND_OBJECT, objects=[self.refs.objects.hold(held)])
 
     def close_objects_in(self, result: Any) -> None:
@@ -68,25 +73,32 @@ class RefMaker:
         if placement.is_remote or not (objects or placement.gate):
             placement = self._placements.shared
         routine = Routine(function, getattr(function, "__name__", type_name(function)))
-        return Entry(function, pb.REF_KIND_FUNCTION, objects=objects, routine=routine, placement=placement)
+        return Entry(
+            function, pb.REF_KIND_FUNCTION, objects=objects, routine=routine, placement=placement, needs_disposal=True
+        )
 
     def value_entry(self, value: Any) -> Entry:
         entry = Entry(value, pb.REF_KIND_TENSOR if trees.is_array(value) else pb.REF_KIND_VALUE)
+        entry.needs_disposal = type(value) not in (np.ndarray, bytes, str) or memory_has_destructor(value)
+        arrays, loose = [], 0
         for leaf in trees.leaves(value, self.is_object):
             if trees.is_array(leaf):
                 entry.tensor_ids += id(leaf), trees.address(leaf)
-                entry.size += _array_bytes(leaf)
-            elif isinstance(leaf, str | bytes):
-                entry.size += len(leaf) + (0 if leaf is value else _LEAF_BYTES)
+                arrays.append(leaf)
+            elif isinstance(leaf, str | bytes) and (leaf is value or len(leaf) >= _WORTH_A_BLOCK):
+                entry.blocks[id(leaf)] = len(leaf)
             else:
-                entry.size += _LEAF_BYTES
-                if isinstance(leaf, int | float):
+                loose += leaf_bytes(leaf)
+                if isinstance(leaf, int | float | str | bytes):
                     continue
                 if inner := self.object_entry(leaf):
                     entry.objects += inner.objects
                 elif registration_for(leaf):
                     entry.tensor_ids.append(id(leaf))
-                    entry.size += _packed_bytes(leaf)
+                    entry.blocks[id(leaf)] = _packed_bytes(leaf)
+        if loose:
+            entry.blocks["leaves", id(value)] = loose
+        entry.blocks.update(blocks_of(arrays))
         return entry
 
 
@@ -162,14 +174,8 @@ def _methods(served: Served, cls: type) -> Mapping[str, Routine]:
 def _packed_bytes(value: Any, depth: int = 0) -> int:
     """Only `pack` knows what a value of an extension type holds. One that fails is kept all the same."""
     if trees.is_array(value):
-        return _array_bytes(value)
+        return sum(blocks_of([value]).values())
     if depth < MAX_DEPTH and (registration := registration_for(value)):
         with contextlib.suppress(Exception):
             return sum(_packed_bytes(leaf, depth + 1) for leaf in trees.leaves(registration.pack(value)))
-    return _LEAF_BYTES + (len(value) if isinstance(value, str | bytes) else 0)
-
-
-def _array_bytes(array: Any) -> int:
-    if getattr(array.dtype, "kind", "") in ("O", "T"):
-        return sum(_LEAF_BYTES + (len(item) if isinstance(item, str | bytes) else 0) for item in array.flat)
-    return int(array.nbytes)
+    return leaf_bytes(value)

@@ -10,6 +10,8 @@ from typing import Any
 
 from packcall._errors import LimitExceeded, StaleRef
 from packcall.v1 import value_pb2 as pb
+from packcall_server._refs.disposal import Disposer
+from packcall_server._refs.memory import Blocks, Ledger
 from packcall_server._refs.objects import HeldObject, Objects
 from packcall_server._registry.served import Routine
 from packcall_server._runners.runner import Placement
@@ -22,7 +24,7 @@ STALE = "a ref that was released, expired, is another client's or predates a res
 class Entry:
     value: Any
     kind: pb.RefKind
-    size: int = 0
+    blocks: Blocks = field(default_factory=dict)
     # Each was held for this entry. For an object or a function, the first is the one whose turn a call takes.
     objects: list[HeldObject] = field(default_factory=list)
     tensor_ids: list[int] = field(default_factory=list)
@@ -31,6 +33,13 @@ class Entry:
     placement: Placement | None = None
     # The number of the call that sent it, and which of that call's payloads.
     origin: tuple[int, int] | None = None
+    # Whether letting go of the value may run users' code. That of an object is left to its HeldObject.
+    needs_disposal: bool = False
+    disposer: Disposer | None = None
+
+    def __del__(self) -> None:
+        if self.needs_disposal and self.disposer is not None:
+            self.disposer.dispose([vars(self).pop("value")])
 
 
 @dataclass
@@ -41,12 +50,17 @@ class _Lease:
 
 class RefTable:
     def __init__(self, settings: Settings, on_unheld: Callable[[HeldObject], None]) -> None:
-        self.objects = Objects(on_unheld)
+        self.disposer = Disposer()
+        self.objects = Objects(on_unheld, self.disposer)
         self.ref_count = 0
-        self.stored_bytes = 0
+        self._ledger = Ledger()
         self._settings = settings
         self._lock = threading.Lock()
         self._leases: dict[str, _Lease] = {}
+
+    @property
+    def stored_bytes(self) -> int:
+        return self._ledger.total
 
     @property
     def lease_count(self) -> int:
@@ -65,14 +79,15 @@ class RefTable:
     def add(self, lease_id: str, entry: Entry) -> str:
         """Return the entry's new ref, opening the lease if need be. The entry's objects are let go on refusal."""
         ref = secrets.token_urlsafe(16)
+        entry.disposer = self.disposer
         try:
             with self._lock:
-                self.check_room(entry.size)
+                self.check_room(self._ledger.growth(entry.blocks))
                 lease = self._leases.get(lease_id) or self._leases.setdefault(lease_id, _Lease())
                 lease.entries[ref] = entry
                 lease.silent_seconds = 0
                 self.ref_count += 1
-                self.stored_bytes += entry.size
+                self._ledger.add(entry.blocks)
         except LimitExceeded:
             self._let_go([entry])
             raise
@@ -126,10 +141,12 @@ class RefTable:
             lease.silent_seconds = 0 if lease_id in in_use else lease.silent_seconds + seconds
             if lease.silent_seconds >= self._settings.lease_seconds:
                 self.close_lease(lease_id)
+        self.objects.forget_closed()
 
     def _uncount(self, entries: list[Entry]) -> list[Entry]:
         self.ref_count -= len(entries)
-        self.stored_bytes -= sum(entry.size for entry in entries)
+        for entry in entries:
+            self._ledger.remove(entry.blocks)
         return entries
 
     def _let_go(self, entries: list[Entry]) -> None:

@@ -5,23 +5,29 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
+import contextvars
 import threading
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from packcall._io.loop import call_soon
 from packcall_server._context import CallContext
+from packcall_server._runners.contexts import copier
 from packcall_server._runners.runner import Job, Runner, T
 
 
 class LoopRunner(Runner):
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[asyncio.Task[Any], Job] = {}
+        # A call starts from what was set where the server was started, whichever connection brings it.
+        self._new_context = copier(contextvars.copy_context())
         self._is_closed = False
         threading.Thread(target=self._run, name="packcall-async", daemon=True).start()
 
-    def start(self, job: Job) -> None:
-        self._loop.call_soon_threadsafe(self._create_task, job)
+    def start(self, job: Job, context: contextvars.Context | None = None) -> None:
+        context = self._new_context() if context is None else context
+        self._loop.call_soon_threadsafe(self._create_task, job, context=context)
 
     async def wait(self, future: concurrent.futures.Future[T]) -> T:
         return await asyncio.wrap_future(future)
@@ -46,14 +52,19 @@ class LoopRunner(Runner):
     async def offload(self, work: Callable[[], T]) -> T:
         return await asyncio.to_thread(work)
 
+    def is_stuck(self, is_deserted: Callable[[Job], bool]) -> bool:
+        task = asyncio.current_task(self._loop)
+        job = None if task is None else self._tasks.get(task)
+        return job is not None and is_deserted(job)
+
     def close(self) -> None:
         self._is_closed = True
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def _create_task(self, job: Job) -> None:
         task = self._loop.create_task(job())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks[task] = job
+        task.add_done_callback(self._tasks.pop)
 
     def _run(self) -> None:
         while not self._is_closed:

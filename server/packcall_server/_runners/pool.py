@@ -1,4 +1,4 @@
-"""A pool of threads in which one that waits for a client does not count.
+"""A pool of threads with a fixed number of places. A thread gives its place up while it waits, and then asks again.
 
 ThreadPoolExecutor cannot do that, and with it a few callbacks that call the server again would deadlock.
 """
@@ -6,35 +6,91 @@ ThreadPoolExecutor cannot do that, and with it a few callbacks that call the ser
 from __future__ import annotations
 
 import collections
+import concurrent.futures
 import contextlib
+import contextvars
+import functools
+import logging
 import queue
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 
+from packcall._errors import capture
 from packcall._io.blocking import run_now
-from packcall_server._runners.runner import Job
+from packcall_server._runners.contexts import keep_thread_state
+from packcall_server._runners.runner import Job, T
 
-_this_thread = threading.local()
+logger = logging.getLogger("packcall.calls")
+
+# A thread keeps its place through a brief wait for its client, but once in each slice it lets the line move.
+_BRIEF_SECONDS = 0.02
+_SLICE_SECONDS = 1.0
+# A thread that wants its place back may hold a lock for which all the others wait. If none of them has moved for this
+# long, it goes on without a place. Each further one waits four times as long.
+_STANDSTILL_SECONDS = 3.0
+
+
+# Runs its argument on some thread, without waiting for it. That returns once the pool is closed.
+StartThread = Callable[[Callable[[], None]], None]
+
+
+class _Thread:
+    __slots__ = ("has_place", "inbox", "is_excused", "job", "pool", "slice_ends")
+
+    def __init__(self, pool: ThreadPool) -> None:
+        self.pool = pool
+        # Brings its next job, or its place back. None ends it.
+        self.inbox: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self.job: Job | None = None
+        self.has_place = True
+        self.is_excused = False
+        self.slice_ends = 0.0
+
+
+class _ThisThread(threading.local):
+    # Set on the threads that may give their place up.
+    thread: _Thread | None = None
+
+
+_this = _ThisThread()
 
 
 class ThreadPool:
-    def __init__(self, size: int, name: str, *, is_pinned: bool = False) -> None:
+    """Each job starts with no context variable set. A pinned pool's threads never give their place up."""
+
+    def __init__(
+        self, size: int, name: str, *, is_pinned: bool = False, start_thread: StartThread | None = None
+    ) -> None:
+        self.is_pinned = is_pinned
+        # The line for places: jobs that have not begun, and threads that want to go on.
+        self.backlog: collections.deque[Job | _Thread] = collections.deque()
         self._size = size
         self._name = name
-        self._is_pinned = is_pinned
+        self._start_thread = start_thread or (
+            lambda work: threading.Thread(target=work, name=name, daemon=True).start()
+        )
         self._lock = threading.Lock()
         self._busy = 0
-        self._idle: list[queue.SimpleQueue[Job | None]] = []
+        self._threads: set[_Thread] = set()
+        self._idle: list[_Thread] = []
+        self._moved_at = 0.0
         self._is_closed = False
-        self.backlog: collections.deque[Job] = collections.deque()
 
     def is_full(self) -> bool:
         return self._busy >= self._size
 
+    def is_stuck(self, is_deserted: Callable[[Job], bool]) -> bool:
+        """Whether every place is taken by such a job."""
+        with self._lock:
+            jobs = [thread.job for thread in self._threads if thread.has_place]
+        return sum(job is not None and is_deserted(job) for job in jobs) >= self._size
+
     def submit(self, job: Job) -> None:
         with self._lock:
             if self._busy < self._size:
-                self._hand_out(job)
+                (self._idle.pop() if self._idle else self._new_thread()).inbox.put(job)
+                self._busy += 1
             else:
                 self.backlog.append(job)
 
@@ -48,45 +104,106 @@ class ThreadPool:
         with self._lock:
             self._is_closed = True
             while self._idle:
-                self._idle.pop().put(None)
+                self._idle.pop().inbox.put(None)
 
-    def _hand_out(self, job: Job) -> None:
-        if self._idle:
-            inbox = self._idle.pop()
-        else:
-            inbox = queue.SimpleQueue()
-            threading.Thread(target=self._work, args=[inbox], name=self._name, daemon=True).start()
-        self._busy += 1
-        inbox.put(job)
+    def _new_thread(self) -> _Thread:
+        thread = _Thread(self)
+        self._start_thread(functools.partial(self._work, thread))
+        self._threads.add(thread)
+        return thread
 
-    def _work(self, inbox: queue.SimpleQueue[Job | None]) -> None:
-        _this_thread.pool = None if self._is_pinned else self
-        while (job := inbox.get()) is not None:
-            run_now(job())
-            del job
-            with self._lock:
-                if self.backlog and self._busy <= self._size:
-                    inbox.put(self.backlog.popleft())
-                    continue
+    def _work(self, thread: _Thread) -> None:
+        _this.thread = None if self.is_pinned else thread
+        thread_state = contextvars.Context()
+        next_job, lock, idle = thread.inbox.get, self._lock, self._idle
+        while (job := next_job()) is not None:
+            thread.job = job
+            context = thread_state.copy()
+            try:
+                context.run(run_now, job())
+            except BaseException as error:
+                logger.error("a job on %s failed:\n%s", self._name, capture(error).traceback)
+            if self.is_pinned and len(context) > 1:
+                keep_thread_state(context, thread_state)
+            thread.job = None
+            thread.is_excused, thread.slice_ends = False, 0.0
+            del job, context
+            with lock:
+                idle.append(thread)
                 self._busy -= 1
-                if self._is_closed or len(self._idle) >= self._size:
+                if self.backlog:
+                    self._move_line()
+                if (self._is_closed or len(idle) > self._size) and idle and idle[-1] is thread:
+                    idle.pop()
+                    break
+        with lock:
+            self._threads.discard(thread)
+
+    def _move_line(self) -> None:
+        while self.backlog and self._busy < self._size:
+            first = self.backlog[0]
+            if isinstance(first, _Thread):
+                first.inbox.put(first.job)
+            else:
+                try:
+                    (self._idle.pop() if self._idle else self._new_thread()).inbox.put(first)
+                except RuntimeError:  # The system has no thread to give. The job gets the next that is done.
                     return
-                self._idle.append(inbox)
+            self.backlog.popleft()
+            self._busy += 1
+            self._moved_at = time.monotonic()
 
     @contextlib.contextmanager
-    def _lend_place(self) -> Iterator[None]:
+    def _lend_place(self, thread: _Thread, *, returns_first: bool) -> Iterator[None]:
         with self._lock:
+            thread.has_place = False
             self._busy -= 1
-            if self.backlog and self._busy < self._size:
-                self._hand_out(self.backlog.popleft())
+            self._move_line()
         try:
             yield
         finally:
-            with self._lock:
+            self._take_place_back(thread, returns_first)
+            thread.has_place, thread.slice_ends = True, 0.0
+
+    def _take_place_back(self, thread: _Thread, is_first: bool) -> None:
+        with self._lock:
+            if self._busy < self._size or thread.is_excused:
                 self._busy += 1
+                return
+            self.backlog.appendleft(thread) if is_first else self.backlog.append(thread)
+        asked_at = time.monotonic()
+        while True:
+            with contextlib.suppress(queue.Empty):
+                thread.inbox.get(timeout=_STANDSTILL_SECONDS / 3)
+                return
+            with self._lock:
+                patience = _STANDSTILL_SECONDS * 4 ** sum(other.is_excused for other in self._threads)
+                if time.monotonic() - max(asked_at, self._moved_at) >= patience and thread in self.backlog:
+                    self.backlog.remove(thread)
+                    self._busy += 1
+                    thread.is_excused = True
+                    return
 
 
 def stepping_aside() -> contextlib.AbstractContextManager[None]:
-    """While this thread only waits, let another take its place in its pool."""
-    pool: ThreadPool | None = getattr(_this_thread, "pool", None)
-    return contextlib.nullcontext() if pool is None else pool._lend_place()
+    """While this thread only waits, let another take its place in its pool. Hold no lock as the block ends."""
+    thread = _this.thread
+    if thread is None or not thread.has_place:
+        return contextlib.nullcontext()
+    return thread.pool._lend_place(thread, returns_first=True)
+
+
+def wait_for_client(future: concurrent.futures.Future[T]) -> T:
+    """Wait for what a generator or a callback needs, which may come at once or never, and any number of times."""
+    thread = _this.thread
+    if thread is None or not thread.has_place:
+        return future.result()
+    now = time.monotonic()
+    thread.slice_ends = thread.slice_ends or now + _SLICE_SECONDS
+    if now < thread.slice_ends:
+        try:
+            return future.result(_BRIEF_SECONDS)
+        except concurrent.futures.TimeoutError:
+            pass
+    with thread.pool._lend_place(thread, returns_first=False):
+        return future.result()

@@ -25,13 +25,24 @@ Job = Callable[[], Coroutine[Any, Any, None]]
 class Runner(abc.ABC):
     # Whether its functions are in another process, which then checks their signatures.
     is_remote = False
+    # Whether all of its jobs run on one thread.
+    is_pinned = False
 
     @abc.abstractmethod
     def start(self, job: Job) -> None: ...
 
     @abc.abstractmethod
     async def wait(self, future: concurrent.futures.Future[T]) -> T:
-        """Wait for the client, without keeping other calls from running."""
+        """Wait, without keeping other calls from running."""
+
+    async def wait_for_client(self, future: concurrent.futures.Future[T]) -> T:
+        """The same, for what a call may wait for any number of times."""
+        return await self.wait(future)
+
+    @property
+    def on_loop(self) -> Runner:
+        """The runner in whose tasks `resolve` awaits."""
+        return self
 
     @abc.abstractmethod
     async def resolve(self, awaitable: Awaitable[T], call: CallContext | None) -> T:
@@ -72,6 +83,10 @@ class Runner(abc.ABC):
 
     def is_full(self) -> bool:
         """Whether a job that started now would have to wait."""
+        return False
+
+    def is_stuck(self, is_deserted: Callable[[Job], bool]) -> bool:
+        """Whether no job can run until one of those returns."""
         return False
 
     def backlog(self) -> int:
