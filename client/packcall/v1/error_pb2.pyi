@@ -21,6 +21,9 @@ class ErrorCode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     ERROR_CODE_DEADLINE_EXCEEDED: _ClassVar[ErrorCode]
     ERROR_CODE_CANCELLED: _ClassVar[ErrorCode]
     ERROR_CODE_PROTOCOL_ERROR: _ClassVar[ErrorCode]
+    ERROR_CODE_NOT_FOUND: _ClassVar[ErrorCode]
+    ERROR_CODE_PERMISSION_DENIED: _ClassVar[ErrorCode]
+    ERROR_CODE_SUPERSEDED: _ClassVar[ErrorCode]
 ERROR_CODE_UNSPECIFIED: ErrorCode
 ERROR_CODE_UNSUPPORTED_VALUE: ErrorCode
 ERROR_CODE_BAD_ARGUMENT: ErrorCode
@@ -35,17 +38,22 @@ ERROR_CODE_WORKER_CRASHED: ErrorCode
 ERROR_CODE_DEADLINE_EXCEEDED: ErrorCode
 ERROR_CODE_CANCELLED: ErrorCode
 ERROR_CODE_PROTOCOL_ERROR: ErrorCode
+ERROR_CODE_NOT_FOUND: ErrorCode
+ERROR_CODE_PERMISSION_DENIED: ErrorCode
+ERROR_CODE_SUPERSEDED: ErrorCode
 
 class Error(_message.Message):
-    __slots__ = ("code", "message", "kind", "traceback", "builtin")
+    __slots__ = ("code", "message", "kind", "traceback", "builtin", "finer_code")
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     TRACEBACK_FIELD_NUMBER: _ClassVar[int]
     BUILTIN_FIELD_NUMBER: _ClassVar[int]
+    FINER_CODE_FIELD_NUMBER: _ClassVar[int]
     code: ErrorCode
     message: str
     kind: str
     traceback: str
     builtin: str
-    def __init__(self, code: _Optional[_Union[ErrorCode, str]] = ..., message: _Optional[str] = ..., kind: _Optional[str] = ..., traceback: _Optional[str] = ..., builtin: _Optional[str] = ...) -> None: ...
+    finer_code: ErrorCode
+    def __init__(self, code: _Optional[_Union[ErrorCode, str]] = ..., message: _Optional[str] = ..., kind: _Optional[str] = ..., traceback: _Optional[str] = ..., builtin: _Optional[str] = ..., finer_code: _Optional[_Union[ErrorCode, str]] = ...) -> None: ...

@@ -22,30 +22,41 @@ PARAMETER_KIND_VAR_POSITIONAL: ParameterKind
 PARAMETER_KIND_VAR_KEYWORD: ParameterKind
 
 class CallRequest(_message.Message):
-    __slots__ = ("function", "args", "kwargs", "ref", "lease", "keep")
+    __slots__ = ("function", "args", "kwargs", "ref", "lease", "keep", "floors")
+    class FloorsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     ARGS_FIELD_NUMBER: _ClassVar[int]
     KWARGS_FIELD_NUMBER: _ClassVar[int]
     REF_FIELD_NUMBER: _ClassVar[int]
     LEASE_FIELD_NUMBER: _ClassVar[int]
     KEEP_FIELD_NUMBER: _ClassVar[int]
+    FLOORS_FIELD_NUMBER: _ClassVar[int]
     function: str
     args: _containers.RepeatedCompositeFieldContainer[_value_pb2.Value]
     kwargs: _containers.RepeatedCompositeFieldContainer[_value_pb2.Keyword]
     ref: str
     lease: str
     keep: bool
-    def __init__(self, function: _Optional[str] = ..., args: _Optional[_Iterable[_Union[_value_pb2.Value, _Mapping]]] = ..., kwargs: _Optional[_Iterable[_Union[_value_pb2.Keyword, _Mapping]]] = ..., ref: _Optional[str] = ..., lease: _Optional[str] = ..., keep: bool = ...) -> None: ...
+    floors: _containers.ScalarMap[str, int]
+    def __init__(self, function: _Optional[str] = ..., args: _Optional[_Iterable[_Union[_value_pb2.Value, _Mapping]]] = ..., kwargs: _Optional[_Iterable[_Union[_value_pb2.Keyword, _Mapping]]] = ..., ref: _Optional[str] = ..., lease: _Optional[str] = ..., keep: bool = ..., floors: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class CallResponse(_message.Message):
-    __slots__ = ("result", "lease", "lease_seconds")
+    __slots__ = ("result", "lease", "lease_seconds", "versions")
     RESULT_FIELD_NUMBER: _ClassVar[int]
     LEASE_FIELD_NUMBER: _ClassVar[int]
     LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
     result: _value_pb2.Value
     lease: str
     lease_seconds: float
-    def __init__(self, result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., lease: _Optional[str] = ..., lease_seconds: _Optional[float] = ...) -> None: ...
+    versions: _containers.RepeatedCompositeFieldContainer[_value_pb2.NamedVersion]
+    def __init__(self, result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., lease: _Optional[str] = ..., lease_seconds: _Optional[float] = ..., versions: _Optional[_Iterable[_Union[_value_pb2.NamedVersion, _Mapping]]] = ...) -> None: ...
 
 class ListFunctionsRequest(_message.Message):
     __slots__ = ("function", "ref", "lease")

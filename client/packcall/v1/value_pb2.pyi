@@ -190,7 +190,7 @@ class Engine(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., index: _Optional[int] = ...) -> None: ...
 
 class Ref(_message.Message):
-    __slots__ = ("id", "kind", "dtype", "shape", "engine", "type_name", "methods")
+    __slots__ = ("id", "kind", "dtype", "shape", "engine", "type_name", "methods", "named")
     ID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
@@ -198,6 +198,7 @@ class Ref(_message.Message):
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     TYPE_NAME_FIELD_NUMBER: _ClassVar[int]
     METHODS_FIELD_NUMBER: _ClassVar[int]
+    NAMED_FIELD_NUMBER: _ClassVar[int]
     id: str
     kind: RefKind
     dtype: DType
@@ -205,7 +206,18 @@ class Ref(_message.Message):
     engine: Engine
     type_name: str
     methods: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[str] = ..., kind: _Optional[_Union[RefKind, str]] = ..., dtype: _Optional[_Union[DType, _Mapping]] = ..., shape: _Optional[_Iterable[int]] = ..., engine: _Optional[_Union[Engine, _Mapping]] = ..., type_name: _Optional[str] = ..., methods: _Optional[_Iterable[str]] = ...) -> None: ...
+    named: NamedVersion
+    def __init__(self, id: _Optional[str] = ..., kind: _Optional[_Union[RefKind, str]] = ..., dtype: _Optional[_Union[DType, _Mapping]] = ..., shape: _Optional[_Iterable[int]] = ..., engine: _Optional[_Union[Engine, _Mapping]] = ..., type_name: _Optional[str] = ..., methods: _Optional[_Iterable[str]] = ..., named: _Optional[_Union[NamedVersion, _Mapping]] = ...) -> None: ...
+
+class NamedVersion(_message.Message):
+    __slots__ = ("name", "number", "hooked")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    HOOKED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    number: int
+    hooked: bool
+    def __init__(self, name: _Optional[str] = ..., number: _Optional[int] = ..., hooked: bool = ...) -> None: ...
 
 class Callback(_message.Message):
     __slots__ = ("id",)
