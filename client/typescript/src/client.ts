@@ -3,7 +3,10 @@
 import { Call, type Session } from "./calls/call.js";
 import { Connection } from "./calls/connection.js";
 import { Lease } from "./calls/lease.js";
+import { Loans } from "./calls/loans.js";
+import { Mapping } from "./calls/mapping.js";
 import { StreamPool } from "./calls/pool.js";
+import { CLOSED } from "./calls/signals.js";
 import { throwFromHere } from "./calls/stacks.js";
 import { Turns } from "./calls/turns.js";
 import { functionInfo, serverInfo, serverStatus } from "./descriptions.js";
@@ -18,11 +21,12 @@ import {
   settingsFrom,
   type ConnectOptions,
 } from "./options.js";
-import { RemoteFunction, type CallOptions } from "./values/functions.js";
-import { keywords, type Engine, type Value } from "./values/kinds.js";
-import type { Ref } from "./values/refs.js";
+import { RemoteFunction } from "./values/functions.js";
+import { keywords, type Engine, type Ref, type Value } from "./values/kinds.js";
+import type { CallOptions, WaitOptions } from "./values/options.js";
+import { encodeArguments } from "./wire/encode.js";
 
-export interface PutOptions extends Omit<CallOptions, "keep"> {
+export interface PutOptions extends WaitOptions {
   /** Where to place a tensor, such as "cuda:0". */
   readonly engine?: Engine | string;
 }
@@ -36,6 +40,7 @@ export class Client {
   readonly #connection: Connection;
   readonly #session: Session;
   readonly #queryTimeoutMs: number;
+  readonly #closed = new AbortController();
   #closing: Promise<void> | undefined;
 
   /** @internal */
@@ -46,20 +51,28 @@ export class Client {
     let callNumber = 0;
     this.#queryTimeoutMs = Math.min(options.timeoutMs ?? Infinity, settings.silenceMs, MAX_TIMER_MS);
     this.#connection = new Connection(address, options, settings.silenceMs);
+    const checked = (callOptions: CallOptions) => {
+      this.#checkOpen();
+      checkCallOptions(callOptions);
+      return { ...callOptions, timeoutMs: callOptions.timeoutMs ?? options.timeoutMs };
+    };
     this.#session = {
+      connection: this.#connection,
       pool: new StreamPool(this.#connection, settings),
       lease: new Lease(this.#connection),
       turns: new Turns(settings.maxConcurrentCalls),
-      unfinished: new Set(),
+      closed: this.#closed.signal,
       nextCallNumber: () => ++callNumber,
+      fetch: (ref, callOptions) => this.#session.call({ name: "packcall.fetch" }, [ref], callOptions),
       release: (ref) => this.#session.lease.release(ref),
-      call: (target, args, callOptions) =>
+      call: (target, args, callOptions, timeRepeat) =>
         new Promise((resolve, reject) => {
-          this.#checkOpen();
-          checkCallOptions(callOptions);
-          const timeoutMs = callOptions.timeoutMs ?? options.timeoutMs;
-          new Call(this.#session, target, args, { ...callOptions, timeoutMs }, { resolve, reject }).start();
+          const loans = new Loans(this.#session.lease);
+          const request = { options: checked(callOptions), target: loans.address(target), loans, timeRepeat };
+          new Call(this.#session, { ...request, outgoing: encodeArguments(args, loans) }, { resolve, reject }).start();
         }).catch(throwFromHere),
+      map: (target, sources, callOptions) =>
+        new Mapping(this.#session, target, sources, checked(callOptions)).iterator(),
     };
   }
 
@@ -111,7 +124,7 @@ export class Client {
   }
 
   async #close(): Promise<void> {
-    for (const call of this.#session.unfinished) call.abort(new Cancelled("the client was closed"));
+    this.#closed.abort(CLOSED);
     this.#session.pool.close();
     await this.#session.lease.close();
     this.#connection.close();

@@ -4,7 +4,20 @@ export * from "./errors.js";
 export type { ConnectOptions, TlsOptions } from "./options.js";
 export { DType, type DTypeName } from "./values/dtypes.js";
 export { registerType } from "./values/extensions.js";
-export type { CallOptions, RemoteFunction } from "./values/functions.js";
-export { Complex, Engine, Extension, Float, Keywords, keywords, Tuple, tuple, type Value } from "./values/kinds.js";
-export { FunctionRef, ObjectRef, Ref, TensorRef } from "./values/refs.js";
+export type { RemoteFunction } from "./values/functions.js";
+export {
+  Complex,
+  Engine,
+  Extension,
+  Float,
+  Keywords,
+  keywords,
+  Ref,
+  Tuple,
+  tuple,
+  type Value,
+} from "./values/kinds.js";
+export type { CallOptions } from "./values/options.js";
+export { FunctionRef, ObjectRef, TensorRef } from "./values/refs.js";
 export { Tensor, type TensorData } from "./values/tensor.js";
+export type { Timing } from "./values/timing.js";

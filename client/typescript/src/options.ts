@@ -1,7 +1,8 @@
 import { totalmem } from "node:os";
 
 import { checkKind } from "./values/checks.js";
-import type { CallOptions } from "./values/functions.js";
+import type { CallOptions } from "./values/options.js";
+import { faultOf, Tensor } from "./values/tensor.js";
 
 /** PEM contents, not paths. */
 export interface TlsOptions {
@@ -39,7 +40,7 @@ export const MAX_TIMER_MS = 2 ** 31 - 1;
 /** The server's heartbeats are a second apart, or a little more. */
 const MIN_SILENCE_MS = 2000;
 
-/** What each option may be, as `checkKind` takes it. */
+/** What each option may be, as `checkKind` takes it. One with no kinds has a check of its own. */
 type Kinds<Options> = Record<keyof Options, readonly string[]>;
 
 const CONNECT_KINDS: Kinds<ConnectOptions> = {
@@ -54,7 +55,7 @@ const CONNECT_KINDS: Kinds<ConnectOptions> = {
 };
 const PEM = ["String", "Uint8Array"];
 const TLS_KINDS: Kinds<TlsOptions> = { ca: PEM, cert: PEM, key: PEM };
-const CALL_KINDS: Kinds<CallOptions> = { timeoutMs: ["Number"], signal: ["AbortSignal"], keep: ["Boolean"] };
+const CALL_KINDS: Kinds<CallOptions> = { timeoutMs: ["Number"], signal: ["AbortSignal"], keep: ["Boolean"], out: [] };
 
 export function checkAddress(address: string): void {
   checkKind("the address", address, ["String"]);
@@ -82,6 +83,11 @@ export function checkConnectOptions(options: ConnectOptions): void {
 export function checkCallOptions(options: CallOptions): void {
   checkKinds(options, CALL_KINDS);
   checkTimeout(options.timeoutMs);
+  const { out, keep } = options;
+  if (out === undefined) return;
+  if (!(out instanceof Tensor) || !ArrayBuffer.isView(out.data)) throw new TypeError("out takes a Tensor of numbers");
+  const fault = keep ? "with keep the result stays on the server" : faultOf(out);
+  if (fault) throw new TypeError(`out cannot take the result: ${fault}`);
 }
 
 export function settingsFrom(options: ConnectOptions): Settings {
@@ -107,7 +113,7 @@ function checkKinds(options: object, kinds: Partial<Record<string, readonly stri
     if (!allowed) {
       throw new TypeError(`no option is named ${JSON.stringify(name)}; choose from ${Object.keys(kinds).join(", ")}`);
     }
-    if (value !== undefined) checkKind(name, value, allowed);
+    if (value !== undefined && allowed.length > 0) checkKind(name, value, allowed);
   }
 }
 

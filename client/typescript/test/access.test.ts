@@ -38,6 +38,13 @@ test("a token goes with every kind of RPC, over TLS", async (t) => {
   });
 });
 
+test("TLS to an IP address holds the certificate to that address", async (t) => {
+  const { address } = await ownServer(t, TLS_FLAGS);
+  assert.equal(await clientFor(t, address, { tls: { ca } }).call("add", 1), 2);
+  const unnamed = (await ownServer(t, TLS_FLAGS, "127.0.0.2:0")).address;
+  await assert.rejects(clientFor(t, unnamed, { tls: { ca } }).call("add", 1), /127\.0\.0\.2 is not in the cert/);
+});
+
 test("mutual TLS", async (t) => {
   const address = byName((await ownServer(t, [...TLS_FLAGS, "--tls-client-ca", path("client.pem")])).address);
   assert.equal(await clientFor(t, address, { tls: { ca, cert, key } }).call("add", 1), 2);

@@ -250,3 +250,33 @@ test("a blocked event loop here is not blamed on the server", async (t) => {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5100);
   assert.deepEqual(await Promise.all([before, busy.call("add", 2)]), [2, 3]);
 });
+
+test("out takes the result in place, or says why not", async () => {
+  const scale = client.function("scale");
+  for (const size of [0, 3, 1 << 20]) {
+    const memory = new Float32Array(size + 2).fill(-1);
+    const out = new Tensor(memory.subarray(1, -1));
+    assert.equal(await scale.options({ out }).call(new Float32Array(size).fill(2)), out);
+    assert.deepEqual(memory, new Float32Array(size + 2).fill(-1).fill(4, 1, -1));
+  }
+  const out = new Tensor(Float32Array.of(7, 7));
+  const refusal = (message: RegExp) => ({ name: "RemoteError", kind: "BadArgument", message });
+  await assert.rejects(scale.options({ out }).call(Float64Array.of(1, 2)), refusal(/float32\[2\].*float64\[2\]/));
+  await assert.rejects(client.function("add").options({ out }).call(1), refusal(/no tensor/));
+  await assert.rejects(client.function("count").options({ out }).call(1), refusal(/generator/));
+  await assert.rejects(scale.options({ out, keep: true }).call(out), TypeError);
+  await assert.rejects(scale.options({ out: out.data as never }).call(out), /takes a Tensor/);
+  assert.deepEqual(out.data, Float32Array.of(7, 7));
+  await using stored = await client.put(Float32Array.of(1, 2));
+  assert.deepEqual((await stored.fetch<Tensor>({ out })).data, Float32Array.of(1, 2));
+});
+
+test("the timer sends once, warms up, and times each run", async () => {
+  await using counter = await client.call<ObjectRef>("Counter");
+  const { results, min, median, mean, max, std } = await counter.method("increment").timer(4)(10);
+  assert.equal(await counter.call("increment", 0), 50);
+  const [a = 0, b = 0, c = 0, d = 0, ...more] = results.toSorted((left, right) => left - right);
+  assert.deepEqual([min, median, max, more], [a, (b + c) / 2, d, []]);
+  assert.ok(min > 0 && Math.abs(mean - (a + b + c + d) / 4) < 1e-9 && std <= max - min);
+  assert.throws(() => client.function("add").timer(0), RangeError);
+});

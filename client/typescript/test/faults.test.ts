@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { setTimeout as delay } from "node:timers/promises";
 
 import { Cancelled, DeadlineExceeded, OutcomeUnknown, ProtocolError, StaleRef, Unavailable } from "../src/index.js";
 import { HELLO, scriptedServer } from "./scripted.js";
@@ -146,4 +147,17 @@ test("closing cancels a query that has no answer", async (t) => {
   await client.info();
   mute();
   await Promise.all([assert.rejects(client.info(), Cancelled), client.close()]);
+});
+
+test("nothing is lost to a connection that the server ended while the event loop was blocked", async (t) => {
+  const { address, cut } = await relay(t, (await ownServer(t)).address);
+  const client = clientFor(t, address);
+  for (const ask of [() => client.call("add", 1), () => client.info().then(() => 2)]) {
+    await client.call("add", 1);
+    await delay(50);
+    const early = ask();
+    cut();
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 3000);
+    assert.deepEqual(await Promise.all([early, ask()]), [2, 2]);
+  }
 });

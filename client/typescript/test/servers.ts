@@ -52,8 +52,8 @@ export async function ownServer(t: TestContext, flags: string[] = [], listen?: s
   return server;
 }
 
-/** Passes connections on to a server. `mute` drops the bytes of those now open, as a firewall does that forgets them. */
-export async function relay(t: TestContext, to: string): Promise<{ address: string; mute: () => void }> {
+/** Passes connections on to a server. `mute` drops the bytes of those now open, as a firewall may, and `cut` ends them. */
+export async function relay(t: TestContext, to: string) {
   const sockets: Socket[] = [];
   const listener = createServer((near) => {
     const far = createConnection(Number(to.split(":")[1]), "127.0.0.1");
@@ -61,12 +61,13 @@ export async function relay(t: TestContext, to: string): Promise<{ address: stri
     near.pipe(far).pipe(near);
   });
   await once(listener.listen(0, "127.0.0.1"), "listening");
+  const cut = () => sockets.splice(0).forEach((socket) => socket.destroy());
   t.after(() => {
     listener.close();
-    for (const socket of sockets) socket.destroy();
+    cut();
   });
   const address = `127.0.0.1:${(listener.address() as AddressInfo).port}`;
-  return { address, mute: () => sockets.forEach((socket) => socket.unpipe()) };
+  return { address, cut, mute: () => sockets.forEach((socket) => socket.unpipe()) };
 }
 
 export function clientFor(t: TestContext, address: string, options?: ConnectOptions): Client {

@@ -1,93 +1,95 @@
 /** One call, from its arguments to its result, its error or the end of its iteration. */
 
-import {
-  Cancelled,
-  DeadlineExceeded,
-  LimitExceeded,
-  ProtocolError,
-  Unavailable,
-  type PackcallError,
-} from "../errors.js";
+import { BadArgument, Cancelled, DeadlineExceeded, ProtocolError, Unavailable, type PackcallError } from "../errors.js";
 import type { CallbackCall, Hello } from "../generated/packcall/v1/exchange_pb.js";
-import { checkKind } from "../values/checks.js";
-import type { CallOptions, Host, Target } from "../values/functions.js";
-import { Keywords } from "../values/kinds.js";
-import type { Ref } from "../values/refs.js";
+import type { Host } from "../values/functions.js";
+import { Keywords, type Ref } from "../values/kinds.js";
+import type { CallOptions } from "../values/options.js";
+import type { Tensor } from "../values/tensor.js";
 import type { PayloadReader } from "../wire/decode.js";
-import { encodeArguments, encodeResults, type Naming, type Outgoing } from "../wire/encode.js";
+import { encodeResults, type Outgoing } from "../wire/encode.js";
 import { readError, writeFailure } from "../wire/failures.js";
-import { Callbacks, currentCaller } from "./callbacks.js";
+import { currentCaller } from "./callbacks.js";
+import type { Connection } from "./connection.js";
 import { Iteration } from "./iteration.js";
 import type { Lease } from "./lease.js";
+import type { Loans } from "./loans.js";
 import type { StreamPool } from "./pool.js";
-import { onAbort } from "./signals.js";
+import { cancellationBy, onCancellation } from "./signals.js";
 import type { Listener, Reply, Stream } from "./stream.js";
 import type { Turns } from "./turns.js";
 
-/** Keeps the Call frame within the largest message. */
-const MAX_NAME_LENGTH = 1 << 16;
+/** One for a warm stream that has died unnoticed, and one for its connection. */
+const MAX_RETRIES = 2;
 
 /** What all of a client's calls share. */
 export interface Session extends Host {
+  readonly connection: Connection;
   readonly pool: StreamPool;
   readonly lease: Lease;
   readonly turns: Turns;
-  readonly unfinished: Set<Call>;
+  /** Aborts when the client is closed. */
+  readonly closed: AbortSignal;
   nextCallNumber(): number;
+}
+
+export interface Request {
+  /** With the ref's id, which whoever makes the call keeps valid. */
+  readonly target: { readonly function: string; readonly ref: string };
+  readonly options: CallOptions;
+  readonly outgoing: Outgoing;
+  /** What `outgoing` was encoded with. */
+  readonly loans: Loans;
+  readonly timeRepeat?: number;
+  /** Set for a frame of `count` calls. `take` gets their results as they come. */
+  readonly map?: { readonly count: number; take(values: readonly unknown[]): void };
 }
 
 export interface Settle {
   resolve(result: unknown): void;
-  reject(error: PackcallError): void;
+  /** `isVerdict` says that the error is the server's own word on the call. */
+  reject(error: PackcallError, isVerdict: boolean): void;
 }
 
 export class Call implements Listener {
   readonly #session: Session;
-  readonly #options: CallOptions;
+  readonly #request: Request;
   readonly #deadline: number;
-  readonly #target: { function: string; ref: string };
   readonly #caller = currentCaller();
-  readonly #callbacks = new Callbacks();
-  /** Held so that garbage collection cannot release them under the call. */
-  readonly #borrowed = new Set<Ref>();
-  readonly #naming: Naming = {
-    refId: (ref) => {
-      this.#borrowed.add(ref);
-      return this.#session.lease.idOf(ref);
-    },
-    callbackId: (callback) => this.#callbacks.lend(callback),
-  };
-  readonly #arguments: Outgoing;
   readonly #cleanups: (() => void)[] = [];
 
   /** Dropped once used: the promise would keep its iterator from being collected. */
   #settle: Settle | undefined;
   #iteration: Iteration | undefined;
   #stream: Stream | undefined;
-  /** A warm stream may have died unnoticed, so a call that provably did not run on one tries a new one. */
+  #finished = false;
+  #mapResults = 0;
+  /** What was open before the call may have died unnoticed, so a call that provably did not run there tries anew. */
   #mayRetry = false;
+  #retries = 0;
   /** Set while the server may know of the call. */
   #sent: { number: number; hello: Hello; payloadsReceived: number } | undefined;
 
-  constructor(session: Session, target: Target, args: readonly unknown[], options: CallOptions, settle: Settle) {
-    checkKind("the function's name", target.name, ["String"]);
-    if (target.name.length > MAX_NAME_LENGTH) throw new LimitExceeded("the function's name is too long");
+  constructor(session: Session, request: Request, settle: Settle) {
     this.#session = session;
-    this.#options = options;
+    this.#request = request;
     this.#settle = settle;
-    this.#deadline = performance.now() + (options.timeoutMs ?? Infinity);
-    this.#target = { function: target.name, ref: target.ref ? this.#naming.refId(target.ref) : "" };
-    this.#arguments = encodeArguments(args, this.#naming);
+    this.#deadline = performance.now() + (request.options.timeoutMs ?? Infinity);
+  }
+
+  get out(): Tensor | undefined {
+    return this.#request.options.out;
   }
 
   start(): void {
-    const { signal } = this.#options;
+    const { signal, timeoutMs } = this.#request.options;
     const timeLeft = this.#deadline - performance.now();
-    const expire = () => this.abort(new DeadlineExceeded(`the call took over ${this.#options.timeoutMs ?? 0} ms`));
-    this.#session.unfinished.add(this);
-    if (signal?.aborted) return this.abort(abortError(signal));
+    const expire = () => this.abort(new DeadlineExceeded(`the call took over ${timeoutMs ?? 0} ms`));
+    const signals = [this.#session.closed, signal];
+    const cancellation = cancellationBy(signals);
+    if (cancellation) return this.abort(cancellation);
     if (timeLeft <= 0) return expire();
-    if (signal) this.#cleanups.push(onAbort(signal, () => this.abort(abortError(signal))));
+    this.#cleanups.push(onCancellation(signals, (error) => this.abort(error)));
     if (timeLeft < Infinity) {
       const timer = setTimeout(expire, timeLeft);
       this.#cleanups.push(() => clearTimeout(timer));
@@ -99,27 +101,30 @@ export class Call implements Listener {
 
   /** Ends the call now, whatever items have arrived and not been read. */
   abort(error: PackcallError): void {
-    if (!this.#session.unfinished.has(this)) return;
+    if (this.#finished) return;
     this.#iteration?.dropBacklog();
     this.#stream?.close();
     this.#abandon(error);
   }
 
   onReady(hello: Hello): void {
+    const { target, options, outgoing, timeRepeat, map } = this.#request;
     const number = this.#session.nextCallNumber();
     const secondsLeft = (this.#deadline - performance.now()) / 1000;
     this.#sent = { number, hello, payloadsReceived: 0 };
     const call = {
-      ...this.#target,
+      ...target,
       number: BigInt(number),
-      arguments: this.#arguments.payload,
+      arguments: outgoing.payload,
       // On the wire, 0 means none.
       timeoutSeconds: secondsLeft < Infinity ? Math.max(secondsLeft, 1e-6) : 0,
       lease: this.#session.lease.id,
-      keep: this.#options.keep,
+      keep: options.keep,
+      timeRepeat,
+      map: map !== undefined,
       caller: this.#caller?.replica === hello.replica ? this.#caller.id : "",
     };
-    this.#stream?.send({ case: "call", value: call }, this.#arguments.bodies);
+    this.#stream?.send({ case: "call", value: call }, outgoing.bodies);
   }
 
   onRefs(hello: Hello): void {
@@ -137,23 +142,29 @@ export class Call implements Listener {
       refs.push(ref);
       return ref;
     });
+    const { map, loans } = this.#request;
     switch (reply.case) {
       case "result":
-        expectValues(values, this.#iteration ? 0 : 1, reply);
+        if (map) this.#takeResults(map, values, reply);
+        else expectValues(values, this.#iteration ? 0 : 1, reply);
         this.#session.pool.giveBack(stream);
         return this.#finish(undefined, values[0]);
       case "failure":
         this.#session.pool.giveBack(stream);
-        return this.#finish(readError(reply.value.error, values));
+        return this.#finish(readError(reply.value.error, values), undefined, true);
       case "iteration":
         return this.#beginIteration(stream);
       case "items":
+        if (map) {
+          this.#takeResults(map, values, reply);
+          break;
+        }
         expectValues(values, 1, reply);
         if (!this.#iteration?.hasCredit) throw new ProtocolError("an item came without credit");
         this.#iteration.push({ value: values[0], refs });
         break;
       case "callbackCall":
-        void this.#answer(reply.value, this.#callbacks.run(reply.value, values, sent.hello.replica));
+        void this.#answer(reply.value, loans.callbacks.run(reply.value, values, sent.hello.replica));
     }
     sent.payloadsReceived++;
   }
@@ -161,7 +172,7 @@ export class Call implements Listener {
   onBreak(error: PackcallError): void {
     if (!(error instanceof Unavailable)) return this.#abandon(error);
     this.#sent = undefined;
-    if (this.#mayRetry) this.#attach(this.#session.pool.open());
+    if (this.#mayRetry && this.#retries++ < MAX_RETRIES) this.#attach(this.#session.pool.open());
     else this.#finish(error);
   }
 
@@ -169,12 +180,22 @@ export class Call implements Listener {
 
   #attach(stream: Stream): void {
     this.#stream = stream;
-    this.#mayRetry = stream.warm;
+    this.#mayRetry = this.#session.connection.isUp;
     stream.attach(this);
+  }
+
+  #takeResults(map: NonNullable<Request["map"]>, values: readonly unknown[], reply: Reply): void {
+    // With no result at all, the same calls would be sent again for ever.
+    const least = reply.case === "result" && this.#mapResults === 0 ? 1 : 0;
+    expectValues(values, Math.max(least, Math.min(values.length, map.count - this.#mapResults)), reply);
+    this.#mapResults += values.length;
+    map.take(values);
   }
 
   #beginIteration(stream: Stream): void {
     if (this.#iteration) throw new ProtocolError("an iteration began twice");
+    if (this.#request.map) throw new ProtocolError("an iteration began in a map");
+    if (this.out) throw new BadArgument("out takes one tensor, but the function is a generator");
     this.#iteration = new Iteration({
       grant: (items) => stream.interject({ case: "credit", value: { items } }),
       cancel: () => this.abort(new Cancelled("the iterator was closed")),
@@ -188,10 +209,10 @@ export class Call implements Listener {
   async #answer({ number }: CallbackCall, running: Promise<unknown>): Promise<void> {
     let outcome, bodies;
     try {
-      const result = encodeResults([await running], this.#naming);
+      const result = encodeResults([await running], this.#request.loans);
       [outcome, bodies] = [{ case: "result" as const, value: result.payload }, result.bodies];
     } catch (thrown) {
-      const written = writeFailure(thrown, this.#naming);
+      const written = writeFailure(thrown, this.#request.loans);
       [outcome, bodies] = [{ case: "failure" as const, value: written.failure }, written.bodies];
     }
     // By now the call may have ended, and its stream gone to another.
@@ -204,14 +225,15 @@ export class Call implements Listener {
     this.#finish(error);
   }
 
-  #finish(error: PackcallError | undefined, result?: unknown): void {
+  #finish(error: PackcallError | undefined, result?: unknown, isVerdict = false): void {
+    this.#finished = true;
     this.#stream = undefined;
-    this.#borrowed.clear();
+    // A map may send the same arguments again.
+    if (!this.#request.map) this.#request.loans.end();
     for (const cleanup of this.#cleanups) cleanup();
-    this.#session.unfinished.delete(this);
     this.#session.turns.leave(this.#takeStream);
     if (this.#iteration) this.#iteration.end(error);
-    else if (error) this.#settle?.reject(error);
+    else if (error) this.#settle?.reject(error, isVerdict);
     else this.#settle?.resolve(result);
     this.#settle = undefined;
   }
@@ -221,10 +243,4 @@ function expectValues(values: readonly unknown[], count: number, reply: Reply): 
   if (values.at(-1) instanceof Keywords) throw new ProtocolError(`a ${reply.case} frame has keywords`);
   if (values.length !== count)
     throw new ProtocolError(`a ${reply.case} frame has ${values.length} values, not ${count}`);
-}
-
-function abortError({ reason }: { reason: unknown }): PackcallError {
-  return reason instanceof DOMException && reason.name === "TimeoutError"
-    ? new DeadlineExceeded("the call's signal timed out", { cause: reason })
-    : new Cancelled("the call was aborted", { cause: reason });
 }

@@ -27,6 +27,10 @@ export class Callbacks {
   readonly #lent: ((caller: Caller, args: unknown[]) => unknown)[] = [];
   #open = 0;
 
+  get isEmpty(): boolean {
+    return this.#lent.length === 0;
+  }
+
   /** The callback will run in the async context of the code that passed it, not the stream's. */
   lend(callback: Callback): number {
     return this.#lent.push(AsyncResource.bind((caller, args) => callers.run(caller, () => callback(...args))));

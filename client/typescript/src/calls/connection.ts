@@ -1,7 +1,8 @@
 /** The gRPC channel. Credentials go in here, and gRPC's statuses come out as packcall's errors. */
 
 import { randomUUID } from "node:crypto";
-import { isIPv4 } from "node:net";
+import { isIP, isIPv4 } from "node:net";
+import { checkServerIdentity, type PeerCertificate } from "node:tls";
 
 import { create, toBinary } from "@bufbuild/protobuf";
 import type { DescMessage, DescMethodUnary, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
@@ -29,6 +30,9 @@ const CHANNEL_OPTIONS: grpc.ChannelOptions = {
   // Node's default of 64 KiB would cost a round trip for each sixteenth of a chunk.
   "grpc-node.flow_control_window": 16 << 20,
 };
+
+/** grpc-js always gives TLS a server name, and new versions of Node refuse an IP address as one. */
+const NO_NAME = { "grpc.ssl_target_name_override": "ip-address.invalid" };
 
 const BY_STATUS: Partial<Record<grpc.status, typeof errors.PackcallError>> = {
   [grpc.status.NOT_FOUND]: errors.FunctionNotFound,
@@ -65,10 +69,16 @@ export class Connection {
     this.#metadata.set("packcall-route", randomUUID());
     this.address = address;
     this.#silenceMs = silenceMs;
-    const secrets = credentials(tls);
-    const options = { ...CHANNEL_OPTIONS, "grpc.enable_http_proxy": local ? 0 : 1 };
+    const host = address.replace(/^\[?(.*?)\]?:\d+$/, "$1");
+    const secrets = credentials(tls, host);
+    const options = { ...CHANNEL_OPTIONS, "grpc.enable_http_proxy": local ? 0 : 1, ...(tls && isIP(host) && NO_NAME) };
     this.#dial = () => new grpc.Client(address, secrets, options);
     this.#client = this.#dial();
+  }
+
+  /** As far as is known here. The server may have hung up while the event loop was blocked. */
+  get isUp(): boolean {
+    return !this.#closed && this.#client.getChannel().getConnectivityState(false) === grpc.connectivityState.READY;
   }
 
   exchange(): Duplex {
@@ -82,10 +92,23 @@ export class Connection {
     this.#unansweredSince = -Infinity;
   }
 
-  async unary<Input extends DescMessage, Output extends DescMessage>(
+  /** For an RPC that is safe to repeat. */
+  unary<Input extends DescMessage, Output extends DescMessage>(
     method: DescMethodUnary<Input, Output>,
     request: MessageInitShape<Input>,
     timeoutMs: number,
+  ): Promise<MessageShape<Output>> {
+    const deadline = Date.now() + timeoutMs;
+    const wasUp = this.isUp;
+    return this.#unaryOnce(method, request, deadline).catch((error: unknown) =>
+      wasUp && error instanceof errors.Unavailable ? this.#unaryOnce(method, request, deadline) : throwFromHere(error),
+    );
+  }
+
+  async #unaryOnce<Input extends DescMessage, Output extends DescMessage>(
+    method: DescMethodUnary<Input, Output>,
+    request: MessageInitShape<Input>,
+    deadline: number,
   ): Promise<MessageShape<Output>> {
     const response = await new Promise<Buffer>((resolve, reject) => {
       const call = this.#channel().makeUnaryRequest(
@@ -94,7 +117,7 @@ export class Connection {
         toBuffer,
         toBinary(method.input, create(method.input, request)),
         this.#metadata.clone(),
-        { deadline: Date.now() + timeoutMs },
+        { deadline },
         (error, bytes) => {
           this.#unaryCalls.delete(call);
           if (error?.code !== grpc.status.DEADLINE_EXCEEDED) this.#unansweredSince = Infinity;
@@ -150,11 +173,12 @@ function readable(details: string): string {
   return details.replace(/\s*\. Resolution note: $/, "");
 }
 
-function credentials(tls: ConnectOptions["tls"]): grpc.ChannelCredentials {
+function credentials(tls: ConnectOptions["tls"], host: string): grpc.ChannelCredentials {
   if (!tls) return grpc.credentials.createInsecure();
   const { ca, cert, key } = tls === true ? {} : tls;
   const [roots, privateKey, chain] = [ca, key, cert].map((pem) => (pem === undefined ? null : Buffer.from(pem)));
-  return grpc.credentials.createSsl(roots, privateKey, chain);
+  const checkAddress = (_: string, certificate: PeerCertificate) => checkServerIdentity(host, certificate);
+  return grpc.credentials.createSsl(roots, privateKey, chain, isIP(host) ? { checkServerIdentity: checkAddress } : {});
 }
 
 function isLocal(address: string): boolean {

@@ -1,7 +1,7 @@
 /** A remote generator's items, between the stream that brings them and the loop that reads them. */
 
 import type { PackcallError } from "../errors.js";
-import type { Ref } from "../values/refs.js";
+import type { Ref } from "../values/kinds.js";
 import { throwFromHere } from "./stacks.js";
 
 /** How many items the server may run ahead of the reader. */

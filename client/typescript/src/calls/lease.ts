@@ -6,8 +6,8 @@ import { StaleRef } from "../errors.js";
 import { PackcallService } from "../generated/packcall/v1/service_pb.js";
 import { RefKind, type Ref as WireRef } from "../generated/packcall/v1/value_pb.js";
 import type { Host } from "../values/functions.js";
-import { Engine } from "../values/kinds.js";
-import { FunctionRef, ObjectRef, Ref, TensorRef } from "../values/refs.js";
+import { Engine, Ref } from "../values/kinds.js";
+import { FunctionRef, ObjectRef, TensorRef } from "../values/refs.js";
 import { readDType, readShape } from "../wire/elements.js";
 import type { Connection } from "./connection.js";
 

@@ -11,6 +11,7 @@ import type { StatusObject } from "@grpc/grpc-js";
 import { OutcomeUnknown, ProtocolError, Unavailable, UnsupportedValue, type PackcallError } from "../errors.js";
 import * as pb from "../generated/packcall/v1/exchange_pb.js";
 import type { Settings } from "../options.js";
+import type { Tensor } from "../values/tensor.js";
 import { chunksOf, type Body } from "../wire/chunks.js";
 import { parse, PayloadReader } from "../wire/decode.js";
 import { undeliverable } from "../wire/failures.js";
@@ -18,6 +19,8 @@ import { PROTOCOL_VERSION } from "../wire/limits.js";
 import type { Connection, Duplex } from "./connection.js";
 
 const TICK_MS = 1000;
+/** Two of the server's heartbeats, and a half. */
+const STALE_MS = 2500;
 
 export type Request = NonNullable<MessageInitShape<typeof pb.ExchangeRequestSchema>["frame"]>;
 export type Reply = Extract<
@@ -27,6 +30,8 @@ export type Reply = Extract<
 
 /** The call that is using a stream. */
 export interface Listener {
+  /** Where its Result's tensor goes. */
+  readonly out: Tensor | undefined;
   /** The server has said Hello: send the Call. */
   onReady(hello: pb.Hello): void;
   /** A payload that holds refs has begun to arrive. */
@@ -57,6 +62,7 @@ export class Stream {
 
   #arriving: { reply: Reply; payload: PayloadReader } | undefined;
   #silentTicks = 0;
+  #heardAt = 0;
 
   constructor(connection: Connection, settings: Settings) {
     this.#connection = connection;
@@ -112,7 +118,14 @@ export class Stream {
 
   async #sendInTurn(first: Request, bodies: readonly Body[]): Promise<void> {
     let frame = first;
-    if (first.case === "call") this.#callsSent++;
+    if (first.case === "call") {
+      // While the event loop was blocked the server may have hung up, and a Call sent now would be of unknown outcome.
+      if (performance.now() - this.#heardAt > STALE_MS) {
+        this.#break(this.#lost("its stream had gone quiet"));
+        return;
+      }
+      this.#callsSent++;
+    }
     for (const body of bodies) {
       for (const chunk of chunksOf(body)) {
         if (this.#closed) return;
@@ -135,6 +148,7 @@ export class Stream {
   #onData(bytes: Buffer): void {
     if (this.#closed) return;
     this.#silentTicks = 0;
+    this.#heardAt = performance.now();
     try {
       this.#onFrame(parse(pb.ExchangeResponseSchema, bytes).frame);
     } catch (error) {
@@ -163,7 +177,14 @@ export class Stream {
       default:
         if (!this.#hello || !this.#listener) throw new ProtocolError(`a ${frame.case} frame came outside a call`);
         if (this.#arriving) throw new ProtocolError(`a ${frame.case} frame came inside a body`);
-        this.#arriving = { reply: frame, payload: new PayloadReader(payloadOf(frame), this.#settings) };
+        this.#arriving = {
+          reply: frame,
+          payload: new PayloadReader(
+            payloadOf(frame),
+            this.#settings,
+            frame.case === "result" ? this.#listener.out : undefined,
+          ),
+        };
         return this.#deliver();
     }
   }

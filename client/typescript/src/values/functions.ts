@@ -1,15 +1,9 @@
 import { checkKind } from "./checks.js";
-import type { Value } from "./kinds.js";
-import type { Ref } from "./refs.js";
+import type { Keeper, Ref, Value } from "./kinds.js";
+import type { CallOptions } from "./options.js";
+import { timingOf, type Timing } from "./timing.js";
 
-export interface CallOptions {
-  /** Covers the whole call, transfer and iteration included. The default is none. */
-  readonly timeoutMs?: number;
-  /** Cancels the call, on the server too. */
-  readonly signal?: AbortSignal;
-  /** Keep the result, or each of a generator's items, on the server, and return a Ref to it. */
-  readonly keep?: boolean;
-}
+const MAX_REPEAT = 1_000_000;
 
 /** A function's name, a ref and its method's name, or a function ref and no name. */
 export interface Target {
@@ -17,10 +11,13 @@ export interface Target {
   readonly ref?: Ref;
 }
 
+/** The arguments that `map` gives to one parameter. */
+export type Source = Iterable<unknown> | AsyncIterable<unknown>;
+
 /** What functions and refs need of their client. */
-export interface Host {
-  call(target: Target, args: readonly unknown[], options: CallOptions): Promise<unknown>;
-  release(ref: Ref): Promise<void>;
+export interface Host extends Keeper {
+  call(target: Target, args: readonly unknown[], options: CallOptions, timeRepeat?: number): Promise<unknown>;
+  map(target: Target, sources: readonly Source[], options: CallOptions): AsyncIterableIterator<unknown>;
 }
 
 /** A server's function or an object's method, with options for its calls. */
@@ -45,5 +42,23 @@ export class RemoteFunction {
   /** The same as `Client.call`. */
   call<Result = Value>(...args: unknown[]): Promise<Result> {
     return this.#host.call(this.#target, args, this.#options) as Promise<Result>;
+  }
+
+  /**
+   * Calls it with one argument from each source, until the shortest ends, and gives the results in order.
+   *
+   * It reads ahead, and copies what it reads. A call that fails rejects its own `next()`, and the others go on.
+   */
+  map<Result = Value>(...sources: [Source, ...Source[]]): AsyncIterableIterator<Result> {
+    return this.#host.map(this.#target, sources, this.#options) as AsyncIterableIterator<Result>;
+  }
+
+  /** Returns a function that sends its arguments once, and times `repeat` runs on the server, after one to warm up. */
+  timer(repeat = 10): (...args: unknown[]) => Promise<Timing> {
+    if (!(Number.isInteger(repeat) && repeat >= 1 && repeat <= MAX_REPEAT)) {
+      throw new RangeError(`repeat must be a whole number from 1 to ${MAX_REPEAT}, got ${repeat}`);
+    }
+    const options = { ...this.#options, keep: false, out: undefined };
+    return async (...args) => timingOf((await this.#host.call(this.#target, args, options, repeat)) as number[]);
   }
 }

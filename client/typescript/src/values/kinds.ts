@@ -1,8 +1,10 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+
 /** The kinds of value that JavaScript lacks. */
 
 import { checkKind } from "./checks.js";
 import type { DType } from "./dtypes.js";
-import type { Ref } from "./refs.js";
+import type { CallOptions } from "./options.js";
 import type { Tensor } from "./tensor.js";
 
 /** What a call can return, besides the instances of types given to `registerType`. */
@@ -85,5 +87,42 @@ export class Extension {
     readonly value: unknown,
   ) {
     checkKind("an Extension's name", name, ["String"]);
+  }
+}
+
+/** What a ref needs of its client. */
+export interface Keeper {
+  fetch(ref: Ref, options: CallOptions): Promise<unknown>;
+  release(ref: Ref): Promise<void>;
+}
+
+/**
+ * Something that stays on the server. As an argument it stands for that thing.
+ *
+ * Its id is a secret, so the client's lease holds that, and printing a ref gives nothing away.
+ */
+export class Ref {
+  readonly #keeper: Keeper;
+  /** For people to read. */
+  readonly typeName: string;
+
+  /** @internal */
+  constructor(keeper: Keeper, typeName: string) {
+    this.#keeper = keeper;
+    this.typeName = typeName;
+  }
+
+  /** Brings the value here. The ref stays valid. */
+  fetch<Result = Value>(options: Omit<CallOptions, "keep"> = {}): Promise<Result> {
+    return this.#keeper.fetch(this, options) as Promise<Result>;
+  }
+
+  /** Frees it, as garbage collection and closing the client also do. Never fails, and twice is harmless. */
+  release(): Promise<void> {
+    return this.#keeper.release(this);
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.release();
   }
 }

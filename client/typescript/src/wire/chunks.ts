@@ -9,6 +9,10 @@ import { CHUNK_BYTES } from "./limits.js";
 /** The bytes of its segments, in order. None is empty. */
 export type Body = readonly Uint8Array[];
 
+export function sizeOf(body: Body): number {
+  return body.reduce((size, segment) => size + segment.length, 0);
+}
+
 /** Cuts lazily, so that sending takes one chunk of extra memory. Small segments share a chunk. */
 export function* chunksOf(body: Body): Generator<Chunk> {
   let begin = 0;
@@ -53,7 +57,7 @@ export class BodyFiller {
 
   constructor(body: Body) {
     this.#unfilled = body.toReversed();
-    this.#size = body.reduce((size, segment) => size + segment.length, 0);
+    this.#size = sizeOf(body);
   }
 
   get full(): boolean {

@@ -2,15 +2,15 @@
 
 import { fromBinary, type DescMessage, type MessageShape } from "@bufbuild/protobuf";
 
-import { LimitExceeded, ProtocolError, UnsupportedValue } from "../errors.js";
+import { BadArgument, LimitExceeded, ProtocolError, UnsupportedValue } from "../errors.js";
 import { PayloadSchema, type Chunk, type Payload } from "../generated/packcall/v1/exchange_pb.js";
 import type * as pb from "../generated/packcall/v1/value_pb.js";
 import { DType } from "../values/dtypes.js";
 import { unpackRegistered } from "../values/extensions.js";
-import { Complex, Engine, Extension, Keywords, Tuple } from "../values/kinds.js";
-import type { Ref } from "../values/refs.js";
+import { Complex, Engine, Extension, Keywords, Tuple, type Ref } from "../values/kinds.js";
+import { faultOf, type Tensor } from "../values/tensor.js";
 import { BodyFiller } from "./chunks.js";
-import { readDType, readShape, readSize, readTensor, readText } from "./elements.js";
+import { bytesOf, readDType, readShape, readSize, readTensor, readText } from "./elements.js";
 import type { ReceiveLimits } from "./limits.js";
 import { sizeOf, survey } from "./survey.js";
 
@@ -27,13 +27,16 @@ export class PayloadReader {
   readonly #header: Payload;
   readonly #limits: ReceiveLimits;
   readonly #segments = new Map<pb.Segment, Uint8Array<ArrayBuffer>>();
+  readonly #out: Tensor | undefined;
   #contents: Payload;
   /** Set while the values themselves are arriving. */
   #tree: Uint8Array | undefined;
   #filler: BodyFiller;
   #hasRefs = false;
 
-  constructor(header: Payload, limits: ReceiveLimits) {
+  /** With `out`, the payload must be one tensor like it, whose bytes go there. */
+  constructor(header: Payload, limits: ReceiveLimits, out?: Tensor) {
+    this.#out = out;
     this.#header = this.#contents = header;
     this.#limits = limits;
     const treeSize = readSize(header.treeSize, "tree_size");
@@ -72,6 +75,7 @@ export class PayloadReader {
 
   /** The values, then a Keywords if there are any. `adopt` takes charge of each ref. */
   read(adopt: (ref: pb.Ref) => Ref): unknown[] {
+    if (this.#out) return [this.#out];
     const { values, keywords } = this.#contents;
     const all = values.map((value) => this.#value(value, adopt));
     const named = keywords.map(({ name, value }) => [name, this.#value(value, adopt)] as const);
@@ -81,6 +85,7 @@ export class PayloadReader {
   #prepareBody(): BodyFiller {
     const { segments, hasRefs } = survey(this.#contents, this.#header.bodySize, this.#limits);
     this.#hasRefs = hasRefs;
+    if (this.#out) return fillerFor(this.#out, this.#contents);
     for (const segment of segments) this.#segments.set(segment, allocate(sizeOf(segment)));
     return new BodyFiller([...this.#segments.values()]);
   }
@@ -137,6 +142,19 @@ export class PayloadReader {
     if (!bytes) throw new Error("unreachable: the survey finds every segment");
     return bytes;
   }
+}
+
+function fillerFor(out: Tensor, { values, keywords }: Payload): BodyFiller {
+  const kind = values.length + keywords.length === 1 ? values[0]?.kind : undefined;
+  const wanted = `${out.dtype}[${out.shape.join(", ")}]`;
+  const tensor = kind?.case === "tensor" ? kind.value : undefined;
+  const got = tensor ? `${readDType(tensor.dtype)}[${tensor.shape.join(", ")}]` : "no tensor";
+  if (!tensor || got !== wanted) throw new BadArgument(`out is ${wanted}, but the result is ${got}`);
+  const fault = faultOf(out); // Its buffer may have been resized or transferred during the call.
+  if (fault) throw new BadArgument(`out cannot take the result: ${fault}`);
+  const bytes = bytesOf(out.data as ArrayBufferView);
+  if (tensor.content.case === "data") bytes.set(tensor.content.value);
+  return new BodyFiller(tensor.content.case === "segment" ? [bytes] : []);
 }
 
 /** An object where that loses nothing. An object turns every key to text, and puts keys like "7" first. */

@@ -2,18 +2,17 @@
 
 import { types } from "node:util";
 
-import { create, toBinary, type MessageInitShape } from "@bufbuild/protobuf";
+import { create, fromBinary, toBinary, type MessageInitShape } from "@bufbuild/protobuf";
 
 import { UnsupportedValue } from "../errors.js";
 import { PayloadSchema, type Payload } from "../generated/packcall/v1/exchange_pb.js";
-import type { TensorSchema, TypeCode, ValueSchema } from "../generated/packcall/v1/value_pb.js";
+import { ValueSchema, type TensorSchema, type TypeCode, type Value } from "../generated/packcall/v1/value_pb.js";
 import { isPlain } from "../values/checks.js";
 import { DType, DTYPES, type DTypeName, type NumberArray } from "../values/dtypes.js";
 import { packRegistered } from "../values/extensions.js";
-import { Complex, Engine, Extension, Float, Keywords, Tuple } from "../values/kinds.js";
-import { Ref } from "../values/refs.js";
+import { Complex, Engine, Extension, Float, Keywords, Ref, Tuple } from "../values/kinds.js";
 import { faultOf, Tensor, typedArrayDType } from "../values/tensor.js";
-import type { Body } from "./chunks.js";
+import { sizeOf, type Body } from "./chunks.js";
 import { bytesOf, checkText, tensorBytes } from "./elements.js";
 import { CHUNK_BYTES, MAX_DEPTH } from "./limits.js";
 
@@ -41,30 +40,66 @@ export function encodeArguments(args: readonly unknown[], naming: Naming): Outgo
   const named: [string, unknown][] = last instanceof Keywords ? Object.entries(last.values) : [];
   const positional = last instanceof Keywords ? args.slice(0, -1) : args;
   const encoder = new Encoder(naming);
-  return encoder.finish({
+  const contents = {
     values: positional.map((value, index) => encoder.root(value, `args[${index}]`)),
     keywords: named.map(([name, value]) => ({
       name: checkText(name),
       value: encoder.root(value, `kwargs[${JSON.stringify(name)}]`),
     })),
-  });
+  };
+  return framed(contents, encoder.body);
+}
+
+/** The tuple of one call's arguments in a `map`. It borrows nothing, so a source may fill one buffer again and again. */
+export interface MapCall {
+  readonly tuple: Value;
+  readonly body: Body;
+  readonly size: number;
+}
+
+export function copyMapCall(args: readonly unknown[], naming: Naming): MapCall {
+  const encoder = new Encoder(naming, 1);
+  const items = args.map((value, index) => encoder.root(value, `args[${index}]`));
+  const bytes = toBinary(ValueSchema, create(ValueSchema, { kind: { case: "tuple", value: { items } } }));
+  const body = encoder.body.map((segment) => new Uint8Array(segment));
+  return { tuple: fromBinary(ValueSchema, bytes), body, size: bytes.length + sizeOf(body) };
+}
+
+/** Segments count from the start of their own call's body, so a call that has one must be alone. */
+export function joinMapCalls(calls: readonly MapCall[]): Outgoing {
+  return framed(
+    { values: calls.map(({ tuple }) => tuple) },
+    calls.flatMap(({ body }) => body),
+  );
 }
 
 export function encodeResults(results: readonly unknown[], naming: Naming): Outgoing {
   const encoder = new Encoder(naming);
-  return encoder.finish({ values: results.map((value) => encoder.root(value, "result")) });
+  return framed({ values: results.map((value) => encoder.root(value, "result")) }, encoder.body);
+}
+
+function framed(contents: MessageInitShape<typeof PayloadSchema>, body: Body): Outgoing {
+  const payload = create(PayloadSchema, contents);
+  const tree = toBinary(PayloadSchema, payload);
+  const bodySize = BigInt(sizeOf(body));
+  if (tree.length <= CHUNK_BYTES) return { payload: { ...payload, bodySize }, bodies: [body] };
+  const header = create(PayloadSchema, { bodySize, treeSize: BigInt(tree.length) });
+  return { payload: header, bodies: [[tree], body] };
 }
 
 class Encoder {
+  readonly body: Uint8Array[] = [];
   readonly #naming: Naming;
-  readonly #body: Uint8Array[] = [];
+  readonly #maxDepth: number;
   #bodySize = 0;
   /** The containers around the current value, and its key in each. A failure leaves both as they were. */
   readonly #containers: object[] = [];
   readonly #path: unknown[] = [];
 
-  constructor(naming: Naming) {
+  /** `depth` is that of the containers which the caller will put around the values. */
+  constructor(naming: Naming, depth = 0) {
     this.#naming = naming;
+    this.#maxDepth = MAX_DEPTH - depth;
   }
 
   root(value: unknown, name: string): WireValue {
@@ -75,15 +110,6 @@ class Encoder {
       const path = this.#path.map((key) => `[${typeof key === "string" ? JSON.stringify(key) : String(key)}]`);
       throw new UnsupportedValue(`at ${name}${path.join("")}: ${error.message}`, { cause: error.cause });
     }
-  }
-
-  finish(contents: MessageInitShape<typeof PayloadSchema>): Outgoing {
-    const payload = create(PayloadSchema, contents);
-    const tree = toBinary(PayloadSchema, payload);
-    const bodySize = BigInt(this.#bodySize);
-    if (tree.length <= CHUNK_BYTES) return { payload: { ...payload, bodySize }, bodies: [this.#body] };
-    const header = create(PayloadSchema, { bodySize, treeSize: BigInt(tree.length) });
-    return { payload: header, bodies: [[tree], this.#body] };
   }
 
   #kind(value: unknown, inKey: boolean): Kind {
@@ -167,8 +193,8 @@ class Encoder {
 
   #inside<Contents>(container: object, encode: () => Contents): Contents {
     if (this.#containers.includes(container)) throw new UnsupportedValue("the value holds itself");
-    if (this.#containers.push(container) > MAX_DEPTH) {
-      throw new UnsupportedValue(`values nest more than ${MAX_DEPTH} deep`);
+    if (this.#containers.push(container) > this.#maxDepth) {
+      throw new UnsupportedValue(`values nest more than ${this.#maxDepth} deep`);
     }
     const contents = encode();
     this.#containers.pop();
@@ -184,7 +210,7 @@ class Encoder {
 
   #append(bytes: Uint8Array): { begin: bigint; end: bigint } {
     const begin = BigInt(this.#bodySize);
-    this.#body.push(bytes);
+    this.body.push(bytes);
     this.#bodySize += bytes.length;
     return { begin, end: BigInt(this.#bodySize) };
   }

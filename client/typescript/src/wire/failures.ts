@@ -26,6 +26,20 @@ const CLASSES: Partial<Record<ErrorCode, typeof errors.PackcallError>> = {
   [ErrorCode.PROTOCOL_ERROR]: errors.ProtocolError,
 };
 
+const REFUSALS = [
+  errors.UnsupportedValue,
+  errors.BadArgument,
+  errors.FunctionNotFound,
+  errors.StaleRef,
+  errors.LimitExceeded,
+  errors.Unauthenticated,
+  errors.Unavailable,
+];
+
+export function didNotRun(error: errors.PackcallError): boolean {
+  return REFUSALS.some((refusal) => error instanceof refusal);
+}
+
 /** `fullText` is the values of a Failure's `full_text`, if it has one. */
 export function readError(error: WireError | undefined, fullText: readonly unknown[] = []): errors.PackcallError {
   if (!error) return new errors.OutcomeUnknown("the call failed, and the server did not say why");

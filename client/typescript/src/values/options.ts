@@ -1,0 +1,15 @@
+import type { Tensor } from "./tensor.js";
+
+export interface CallOptions {
+  /** Covers the whole call, transfer and iteration included. The default is none. */
+  readonly timeoutMs?: number;
+  /** Cancels the call, on the server too. */
+  readonly signal?: AbortSignal;
+  /** Keep the result, or each of a generator's items, on the server, and return a Ref to it. */
+  readonly keep?: boolean;
+  /** Receive the result, a tensor of this shape and dtype, into this one's memory. A failure may leave part of it. */
+  readonly out?: Tensor;
+}
+
+/** For a request to the server that is not a call of one of its users' functions. */
+export type WaitOptions = Pick<CallOptions, "timeoutMs" | "signal">;
