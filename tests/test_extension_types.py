@@ -99,8 +99,8 @@ async def test_a_failure_to_pack_or_unpack_names_the_type_and_the_place(call):
         await call("echo", [0, Broken()])
     with pytest.raises(UnsupportedValue, match=r'cannot unpack a "fraction" \(ValueError.* at args\[0\]\["a"\]'):
         await call("echo", {"a": Extension("fraction", "half")})
-    with pytest.raises(UnsupportedValue, match=r"cannot send set at args\[0\]\[1\]"):
-        await call("echo", Pose(np.zeros(1), {1}))
+    with pytest.raises(UnsupportedValue, match=r"cannot send range at args\[0\]\[1\]"):
+        await call("echo", Pose(np.zeros(1), range(1)))
     with pytest.raises(UnsupportedValue, match="cannot send an Extension whose name is int"):
         await call("echo", Extension(1, 2))
     assert await call("echo", Fraction(1, 2)) == Fraction(1, 2)

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import datetime
 import enum
 import struct
 import types
@@ -155,6 +154,18 @@ UNCHANGED = {
     "complex": [0j, complex(-0.0, float("nan")), 1.5 - 2j],
     "str": ["", "a\0b\n", "\ufeffünï 漢字 🙂", "é" * 200_000],
     "bytes": [b"", bytes(range(256)), b"\xff\0" * 200_000],
+    "long lists": [
+        [*range(-100, 100), *(sign * 2**bits + step for bits in range(63) for sign in (1, -1) for step in (-1, 0))],
+        [-(2**63), 2**63 - 1] * 100,
+        tuple(range(70_000)),
+        [0] * 200,
+        [1] * 200 + [2**63],
+        [0.1, -0.0, float("nan"), float("inf")] * 50,
+        ["", "é"] * 100,
+        [True, False] * 100,
+        *([1] * 100 + [odd] + [1] * 100 for odd in (True, 1.0, None, "1", [1], 2**63, 2**70, LARGE)),
+        ["a"] * 100 + ["é" * 200_000] + ["a"] * 100,
+    ],
     "dtypes": [*map(np.dtype, [*NUMPY_DTYPES, *ML_DTYPES, "U5", "S3", "O"]), *STRING_DTYPE],
     "engine": packcall.Engine("cuda", 3),
     "empty containers": [[], (), {}, [[]], ((),), {"": {}}],
@@ -208,6 +219,7 @@ TRANSLATED = {
     ),
     "dataclass": (Box((1, 2), Box((), GRID)), {"size": (1, 2), "label": {"size": (), "label": GRID}}),
     "an Enum in a dataclass": (Box((Color.RED,), Color.RED), {"size": ("red",), "label": "red"}),
+    "an Enum": ({Color.RED: Color.RED}, {"red": "red"}),
     "named tuple": (collections.namedtuple("Point", "x y")(1, 2), (1, 2)),
     "enums with a base": ([Level.HIGH, Mode.FAST], [2, "fast"]),
     "subclasses": (
@@ -222,16 +234,12 @@ GENERAL_ADVICE = "convert it to plain values, or teach both ends its type with p
 # A value, and its message with the path's root left open.
 REFUSED = {
     "object": (object(), f"cannot send object at {{}}; {GENERAL_ADVICE}"),
-    "date": ([0, datetime.date.min], f"cannot send datetime.date at {{}}[1]; {GENERAL_ADVICE}"),
     "class": (int, f"cannot send type at {{}}; {GENERAL_ADVICE}"),
-    "set": ({"tags": {1}}, 'cannot send set at {}["tags"]; send a list'),
-    "bytearray": (bytearray(1), "cannot send bytearray at {}; send bytes, or an array of uint8"),
-    "enum": (Color.RED, f"cannot send {__name__}.Color at {{}}; send its .value"),
-    "after a tensor": ({3: (LARGE, {1})}, "cannot send set at {}[3][1]; send a list"),
-    "in a dataclass": (Box((), {1}), 'cannot send set at {}["label"]; send a list'),
-    "2**70": (2**70, "cannot send an int of 71 bits, beyond int64 and uint64 at {}; send it as str or bytes"),
-    "2**64": (2**64, "cannot send an int of 65 bits, beyond int64 and uint64 at {}; send it as str or bytes"),
-    "-2**63-1": (-(2**63) - 1, "cannot send an int of 64 bits, beyond int64 and uint64 at {}; send it as str or bytes"),
+    "range": ({"tags": range(1)}, 'cannot send range at {}["tags"]; send a list'),
+    "memoryview": (memoryview(b"a"), "cannot send memoryview at {}; send bytes, or an array of uint8"),
+    "after a tensor": ({3: (LARGE, range(1))}, "cannot send range at {}[3][1]; send a list"),
+    "in a dataclass": (Box((), range(1)), 'cannot send range at {}["label"]; send a list'),
+    "a huge int": (2**2**20, "an int of 1048577 bits, past the most (1048576) at {}; send it as bytes"),
     "surrogate": ("a\ud800", "cannot send a str with a lone surrogate (character 1) at {}; send it as bytes"),
     "cyclic list": (cyclic_list(), "cannot send list that contains itself at {}[1]; break the cycle"),
     "cyclic dict": ([cyclic_dict()], 'cannot send dict that contains itself at {}[0]["items"][0]; break the cycle'),
@@ -256,18 +264,6 @@ REFUSED = {
     "masked array": (
         np.ma.masked_array([1], [True]).view(type("Masked", (np.ma.MaskedArray,), {"__module__": "builtins"})),
         "cannot send Masked without losing its mask at {}; send its data and mask, or .filled()",
-    ),
-    "datetimes": (
-        np.zeros(1, "datetime64[s]"),
-        "cannot send dtype datetime64[s] at {}; send its int64 view and name the unit",
-    ),
-    "a timedelta": (
-        np.timedelta64(1, "ns"),
-        "cannot send dtype timedelta64[ns] at {}; send its int64 view and name the unit",
-    ),
-    "records": (
-        np.zeros(1, [("a", "i1")]),
-        "cannot send dtype [('a', 'i1')] at {}; send a dict with an array for each field",
     ),
     "mixed objects": (
         np.array(["a", 1], object),
@@ -388,14 +384,6 @@ async def test_each_received_array_has_its_own_memory(call):
     assert_same([arrays[1], arrays[3]], [GRID, LARGE])
 
 
-def test_a_real_dataframe_is_refused(client):
-    pandas = pytest.importorskip("pandas")
-    with pytest.raises(packcall.UnsupportedValue, match=r"DataFrame without losing its columns at args\[0\]"):
-        client.call("echo", pandas.DataFrame({"a": [1]}))
-    with pytest.raises(packcall.UnsupportedValue, match="without losing its nulls"):
-        client.call("echo", pandas.array([2**60 + 1, None]))
-
-
 async def test_torch_tensors_arrive_as_arrays(call):
     torch = pytest.importorskip("torch")
     grid = torch.from_numpy(GRID.copy())
@@ -423,7 +411,7 @@ async def test_torch_tensors_arrive_as_arrays(call):
     ]
     assert_same(await call("echo", sent), expected)
     with pytest.raises(packcall.UnsupportedValue, match=r"cannot read torch.Tensor as an array .* at args\[0\]"):
-        await call("echo", grid.to_sparse())
+        await call("echo", grid.to("meta"))
 
 
 def test_a_client_can_ask_for_torch_tensors(address):

@@ -25,6 +25,7 @@ from packcall._remote.proxy import Proxy
 from packcall._remote.ref import Ref, release
 from packcall._values.engine import Engine
 from packcall._values.extensions import Extension, register_type
+from packcall._values.jpeg import Jpeg
 from packcall._version import __version__
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "Extension",
     "Function",
     "FunctionNotFound",
+    "Jpeg",
     "LimitExceeded",
     "OutcomeUnknown",
     "PackcallError",

@@ -107,7 +107,7 @@ async def test_the_function_gets_the_callbacks_exception(app, client, apply):
     for callback, kind in [
         (lambda: 1 / 0, "ZeroDivisionError"),
         (lambda: next(iter([])), "StopIteration"),
-        (lambda: {1}, "UnsupportedValue"),
+        (lambda: range(1), "UnsupportedValue"),
         (lambda: Broken(), "OSError"),
         (cancelled, "CancelledError"),
     ]:
@@ -119,9 +119,9 @@ async def test_the_function_gets_the_callbacks_exception(app, client, apply):
 
 
 async def test_arguments_that_cannot_be_sent_fail_in_the_function(app, client):
-    app.function("give_set")(lambda callback: callback({1}))
-    with pytest.raises(packcall.RemoteError, match=r"UnsupportedValue: cannot send set at args\[0\]"):
-        await got(client.call("give_set", print))
+    app.function("give_range")(lambda callback: callback(range(1)))
+    with pytest.raises(packcall.RemoteError, match=r"UnsupportedValue: cannot send range at args\[0\]"):
+        await got(client.call("give_range", print))
 
 
 async def test_many_threads_may_call_back_at_once(app, client):

@@ -105,7 +105,7 @@ async def test_submit_returns_the_clients_kind_of_future(client):
     future = client.function("add").submit(1, 2)
     assert isinstance(future, asyncio.Task if isinstance(client, packcall.aio.Client) else concurrent.futures.Future)
     assert await finished(future) == 3
-    unsendable = client.function("add").submit({1})
+    unsendable = client.function("add").submit(range(1))
     with pytest.raises(packcall.UnsupportedValue):
         await finished(unsendable)
 

@@ -62,13 +62,13 @@ ENDINGS = {
     "async function fails": lambda client, latch, array: client.call("fail_async", array),
     "batch fails": lambda client, latch, array: client.call("fail_batch", array),
     "map fails": lambda client, latch, array: listed(client.function("fail").map([array] * 3)),
-    "map cannot send": lambda client, latch, array: listed(client.function("fail").map([[array, {1}]])),
+    "map cannot send": lambda client, latch, array: listed(client.function("fail").map([[array, range(1)]])),
     "map's source fails": lambda client, latch, array: listed(client.function("fail").map(array for n in [0] if 1 / n)),
     "callback fails": lambda client, latch, array: client.call("apply", lambda received: 1 / 0, array),
     "submitted callback fails": lambda client, latch, array: finished(
         client.function("apply").submit(lambda received: 1 / 0, array)
     ),
-    "argument cannot be sent": lambda client, latch, array: client.call("fail", [array, {1}]),
+    "argument cannot be sent": lambda client, latch, array: client.call("fail", [array, range(1)]),
     "result cannot be sent": lambda client, latch, array: client.call("unsendable", array),
     "out does not fit": lambda client, latch, array: client.function("unsendable").options(out=array)(array),
     "timeout": lambda client, latch, array: client.function("hold").options(timeout=0.05)(array),
@@ -96,7 +96,7 @@ async def test_however_a_call_ends_no_cycle_keeps_its_tensors(app, client, latch
     app.function(fail)
     app.function("fail_batch", batch=4)(fail)
     app.function("apply")(lambda callback, array: callback(watched(array)))
-    app.function("unsendable")(lambda array: [watched(array), {1}])
+    app.function("unsendable")(lambda array: [watched(array), range(1)])
     app.function("hold")(lambda array: latch.hold(len(watched(array))))
     app.function("repeat")(lambda array: itertools.repeat(watched(array)))
     with contextlib.suppress(packcall.PackcallError, ZeroDivisionError):

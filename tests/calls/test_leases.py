@@ -32,7 +32,7 @@ def lives(app):
             events.append("closed")
 
     app.function("thing_and")(lambda size: [Thing(), np.zeros(size, np.uint8)])
-    app.function("unsendable")(lambda: [Thing(), {1}])
+    app.function("unsendable")(lambda: [Thing(), range(1)])
     app.function("things")(lambda: iter(Thing, None))
     return events
 
@@ -100,7 +100,7 @@ async def test_refs_survive_a_dropped_connection_and_its_calls_do_not(app, serve
 
 
 async def test_refs_in_a_result_that_cannot_be_sent_or_received_are_freed(server, client, status, lives):
-    with pytest.raises(packcall.RemoteError, match="cannot send set"):
+    with pytest.raises(packcall.RemoteError, match="cannot send range"):
         await got(client.call("unsendable"))
     with pytest.raises(packcall.RemoteError, match="out="):
         await got(client.function("thing_and").options(out=np.empty(1))(1))

@@ -92,7 +92,7 @@ async def test_a_failing_item_raises_at_its_place_and_the_rest_run_once(app, cli
     @app.function
     def check(number: int, padding):
         runs.append(number)
-        return {1} if number == -2 else 1 // (number + 1) + number
+        return range(1) if number == -2 else 1 // (number + 1) + number
 
     stale = await got(client.put(1))
     await got(stale.release())
@@ -100,7 +100,7 @@ async def test_a_failing_item_raises_at_its_place_and_the_rest_run_once(app, cli
         0: ("one", "BadArgument"),
         300: (-1, "ZeroDivisionError"),
         301: (-2, "UnsupportedValue"),
-        302: ({1}, "UnsupportedValue"),
+        302: (range(1), "UnsupportedValue"),
         500: (1.5, "BadArgument"),
         600: (stale, "StaleRef"),
         999: (-1, "ZeroDivisionError"),

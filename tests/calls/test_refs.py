@@ -45,8 +45,8 @@ async def test_a_tensor_ref_knows_its_shape_and_dtype(client):
 
 
 async def test_put_refuses_what_it_cannot_store(client):
-    with pytest.raises(packcall.UnsupportedValue, match="set"):
-        await got(client.put({1}))
+    with pytest.raises(packcall.UnsupportedValue, match="range"):
+        await got(client.put(range(1)))
     for engine in ("cuda:99", "not an engine"):
         with pytest.raises(packcall.BadArgument):
             await got(client.put(np.ones(1), engine=engine))
@@ -63,11 +63,11 @@ async def test_calls_chain_without_moving_the_data(app, client):
 
 
 async def test_keep_holds_what_could_not_be_sent(app, client):
-    app.function("unique")(set)
+    app.function("unique")(lambda items: dict.fromkeys(items).keys())
     app.function("size")(len)
     ref = await got(client.function("unique").options(keep=True)([1, 1, 2]))
     assert await got(client.call("size", ref)) == 2
-    with pytest.raises(packcall.UnsupportedValue, match="cannot send set"):
+    with pytest.raises(packcall.UnsupportedValue, match="cannot send dict_keys"):
         await got(ref.fetch())
 
 

@@ -185,7 +185,7 @@ def test_people_see_text_as_it_is_and_long_tensors_in_short():
     [
         (["ad", "1"], "FunctionNotFound: "),
         (["add", "one"], "BadArgument: add(a: int, b: int = 1) -> int: expected int"),
-        (["add", str(2**70)], "UnsupportedValue: "),
+        (["add", r'"\ud800"'], "UnsupportedValue: "),
         (["add", "[" * 100_000], "cannot read the argument"),
         (["add", "a=1", "a=2"], "the keyword 'a' is given twice"),
         (["add", "1", "--otu", "y.npy"], "no such option: --otu"),

@@ -8,9 +8,9 @@ full before anyone sees it again.
 from __future__ import annotations
 
 import collections
+import contextlib
 import ctypes
 import io
-import itertools
 import os
 import sys
 import threading
@@ -24,8 +24,11 @@ from packcall._values.elements import Array
 
 ALIGNMENT = 64
 _SMALLEST_POOLED = 32 << 10
+# A process that receives nothing larger has no trimming thread.
+_SMALLEST_NOTED = 4 << 10
 _IDLE_SECONDS = 3.0
-_ROUNDS_PER_HEAP_TRIM = 20
+_ROUNDS_PER_HEAP_TRIM = 10
+_MOST_CPU_SECONDS_WHEN_IDLE = 1.0
 
 # glibc keeps what many threads have freed, so resident memory would creep up for as long as calls go on.
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
@@ -44,6 +47,7 @@ class BytesBuffer:
     __slots__ = ("_stream",)
 
     def __init__(self, size: int) -> None:
+        _pool.note_use()
         self._stream = io.BytesIO(bytes(size))
 
     @property
@@ -56,70 +60,99 @@ class BytesBuffer:
 
 class _Loan(weakref.ref[Array]):
     __slots__ = ("block",)
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
     block: memoryview
 
 
 class BufferPool:
+    """It has no lock, since Ctrl-C, the collector or a fork may come between any two steps.
+
+    A block changes hands only by a deque's pop, so it never has two owners. At worst it is freed instead of reused.
+    """
+
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._start_empty()
 
     def _start_empty(self) -> None:
-        self._lock = threading.Lock()
-        self._loans: dict[int, _Loan] = {}
-        # Appended to by the collector, which may run while the lock is held.
+        self._loans: set[_Loan] = set()
         self._returned: collections.deque[_Loan] = collections.deque()
         self._free: dict[int, collections.deque[tuple[float, memoryview]]] = collections.defaultdict(collections.deque)
-        self._free_bytes = 0
+        self._free_bytes = 0  # An estimate, which the trimmer puts right.
         self._was_used = False
         self._trimmer: threading.Thread | None = None
+        self._is_trimming = threading.Lock()
 
     def allocate(self, size: int) -> Array:
         """Return `size` writable, aligned bytes with arbitrary contents."""
+        if size < _SMALLEST_NOTED:
+            return _fresh(size)
+        self.note_use()
         if not _SMALLEST_POOLED <= size <= self._capacity:
             return _fresh(size)
         step = 1 << (size.bit_length() - 5)
         block_size = -(-size // step) * step
-        with self._lock:
-            self._was_used = True
-            if self._returned:
-                self._shelve_returned()
-            if self._trimmer is None:
-                self._trimmer = threading.Thread(target=self._trim_forever, name="packcall-buffers", daemon=True)
-                self._trimmer.start()
-            if shelf := self._free.get(block_size):
-                block = shelf.pop()[1]
-                self._free_bytes -= block_size
-            else:
-                block = _fresh(block_size).data
-            # NumPy bases every view of this array on the array itself, since its own base is not an array.
-            array = np.frombuffer(block, np.uint8, size)
-            loan = _Loan(array, self._returned.append)
-            loan.block = block
-            self._loans[id(loan)] = loan
+        if self._returned:
+            self._shelve_returned()
+        try:
+            block = self._free[block_size].pop()[1]
+            self._free_bytes -= block_size
+        except IndexError:
+            block = _fresh(block_size).data
+        # NumPy bases every view of this array on the array itself, since its own base is not an array.
+        array = np.frombuffer(block, np.uint8, size)
+        loan = _Loan(array, self._returned.append)
+        loan.block = block
+        self._loans.add(loan)
         return array
+
+    def note_use(self) -> None:
+        """From now on, see to it that freed memory goes back to the system."""
+        self._was_used = True
+        if self._trimmer is None:
+            trimmer = threading.Thread(target=self._trim_forever, name="packcall-buffers", daemon=True)
+            with contextlib.suppress(RuntimeError):  # No thread is to be had just now.
+                trimmer.start()
+                self._trimmer = self._trimmer or trimmer
 
     def _shelve_returned(self) -> None:
         now = time.monotonic()
-        while self._returned:
-            block = self._loans.pop(id(self._returned.popleft())).block
-            if self._free_bytes + len(block) <= self._capacity:
-                self._free[len(block)].append((now, block))
-                self._free_bytes += len(block)
+        try:
+            while self._returned:
+                loan = self._returned.popleft()
+                self._loans.discard(loan)
+                if self._free_bytes + len(loan.block) <= self._capacity:
+                    self._free[len(loan.block)].append((now, loan.block))
+                    self._free_bytes += len(loan.block)
+        except IndexError:  # Another thread took the last.
+            pass
+
+    def _drop_idle_blocks(self) -> None:
+        self._shelve_returned()
+        expired = time.monotonic() - _IDLE_SECONDS
+        shelves = self._free.copy()
+        for shelf in shelves.values():
+            with contextlib.suppress(IndexError):
+                while shelf[0][0] < expired:
+                    shelf.popleft()
+        self._free_bytes = sum(size * len(shelf) for size, shelf in shelves.items())
 
     def _trim_forever(self) -> None:
-        for number in itertools.count(1):
-            time.sleep(_IDLE_SECONDS / 6)
-            # A heap that no transfer is using needs no trimming.
-            if _malloc_trim is not None and self._was_used and number % _ROUNDS_PER_HEAP_TRIM == 0:
+        if not self._is_trimming.acquire(blocking=False):
+            return  # Two first uses came together.
+        while True:
+            cpu_seconds = time.process_time()
+            for _ in range(_ROUNDS_PER_HEAP_TRIM):
+                time.sleep(_IDLE_SECONDS / 6)
+                self._drop_idle_blocks()
+            # Those that an interrupt stranded between two steps.
+            self._loans.difference_update([loan for loan in self._loans.copy() if loan() is None])
+            # Memory may be freed long after it was received. But a process that is busy with other work is left alone.
+            is_idle = time.process_time() - cpu_seconds < _MOST_CPU_SECONDS_WHEN_IDLE
+            if _malloc_trim is not None and (self._was_used or is_idle):
                 self._was_used = False
                 _malloc_trim(ctypes.c_size_t(0))
-            with self._lock:
-                self._shelve_returned()
-                expired = time.monotonic() - _IDLE_SECONDS
-                for shelf in self._free.values():
-                    while shelf and shelf[0][0] < expired:
-                        self._free_bytes -= len(shelf.popleft()[1])
 
 
 _pool = BufferPool(min(_resources.memory_bytes() // 8, 4 << 30))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from packcall._errors import BadArgument, LimitExceeded, ProtocolError
-from packcall._values import buffers, dtypes, elements, extensions, interop
+from packcall._values import buffers, dtypes, elements, extensions, interop, keys, runs, well_known
 from packcall._values.elements import Array
 from packcall._values.encode import MAX_DEPTH
 from packcall._values.engine import Engine
@@ -45,6 +46,10 @@ class Importer:
     def import_callback(self, callback: pb.Callback) -> Any:
         raise ValueProblem("a callback where none may be", error_class=ProtocolError)
 
+    def import_fields(self, fields: dict[Any, Any]) -> dict[Any, Any]:
+        """Called for a dict that its sender says was made of a dataclass's or a model's instance."""
+        return fields
+
     def reserve(self, size: int) -> None:
         """Called before decoding takes `size` bytes beyond the body's own. May refuse."""
 
@@ -55,7 +60,7 @@ NO_IMPORTS = Importer()
 class Decoder:
     """Reads one payload. `parts` holds the bytes of each of its segments."""
 
-    __slots__ = ("_depth", "_importer", "_limits", "_parts", "_values_left", "payload")
+    __slots__ = ("_depth", "_importer", "_limits", "_parts", "_values_left", "_wants_torch", "payload")
 
     def __init__(self, payload: Payload, parts: Mapping[Span, Filled], importer: Importer = NO_IMPORTS) -> None:
         self.payload = payload
@@ -63,6 +68,7 @@ class Decoder:
         self._importer = importer
         self._limits = importer.limits
         self._values_left = self._limits.max_values
+        self._wants_torch = importer.wants_torch
         self._depth = 0
 
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
@@ -108,6 +114,9 @@ class Decoder:
 
     def _read_items(self, messages: Sequence[pb.Value]) -> list[Any]:
         self._count(len(messages))
+        return self._read_each(messages)
+
+    def _read_each(self, messages: Sequence[pb.Value]) -> list[Any]:
         items: list[Any] = []
         try:
             for message in messages:
@@ -119,16 +128,25 @@ class Decoder:
 
     def _read_list(self, message: pb.Sequence) -> list[Any]:
         self._descend()
-        items = self._read_items(message.items)
+        messages = message.items
+        if len(messages) >= runs.SHORTEST and (kind := runs.likely_kind(messages)):
+            self._count(len(messages))
+            items = runs.read(message, kind) or self._read_each(messages)
+        else:
+            items = self._read_items(messages)
         self._depth -= 1
         return items
 
     def _read_dict(self, message: pb.Dict) -> dict[Any, Any]:
         self._descend()
-        self._count(2 * len(message.entries))
+        entries = message.entries
+        self._count(2 * len(entries))
+        names = [self._read(entry.key) for entry in entries]
+        if len(names) > keys.FEW_KEYS:
+            with contextlib.suppress(TypeError):  # Reported below.
+                keys.check_spread(names)
         result: dict[Any, Any] = {}
-        for entry in message.entries:
-            key = self._read(entry.key)
+        for key, entry in zip(names, entries, strict=True):
             try:
                 repeated = key in result
             except TypeError:
@@ -141,19 +159,35 @@ class Decoder:
                 problem.within(key)
                 raise
         self._depth -= 1
-        return result
+        return self._importer.import_fields(result) if message.from_instance else result
 
     def _read_extension(self, message: pb.Extension) -> Any:
-        self._descend()
-        value = self._read(message.value)
-        self._depth -= 1
-        registration = extensions.by_name.get(message.name)
+        name = message.name
+        registration = extensions.by_name.get(name)
+        if registration is None and name in well_known.NAMES:
+            return self._read_well_known(name, message.value)
+        value = self._read_inside(message.value)
         if registration is None:
-            return extensions.Extension(message.name, value)
+            return extensions.Extension(name, value)
         try:
             return registration.unpack(value)
         except Exception as error:
-            raise ValueProblem(f"cannot unpack a {quoted(message.name)} ({error!r})") from None
+            raise ValueProblem(f"cannot unpack a {quoted(name)} ({error!r})") from None
+
+    def _read_well_known(self, name: str, message: pb.Value) -> Any:
+        wants_torch, self._wants_torch = self._wants_torch, False
+        try:
+            packed = self._read_inside(message)
+        finally:
+            self._wants_torch = wants_torch
+        value = well_known.unpack(name, packed, self._importer.reserve)
+        return _torch_if_it_can_be(value) if wants_torch and type(value) is np.ndarray else value
+
+    def _read_inside(self, message: pb.Value) -> Any:
+        self._descend()
+        value = self._read(message)
+        self._depth -= 1
+        return value
 
     def _read_tensor(self, message: pb.Tensor) -> Any:
         dtype = dtypes.read_dtype(message.dtype)
@@ -182,9 +216,7 @@ class Decoder:
         elif dtype.kind == "b" and data.max(initial=0) > 1:
             raise ValueProblem("a bool that is neither 0 nor 1", error_class=ProtocolError)
         array: Array = np.ndarray(shape, dtype, data)
-        if self._importer.wants_torch and (tensor := interop.to_torch(array)) is not None:
-            return tensor
-        return array
+        return _torch_if_it_can_be(array) if self._wants_torch else array
 
     def _build_strings(self, data: Array, shape: list[int], dtype: dtypes.DType, is_text: bool) -> Array:
         count = math.prod(shape)
@@ -228,6 +260,11 @@ class Decoder:
             raise past_limit("values", "--max-values", self._limits.max_values)
         if values > _FEW_VALUES:
             self._importer.reserve(values * _OBJECT_BYTES)
+
+
+def _torch_if_it_can_be(array: Array) -> Any:
+    tensor = interop.to_torch(array)
+    return array if tensor is None else tensor
 
 
 def _aligned_references(count: int, dtype: dtypes.DType) -> Array:

@@ -22,7 +22,7 @@ _NUMPY_NAMES = {
     **{(pb.TYPE_CODE_COMPLEX, bits): f"complex{bits}" for bits in (64, 128)},
     (pb.TYPE_CODE_BOOL, 8): "bool",
 }
-_ML_NAMES = {
+_ML_NAMES: dict[tuple[Any, int], str] = {
     **{(pb.TYPE_CODE_INT, bits): f"int{bits}" for bits in (2, 4)},
     **{(pb.TYPE_CODE_UINT, bits): f"uint{bits}" for bits in (2, 4)},
     **{(pb.TypeCode.Value(f"TYPE_CODE_FLOAT8_{name.upper()}"), 8): f"float8_{name}" for name in _FLOAT8S},
@@ -37,8 +37,8 @@ STRING_CODES = (pb.TYPE_CODE_TEXT, pb.TYPE_CODE_BYTES)
 _MAX_STRING_WIDTH = 1 << 28
 
 _ADVICE = {
-    "M": "send its int64 view and name the unit",
-    "m": "send its int64 view and name the unit",
+    "M": "send its name",
+    "m": "send its name",
     "T": "send a list",
     "f": "convert it to float64",
     "c": "convert it to complex128",
@@ -105,7 +105,7 @@ def write_dtype(dtype: DType, message: pb.DType) -> None:
     elif dtype.kind == "O":
         message.code = pb.TYPE_CODE_TEXT
     elif dtype.names:
-        raise ValueProblem(f"cannot send dtype {dtype}", "send a dict with an array for each field")
+        raise ValueProblem(f"cannot send dtype {dtype}", "send an empty array of it")
     else:
         raise ValueProblem(f"cannot send dtype {dtype}", _ADVICE.get(dtype.kind, "convert it to a portable dtype"))
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from packcall._values import dtypes, elements, extensions, interop
+from packcall._values import dtypes, elements, extensions, fields, interop, runs, well_known
 from packcall._values.elements import Array
 from packcall._values.engine import Engine
-from packcall._values.problems import ValueProblem, type_name
+from packcall._values.keys import can_be_key
+from packcall._values.problems import Cycle, ValueProblem, type_name
 from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 
@@ -26,11 +26,8 @@ _INLINE_BUDGET = 96 << 10
 _ALWAYS_INLINE = 64
 
 _ADVICE = {
-    "set": "send a list",
-    "frozenset": "send a tuple",
     "range": "send a list",
     "generator": "send a list",
-    "bytearray": "send bytes, or an array of uint8",
     "memoryview": "send bytes, or an array of uint8",
 }
 
@@ -108,9 +105,7 @@ class Encoder:
         elif 0 < value < 1 << 64:
             message.uint64 = value
         else:
-            raise ValueProblem(
-                f"cannot send an int of {value.bit_length()} bits, beyond int64 and uint64", "send it as str or bytes"
-            )
+            self._write_well_known("packcall.int", value, message)
 
     def _write_float(self, value: float, message: pb.Value) -> None:
         message.float64 = value
@@ -119,6 +114,10 @@ class Encoder:
         message.complex.real, message.complex.imag = value.real, value.imag
 
     def _write_str(self, value: str, message: pb.Value) -> None:
+        if len(value) <= _ALWAYS_INLINE and value.isascii():
+            self._inline_left -= len(value)
+            message.text = value
+            return
         data = elements.utf8(value)
         if self._fits_inline(len(data)):
             message.text = value
@@ -142,6 +141,9 @@ class Encoder:
                 tensor.data = array.tobytes()
             else:
                 self._set_aside(array, array.nbytes, tensor.segment)
+            return
+        if name := well_known.name_for_dtype(array.dtype):
+            self._write_well_known(name, array, message)
             return
         dtype = dtypes.native(array.dtype)
         dtypes.write_dtype(dtype, tensor.dtype)
@@ -168,10 +170,11 @@ class Encoder:
     def _write_tuple(self, value: tuple[Any, ...], message: pb.Value) -> None:
         self._write_sequence(value, message.tuple)
 
-    def _write_sequence(self, value: Iterable[Any], message: pb.Sequence) -> None:
+    def _write_sequence(self, value: Sequence[Any], message: pb.Sequence) -> None:
         self._enter(value)
         message.SetInParent()
-        self._write_items(value, message.items)
+        if len(value) < runs.SHORTEST or not runs.write(value, message):
+            self._write_items(value, message.items)
         self._open.pop()
 
     def _write_items(self, items: Iterable[Any], messages: Any) -> None:
@@ -187,6 +190,10 @@ class Encoder:
     def _write_dict(self, value: Mapping[Any, Any], message: pb.Value) -> None:
         self._write_entries(value, value.items(), message.dict)
 
+    def _write_fields(self, value: fields.Fields, message: pb.Value, owner: object = None) -> None:
+        self._write_entries(value if owner is None else owner, value.items(), message.dict)
+        message.dict.from_instance = True
+
     def _write_entries(self, owner: object, entries: Iterable[tuple[Any, Any]], message: pb.Dict) -> None:
         self._enter(owner)
         message.SetInParent()
@@ -195,7 +202,7 @@ class Encoder:
             entry = add()
             try:
                 writer_for(type(key), other)(self, key, entry.key)
-                if type(key) is not str and not _can_be_key(entry.key):
+                if type(key) is not str and not can_be_key(entry.key):
                     raise ValueProblem(f"cannot send {type_name(key)} as a key", "use a str, a number or a tuple")
                 writer_for(type(item), other)(self, item, entry.value)
             except ValueProblem as problem:
@@ -210,16 +217,23 @@ class Encoder:
         message.extension.name = elements.utf8(value.name).decode()
         try:
             self._write(value.value, message.extension.value)
-        except _Cycle as cycle:
+        except Cycle as cycle:
             cycle.surplus -= 1  # A level of nesting, though no step of a path.
             raise
         self._open.pop()
+
+    def _write_well_known(self, name: str, value: Any, message: pb.Value) -> None:
+        self._write_extension(well_known.pack(name, value), message, value)
+        if isinstance(value, set | frozenset) and not can_be_key(message.extension.value):
+            raise ValueProblem("cannot send a set with a member that would arrive as a dict or array", "send a list")
 
     def _write_other(self, value: Any, message: pb.Value) -> None:
         if self._exporter.export_owned(value, message):
             return
         if registration := extensions.registration_for(value):
             self._write_extension(extensions.Extension(registration.name, _pack(registration, value)), message, value)
+        elif name := well_known.name_for(value):
+            self._write_well_known(name, value, message)
         elif isinstance(value, np.generic) and not isinstance(value, (str, bytes)):
             dtypes.write_dtype(value.dtype, pb.DType())  # Refuses what .item() would damage, such as a datetime64.
             self._write(value.item(), message)
@@ -229,17 +243,17 @@ class Encoder:
         elif base := next((base for base in _AS_BASE if isinstance(value, base)), None):
             _WRITERS[base](self, _AS_BASE[base](value), message)
         elif isinstance(value, enum.Enum):
-            # Only an annotation can turn the value back into the member, and a dataclass's field has one.
-            if not any(map(dataclasses.is_dataclass, self._open)):
-                raise ValueProblem(f"cannot send {type_name(value)}", "send its .value")
             self._write(value.value, message)
         elif isinstance(value, Mapping):
             self._write_dict(value, message)
         elif interop.is_tensor(value):
             self._write_array(interop.to_numpy(value), message)
-        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-            fields = ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
-            self._write_entries(value, fields, message.dict)
+        elif fields.is_wrapper(value):
+            self._enter(value)
+            self._write(fields.unwrap(value), message)
+            self._open.pop()
+        elif (own_fields := fields.fields_of(value)) is not None:
+            self._write_fields(own_fields, message, value)
         elif not (callable(value) and not isinstance(value, type) and self._exporter.export_callable(value, message)):
             name = type_name(value)
             general = "convert it to plain values, or teach both ends its type with packcall.register_type"
@@ -248,7 +262,7 @@ class Encoder:
     def _enter(self, container: object) -> None:
         if len(self._open) >= MAX_DEPTH:
             if any(container is outer for outer in self._open):
-                raise _Cycle(container, self._open)
+                raise Cycle(container, self._open)
             raise ValueProblem(f"cannot send {type_name(container)} nested over {MAX_DEPTH} deep", "flatten it")
         self._open.append(container)
 
@@ -262,22 +276,6 @@ class Encoder:
         segment.begin = self.body_size
         segment.end = self.body_size = self.body_size + size
         self.parts.append(part)
-
-
-class _Cycle(ValueProblem):
-    """Found only at the depth limit, which spares sound values the search. Its path is cut back to the first turn."""
-
-    def __init__(self, container: object, outers: list[object]) -> None:
-        identities = [id(outer) for outer in (*outers, container)]
-        first_repeat = next(depth for depth, identity in enumerate(identities) if identity in identities[:depth])
-        repeated = (*outers, container)[first_repeat]
-        super().__init__(f"cannot send {type_name(repeated)} that contains itself", "break the cycle")
-        self.surplus = len(outers) - first_repeat
-
-    def within(self, step: object) -> None:
-        self.surplus -= 1
-        if self.surplus < 0:
-            super().within(step)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -297,11 +295,6 @@ def _pack(registration: extensions.Registration, value: object) -> Any:
         raise ValueProblem(f"cannot pack {type_name(value)} as {registration.name!r} ({error!r})") from None
 
 
-def _can_be_key(message: pb.Value) -> bool:
-    kind = message.WhichOneof("kind")
-    return all(map(_can_be_key, message.tuple.items)) if kind == "tuple" else kind not in ("list", "dict", "tensor")
-
-
 _WRITERS: dict[type, Callable[[Encoder, Any, pb.Value], None]] = {
     type(None): Encoder._write_none,
     bool: Encoder._write_bool,
@@ -313,6 +306,7 @@ _WRITERS: dict[type, Callable[[Encoder, Any, pb.Value], None]] = {
     list: Encoder._write_list,
     tuple: Encoder._write_tuple,
     dict: Encoder._write_dict,
+    fields.Fields: Encoder._write_fields,
     np.ndarray: Encoder._write_array,
     Engine: Encoder._write_engine,
     extensions.Extension: Encoder._write_extension,

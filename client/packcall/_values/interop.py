@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,23 +11,19 @@ import numpy as np
 from packcall._values.dtypes import DType, element_bits, is_number, named
 from packcall._values.elements import Array
 from packcall._values.engine import CPU, Engine
+from packcall._values.losses import loss_as_array
 from packcall._values.problems import ValueProblem, type_name
 
-# An attribute that marks an array-like as meaning more than its elements, and how to send it whole.
-_MORE_THAN_ELEMENTS = {
-    "columns": ("its columns", "send a dict of columns, or .to_numpy()"),
-    "iloc": ("its index", "send .to_dict(), or .to_numpy()"),
-    "categories": ("its categories", "send its codes and categories"),
-    "coords": ("its coordinates", "send .to_dict(), or .to_numpy()"),
-    "mask": ("its mask", "send its data and mask, or .filled()"),
-    "unit": ("its unit", "send its value and unit"),
-    "units": ("its units", "send its magnitude and units"),
-}
+_DLPACK_CPU = (1, 0)
 
 
 def is_torch(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_sparse_torch(value: Any) -> bool:
+    return is_torch(value) and str(value.layout).startswith("torch.sparse")
 
 
 def is_tensor(value: object) -> bool:
@@ -58,14 +55,8 @@ def to_numpy(tensor: Any) -> Array:
     try:
         if is_torch(tensor):
             return _from_torch(tensor)
-        for attribute, (lost, advice) in _MORE_THAN_ELEMENTS.items():
-            if getattr(tensor, attribute, None) is not None:
-                raise ValueProblem(f"cannot send {type_name(tensor)} without losing {lost}", advice)
-        # A structured NumPy dtype has its own refusal.
-        if not isinstance(tensor, np.ndarray) and getattr(getattr(tensor, "dtype", None), "fields", None):
-            raise ValueProblem(f"cannot send {type_name(tensor)} without losing its fields", "send a dict of them")
-        if _has_nulls(tensor):
-            raise ValueProblem(f"cannot send {type_name(tensor)} without losing its nulls", "fill them, or send a list")
+        if loss := loss_as_array(tensor):
+            raise ValueProblem(f"cannot send {type_name(tensor)} without losing its {loss[0]}", loss[1])
         return _from_protocols(tensor)
     except (ValueProblem, MemoryError):
         raise
@@ -95,25 +86,39 @@ def _from_torch(tensor: Any) -> Array:
     return np.asarray(tensor.numpy())
 
 
-def _has_nulls(column: Any) -> bool:
-    """Arrow, polars and pandas would turn them into NaN, and a column's ints into floats."""
-    if hasattr(getattr(column, "dtype", None), "na_value"):
-        return bool(column.isna().any())
-    count = getattr(column, "null_count", 0)
-    if count() if callable(count) else count:
-        return True
-    return hasattr(getattr(column, "dtype", None), "inner") and _has_nulls(column.explode())
+class _OnHost:
+    """Asks a DLPack producer for a copy in CPU memory, which NumPy does only from 2.1 on, and only if it is told to."""
+
+    def __init__(self, producer: Any) -> None:
+        self._producer = producer
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._producer.__dlpack__(max_version=options.get("max_version"), dl_device=_DLPACK_CPU, copy=True)
 
 
 def _from_protocols(tensor: Any) -> Array:
     if isinstance(tensor, np.ndarray) or not hasattr(tensor, "__dlpack__"):
         return np.asarray(tensor)
-    try:
-        return np.from_dlpack(tensor)
-    except (BufferError, RuntimeError, TypeError):
-        # NumPy's DLPack knows neither bfloat16 nor other devices.
-        if "torch" in sys.modules and not hasattr(tensor, "__array__"):
-            return _from_torch(sys.modules["torch"].from_dlpack(tensor))
-        if not hasattr(tensor, "__array__"):
+    errors = []
+    for read in _readers(tensor):
+        try:
+            return read(tensor)
+        except MemoryError:
             raise
-        return np.asarray(tensor)
+        except Exception as error:  # Each library has its own.
+            errors.append(error)
+    raise errors[0]
+
+
+def _readers(tensor: Any) -> Iterator[Callable[[Any], Array]]:
+    """NumPy's DLPack knows neither bfloat16 nor other devices."""
+    yield np.from_dlpack
+    yield lambda tensor: np.from_dlpack(_OnHost(tensor))
+    if hasattr(tensor, "__array__"):
+        yield np.asarray
+    if torch := sys.modules.get("torch"):
+        yield lambda tensor: _from_torch(torch.from_dlpack(tensor))
+        yield lambda tensor: _from_torch(torch.from_dlpack(_OnHost(tensor)))

@@ -29,6 +29,22 @@ class ValueProblem(Exception):
         return self.error_class(self.describe(root))
 
 
+class Cycle(ValueProblem):
+    """Found only at the depth limit, which spares sound values the search. Its path is cut back to the first turn."""
+
+    def __init__(self, container: object, outers: list[object]) -> None:
+        identities = [id(outer) for outer in (*outers, container)]
+        first_repeat = next(depth for depth, identity in enumerate(identities) if identity in identities[:depth])
+        repeated = (*outers, container)[first_repeat]
+        super().__init__(f"cannot send {type_name(repeated)} that contains itself", "break the cycle")
+        self.surplus = len(outers) - first_repeat
+
+    def within(self, step: object) -> None:
+        self.surplus -= 1
+        if self.surplus < 0:
+            super().within(step)
+
+
 def type_name(value: object) -> str:
     cls = type(value)
     return cls.__qualname__ if cls.__module__ in ("builtins", "__main__") else f"{cls.__module__}.{cls.__qualname__}"
@@ -40,4 +56,7 @@ def quoted(text: str) -> str:
 
 
 def _step_text(step: object) -> str:
-    return quoted(step) if isinstance(step, str) else reprlib.repr(step)
+    try:
+        return quoted(step) if isinstance(step, str) else reprlib.repr(step)
+    except ValueError:  # An int of more digits than Python prints.
+        return "..."

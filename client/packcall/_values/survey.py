@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from itertools import chain
 from operator import attrgetter
 
+from packcall._values import runs
 from packcall._values.decode import SCALAR_KINDS, Span, ValueLimits, past_limit, span_of
 from packcall._values.problems import ValueProblem
 from packcall.v1 import value_pb2 as pb
@@ -55,8 +56,9 @@ class _Survey:
                 if kind == "binary_segment":
                     self.binary_spans.add(self.spans[-1])
             elif kind == "list" or kind == "tuple":
-                items = getattr(message, kind).items
-                self.visit(items, len(items), depth + 1)
+                sequence = getattr(message, kind)
+                count = len(items := sequence.items)
+                self.visit(() if count >= runs.SHORTEST and runs.is_run(sequence) else items, count, depth + 1)
             elif kind == "dict":
                 entries = message.dict.entries
                 self.visit(chain.from_iterable(map(_KEY_AND_VALUE, entries)), 2 * len(entries), depth + 1)

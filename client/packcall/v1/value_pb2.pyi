@@ -126,10 +126,12 @@ class Sequence(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[Value, _Mapping]]] = ...) -> None: ...
 
 class Dict(_message.Message):
-    __slots__ = ("entries",)
+    __slots__ = ("entries", "from_instance")
     ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    FROM_INSTANCE_FIELD_NUMBER: _ClassVar[int]
     entries: _containers.RepeatedCompositeFieldContainer[DictEntry]
-    def __init__(self, entries: _Optional[_Iterable[_Union[DictEntry, _Mapping]]] = ...) -> None: ...
+    from_instance: bool
+    def __init__(self, entries: _Optional[_Iterable[_Union[DictEntry, _Mapping]]] = ..., from_instance: bool = ...) -> None: ...
 
 class DictEntry(_message.Message):
     __slots__ = ("key", "value")

@@ -1,0 +1,185 @@
+"""pandas DataFrames, as Arrow tables.
+
+pyarrow's own conversion turns a column of lists into arrays, of ints and None into floats, and mixed labels into text.
+So each column goes by itself, with a note of what Arrow does not say, and what Arrow would change goes beside it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from packcall._values.problems import ValueProblem
+from packcall._values.well_known.parts import NONE, SEQUENCE, Reserve, entries, items, matched
+from packcall._values.well_known.tables import pack_table, unpack_table
+
+Note = dict[str, Any]
+
+_NAMED_DTYPES = r"(U?Int|Float)\d\d?|boolean|str|string\[(python|pyarrow)\]"
+_OBJECT_TYPES = {str: pa.large_string(), bytes: pa.large_binary()}
+_NUMBER_BYTES, _OBJECT_BYTES = 16, 96
+
+# Converting one is what makes pandas tell Arrow of its periods and intervals.
+pa.array(pd.array([], dtype="period[D]"))
+
+
+def pack_dataframe(frame: Any) -> dict[str, Any]:
+    return {
+        "data": _pack_columns([column.array for _, column in frame.items()], list(map(str, frame.columns))),
+        "index": _pack_axis(frame.index),
+        "columns": _pack_axis(frame.columns),
+        "attrs": frame.attrs,
+    }
+
+
+def unpack_dataframe(packed: Any, reserve: Reserve) -> Any:
+    axis = (dict, NONE)
+    data, index, labels, attrs = entries(packed, data=dict, index=axis, columns=axis, attrs=axis)
+    columns, names = _unpack_columns(data, reserve)
+    rows = None if index is None else _unpack_axis(index, reserve)
+    if rows is not None and any(len(column) != len(rows) for column in columns):
+        raise ValueError("its index and its columns differ in length")
+    frame = pd.DataFrame(dict(enumerate(columns)), copy=True)
+    if rows is not None:
+        frame.index = rows
+    frame.columns = names if labels is None else _unpack_axis(labels, reserve)
+    frame.attrs = attrs or {}
+    return frame
+
+
+def _pack_axis(axis: Any) -> dict[str, Any]:
+    if isinstance(axis, pd.RangeIndex):
+        return {"names": [axis.name], "range": (axis.start, axis.stop, axis.step)}
+    levels = [axis.get_level_values(level).array for level in range(axis.nlevels)]
+    packed: dict[str, Any] = {"names": list(axis.names), "levels": _pack_columns(levels, list(map(str, axis.names)))}
+    if isinstance(axis, pd.MultiIndex):
+        packed["multi"] = True
+    elif isinstance(axis, pd.DatetimeIndex | pd.TimedeltaIndex) and _has_a_name(axis.freq):
+        packed["freq"] = axis.freqstr
+    return packed
+
+
+def _has_a_name(frequency: Any) -> bool:
+    try:
+        return frequency is not None and pd.tseries.frequencies.to_offset(frequency.freqstr) == frequency
+    except ValueError:
+        return False
+
+
+def _unpack_axis(packed: Any, reserve: Reserve) -> Any:
+    names, bounds, levels, is_multi, frequency = entries(
+        packed, names=SEQUENCE, range=(*SEQUENCE, NONE), levels=(dict, NONE), multi=(bool, NONE), freq=(str, NONE)
+    )
+    if bounds is not None:
+        return pd.RangeIndex(*items(bounds, int, int, int)).set_names(names)
+    columns = [_as_index(column) for column in _unpack_columns(levels, reserve)[0]]
+    if is_multi:
+        return pd.MultiIndex.from_arrays(columns, names=names)
+    [axis] = columns
+    return (type(axis)(axis, freq=frequency) if frequency else axis).set_names(names)
+
+
+def _as_index(column: Any) -> Any:
+    return pd.Index(column, dtype=column.dtype, copy=True, tupleize_cols=False)
+
+
+def _pack_columns(columns: Sequence[Any], names: list[str]) -> dict[str, Any]:
+    arrays, notes = [], []
+    for column, name in zip(columns, names, strict=True):
+        try:
+            array, note = _to_arrow(column)
+        except (pa.ArrowException, TypeError, ValueError) as error:
+            problem = ValueProblem(f"cannot send a column of dtype {column.dtype} ({error})", "convert it with astype")
+            problem.within(name)
+            raise problem from None
+        arrays.append(array)
+        notes.append(note)
+    return {"table": pack_table(pa.table(arrays, names=names)), "notes": notes}
+
+
+def _unpack_columns(packed: Any, reserve: Reserve) -> tuple[list[Any], list[str]]:
+    stream, notes = entries(packed, table=(bytes, np.ndarray), notes=(*SEQUENCE, NONE))
+    table = unpack_table(stream, reserve)
+    pairs = zip(table.columns, notes or [None] * table.num_columns, strict=True)
+    return [_from_arrow(column, note, reserve) for column, note in pairs], table.column_names
+
+
+def _to_arrow(column: Any) -> tuple[Any, Note | None]:
+    dtype = column.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        categories = _pack_columns([dtype.categories.array], ["categories"])
+        return pa.array(column.codes, mask=column.codes < 0), {"categories": categories, "ordered": bool(dtype.ordered)}
+    if isinstance(dtype, pd.ArrowDtype):
+        return pa.array(column), {"dtype": "arrow"}
+    if isinstance(dtype, pd.StringDtype):
+        return pa.array(column), {"dtype": f"string[{dtype.storage}]" if dtype.na_value is pd.NA else "str"}
+    if isinstance(column, pd.arrays.IntegerArray | pd.arrays.FloatingArray | pd.arrays.BooleanArray):
+        return pa.array(column), {"dtype": dtype.name}
+    if isinstance(dtype, pd.DatetimeTZDtype | pd.PeriodDtype | pd.IntervalDtype):
+        return pa.array(column), None
+    if not isinstance(column, pd.arrays.NumpyExtensionArray | pd.arrays.DatetimeArray | pd.arrays.TimedeltaArray):
+        raise TypeError("it has no portable form")
+    values = np.asarray(column)
+    if values.dtype.kind == "O":
+        return _objects_to_arrow(values)
+    if values.dtype.kind in "biufMm" and values.dtype.isnative:
+        return pa.array(values), None
+    return pa.nulls(len(values)), {"cells": values}
+
+
+def _objects_to_arrow(values: Any) -> tuple[Any, Note]:
+    """Text or bytes, with None or NaN for what is missing. Any other cells go as packcall's own values."""
+    kinds = set(map(type, values))
+    kind = bytes if bytes in kinds else str
+    has_nan = kinds == {kind, float} and all(type(cell) is kind or math.isnan(cell) for cell in values)
+    if has_nan or kinds <= {kind, NONE}:
+        array = pa.array(values, _OBJECT_TYPES[kind], from_pandas=True)
+        return array, {"dtype": "object", "missing": math.nan if has_nan else None}
+    return pa.nulls(len(values)), {"cells": values.tolist()}
+
+
+def _from_arrow(column: Any, note: Any, reserve: Reserve) -> Any:
+    """A Series."""
+    name, missing, cells, categories, is_ordered = entries(
+        {} if note is None else note,
+        dtype=(str, NONE),
+        missing=(float, NONE),
+        cells=(list, np.ndarray, NONE),
+        categories=(dict, NONE),
+        ordered=(bool, NONE),
+    )
+    kind = column.type
+    if name == "arrow" or not _is_flat(kind):
+        return pd.Series(pd.arrays.ArrowExtensionArray(column))
+    is_fixed = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_timestamp(kind)
+    reserve(column.nbytes + len(column) * (_NUMBER_BYTES if is_fixed else _OBJECT_BYTES))
+    if cells is not None:
+        if len(cells) != len(column):
+            raise ValueError(f"a column of {len(column)} rows has {len(cells)} cells")
+        values = np.fromiter(cells, object, len(cells)) if type(cells) is list else cells
+        return pd.Series(values, dtype=values.dtype)
+    if categories is not None:
+        [labels] = _unpack_columns(categories, reserve)[0]
+        codes = column.fill_null(-1).to_numpy()
+        return pd.Series(pd.Categorical.from_codes(codes, _as_index(labels), ordered=bool(is_ordered)))
+    if name == "object":
+        values = column.to_numpy().astype(object)
+        values[column.is_null().to_numpy()] = missing
+        return pd.Series(values, dtype=object)
+    dtype = name and pd.api.types.pandas_dtype(matched(_NAMED_DTYPES, name, "a dtype of pandas")[0])
+    # Before pandas 3, "str" names no dtype of its own.
+    return (
+        pd.Series(dtype.__from_arrow__(column)) if hasattr(dtype, "__from_arrow__") else column.to_pandas().rename(None)
+    )
+
+
+def _is_flat(kind: Any) -> bool:
+    """Whether its size in pandas follows from its size in Arrow. Any other column stays in Arrow's memory."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.extension_name in ("pandas.period", "pandas.interval")
+    return bool(pa.types.is_primitive(kind)) or kind in (pa.null(), pa.string(), pa.binary(), *_OBJECT_TYPES.values())

@@ -1,0 +1,110 @@
+"""The standard library's dates, times and durations."""
+
+from __future__ import annotations
+
+import zoneinfo
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
+from typing import Any
+
+from packcall._values.problems import ValueProblem, quoted, type_name
+from packcall._values.well_known.parts import NONE, Reserve, items, matched
+
+_DATE = r"(\d{4})-(\d\d)-(\d\d)"
+_SECONDS = r"([0-5]\d)(?:\.(\d{1,6}))?"
+_TIME = rf"(\d\d):(\d\d):{_SECONDS}(?:(Z)|([+-])(\d\d):([0-5]\d)(?::{_SECONDS})?)?"
+_CLOCK_PARTS = (str, (str, NONE), bool, (str, NONE))
+
+
+def pack_date(value: date) -> str:
+    return date.isoformat(value)
+
+
+def unpack_date(packed: Any, reserve: Reserve) -> date:
+    return date(*map(int, matched(_DATE, packed, "a date").groups()))
+
+
+def pack_datetime(value: datetime) -> tuple[Any, ...]:
+    # pandas' Timestamp is a subclass that is finer and reaches further, and so is its NaT.
+    if getattr(value, "nanosecond", 0) or not 1 <= value.year <= 9999:
+        raise ValueProblem(f"cannot send this {type_name(value)} as a datetime", "send .to_datetime64()")
+    return datetime.isoformat(value), *_zone_parts(value)
+
+
+def unpack_datetime(packed: Any, reserve: Reserve) -> datetime:
+    text, zone, fold, label = items(packed, *_CLOCK_PARTS)
+    year, month, day, *clock = matched(f"{_DATE}T{_TIME}", text, "a date and time").groups()
+    stated = datetime.combine(date(int(year), int(month), int(day)), _time(clock, fold, label))
+    if zone is None:
+        return stated
+    local = stated.replace(tzinfo=_zone(zone))
+    # A sender that has no notion of fold says which hour it means by the offset alone.
+    for candidate in (local, local.replace(fold=1 - local.fold)):
+        if candidate.utcoffset() == stated.utcoffset():
+            return candidate
+    raise ValueError(f"{text} is not a time in {zone} by this end's rules; update tzdata on both ends")
+
+
+def pack_time(value: time) -> tuple[Any, ...]:
+    return time.isoformat(value), *_zone_parts(value)
+
+
+def unpack_time(packed: Any, reserve: Reserve) -> time:
+    text, zone, fold, label = items(packed, *_CLOCK_PARTS)
+    stated = _time(matched(_TIME, text, "a time").groups(), fold, label)
+    return stated if zone is None else stated.replace(tzinfo=_zone(zone))
+
+
+def pack_timedelta(value: timedelta) -> tuple[int, int]:
+    if timedelta(value.days, value.seconds, value.microseconds) != value:
+        raise ValueProblem(f"cannot send this {type_name(value)} as a timedelta", "send .to_timedelta64()")
+    return value.days * 86400 + value.seconds, value.microseconds
+
+
+def unpack_timedelta(packed: Any, reserve: Reserve) -> timedelta:
+    seconds, microseconds = items(packed, int, int)
+    if not 0 <= microseconds < 1_000_000:
+        raise ValueError("its microseconds are not from 0 to 999999")
+    return timedelta(seconds=seconds, microseconds=microseconds)
+
+
+def _zone_parts(value: datetime | time) -> tuple[str | None, bool, str | None]:
+    """The zone's key, the fold, and the name of a fixed offset."""
+    zone, fold = value.tzinfo, bool(value.fold)
+    if zone is None:
+        return None, fold, None
+    offset = zone.utcoffset(None)
+    # The key is zoneinfo's, or pytz's. UTC by pytz needs no database.
+    key = getattr(zone, "key", None) or (getattr(zone, "zone", None) if offset is None else None)
+    if key is not None:
+        return key, fold, None
+    if offset is None:
+        raise ValueProblem(
+            f"cannot send {type_name(value)} in a zone of type {type_name(zone)}",
+            "use a zoneinfo.ZoneInfo with a key, or a datetime.timezone",
+        )
+    label = zone.tzname(None)
+    return None, fold, None if label == timezone(offset).tzname(None) else label
+
+
+def _time(groups: Any, fold: bool, label: str | None) -> time:
+    hour, minute, second, fraction, is_utc, sign, hours, minutes, seconds, offset_fraction = groups
+    zone = None
+    if is_utc or sign:
+        offset = timedelta(
+            0, int(seconds or 0), _micro(offset_fraction), minutes=int(minutes or 0), hours=int(hours or 0)
+        )
+        offset *= -1 if sign == "-" else 1
+        zone = timezone(offset) if label is None else timezone(offset, label)
+    return time(int(hour), int(minute), int(second), _micro(fraction), zone, fold=int(fold))
+
+
+def _micro(fraction: str | None) -> int:
+    return int(fraction.ljust(6, "0")) if fraction else 0
+
+
+def _zone(key: str) -> tzinfo:
+    matched(r"[\w+-]{1,40}(/[\w+-]{1,40}){0,3}", key, "the key of a time zone")
+    try:
+        return zoneinfo.ZoneInfo(key)
+    except (zoneinfo.ZoneInfoNotFoundError, OSError, ValueError):
+        raise ValueError(f"this end knows no time zone {quoted(key)}; install or update tzdata") from None
