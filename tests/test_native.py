@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import packcall
-from packcall_server._loaders import native
+from packcall_server._loaders import native, targets
 from tests.support import ROOT, wait_until
 from tests.support.kernels import compile_kernel
 
@@ -131,6 +131,17 @@ def test_a_rebuilt_library_replaces_the_old_code(tmp_path, app, client):
         app.load_library(path)
     app.load_library(compile_kernel(CONSTANT.format(2), path), override=True)
     assert client.call("fast.v2.constant") == 2
+
+
+@pytest.mark.parametrize("isolate", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_libraries_of_one_file_name_are_served_under_names_of_their_own(tmp_path, serve, isolate):
+    registries = []
+    for number in (1, 2):
+        (tmp_path / str(number)).mkdir()
+        path = compile_kernel(CONSTANT.format(number), tmp_path / str(number) / "lib.so")
+        registries.append(targets.load(f"v{number}={path}", isolate=isolate))
+    with packcall.connect(serve(*registries).address) as client:
+        assert [client.call(name) for name in ("v1.constant", "v2.constant")] == [1, 2]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -133,8 +133,9 @@ def test_the_token_is_still_required(proxy):
         client.call("pid")
 
 
-def test_a_unary_call_keeps_a_long_error(proxy):
-    request = service_pb2.CallRequest(function="fail", args=[value_pb2.Value(text="é^" * 10_000)])
+@pytest.mark.parametrize("text", ["é^", "错", "\U0001f600"])
+def test_a_unary_call_keeps_a_long_error(proxy, text):
+    request = service_pb2.CallRequest(function="fail", args=[value_pb2.Value(text=text * 10_000)])
     with grpc.insecure_channel(proxy.address, [("grpc.enable_http_proxy", 0)]) as channel:
         call = channel.unary_unary("/packcall.v1.PackcallService/Call", type(request).SerializeToString)
         with pytest.raises(grpc.RpcError) as raised:
