@@ -1,6 +1,8 @@
 """--threads holds for generators and callbacks too, and holding it hangs nobody."""
 
 import contextlib
+import operator
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import packcall
-from packcall_server._runners import pool
+from packcall_server._runners import crowding, pool
 from tests.calls.either import PATIENCE
 from tests.support import wait_until
 
@@ -69,3 +71,27 @@ def test_an_endless_stream_lets_other_calls_have_its_thread(app, serve, monkeypa
             while not ping.done():
                 next(items)
         assert ping.result() == "pong"
+
+
+def test_threads_that_run_pure_python_take_turns_while_they_crowd_the_loop(app, server):
+    stop, counts = threading.Event(), [0] * 24
+
+    @app.function
+    def spin(number):
+        everyone.wait()
+        while not stop.is_set():
+            counts[number] += sum(1 for _ in range(1000))
+        return sys.gettrace()
+
+    everyone = threading.Barrier(len(counts))
+    with packcall.connect(server.address, timeout=120) as client:
+        futures = [client.function("spin").submit(number) for number in range(len(counts))]
+        try:
+            wait_until(lambda: len(crowding._waiting) > len(counts) / 2, 60)
+            before = counts.copy()
+            wait_until(lambda: all(map(operator.gt, counts, before)), 60)
+            assert client.status().running_calls == len(counts)
+        finally:
+            stop.set()
+        assert [future.result() for future in futures] == [None] * len(counts)
+    wait_until(lambda: not crowding._waiting)

@@ -20,6 +20,7 @@ from packcall._errors import capture
 from packcall._io.blocking import run_now
 from packcall_server._runners.contexts import keep_thread_state
 from packcall_server._runners.runner import Job, T
+from packcall_server._runners.crowding import enrolled
 
 logger = logging.getLogger("packcall.calls")
 
@@ -114,6 +115,12 @@ class ThreadPool:
 
     def _work(self, thread: _Thread) -> None:
         _this.thread = None if self.is_pinned else thread
+        with enrolled(lambda: thread.job):
+            self._run_jobs(thread)
+        with self._lock:
+            self._threads.discard(thread)
+
+    def _run_jobs(self, thread: _Thread) -> None:
         thread_state = contextvars.Context()
         next_job, lock, idle = thread.inbox.get, self._lock, self._idle
         while (job := next_job()) is not None:
@@ -135,9 +142,7 @@ class ThreadPool:
                     self._move_line()
                 if (self._is_closed or len(idle) > self._size) and idle and idle[-1] is thread:
                     idle.pop()
-                    break
-        with lock:
-            self._threads.discard(thread)
+                    return
 
     def _move_line(self) -> None:
         while self.backlog and self._busy < self._size:
