@@ -3,32 +3,49 @@
 from __future__ import annotations
 
 import base64
+import contextlib
+import datetime
+import decimal
 import json
 import math
+import pathlib
+import re
+import secrets
+import uuid
 from typing import Any
 
 import numpy as np
 
+from packcall._values import well_known
+from packcall._values.elements import Array
 from packcall._values.engine import Engine
-from packcall._values.extensions import Extension
+from packcall._values.extensions import Extension, registration_for
+from packcall_server import _images as images
+from packcall_server._tensor_files import DoesNotFit
+
+# Python may refuse to write an int of over 640 digits. Such a one goes in as marked text, and then loses its quotes.
+_LONG_INT_BITS = 2048
+_MARK = secrets.token_hex(16)
+_MARKED = re.compile(rf'"{_MARK}(-?\d+)"')
+
+_encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
 
 def to_json(value: Any) -> str:
-    return json.dumps(_plain(value), allow_nan=False)
+    plain = _plain(value)
+    if type(plain) is int:
+        return str(plain)
+    text = _encode(plain)
+    return _MARKED.sub(r"\1", text) if _MARK in text else text
 
 
 def _plain(value: Any) -> Any:
-    if value is None or isinstance(value, bool | int | str):
+    if isinstance(value, int):
+        return value if value.bit_length() < _LONG_INT_BITS else f"{_MARK}{decimal.Decimal(value)}"
+    if value is None or isinstance(value, str):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else json.dumps(value)
-    if isinstance(value, complex):
-        return {"real": _plain(value.real), "imag": _plain(value.imag)}
-    if isinstance(value, bytes):
-        return {"base64": base64.b64encode(value).decode()}
-    if isinstance(value, np.ndarray):
-        needs_no_help = value.dtype.kind in "biuU" or (value.dtype.kind == "f" and np.isfinite(value).all())
-        return value.tolist() if needs_no_help else _plain(value.tolist())
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, dict):
@@ -37,11 +54,64 @@ def _plain(value: Any) -> Any:
         return (
             {key: _plain(item) for key, item in named.items()} if len(named) == len(value) else _plain([*value.items()])
         )
-    if isinstance(value, Extension):
-        return {"type": value.name, "value": _plain(value.value)}
-    return str(value) if isinstance(value, np.dtype | Engine) else {"ref": repr(value)}
+    if isinstance(value, np.ndarray | np.generic) and not isinstance(value, bytes):
+        return _plain_array(np.asarray(value))
+    return _spelled(value)
 
 
 def _key_text(key: Any) -> str:
     plain = _plain(key)
-    return plain if isinstance(plain, str) else json.dumps(plain)
+    return plain.removeprefix(_MARK) if isinstance(plain, str) else to_json(key)
+
+
+def _plain_array(array: Array) -> Any:
+    kind = array.dtype.kind
+    if array.dtype.names is not None:
+        return {name: _plain_array(array[name]) for name in array.dtype.names}
+    if kind in "Mm":
+        return np.where(np.isnat(array), np.array(None), array.astype("U64")).tolist()
+    needs_no_help = kind in "biuU" or (kind == "f" and np.isfinite(array).all())
+    return array.tolist() if needs_no_help else _plain(array.tolist())
+
+
+def _spelled(value: Any) -> Any:
+    if isinstance(value, complex):
+        return {"real": _plain(value.real), "imag": _plain(value.imag)}
+    if isinstance(value, bytes | bytearray):
+        return {"base64": base64.b64encode(value).decode()}
+    if isinstance(value, Extension):
+        return {"type": value.name, "value": _plain(value.value)}
+    if registration := registration_for(value):
+        return _spelled(Extension(registration.name, registration.pack(value)))
+    if isinstance(value, np.dtype | Engine | decimal.Decimal | uuid.UUID | pathlib.PurePath):
+        return str(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, datetime.timedelta):
+        return _duration(value)
+    if isinstance(value, set | frozenset):
+        return _plain(sorted(value) if set(map(type, value)) in ({str}, {int}, {float}) else list(value))
+    name = well_known.name_for(value)
+    return {"ref": repr(value)} if name is None else _of_a_library(name, value)
+
+
+def _duration(span: datetime.timedelta) -> str:
+    size = abs(span)
+    fraction = f"{size.microseconds:06}{getattr(size, 'nanoseconds', 0):03}"  # pandas has a finer kind.
+    seconds = f"{size.seconds}.{fraction}".rstrip("0").rstrip(".")
+    return f"{'' if span == size else '-'}P{f'{size.days}D' if size.days else ''}T{seconds}S"
+
+
+def _of_a_library(name: str, value: Any) -> Any:
+    if name == "packcall.image":
+        with contextlib.suppress(DoesNotFit):
+            return {"type": "image/png", **_spelled(images.to_png(value))}
+    if name == "packcall.dataframe":
+        rows = value.astype(object).where(value.notna(), None).to_numpy().tolist()
+        index = value.index.to_flat_index().astype(object)
+        index = index.where(index.notna(), None).tolist()
+        return _plain({"columns": list(value.columns), "index": index, "data": rows})
+    if name in ("packcall.table", "packcall.record_batch"):
+        rows = list(zip(*(column.to_pylist() for column in value.columns), strict=True))
+        return _plain({"columns": value.column_names, "data": rows})
+    return _spelled(well_known.pack(name, value))
