@@ -29,6 +29,10 @@ class FunctionNotFound(PackcallError):
     """The server has no function of that name."""
 
 
+class NotFound(PackcallError):
+    """There is no such name, version, key or job. The function did not run."""
+
+
 class StaleRef(PackcallError):
     """A ref was released, is another client's, or its server is gone. The function did not run."""
 
@@ -39,6 +43,14 @@ class LimitExceeded(PackcallError):
 
 class Unauthenticated(PackcallError):
     """The credentials are missing or wrong. The function did not run."""
+
+
+class PermissionDenied(PackcallError):
+    """The caller lacks the right. The function did not run."""
+
+
+class Superseded(PackcallError):
+    """A newer call took the place of this one. The function did not run."""
 
 
 class Unavailable(PackcallError):
