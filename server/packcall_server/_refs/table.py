@@ -56,11 +56,14 @@ class RefTable:
         self._ledger = Ledger()
         self._settings = settings
         self._lock = threading.Lock()
+        self._reserved = 0
+        # The collector may come to take it, on a thread that holds either lock.
+        self._reserving = threading.RLock()
         self._leases: dict[str, _Lease] = {}
 
     @property
     def stored_bytes(self) -> int:
-        return self._ledger.total
+        return self._ledger.total + self._reserved
 
     @property
     def lease_count(self) -> int:
@@ -70,6 +73,20 @@ class RefTable:
         limits = self._settings
         if max(self.ref_count, len(self._leases) - limits.max_refs) >= limits.max_refs:
             raise LimitExceeded(f"the server holds {self.ref_count} refs, its --max-refs; release some")
+        self._check_bytes(size)
+
+    def reserve(self, size: int) -> None:
+        """Count what is stored behind no ref."""
+        with self._lock, self._reserving:
+            self._check_bytes(size)
+            self._reserved += size
+
+    def unreserve(self, size: int) -> None:
+        with self._reserving:
+            self._reserved -= size
+
+    def _check_bytes(self, size: int) -> None:
+        limits = self._settings
         if self.stored_bytes + size > limits.max_stored_bytes:
             raise LimitExceeded(
                 f"storing {size} bytes beside the {self.stored_bytes} held would pass "
