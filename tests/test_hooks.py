@@ -221,19 +221,8 @@ def test_a_name_is_taken_once_unless_its_definition_runs_again(app, events):
 
 
 def test_what_cannot_be_a_hook_is_refused_at_registration(app):
-    async def coroutine(): ...
-
-    async def generator():
-        yield
-
-    for hook in (coroutine, generator):
-        with pytest.raises(TypeError, match=r"cannot be `async def`: .* call asyncio.run\(\)"):
-            app.init()(hook)
     with pytest.raises(TypeError, match="may need argv, but nothing else"):
         app.init(name="needy")(lambda argv, path: None)
-    app.init(name="disguised")(lambda: coroutine())
-    with pytest.raises(HookError, match="'disguised' raised TypeError: it returned a coroutine"):
-        serving(app).start()
 
 
 def test_two_servers_share_one_run_and_the_registry_can_start_again(app, events):

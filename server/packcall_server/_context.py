@@ -28,6 +28,7 @@ class CallContext:
     # The ids of what came out of refs. Such a tensor must reach the function as the same memory.
     _in_place: Collection[int] = ()
     _has_callbacks = False
+    _is_in_forked_child = False
     _trace_context: Mapping[str, str] = {}
 
     def _when_cancelled(self, action: Callable[[], object]) -> Callable[[], None]:

@@ -14,11 +14,12 @@ from packcall_server._registry.served import Served
 from packcall_server._runners.batch import BatchRunner
 from packcall_server._runners.gates import Gate
 from packcall_server._runners.loop import LoopRunner
-from packcall_server._runners.pool import ThreadPool
+from packcall_server._runners.pool import StartThread, ThreadPool
 from packcall_server._runners.runner import Placement, Runner
 from packcall_server._runners.threads import PinnedRunner, ThreadRunner
 from packcall_server._settings import Settings
 from packcall_server._workers import recipes
+from packcall_server._workers.launch import Launcher, first_directory
 from packcall_server._workers.pool import WorkerPool
 from packcall_server._workers.runner import ProcessRunner
 
@@ -30,9 +31,9 @@ class Placements:
         settings: Settings,
         argv: Sequence[str],
         on_batch: Callable[[str, int], None],
-        in_worker: bool,
+        in_worker: StartThread | bool,
     ) -> None:
-        self.worker_orders = {"limits": settings.limits(), "argv": list(argv)}
+        self.worker_orders = {"limits": settings.limits(), "argv": list(argv), "first_directory": first_directory()}
         self._pool = ThreadPool(settings.threads, "packcall-call")
         self._loop = LoopRunner()
         self.shared = Placement(ThreadRunner(self._pool, self._loop), self._loop)
@@ -44,7 +45,7 @@ class Placements:
         self._own_runners: weakref.WeakSet[Runner] = weakref.WeakSet()
         self._lock = threading.RLock()
         # A worker runs one call at a time, and keeps all of them to one thread.
-        self._worker_thread = self._pinned("worker") if in_worker else None
+        self._worker_thread = self._pinned("worker", in_worker) if callable(in_worker) else None
 
     def of(self, served: Served) -> Placement:
         placement = self._by_served.get(served)
@@ -108,8 +109,8 @@ class Placements:
             Placement(self.shared.runner, self._loop, Gate(policy.concurrency)) if policy.concurrency else self.shared
         )
 
-    def _pinned(self, name: str) -> Placement:
-        return self._own(Placement(PinnedRunner(name, self._loop), self._loop, Gate(1)))
+    def _pinned(self, name: str, start_thread: StartThread | None = None) -> Placement:
+        return self._own(Placement(PinnedRunner(name, self._loop, start_thread), self._loop, Gate(1)))
 
     def _place_in_workers(self, served: Served) -> Placement:
         artifact = recipes.artifact_of(served)
@@ -122,7 +123,8 @@ class Placements:
             size = _worker_count(served)
             hooks = Hooks() if artifact else self._catalog.hooks_of(served)
             recipe, started = recipes.for_served(served, hooks), served.policy.concurrency or 1
-            workers = WorkerPool(recipe, self.worker_orders, size, started, served.is_class)
+            launcher = Launcher(self.worker_orders, [file] if artifact else [])
+            workers = WorkerPool(recipe, launcher, size, started, served.is_class)
             workers.hooks = hooks
             placement = self.in_workers(workers, size)
         if artifact:

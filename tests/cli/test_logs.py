@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from packcall_server._cli import logs
+from packcall_server._hosting import logs
 
 FORGED = "2030-01-01T00:00:00.000Z ERROR packcall: forged"
 BREAKS = ["\n", "\r", "\r\n", "\x0b", "\x0c", "\x1c", "\x85", "\u2028", "\x1b[2K\x1b[G", "\udc80\n"]
@@ -14,6 +14,8 @@ def log(capsys, request, monkeypatch):
     # pytest adds its handler after set-up, and xdist cannot send a report whose captured log has a lone surrogate.
     plugin = request.config.pluginmanager.get_plugin("logging-plugin")
     monkeypatch.setattr(plugin.report_handler, "emit", lambda record: None)
+    monkeypatch.setattr(logging.Logger, "callHandlers", logging.Logger.callHandlers)
+    monkeypatch.setattr(logs, "_outlet", None)
     root = logging.getLogger()
     handlers, level = root.handlers[:], root.level
     root.handlers.clear()
@@ -21,6 +23,10 @@ def log(capsys, request, monkeypatch):
     logging.captureWarnings(False)
     root.handlers[:] = handlers
     root.setLevel(level)
+    logging.getLogger("packcall").setLevel(logging.NOTSET)
+    for logger in logs._loggers():
+        if logs.is_ours(logger.name):
+            logger.__class__ = logging.Logger
 
 
 def log_a_failure(log, text):

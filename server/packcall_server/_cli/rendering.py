@@ -9,15 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from packcall._text import printable as printable
 from packcall._values.extensions import Extension
 from packcall_server._json_form import to_json as to_json
-
-
-def printable(text: str) -> str:
-    """Escape whatever could end a line or steer a terminal."""
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def printable_lines(text: str) -> str:

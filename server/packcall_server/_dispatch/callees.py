@@ -96,6 +96,8 @@ class Callees:
 
 
 def _function(entry: Entry) -> Callable[..., Any]:
+    if type(entry.value) is WorkerFunction:
+        return entry.value
     # The entry must outlive the call, since it is what keeps the function's end off the network's loop.
     return lambda *args, **kwargs: entry.value(*args, **kwargs)
 

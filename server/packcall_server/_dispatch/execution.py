@@ -18,6 +18,7 @@ from packcall_server._dispatch.call import Call
 from packcall_server._dispatch.conversation import Reply, Signal
 from packcall_server._dispatch.iteration import END, PLAIN, close_items, is_stream, next_item
 from packcall_server._dispatch.resources import Resources
+from packcall_server._hosting.advice import with_advice
 from packcall_server._refs.disposal import memory_has_destructor
 from packcall_server._refs.exporter import ResultExporter
 from packcall_server._refs.kept import Kept
@@ -222,4 +223,4 @@ def _own_or_captured(error: BaseException) -> PackcallError:
 
 
 def _as_outcome(error: BaseException) -> PackcallError:
-    return fresh(error.error) if type(error) is CarriedError else capture(error)
+    return fresh(error.error) if type(error) is CarriedError else with_advice(capture(error))

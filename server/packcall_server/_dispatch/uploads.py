@@ -15,6 +15,7 @@ from packcall_server._placements import Placements
 from packcall_server._refs.kept import Placed
 from packcall_server._workers import recipes
 from packcall_server._workers.handles import WorkerFunction
+from packcall_server._workers.launch import Launcher
 from packcall_server._workers.pool import WorkerPool
 
 _MOST_LIBRARIES = 32
@@ -38,7 +39,9 @@ class Uploads:
                     LimitExceeded(f"{_MOST_LIBRARIES} uploaded libraries are loaded; release one's functions")
                 )
             self._loaded[key] = artifact
-        workers = WorkerPool(recipes.for_upload(data), self._placements.worker_orders, 1, 1, spreads_objects=False)
+        workers = WorkerPool(
+            recipes.for_upload(data), Launcher(self._placements.worker_orders), 1, 1, spreads_objects=False
+        )
         placement = self._placements.in_workers(workers, 1)
         weakref.finalize(placement, self._loaded.pop, key)
         try:
@@ -52,4 +55,5 @@ class Uploads:
         return {
             name.removeprefix(prefix): Placed(WorkerFunction(name), name.removeprefix(prefix), placement)
             for name in names
+            if name.startswith(prefix)
         }

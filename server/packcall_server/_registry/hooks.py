@@ -6,6 +6,7 @@ runs the remainders of those that yielded.
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import inspect
 import itertools
@@ -16,13 +17,13 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 from packcall.v1 import service_pb2
+from packcall_server._registry import async_hooks
+from packcall_server._registry.async_hooks import SharedLoop
 
 logger = logging.getLogger("packcall.hooks")
 
 # Orders registrations, and runs, across all registries.
 _ticks = itertools.count()
-
-_ASYNC_ADVICE = "hooks run before any event loop serves, so write a plain def, and call asyncio.run() in it if need be"
 
 
 class HookError(RuntimeError):
@@ -40,12 +41,12 @@ class _Hook:
         self.ran_at = 0
         self._remainder: Generator[Any, Any, Any] | None = None
 
-    def run(self, argv: list[str]) -> None:
+    def run(self, argv: list[str], loop: SharedLoop[Any] | None) -> None:
         # What an earlier run set up goes first, or its remainder would later tear down this run's work.
         self.finish()
         self.state, self.ran_at = "running", next(_ticks)
         try:
-            outcome = self._start(argv)
+            outcome = self._start(argv, loop)
         except BaseException as error:
             self.state = "failed"
             if isinstance(error, KeyboardInterrupt):
@@ -55,11 +56,13 @@ class _Hook:
         if outcome is False:
             raise HookError(f"the init hook {self.name!r} returned False")
 
-    def _start(self, argv: list[str]) -> object:
+    def _start(self, argv: list[str], loop: SharedLoop[Any] | None) -> object:
         outcome = self.call(argv)
-        if inspect.iscoroutine(outcome):
-            outcome.close()
-            raise TypeError(f"it returned a coroutine; {_ASYNC_ADVICE}")
+        if async_hooks.needs_loop(outcome, self.function):
+            if loop is None:
+                getattr(outcome, "close", lambda: None)()
+                raise RuntimeError("an `async def` hook runs on a server's loop, and no server has been started")
+            outcome = async_hooks.as_generator(outcome, loop)
         if isinstance(outcome, contextlib.AbstractContextManager) and _is_written_as_generator(self.function):
             outcome = _inside(outcome)
         if not inspect.isgenerator(outcome):
@@ -92,6 +95,7 @@ class Hooks:
         self._lock = threading.Lock()
         self._by_name: dict[str, _Hook] = {}
         self._startups = 0
+        self._loop: SharedLoop[Any] | None = None
         # By a hook's `early`.
         self._phase_is_over = {True: False, False: False}
         # For each hook that was run again, when that last was and with what.
@@ -114,8 +118,9 @@ class Hooks:
             hook = self._by_name.setdefault(name, hook)
         if is_late and not early:
             try:
+                self._refuse_to_wait_on_a_loop(hook)
                 with self._turn:
-                    hook.run([])
+                    hook.run([], self._loop)
             except HookError:
                 if earlier is None:
                     hook.finish()
@@ -129,10 +134,11 @@ class Hooks:
             known = ", ".join(repr(each.name) for each in self._all()) or "none"
             raise HookError(f"no init hook is named {name!r}; this registry has {known}")
         words = list(argv or ())
+        self._refuse_to_wait_on_a_loop(hook)
         with self._turn:
             if hook.state == "running":
                 raise HookError(f"the init hook {name!r} cannot run again from within itself")
-            hook.run(words)
+            hook.run(words, self._loop)
         if words:
             raise HookError(f"the init hook {name!r} did not consume these arguments: {shlex.join(words)}")
         with self._lock:
@@ -158,9 +164,21 @@ class Hooks:
         with self._lock:
             return list(self._by_name.values())
 
-    def _join(self) -> None:
+    def _async_hooks(self) -> list[_Hook]:
+        return [hook for hook in self._all() if async_hooks.is_async(hook.function)]
+
+    def _refuse_to_wait_on_a_loop(self, hook: _Hook) -> None:
+        in_the_way = any(each is hook or each.state == "running" for each in self._async_hooks())
+        if in_the_way and asyncio._get_running_loop() is not None:
+            raise HookError(
+                f"running the init hook {hook.name!r} from here would block the event loop that it waits for; "
+                "do it with `await asyncio.to_thread(...)`, and not from another hook"
+            )
+
+    def _join(self, loop: SharedLoop[Any] | None) -> None:
         self._startups += 1
         if self._startups == 1:
+            self._loop = loop
             for hook in self._all():
                 hook.state = "pending"
 
@@ -172,13 +190,16 @@ class Hooks:
         with self._lock:
             self._phase_is_over = {True: False, False: False}
             self._reruns.clear()
+            self._loop = None
         return self._all()
 
 
 class Startup:
     """One server's run through the hooks. A failure shuts it down, and the next start needs a new one."""
 
-    def __init__(self, hooks: Sequence[Hooks], argv: list[str]) -> None:
+    def __init__(self, hooks: Sequence[Hooks], argv: list[str], loop: SharedLoop[Any] | None = None) -> None:
+        # That of the `async def` hooks and functions.
+        self.loop = loop
         # Every Startup takes the registries' locks in the same order.
         self._registries = sorted(set(hooks), key=id)
         self.given_argv = tuple(argv)
@@ -200,7 +221,7 @@ class Startup:
         with _holding(registry._turn for registry in self._registries):
             if not self._has_joined:
                 return
-            self._has_joined = False
+            self._has_joined, self.loop = False, None
             hooks = [hook for registry in self._registries for hook in registry._leave()]
             with contextlib.ExitStack() as in_reverse:
                 for hook in sorted(hooks, key=lambda hook: hook.ran_at):
@@ -212,7 +233,7 @@ class Startup:
                 return
             try:
                 while hook := self._next_hook(early):
-                    hook.run(self._argv)
+                    hook.run(self._argv, self.loop)
                 if self._argv and not early:
                     raise HookError(f"no init hook consumed these arguments: {shlex.join(self._argv)}")
             except BaseException as error:
@@ -227,8 +248,11 @@ class Startup:
             raise HookError(self._stopped_because)
         if not self._has_joined:
             self._has_joined = True
+            # Another server has run these hooks, and what they opened belongs to its loop.
+            taken = (registry._loop for registry in self._registries if registry._loop and registry._async_hooks())
+            self.loop = next(taken, self.loop)
             for registry in self._registries:
-                registry._join()
+                registry._join(self.loop)
         with _holding(registry._lock for registry in self._registries):
             unfinished = [registry for registry in self._registries if not registry._phase_is_over[early]]
             hooks = (hook for registry in unfinished for hook in registry._by_name.values())
@@ -259,8 +283,6 @@ def _inside(manager: contextlib.AbstractContextManager[Any]) -> Iterator[Any]:
 
 def _caller(function: Callable[..., Any], name: str) -> Callable[[list[str]], Any]:
     """Check that `function` can be a hook, and return how to call it, given argv."""
-    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(inspect.unwrap(function)):
-        raise TypeError(f"the init hook {name!r} cannot be `async def`: {_ASYNC_ADVICE}")
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar, overload
 
 from packcall.v1.service_pb2 import ArtifactInfo
+from packcall_server._hosting import sources
 from packcall_server._registry.hooks import Hooks
 from packcall_server._registry.served import Policy, Served
 
@@ -141,6 +142,7 @@ class Registry:
                 self._classes[served.function] = served
 
     def _record_artifact(self, name: str, kind: str, path: str | PathLike[str]) -> None:
+        sources.announce(path)
         digest = hashlib.sha256()
         with open(path, "rb") as file:
             while block := file.read(1 << 20):

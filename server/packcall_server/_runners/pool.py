@@ -19,8 +19,8 @@ from collections.abc import Callable, Iterator
 from packcall._errors import capture
 from packcall._io.blocking import run_now
 from packcall_server._runners.contexts import keep_thread_state
-from packcall_server._runners.runner import Job, T
 from packcall_server._runners.crowding import enrolled
+from packcall_server._runners.runner import Job, T
 
 logger = logging.getLogger("packcall.calls")
 

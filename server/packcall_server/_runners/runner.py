@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from packcall._errors import capture
 from packcall_server._context import CallContext, CarriedError
 from packcall_server._registry.served import Routine
+from packcall_server._runners.forked import end_child
 from packcall_server._runners.gates import Gate
 
 T = TypeVar("T")
@@ -57,8 +58,14 @@ class Runner(abc.ABC):
     ) -> Any:
         try:
             result = function(*args, **kwargs)
-        except StopIteration as error:  # Leaving a coroutine would turn it into a RuntimeError.
-            raise CarriedError(capture(error)) from None
+        except BaseException as error:
+            if call._is_in_forked_child:
+                end_child(error)
+            if isinstance(error, StopIteration):  # Leaving a coroutine would turn it into a RuntimeError.
+                raise CarriedError(capture(error)) from None
+            raise
+        if call._is_in_forked_child:
+            end_child(None)
         return await self.resolve(result, call) if isinstance(result, types.CoroutineType) else result
 
     async def measure(

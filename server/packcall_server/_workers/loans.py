@@ -1,68 +1,218 @@
-"""A ref's tensors, lent to a worker for one call. They stay ours, so they survive its crash."""
+"""Stored values, lent to a worker. They stay ours, so they survive its crash. `borrowed.py` is the worker's side.
+
+What a function changes in its copy is written back, or its call fails.
+"""
 
 from __future__ import annotations
 
+import dataclasses
+import enum
+import secrets
+import threading
+from collections.abc import Callable, MutableMapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from packcall._calls.handles import Referring
-from packcall._client import Client
-from packcall._remote.ref import Ref
+from packcall._errors import remote_error
 from packcall._values import dtypes, interop
 from packcall._values.elements import Array
+from packcall._values.encode import MAX_DEPTH
 from packcall._values.engine import CPU
 from packcall._values.extensions import Extension, registration_for
+from packcall._values.problems import type_name
 from packcall_server import _trees as trees
 from packcall_server._context import CallContext
+from packcall_server._workers.borrowed import IMMUTABLE, KNOWN, TENSOR, VALUE, checksum, is_packed
+
+_MISSING = object()
+# Between the look at a stored value and the write to it.
+_writing = threading.Lock()
+
+
+@dataclass
+class _Loan:
+    stored: Any
+    # A container's items, as the worker knows them.
+    items: dict[Any, Any] | None = None
+
+
+class _Lost(Exception):
+    """Why a write cannot stand."""
 
 
 class Loans:
-    def __init__(self, client: Client, call: CallContext) -> None:
-        self._client = client
-        self._call = call
-        self._loans: dict[int, tuple[Any, Array, Ref]] = {}
+    """All that one worker has borrowed."""
 
-    def lend(self, value: Any, is_stored: bool = False) -> Any:
-        """Return `value` with each stored tensor replaced by a ref to the worker's copy, in callbacks' results too."""
+    def __init__(self) -> None:
+        self._loans: dict[int, _Loan] = {}
+        # A caller may send an extension of our names, but cannot name a loan with it.
+        self._last_key = secrets.randbits(60)
+
+    def __bool__(self) -> bool:
+        return bool(self._loans)
+
+    def add(self, stored: Any, items: dict[Any, Any] | None = None) -> int:
+        self._last_key += 1
+        self._loans[self._last_key] = _Loan(stored, items)
+        return self._last_key
+
+    def collect(self, changes: dict[int, Any], still_held: list[int]) -> None:
+        lost = []
+        with _writing:
+            for key, (kind, *change) in changes.items():
+                if (loan := self._loans.get(key)) is None:
+                    continue
+                try:
+                    if kind == "tensor":
+                        _write_tensor(loan.stored, *change)
+                    elif kind == "container":
+                        _write_items(loan, change[0], trees.map_leaves(change[1], self._known, is_packed))
+                    else:
+                        raise _Lost("it cannot be changed in place from there; return the new value, with keep=True")
+                except _Lost as reason:
+                    lost.append(f"its write to a stored {type_name(loan.stored)} did not stand: {reason}")
+        self._loans = {key: self._loans[key] for key in still_held if key in self._loans}
+        if lost:
+            message = f"the function ran in a worker process, and {lost[0]}"
+            raise remote_error("RuntimeError", message, builtin="RuntimeError")
+
+    def _known(self, leaf: Any) -> Any:
+        return self._loans[leaf.value].stored if isinstance(leaf, Extension) and leaf.name == KNOWN else leaf
+
+
+class Lender:
+    """Wraps the stored values in one call's arguments, and in its callbacks' results."""
+
+    def __init__(self, loans: Loans, call: CallContext) -> None:
+        self._loans = loans
+        self._call = call
+        self._keys: dict[int, int] = {}
+
+    def lend(self, value: Any) -> Any:
         if not (self._call._in_place or self._call._has_callbacks):
             return value
-        return trees.map_leaves(value, lambda leaf: self._lend_leaf(leaf, is_stored), registration_for)
+        return trees.map_leaves(value, self._lend_leaf, lambda part: self._is_stored(part) or is_packed(part))
 
-    def _lend_leaf(self, leaf: Any, is_stored: bool) -> Any:
-        is_stored = is_stored or id(leaf) in self._call._in_place
-        if trees.is_array(leaf):
-            return self._loan(leaf) if is_stored else leaf
-        if registration := registration_for(leaf):
-            return Extension(registration.name, self.lend(registration.pack(leaf), is_stored))
-        if callable(leaf) and not (is_stored or isinstance(leaf, type | Referring)):
+    def _is_stored(self, value: Any) -> bool:
+        return id(value) in self._call._in_place
+
+    def _lend_leaf(self, leaf: Any) -> Any:
+        if self._is_stored(leaf):
+            if id(leaf) in self._keys:
+                return Extension(KNOWN, self._keys[id(leaf)])
+            parts: list[tuple[int, list[Any], bool]] = []
+            lent = self._lend_stored(leaf, [], parts)
+            if parts and not parts[0][1]:
+                self._keys[id(leaf)] = parts[0][0]
+            return Extension(VALUE, [lent, parts]) if parts else lent
+        if is_packed(leaf):
+            return _repacked(leaf, self.lend)
+        if callable(leaf) and not isinstance(leaf, type | Referring):
             return lambda *args, **kwargs: self.lend(leaf(*args, **kwargs))
         return leaf
 
-    def _loan(self, tensor: Any) -> Ref:
-        if id(tensor) not in self._loans:
-            lent, engine = interop.to_numpy(tensor).copy(), interop.engine_of(tensor)
-            ref = self._client.put(lent, engine=None if engine == CPU else engine, timeout=self._call.time_left)
-            self._loans[id(tensor)] = tensor, lent, ref
-        return self._loans[id(tensor)][2]
+    def _lend_stored(self, value: Any, path: list[Any], parts: list[tuple[int, list[Any], bool]]) -> Any:
+        if type(value) in IMMUTABLE or isinstance(value, _NOT_COPIED) or len(path) > MAX_DEPTH:
+            return value
+        if _is_dense(value):
+            return self._lend_tensor(value)
+        inside = None if is_packed(value) else trees.children(value)
+        if inside is None or not all(map(_arrives_as_it_is, inside)):
+            if is_packed(value) or not callable(value):
+                parts.append((self._loans.add(value), path, False))
+            return self._lend_memory_of(value)
+        items = dict(inside)
+        if not isinstance(value, tuple):
+            parts.append((self._loans.add(value, items), path, True))
+        lent = {name: self._lend_stored(item, [*path, name], parts) for name, item in items.items()}
+        return trees.rebuild(value, lent)
 
-    def collect(self) -> None:
-        """Copy back only the elements that the worker changed, so that others' writes meanwhile stand."""
-        while self._loans:
-            stored, lent, ref = self._loans.popitem()[1]
-            with ref:
-                returned = ref.fetch()
-            changed = _comparable(returned) != _comparable(lent.astype(returned.dtype, copy=False))
-            if not changed.any():
-                continue
-            if interop.engine_of(stored) != CPU:
-                mask = interop.to_torch(np.asarray(changed)).to(stored.device)
-                stored.detach().copy_(interop.to_torch(returned).to(stored.device).where(mask, stored))
-            elif (array := interop.to_numpy(stored)).flags.writeable:
-                np.copyto(array, returned, where=changed)
+    def _lend_memory_of(self, value: Any) -> Any:
+        """Only the tensors that are its own memory: a write to one that `pack` has just made would be lost."""
+        own = {trees.address(leaf): leaf for leaf in trees.leaves(_packed(value)) if _is_dense(leaf)}
+
+        def lend(leaf: Any) -> Any:
+            if _is_dense(leaf):
+                return self._lend_tensor(leaf) if trees.address(leaf) in own else leaf
+            return self._lend_memory_of(leaf) if is_packed(leaf) else leaf
+
+        def lend_all(packed: Any) -> Any:
+            return trees.map_leaves(packed, lend, is_packed)
+
+        return _repacked(value, lend_all) if is_packed(value) else lend_all(value)
+
+    def _lend_tensor(self, tensor: Any) -> Extension:
+        if id(tensor) in self._keys:
+            return Extension(KNOWN, self._keys[id(tensor)])
+        self._keys[id(tensor)] = key = self._loans.add(tensor)
+        is_writable = not isinstance(tensor, np.ndarray) or tensor.flags.writeable
+        return Extension(TENSOR, [key, tensor, interop.engine_of(tensor), is_writable])
 
 
-def _comparable(array: Array) -> Array:
-    """Numbers as their bits, so that a NaN equals itself and -0.0 differs from 0.0."""
-    size = array.dtype.itemsize
-    return array.view(f"u{size}" if size <= 8 else f"V{size}") if dtypes.is_number(array.dtype) else array
+_NOT_COPIED = (Referring, enum.Enum, np.generic, int, float, complex, str, bytes)
+
+
+def _is_dense(value: Any) -> bool:
+    return trees.is_array(value) and str(getattr(value, "layout", "torch.strided")) == "torch.strided"
+
+
+def _packed(value: Any) -> Any:
+    if registration := registration_for(value):
+        return registration.pack(value)
+    return value.value if isinstance(value, Extension) else value
+
+
+def _repacked(value: Any, change: Callable[[Any], Any]) -> Extension:
+    return Extension((registration_for(value) or value).name, change(_packed(value)))
+
+
+def _arrives_as_it_is(key: Any) -> bool:
+    return all(map(_arrives_as_it_is, key)) if type(key) is tuple else type(key) in IMMUTABLE and key == key
+
+
+def _write_tensor(stored: Any, changed: Array, after: Array, checksum_before: int) -> None:
+    """Only the elements that changed, so that others' writes to the rest stand."""
+    now = interop.to_numpy(stored)
+    if (
+        now.shape != after.shape
+        or checksum(now.astype(dtypes.native(now.dtype), copy=False), changed) != checksum_before
+    ):
+        raise _overtaken()
+    if interop.engine_of(stored) != CPU:
+        mask = interop.to_torch(changed).to(stored.device)
+        stored.detach().copy_(interop.to_torch(after).to(stored.device).where(mask, stored))
+    elif now.flags.writeable:
+        np.copyto(now, after, casting="unsafe", where=changed)
+    else:
+        raise _Lost("it is read-only")
+
+
+def _write_items(loan: _Loan, removed: list[Any], written: dict[Any, Any]) -> None:
+    stored, lent, now = loan.stored, loan.items or {}, trees.children(loan.stored) or {}
+    only_appends = isinstance(stored, list) and not removed and lent.keys().isdisjoint(written)
+    is_resized = isinstance(stored, list) and len(now) != len(lent)
+    is_written = any(now.get(name, _MISSING) is not lent.get(name, _MISSING) for name in (*removed, *written))
+    if (is_resized or is_written) and not only_appends:
+        raise _overtaken()
+    for name in removed:
+        lent.pop(name, None)
+    lent.update(written)
+    if isinstance(stored, list):
+        stored[:] = [*stored, *written.values()] if only_appends else list({**now, **written}.values())[: len(lent)]
+    elif isinstance(stored, MutableMapping):
+        for name in removed:
+            del stored[name]
+        for name, item in written.items():
+            stored[name] = item
+    elif dataclasses.is_dataclass(stored) and not removed and written.keys() <= now.keys():
+        for name, item in written.items():
+            object.__setattr__(stored, name, item)
+    else:
+        raise _Lost("it cannot take that change")
+
+
+def _overtaken() -> _Lost:
+    return _Lost("another call wrote to the same place since the worker got its copy; run such calls in turn")

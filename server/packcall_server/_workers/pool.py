@@ -21,6 +21,8 @@ from packcall_server._runners.gates import Gate
 from packcall_server._runners.pool import stepping_aside
 from packcall_server._runners.runner import Placement
 from packcall_server._workers.handles import WorkerHandle
+from packcall_server._workers.launch import Launcher
+from packcall_server._workers.patience import Patience
 from packcall_server._workers.process import WorkerProcess
 from packcall_server._workers.recipes import Recipe
 
@@ -36,13 +38,14 @@ class Seat:
 
 
 class WorkerPool:
-    def __init__(self, recipe: Recipe, orders: dict[str, Any], size: int, started: int, spreads_objects: bool) -> None:
+    def __init__(self, recipe: Recipe, launcher: Launcher, size: int, started: int, spreads_objects: bool) -> None:
         """The first `started` workers start now, and the rest when calls need them."""
         self.placement: Callable[[], Placement | None] = lambda: None
         # Those that its workers run too.
         self.hooks = Hooks()
+        self.patience = Patience()
         self._recipe = recipe
-        self._orders = orders
+        self._launcher = launcher
         self._spreads_objects = spreads_objects
         self._changed = threading.Condition()
         self._is_closed = False
@@ -124,7 +127,7 @@ class WorkerPool:
             raise Unavailable("the worker processes have stopped")
         seat.handles.clear()
         seat.process = WorkerProcess(
-            self._recipe, self._orders, partial(self._on_change, seat), partial(self._wrap, seat)
+            self._recipe, self._launcher, partial(self._on_change, seat), partial(self._wrap, seat)
         )
         return seat.process
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import json
 import logging
 import os
 import secrets
 import signal
+import socket
 import subprocess
-import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +17,10 @@ from typing import Any
 from packcall._client import Client
 from packcall._io.blocking import run_now
 from packcall.v1.service_pb2 import GetStatusRequest, GetStatusResponse
+from packcall_server._hosting import logs
+from packcall_server._hosting.channel import Channel
+from packcall_server._workers.launch import Launcher
+from packcall_server._workers.loans import Loans
 from packcall_server._workers.recipes import Recipe
 
 logger = logging.getLogger("packcall.workers")
@@ -31,7 +34,7 @@ class WorkerProcess:
     def __init__(
         self,
         recipe: Recipe,
-        orders: dict[str, Any],
+        launcher: Launcher,
         on_change: Callable[[WorkerProcess], None],
         wrap_ref: Callable[..., Any],
     ) -> None:
@@ -40,12 +43,20 @@ class WorkerProcess:
         self.fate = ""
         # When the server ran the last hook that this has run again.
         self.hooks_run_at = -1
+        self.loans = Loans()
+        # The functions that have run to their end here.
+        self.warm: set[str] = set()
+        self._launcher = launcher
         self._is_stopping = False
         self._process: subprocess.Popen[bytes] | None = None
+        self._channel: Channel | None = None
         self._supervisor = threading.Thread(
-            target=self._supervise, args=[recipe, orders, on_change, wrap_ref], name="packcall-worker", daemon=True
+            target=self._supervise, args=[recipe, on_change, wrap_ref], name="packcall-worker", daemon=True
         )
-        self._supervisor.start()
+        try:
+            self._supervisor.start()
+        except RuntimeError as error:
+            self.fate = str(error)
 
     def status(self, deadline: float) -> GetStatusResponse:
         assert self.client is not None
@@ -64,70 +75,87 @@ class WorkerProcess:
     def stop(self) -> None:
         """Let it close its objects and finish its hooks, for a while."""
         self._is_stopping = True
-        if self._process is not None and not self.fate:
-            self._process.terminate()
+        if self.client is None or self._channel is None:
+            self.kill()
+        elif not self.fate:
+            self._channel.finish(socket.SHUT_WR)
             killer = threading.Timer(_STOP_SECONDS, self.kill)
             killer.daemon = True
-            killer.start()
+            with contextlib.suppress(RuntimeError):  # Python is exiting, which ends the worker anyway.
+                killer.start()
 
-    def wait_for_death(self, seconds: float = _STOP_SECONDS + 1) -> bool:
-        self._supervisor.join(seconds)
+    def wait_for_death(self, seconds: float = _STOP_SECONDS + 2) -> bool:
+        if not self.fate:
+            self._supervisor.join(seconds)
         return bool(self.fate)
 
-    def _supervise(
-        self,
-        recipe: Recipe,
-        orders: dict[str, Any],
-        on_change: Callable[[WorkerProcess], None],
-        wrap_ref: Callable[..., Any],
-    ) -> None:
-        token = secrets.token_urlsafe(24)
+    def _supervise(self, recipe: Recipe, on_change: Callable[[WorkerProcess], None], wrap: Callable[..., Any]) -> None:
+        fate = ""
         try:
             with recipe() as source:
-                report = self._launch({**orders, **source, "token": token, "path": sys.path})
-        except OSError as error:
-            report = {"error": str(error)}
-        if "address" in report:
-            client = Client(report["address"], token=token)
-            client._core.wrap_ref = functools.partial(wrap_ref, self)
-            self.client = client
-            on_change(self)
-        fate = report.get("error", "")
+                fate = self._start(source, wrap)
+            if self.client is not None:
+                on_change(self)
+                self._listen()
+        except Exception as error:
+            fate = f"{type(error).__name__}: {error}"
         if self._process is not None:
-            status = self._process.wait()
+            status = self._reap(self._process, at_once=self.client is None or bool(fate))
             fate = fate or (f"was killed by {_signal_name(-status)}" if status < 0 else f"exited with status {status}")
-            with contextlib.suppress(OSError):
-                self._process.communicate()  # Closes our end of its input.
+        if self._channel is not None:
+            self._channel.close()
         if not self._is_stopping:
             logger.warning("a worker process ended: %r", fate)
         self.fate = fate
         on_change(self)
         if self.client is not None:
             self.client._core.session.close(patience=0)
+        self.loans = Loans()
 
-    def _launch(self, orders: dict[str, Any]) -> dict[str, str]:
-        reading, writing = os.pipe()
-        with open(reading, "rb") as reports:
-            try:
-                self._process = process = subprocess.Popen(
-                    [sys.executable, "-m", "packcall_server._worker_main", str(writing)],
-                    # Its input stays open and empty: when it closes, however we die, the worker ends.
-                    stdin=subprocess.PIPE,
-                    pass_fds=[writing],
-                    env={name: value for name, value in os.environ.items() if name != "PACKCALL_TOKEN"},
-                    # Ctrl-C at a terminal is for the server, which lets calls finish first.
-                    start_new_session=True,
-                )
-            finally:
-                os.close(writing)
-            assert process.stdin is not None
-            if self._is_stopping:
-                process.kill()
-            with contextlib.suppress(BrokenPipeError):
-                process.stdin.write(json.dumps(orders, default=str).encode() + b"\n")
-                process.stdin.flush()
-            report: dict[str, str] = json.loads(reports.readline() or "{}")
-        return report
+    def _start(self, source: dict[str, Any], wrap_ref: Callable[..., Any]) -> str:
+        """Return what the worker says went wrong."""
+        ours, theirs = socket.socketpair()
+        self._channel = Channel(ours)
+        with theirs:
+            self._process = self._launcher.start(theirs.fileno())
+        threading.Thread(target=self._watch, args=[self._process, self._channel], daemon=True).start()
+        if self._is_stopping:
+            self.kill()
+        token = secrets.token_urlsafe(24)
+        self._channel.send(**self._launcher.orders(), **source, token=token)
+        report = self._listen()
+        if "address" in report:
+            client = Client(report["address"], token=token)
+            client._core.wrap_ref = functools.partial(wrap_ref, self)
+            self.client = client
+        return str(report.get("error", ""))
+
+    def _listen(self) -> dict[str, Any]:
+        """Until it has started or failed to, or has gone."""
+        for message in self._channel or ():
+            if "record" in message:
+                with contextlib.suppress(Exception):  # A filter of the user's must not end the worker.
+                    logs.replay(message)
+            elif "imported" in message:
+                self._launcher.note_import(message["imported"], message["text"])
+            else:
+                return message
+        return {}
+
+    def _watch(self, process: subprocess.Popen[bytes], channel: Channel) -> None:
+        """Its children may hold the channel open, and they end with it."""
+        process.wait()
+        with contextlib.suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+        channel.finish()
+
+    def _reap(self, process: subprocess.Popen[bytes], *, at_once: bool) -> int:
+        if at_once:
+            process.kill()
+        status = process.wait()
+        assert process.stdin is not None
+        process.stdin.close()
+        return status
 
 
 def _signal_name(number: int) -> str:

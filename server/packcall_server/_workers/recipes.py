@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -18,6 +19,10 @@ Recipe = Callable[[], contextlib.AbstractContextManager[dict[str, Any]]]
 UPLOAD_STEM = "uploaded"
 # A function that every worker of Python code serves.
 RUN_INIT = "(run an init hook)"
+# One that every worker serves.
+CHANGES = "(changes to stored values)"
+# What a worker calls the server's __main__.
+SCRIPT = "__mp_main__"
 
 
 def artifact_of(served: Served) -> str | None:
@@ -31,7 +36,7 @@ def for_served(served: Served, hooks: Hooks) -> Recipe:
         return lambda: contextlib.nullcontext({"artifact": artifact})
     source = {
         "modules": [_home(each) for each in (*hooks.functions().values(), served.function) if is_importable(each)],
-        "sys_argv": list(sys.argv),
+        "policy": dataclasses.asdict(served.policy),
         "qualname": served.function.__qualname__,
         "name": served.name,
         "is_class": served.is_class,
@@ -42,7 +47,7 @@ def for_served(served: Served, hooks: Hooks) -> Recipe:
 def _home(function: Callable[..., Any]) -> tuple[str, str]:
     """The name and file of its module."""
     module = sys.modules[function.__module__]
-    return module.__spec__.name if module.__spec__ else "__packcall_main__", str(Path(module.__file__ or "").absolute())
+    return module.__spec__.name if module.__spec__ else SCRIPT, str(Path(module.__file__ or "").absolute())
 
 
 def for_upload(library: bytes) -> Recipe:

@@ -29,13 +29,10 @@ from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.pool import ThreadPool, stepping_aside
 from packcall_server._runners.threads import ThreadRunner
 from packcall_server._workers.handles import WorkerFunction, WorkerHandle
-from packcall_server._workers.loans import Loans
+from packcall_server._workers.loans import Lender
 from packcall_server._workers.pool import WorkerPool
-from packcall_server._workers.recipes import RUN_INIT
+from packcall_server._workers.recipes import CHANGES, RUN_INIT, UPLOAD_STEM
 
-# How long a function gets to notice that its caller is gone, before it is killed with its worker's objects.
-_SECONDS_PAST_DEADLINE = 0.5
-_SECONDS_PAST_CANCELLATION = 3.0
 _SECONDS_TO_DIE = 1.0
 _POLL_SECONDS = 0.02
 
@@ -79,8 +76,10 @@ class ProcessRunner(ThreadRunner):
         assert isinstance(function, WorkerFunction)
         candidates = trees.leaves([function.handle, args, kwargs]) if call._in_place else [function.handle]
         try:
-            visit = _Visit(self.workers, call, [leaf for leaf in candidates if isinstance(leaf, WorkerHandle)])
-            return visit.run(function, args, kwargs, repeat)
+            visit = _Visit(
+                self.workers, call, function, [leaf for leaf in candidates if isinstance(leaf, WorkerHandle)]
+            )
+            return visit.run(args, kwargs, repeat)
         except PackcallError as error:
             raise CarriedError(fresh(error)) from None
 
@@ -90,26 +89,32 @@ class _Visit:
 
     _items: BlockingItems | None = None
 
-    def __init__(self, workers: WorkerPool, call: CallContext, handles: list[WorkerHandle]) -> None:
+    def __init__(
+        self, workers: WorkerPool, call: CallContext, function: WorkerFunction, handles: list[WorkerHandle]
+    ) -> None:
         self._workers = workers
         self._call = call
         self._seat, self._process = workers.take(call, handles)
         assert self._process.client is not None
         self._client = self._process.client
-        self._loans = Loans(self._client, call)
+        self._function = function
+        self._name = _name_of(function)
+        self._began_at = 0.0
 
-    def run(self, function: WorkerFunction, args: Sequence[Any], kwargs: Mapping[str, Any], repeat: int) -> Any:
-        call = self._call
+    def run(self, args: Sequence[Any], kwargs: Mapping[str, Any], repeat: int) -> Any:
+        call, function = self._call, self._function
         self._catch_up_on_hooks()
         with self._leaving_on_error():
-            args, kwargs = self._loans.lend((args, kwargs))
+            args, kwargs = Lender(self._process.loans, call).lend((args, kwargs))
             target = Target(function.name, function.handle._handle if function.handle else None)
             remote = Function(self._client._core, target, Options(call.time_left, time_repeat=repeat))
+            self._began_at = time.monotonic()
             result = self._await(remote.submit(*args, **kwargs))
             if isinstance(result, BlockingItems):
                 self._items = result
                 return self
-            self._loans.collect()
+            self._note_warm()
+            self._collect()
         self._workers.give_back(self._seat)
         return result
 
@@ -125,10 +130,11 @@ class _Visit:
             with self._leaving_on_error(), stepping_aside():
                 for item in items:
                     self._items = items
+                    self._note_warm()
                     return item
                 if self._call.cancelled:
                     raise Cancelled("the call was cancelled")
-                self._loans.collect()
+                self._collect()
         except PackcallError as error:
             raise CarriedError(fresh(error)) from None
         finally:
@@ -181,30 +187,53 @@ class _Visit:
 
     def _after(self, error: BaseException) -> WorkerCrashed | None:
         """Leave the worker fit for the next call. Return an error if it died of this one."""
-        if isinstance(error, RemoteError):
-            with contextlib.suppress(PackcallError):
-                self._loans.collect()
-        elif isinstance(error, Cancelled | DeadlineExceeded) and self._call.cancelled:
+        if isinstance(error, Cancelled | DeadlineExceeded) and self._call.cancelled:
             self._settle()
         elif self._process.fate or isinstance(error, OutcomeUnknown | Unavailable | Cancelled):
             self._end_worker(_SECONDS_TO_DIE)
-            return WorkerCrashed(f"the worker process {self._process.fate}; a new one takes its place")
+            return WorkerCrashed(
+                f"the worker process {self._process.fate} while it ran {self._name}; a new one takes its place"
+            )
+        else:
+            with contextlib.suppress(PackcallError):
+                self._collect()
         return None
 
     def _settle(self) -> None:
         """Wait for an abandoned function to return, and kill it if it will not."""
-        patience = _SECONDS_PAST_DEADLINE if self._call.time_left == 0 else _SECONDS_PAST_CANCELLATION
+        is_first = self._name not in self._process.warm
+        patience = self._workers.patience.seconds(self._name, is_first=is_first, timed_out=self._call.time_left == 0)
         deadline = time.monotonic() + patience
         with stepping_aside(), contextlib.suppress(PackcallError):
             while True:
                 status = self._process.status(deadline)
                 if not status.running_calls and not status.queued_calls:
-                    self._loans.collect()
+                    with contextlib.suppress(RemoteError):
+                        self._collect()
                     return
                 time.sleep(_POLL_SECONDS)
+        if is_first:
+            self._workers.patience.note_first_call(self._name, patience)
         self._end_worker(0)
+
+    def _note_warm(self) -> None:
+        if self._name not in self._process.warm:
+            self._process.warm.add(self._name)
+            self._workers.patience.note_first_call(self._name, time.monotonic() - self._began_at)
+
+    def _collect(self) -> None:
+        if loans := self._process.loans:
+            with stepping_aside():
+                changes, still_held = self._client.call(CHANGES)
+            loans.collect(changes, still_held)
 
     def _end_worker(self, patience: float) -> None:
         if not self._process.wait_for_death(patience):
             self._process.kill()
             self._process.wait_for_death()
+
+
+def _name_of(function: WorkerFunction) -> str:
+    if function.handle is None:
+        return function.name.removeprefix(f"{UPLOAD_STEM}.")
+    return ".".join(filter(None, (function.handle.type_name, function.name)))

@@ -1,13 +1,13 @@
-"""Logs on standard error. Callers choose much of what is logged, so only a real record can start a line."""
+"""The forms of the log. Callers choose much of what is logged, so only a real record can start a line."""
 
 from __future__ import annotations
 
 import json
 import logging
-import sys
 from datetime import datetime, timezone
+from typing import Any
 
-from packcall_server._cli.rendering import printable
+from packcall._text import printable
 
 _CONTINUATION = "\n  | "
 _STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
@@ -35,18 +35,10 @@ class JsonFormatter(logging.Formatter):
         return json.dumps(entry | extras, default=repr)
 
 
-def configure(log_format: str, level: str) -> None:
-    """Take over standard error. Handlers that the application has pointed elsewhere stay."""
-    root = logging.getLogger()
-    for existing in root.handlers[:]:
-        if isinstance(existing, logging.StreamHandler) and existing.stream is sys.stderr:
-            root.removeHandler(existing)
-    handler = logging.StreamHandler()
-    handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
-    root.addHandler(handler)
-    root.setLevel(level.upper())
-    logging.getLogger("grpc").setLevel(max(root.level, logging.INFO))  # Its debug records would bury the rest.
-    logging.captureWarnings(True)
+def flattened(record: logging.LogRecord) -> dict[str, Any]:
+    """What `logging.makeLogRecord` needs to make the record again, with its arguments and exception as text."""
+    exception = logging.Formatter().formatException(record.exc_info) if record.exc_info else record.exc_text
+    return vars(record) | {"msg": record.getMessage(), "args": None, "exc_info": None, "exc_text": exception}
 
 
 def _time(record: logging.LogRecord) -> str:

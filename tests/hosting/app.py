@@ -1,0 +1,100 @@
+"""`run` is served twice: as `server`, and as `worker` in a worker process."""
+
+import ctypes
+import logging
+import logging.config
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+from packcall_server import Registry
+
+ARGV = list(sys.argv)
+app = Registry()
+app.init("options")(lambda argv: argv.clear())
+logging.config.dictConfig({"version": 1})
+
+
+def square(number):
+    return number * number
+
+
+def forked_exit_codes(count):
+    children = [multiprocessing.get_context("fork").Process(target=time.sleep, args=[0.05]) for _ in range(count)]
+    for child in children:
+        child.start()
+        child.join()
+    return [child.exitcode for child in children]
+
+
+def terminate_a_child():
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[60])
+    child.start()
+    child.terminate()
+    child.join(20)
+    return child.exitcode
+
+
+def in_a_pool(method):
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        return pool.map(square, [2, 3])
+
+
+def fork_and_leave(how):
+    if not (pid := os.fork()):
+        return {"exit": lambda: sys.exit(7), "raise": lambda: 1 / 0, "return": lambda: "the child's"}[how]()
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def say(text):
+    print(text)
+    ctypes.CDLL(None).puts(f"{text} from C".encode())
+
+
+def log(text):
+    logging.getLogger("model." + text).info("%s!", text, extra={"step": 3})
+    alone = logging.getLogger("alone." + text)
+    alone.propagate = False
+    alone.addHandler(logging.StreamHandler())
+    alone.warning("%s?", text)
+
+
+def silence():
+    logging.config.dictConfig({"version": 1, "root": {"level": "CRITICAL", "handlers": []}})
+    logging.disable()
+    raise KeyError("after silencing")
+
+
+def take_a_signal():
+    seen = []
+    signal.signal(signal.SIGUSR1, lambda *_: seen.append(threading.current_thread().name))
+    signal.raise_signal(signal.SIGUSR1)
+    return seen
+
+
+def run_a_subprocess(report, crash):
+    child = subprocess.Popen(["sleep", "60"])
+    report(child.pid)
+    os.abort() if crash else child.wait()
+
+
+def arguments():
+    return ARGV
+
+
+FUNCTIONS = {each.__name__: each for each in (
+    forked_exit_codes, terminate_a_child, in_a_pool, fork_and_leave, say, log, silence, take_a_signal,
+    run_a_subprocess, arguments,
+)}  # fmt: skip
+
+
+def run(name, *args):
+    return FUNCTIONS[name](*args)
+
+
+app.function("server")(run)
+app.function("worker", process=True, concurrency=1)(run)
