@@ -2,6 +2,7 @@
 
 import { Call, type Session } from "./calls/call.js";
 import { Connection } from "./calls/connection.js";
+import { Floors } from "./calls/floors.js";
 import { Lease } from "./calls/lease.js";
 import { Loans } from "./calls/loans.js";
 import { Mapping } from "./calls/mapping.js";
@@ -13,6 +14,7 @@ import { functionInfo, serverInfo, serverStatus } from "./descriptions.js";
 import type { FunctionInfo, ServerInfo, ServerStatus } from "./descriptions.js";
 import { Cancelled } from "./errors.js";
 import { PackcallService } from "./generated/packcall/v1/service_pb.js";
+import { Named } from "./named/named.js";
 import {
   checkAddress,
   checkCallOptions,
@@ -23,7 +25,7 @@ import {
 } from "./options.js";
 import { RemoteFunction } from "./values/functions.js";
 import { keywords, type Engine, type Ref, type Value } from "./values/kinds.js";
-import type { CallOptions, WaitOptions } from "./values/options.js";
+import type { WaitOptions } from "./values/options.js";
 import { encodeArguments } from "./wire/encode.js";
 
 export interface PutOptions extends WaitOptions {
@@ -51,28 +53,35 @@ export class Client {
     let callNumber = 0;
     this.#queryTimeoutMs = Math.min(options.timeoutMs ?? Infinity, settings.silenceMs, MAX_TIMER_MS);
     this.#connection = new Connection(address, options, settings.silenceMs);
-    const checked = (callOptions: CallOptions) => {
-      this.#checkOpen();
-      checkCallOptions(callOptions);
-      return { ...callOptions, timeoutMs: callOptions.timeoutMs ?? options.timeoutMs };
-    };
     this.#session = {
       connection: this.#connection,
       pool: new StreamPool(this.#connection, settings),
       lease: new Lease(this.#connection),
       turns: new Turns(settings.maxConcurrentCalls),
+      floors: new Floors(),
+      settings,
       closed: this.#closed.signal,
       nextCallNumber: () => ++callNumber,
+      complete: (callOptions) => {
+        this.#checkOpen();
+        checkCallOptions(callOptions);
+        return { ...callOptions, timeoutMs: callOptions.timeoutMs ?? options.timeoutMs };
+      },
       fetch: (ref, callOptions) => this.#session.call({ name: "packcall.fetch" }, [ref], callOptions),
       release: (ref) => this.#session.lease.release(ref),
       call: (target, args, callOptions, timeRepeat) =>
         new Promise((resolve, reject) => {
           const loans = new Loans(this.#session.lease);
-          const request = { options: checked(callOptions), target: loans.address(target), loans, timeRepeat };
+          const request = {
+            options: this.#session.complete(callOptions),
+            target: loans.address(target),
+            loans,
+            timeRepeat,
+          };
           new Call(this.#session, { ...request, outgoing: encodeArguments(args, loans) }, { resolve, reject }).start();
         }).catch(throwFromHere),
       map: (target, sources, callOptions) =>
-        new Mapping(this.#session, target, sources, checked(callOptions)).iterator(),
+        new Mapping(this.#session, target, sources, this.#session.complete(callOptions)).iterator(),
     };
   }
 
@@ -96,6 +105,11 @@ export class Client {
     return this.function("packcall.put")
       .options(options)
       .call(value, keywords(engine === undefined ? {} : { engine }));
+  }
+
+  /** A value that the server keeps in versions, for all its clients. It is not looked up until it is used. */
+  named(name: string): Named {
+    return new Named(this.#session, name);
   }
 
   async functions(): Promise<FunctionInfo[]> {

@@ -20,6 +20,11 @@ export class FunctionNotFound extends PackcallError {
   override name = "FunctionNotFound";
 }
 
+/** There is no such name, version, key or job. */
+export class NotFound extends PackcallError {
+  override name = "NotFound";
+}
+
 /** A ref was released, is another client's, or its server is gone. The function did not run. */
 export class StaleRef extends PackcallError {
   override name = "StaleRef";
@@ -33,6 +38,16 @@ export class LimitExceeded extends PackcallError {
 /** The credentials are missing or wrong. The function did not run. */
 export class Unauthenticated extends PackcallError {
   override name = "Unauthenticated";
+}
+
+/** The caller lacks the right to do this. The function did not run. */
+export class PermissionDenied extends PackcallError {
+  override name = "PermissionDenied";
+}
+
+/** A newer call with `latest` took this one's place. The function did not run. */
+export class Superseded extends PackcallError {
+  override name = "Superseded";
 }
 
 /** No server, or one that is starting, draining or overloaded. The function did not run: safe to retry. */

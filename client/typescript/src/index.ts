@@ -1,6 +1,8 @@
 export { connect, type Client, type PutOptions } from "./client.js";
 export type { FunctionInfo, ServerInfo, ServerStatus } from "./descriptions.js";
 export * from "./errors.js";
+export type { FetchOptions, Named, NamedAt } from "./named/named.js";
+export type { Version } from "./named/versions.js";
 export type { ConnectOptions, TlsOptions } from "./options.js";
 export { DType, type DTypeName } from "./values/dtypes.js";
 export { registerType } from "./values/extensions.js";
@@ -17,7 +19,7 @@ export {
   tuple,
   type Value,
 } from "./values/kinds.js";
-export type { CallOptions } from "./values/options.js";
+export type { CallOptions, WaitOptions } from "./values/options.js";
 export { FunctionRef, ObjectRef, TensorRef } from "./values/refs.js";
 export { Tensor, type TensorData } from "./values/tensor.js";
 export type { Timing } from "./values/timing.js";

@@ -166,8 +166,8 @@ test("a callback's error comes back through the function", async () => {
   await assert.rejects(client.call("apply", throwing(new TypeError("no"))), { kind: "TypeError", message: "no" });
   await assert.rejects(client.call("apply", throwing(7)), { kind: "Error", message: "7" });
   await assert.rejects(
-    client.call("apply", () => new Date()),
-    { kind: "UnsupportedValue", message: /at result: .*Date/ },
+    client.call("apply", () => /text/),
+    { kind: "UnsupportedValue", message: /at result: .*RegExp/ },
   );
   const long = "x".repeat(5 << 20);
   await assert.rejects(client.call("apply", throwing(new Error(long))), (error: Error) => error.message === long);

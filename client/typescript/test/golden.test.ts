@@ -5,7 +5,7 @@ import { inspect } from "node:util";
 import { fromBinary, type JsonObject } from "@bufbuild/protobuf";
 
 import { ValueSchema } from "../src/generated/packcall/v1/value_pb.js";
-import { PackcallError, RemoteError } from "../src/index.js";
+import { Extension, PackcallError, RemoteError } from "../src/index.js";
 import { fromHex, load, native, resultFrame, valueBytes, type Case, type Message } from "./golden.js";
 import { scriptedServer, type Peer } from "./scripted.js";
 import { clientFor, collect, sharedServer } from "./servers.js";
@@ -69,6 +69,37 @@ for (const golden of load<{ wire: Message; receive_only?: boolean }>("values")) 
 
   test(`echoes ${name} through Python`, async (t) => {
     assertSame(await clientFor(t, server.address).call("echo", native(means, "sent")), native(means));
+  });
+}
+
+interface Datetime {
+  fields: [number, number, number, number, number, number, number];
+  offset: number | null;
+}
+type WellKnown = Partial<{ int: string; set: string[]; frozenset: string[]; datetime: Datetime }>;
+
+/** Undefined where this client keeps the Extension. */
+function wellKnown({ int, set, frozenset, datetime }: WellKnown): unknown {
+  if (int) return BigInt(int);
+  if (set ?? frozenset) return new Set(set ?? frozenset);
+  if (typeof datetime?.offset !== "number") return undefined;
+  const [year, month, day, hour, minute, second, microsecond] = datetime.fields;
+  return new Date(Date.UTC(year, month - 1, day, hour, minute, second - datetime.offset, microsecond / 1000));
+}
+
+for (const { name, wire, means, errors } of load<{ wire: Message }>("well_known")) {
+  const reply = (peer: Peer) => peer.send(resultFrame(valueBytes(wire)));
+  // A Date needs only the offset, so this client does not look a zone up.
+  if (errors && /^(int|set|datetime) /.test(name) && !/zone's|unknown zone|zone is/.test(name)) {
+    test(`refuses ${name}`, (t) => check(t, { name, errors }, true, reply));
+  }
+  if (!means) continue;
+
+  test(`receives ${name}`, async (t) => {
+    const { address } = await scriptedServer(t, (peer) => peer.accept().then(() => reply(peer)));
+    const [result, expected] = [await clientFor(t, address).call("anything"), wellKnown(means as WellKnown)];
+    if (expected === undefined) assert.ok(result instanceof Extension);
+    else assert.deepEqual(result, expected);
   });
 }
 

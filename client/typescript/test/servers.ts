@@ -55,9 +55,15 @@ export async function ownServer(t: TestContext, flags: string[] = [], listen?: s
 /** Passes connections on to a server. `mute` drops the bytes of those now open, as a firewall may, and `cut` ends them. */
 export async function relay(t: TestContext, to: string) {
   const sockets: Socket[] = [];
+  let [bytes, cutAt, cuts] = [0, Infinity, 0];
+  const count = ({ length }: Buffer) => {
+    if ((bytes += length) < cutAt) return;
+    [cutAt, cuts] = [Infinity, cuts + 1];
+    cut();
+  };
   const listener = createServer((near) => {
     const far = createConnection(Number(to.split(":")[1]), "127.0.0.1");
-    for (const socket of [near, far]) sockets.push(socket.on("error", () => undefined));
+    for (const socket of [near, far]) sockets.push(socket.on("error", () => undefined).on("data", count));
     near.pipe(far).pipe(near);
   });
   await once(listener.listen(0, "127.0.0.1"), "listening");
@@ -67,7 +73,14 @@ export async function relay(t: TestContext, to: string) {
     cut();
   });
   const address = `127.0.0.1:${(listener.address() as AddressInfo).port}`;
-  return { address, cut, mute: () => sockets.forEach((socket) => socket.unpipe()) };
+  return {
+    address,
+    cut,
+    cutAfter: (more: number) => (cutAt = bytes + more),
+    cuts: () => cuts,
+    bytes: () => bytes,
+    mute: () => sockets.forEach((socket) => socket.unpipe()),
+  };
 }
 
 export function clientFor(t: TestContext, address: string, options?: ConnectOptions): Client {

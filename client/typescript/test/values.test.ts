@@ -28,6 +28,24 @@ test("Python sees what a JavaScript user means", async () => {
   assert.equal(await client.call("describe", Int16Array.of(1, 2)), "array([1, 2], dtype=int16)");
 });
 
+test("dates, sets and big ints are Python's own", async () => {
+  const values = [new Date("0001-02-03T04:05:06.007Z"), new Set([new Set([1])]), -(2n ** 64n)];
+  const seen = "datetime.datetime(1, 2, 3, 4, 5, 6, 7000, tzinfo=datetime.timezone.utc), {frozenset({1})}";
+  assert.equal(await client.call("describe", values), `[${seen}, -18446744073709551616]`);
+  const others = [2n ** (2n ** 20n) - 1n, new Map([[new Date(-1), new Set([tuple(1, "a"), null, 2n ** 70n])]])];
+  assert.deepEqual(await client.call("echo", [values, others]), [values, others]);
+  await assert.rejects(client.call("echo", new Set([1, true])), { name: "UnsupportedValue" });
+});
+
+test("a Date goes back with its zone and microseconds, unless it was changed", async () => {
+  const paris = tuple("1900-01-01T00:00:00.000999+00:09:21", "Europe/Paris", false, null);
+  const date = await client.call<Date>("echo", new Extension("packcall.datetime", paris));
+  assert.equal(date.toISOString(), "1899-12-31T23:50:39.000Z");
+  assert.match(await client.call("describe", date), /\(1900, 1, 1, 0, 0, 0, 999, .*Paris/);
+  date.setUTCFullYear(2000);
+  assert.match(await client.call("describe", date), /\(2000, 12, 31, 23, 50, 39, .*utc/);
+});
+
 test("keywords go last", async () => {
   assert.deepEqual(await client.call("arguments", 1, { a: 2 }, keywords({ b: 3 })), [tuple(1, { a: 2 }), { b: 3 }]);
 });
@@ -86,9 +104,11 @@ cycle.push({ again: cycle });
 const transferred = new Tensor(new Float32Array(2));
 structuredClone(transferred.data, { transfer: [transferred.data.buffer] });
 const unsupported: [unknown, RegExp][] = [
-  [{ when: [new Date()] }, /^at args\[0\]\["when"\]\[0\]: cannot send an instance of Date; .*registerType/],
-  [2n ** 64n, /does not fit 64 bits/],
-  [-(2n ** 63n) - 1n, /does not fit 64 bits/],
+  [{ when: [/now/] }, /^at args\[0\]\["when"\]\[0\]: cannot send an instance of RegExp; .*registerType/],
+  [-(2n ** (2n ** 20n)), /more than 1048576 bits/],
+  [new Date(NaN), /Date is invalid/],
+  [new Date("+010000-01-01"), /years 1 to 9999/],
+  [new Set([{}]), /member or a Map's key cannot/],
   [Symbol(), /symbol/],
   ["\ud800", /lone surrogate/],
   [new Tensor(["\ud800"]), /lone surrogate/],

@@ -2,6 +2,7 @@
 
 import { BadArgument, Cancelled, DeadlineExceeded, ProtocolError, Unavailable, type PackcallError } from "../errors.js";
 import type { CallbackCall, Hello } from "../generated/packcall/v1/exchange_pb.js";
+import type { Settings } from "../options.js";
 import type { Host } from "../values/functions.js";
 import { Keywords, type Ref } from "../values/kinds.js";
 import type { CallOptions } from "../values/options.js";
@@ -11,6 +12,7 @@ import { encodeResults, type Outgoing } from "../wire/encode.js";
 import { readError, writeFailure } from "../wire/failures.js";
 import { currentCaller } from "./callbacks.js";
 import type { Connection } from "./connection.js";
+import type { Floors } from "./floors.js";
 import { Iteration } from "./iteration.js";
 import type { Lease } from "./lease.js";
 import type { Loans } from "./loans.js";
@@ -28,9 +30,13 @@ export interface Session extends Host {
   readonly pool: StreamPool;
   readonly lease: Lease;
   readonly turns: Turns;
+  readonly floors: Floors;
+  readonly settings: Settings;
   /** Aborts when the client is closed. */
   readonly closed: AbortSignal;
   nextCallNumber(): number;
+  /** Checks the options, and adds the client's defaults. */
+  complete(options: CallOptions): CallOptions;
 }
 
 export interface Request {
@@ -108,7 +114,13 @@ export class Call implements Listener {
   }
 
   onReady(hello: Hello): void {
-    const { target, options, outgoing, timeRepeat, map } = this.#request;
+    const { target, options, outgoing, loans, timeRepeat, map } = this.#request;
+    const lacking = [...loans.features].find((feature) => !hello.features.includes(feature));
+    if (lacking) {
+      return this.abort(
+        new BadArgument(`the server does not support ${JSON.stringify(lacking)}; upgrade its packcall`),
+      );
+    }
     const number = this.#session.nextCallNumber();
     const secondsLeft = (this.#deadline - performance.now()) / 1000;
     this.#sent = { number, hello, payloadsReceived: 0 };
@@ -121,6 +133,7 @@ export class Call implements Listener {
       lease: this.#session.lease.id,
       keep: options.keep,
       timeRepeat,
+      floors: this.#session.floors.forCall(loans.newest),
       map: map !== undefined,
       caller: this.#caller?.replica === hello.replica ? this.#caller.id : "",
     };
@@ -145,6 +158,8 @@ export class Call implements Listener {
     const { map, loans } = this.#request;
     switch (reply.case) {
       case "result":
+        for (const { name, number, hooked } of reply.value.versions)
+          this.#session.floors.raise(name, Number(number), hooked);
         if (map) this.#takeResults(map, values, reply);
         else expectValues(values, this.#iteration ? 0 : 1, reply);
         this.#session.pool.giveBack(stream);

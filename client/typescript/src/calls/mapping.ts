@@ -151,7 +151,7 @@ export class Mapping {
   #send(): void {
     for (let first; this.#frames.size < MAX_FRAMES && (first = this.#unsent.shift());) {
       const items = [first];
-      // A frame has one timeout and one set of callbacks, so a call that has either goes alone.
+      // A frame has one timeout, so a call that has one goes alone.
       const most = canShare(first) && (this.#options.timeoutMs ?? Infinity) === Infinity ? this.#frameCalls : 1;
       for (let bytes = first.call.size, next; items.length < most && (next = this.#unsent[0]);) {
         if (!canShare(next) || (bytes += next.call.size) > FRAME.bytes) break;
@@ -190,8 +190,9 @@ export class Mapping {
   }
 }
 
+/** A frame has the body, callbacks and floors of its first call alone. */
 function canShare({ call, loans }: Unsent): boolean {
-  return call.body.length === 0 && loans.callbacks.isEmpty;
+  return call.body.length === 0 && loans.callbacks.isEmpty && loans.features.size === 0;
 }
 
 /** Fails the first call that has no result. The later ones stay in `waiting` only if they surely did not run. */

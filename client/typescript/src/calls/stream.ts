@@ -172,6 +172,9 @@ export class Stream {
       case "sharedChunk":
       case "sharedAck":
         throw new ProtocolError("the server used shared memory, which this client never asked for");
+      case "receipt":
+      case "reply":
+        throw new ProtocolError(`the server sent a ${frame.case}, which this client never asked for`);
       case undefined:
         throw new ProtocolError("a frame is of no known kind");
       default:

@@ -1,4 +1,5 @@
 import { Extension, type Value } from "./kinds.js";
+import { unpackWellKnown } from "./well-known.js";
 
 interface Registration {
   readonly prototype: unknown;
@@ -34,5 +35,5 @@ export function packRegistered(instance: object): Extension | undefined {
 
 export function unpackRegistered(extension: Extension): unknown {
   const registration = registrations.get(extension.name);
-  return registration ? registration.unpack(extension.value as never) : extension;
+  return registration ? registration.unpack(extension.value as never) : unpackWellKnown(extension);
 }

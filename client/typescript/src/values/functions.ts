@@ -9,6 +9,8 @@ const MAX_REPEAT = 1_000_000;
 export interface Target {
   readonly name: string;
   readonly ref?: Ref;
+  /** What a server that has this function of its own advertises. */
+  readonly feature?: string;
 }
 
 /** The arguments that `map` gives to one parameter. */

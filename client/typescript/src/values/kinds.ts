@@ -15,6 +15,7 @@ export type Value =
   | bigint
   | string
   | Uint8Array
+  | Date
   | Complex
   | DType
   | Engine
@@ -22,6 +23,7 @@ export type Value =
   | Ref
   | Extension
   | Value[]
+  | Set<Value>
   | Map<Value, Value>
   | { [key: string]: Value };
 
@@ -87,6 +89,16 @@ export class Extension {
     readonly value: unknown,
   ) {
     checkKind("an Extension's name", name, ["String"]);
+  }
+}
+
+/** What a call sends in place of a named value. Version 0 is the newest. */
+export class NamedVersion {
+  constructor(
+    readonly name: string,
+    readonly number: number,
+  ) {
+    checkKind("a value's name", name, ["String"]);
   }
 }
 

@@ -77,8 +77,9 @@ export class PayloadReader {
   read(adopt: (ref: pb.Ref) => Ref): unknown[] {
     if (this.#out) return [this.#out];
     const { values, keywords } = this.#contents;
-    const all = values.map((value) => this.#value(value, adopt));
-    const named = keywords.map(({ name, value }) => [name, this.#value(value, adopt)] as const);
+    const holdings = { adopt, bytes: (segment: pb.Segment) => this.#segments.get(segment) };
+    const all = values.map((value) => decodeValue(value, holdings));
+    const named = keywords.map(({ name, value }) => [name, decodeValue(value, holdings)] as const);
     return named.length > 0 ? [...all, new Keywords(Object.fromEntries(named))] : all;
   }
 
@@ -89,59 +90,68 @@ export class PayloadReader {
     for (const segment of segments) this.#segments.set(segment, allocate(sizeOf(segment)));
     return new BodyFiller([...this.#segments.values()]);
   }
+}
 
-  #value(value: pb.Value | undefined, adopt: (ref: pb.Ref) => Ref): unknown {
-    const kind = value?.kind;
-    switch (kind?.case) {
-      case "none":
-        return null;
-      case "boolean":
-      case "float64":
-      case "text":
-        return kind.value;
-      case "int64":
-      case "uint64":
-        return Number.isSafeInteger(Number(kind.value)) ? Number(kind.value) : kind.value;
-      case "complex":
-        return new Complex(kind.value.real, kind.value.imag);
-      case "binary":
-        return new Uint8Array(kind.value);
-      case "textSegment":
-        return readText(this.#bytes(kind.value));
-      case "binarySegment":
-        return this.#bytes(kind.value);
-      case "dtype":
-        return new DType(readDType(kind.value));
-      case "engine":
-        return new Engine(kind.value.kind, kind.value.index);
-      case "tensor": {
-        const { dtype, shape, content } = kind.value;
-        const bytes = content.case === "segment" ? this.#bytes(content.value) : new Uint8Array(content.value ?? []);
-        return readTensor(readDType(dtype), readShape(shape), bytes);
-      }
-      case "list":
-        return kind.value.items.map((item) => this.#value(item, adopt));
-      case "tuple":
-        return Tuple.from(kind.value.items, (item) => this.#value(item, adopt));
-      case "dict":
-        return dict(
-          kind.value.entries.map((entry) => [this.#value(entry.key, adopt), this.#value(entry.value, adopt)]),
-        );
-      case "ref":
-        return adopt(kind.value);
-      case "extension":
-        return unpack(new Extension(kind.value.name, this.#value(kind.value.value, adopt)));
-      case "callback":
-      case undefined:
-        throw new Error("unreachable: the survey refuses these");
+/** What a value names, and does not hold itself. */
+export interface Holdings {
+  bytes(segment: pb.Segment): Uint8Array<ArrayBuffer> | undefined;
+  /** Takes charge of a ref. */
+  adopt?(ref: pb.Ref): Ref;
+}
+
+/** The value must have been surveyed. */
+export function decodeValue(value: pb.Value | undefined, holdings: Holdings): unknown {
+  const kind = value?.kind;
+  switch (kind?.case) {
+    case "none":
+      return null;
+    case "boolean":
+    case "float64":
+    case "text":
+      return kind.value;
+    case "int64":
+    case "uint64":
+      return Number.isSafeInteger(Number(kind.value)) ? Number(kind.value) : kind.value;
+    case "complex":
+      return new Complex(kind.value.real, kind.value.imag);
+    case "binary":
+      return new Uint8Array(kind.value);
+    case "textSegment":
+      return readText(bytesIn(kind.value, holdings));
+    case "binarySegment":
+      return bytesIn(kind.value, holdings);
+    case "dtype":
+      return new DType(readDType(kind.value));
+    case "engine":
+      return new Engine(kind.value.kind, kind.value.index);
+    case "tensor": {
+      const { dtype, shape, content } = kind.value;
+      const bytes = content.case === "segment" ? bytesIn(content.value, holdings) : new Uint8Array(content.value ?? []);
+      return readTensor(readDType(dtype), readShape(shape), bytes);
     }
+    case "list":
+      return kind.value.items.map((item) => decodeValue(item, holdings));
+    case "tuple":
+      return Tuple.from(kind.value.items, (item) => decodeValue(item, holdings));
+    case "dict":
+      return dict(
+        kind.value.entries.map((entry) => [decodeValue(entry.key, holdings), decodeValue(entry.value, holdings)]),
+      );
+    case "ref":
+      if (!holdings.adopt) throw new ProtocolError("a named value holds a ref");
+      return holdings.adopt(kind.value);
+    case "extension":
+      return unpack(new Extension(kind.value.name, decodeValue(kind.value.value, holdings)));
+    case "callback":
+    case undefined:
+      throw new Error("unreachable: the survey refuses these");
   }
+}
 
-  #bytes(segment: pb.Segment): Uint8Array<ArrayBuffer> {
-    const bytes = this.#segments.get(segment);
-    if (!bytes) throw new Error("unreachable: the survey finds every segment");
-    return bytes;
-  }
+function bytesIn(segment: pb.Segment, holdings: Holdings): Uint8Array<ArrayBuffer> {
+  const bytes = holdings.bytes(segment);
+  if (!bytes) throw new Error("unreachable: the survey finds every segment");
+  return bytes;
 }
 
 function fillerFor(out: Tensor, { values, keywords }: Payload): BodyFiller {
@@ -177,7 +187,7 @@ function unpack(extension: Extension): unknown {
   }
 }
 
-function allocate(size: number): Uint8Array<ArrayBuffer> {
+export function allocate(size: number): Uint8Array<ArrayBuffer> {
   try {
     return new Uint8Array(size);
   } catch (cause) {

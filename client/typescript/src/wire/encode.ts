@@ -10,8 +10,9 @@ import { ValueSchema, type TensorSchema, type TypeCode, type Value } from "../ge
 import { isPlain } from "../values/checks.js";
 import { DType, DTYPES, type DTypeName, type NumberArray } from "../values/dtypes.js";
 import { packRegistered } from "../values/extensions.js";
-import { Complex, Engine, Extension, Float, Keywords, Ref, Tuple } from "../values/kinds.js";
+import { Complex, Engine, Extension, Float, Keywords, NamedVersion, Ref, Tuple } from "../values/kinds.js";
 import { faultOf, Tensor, typedArrayDType } from "../values/tensor.js";
+import { packBigInt, packWellKnown } from "../values/well-known.js";
 import { sizeOf, type Body } from "./chunks.js";
 import { bytesOf, checkText, tensorBytes } from "./elements.js";
 import { CHUNK_BYTES, MAX_DEPTH } from "./limits.js";
@@ -27,6 +28,7 @@ export type Callback = (...args: unknown[]) => unknown;
 export interface Naming {
   refId(ref: Ref): string;
   callbackId(callback: Callback): number;
+  noteNamed(version: NamedVersion): void;
 }
 
 /** A frame's payload, and the bodies that follow the frame. They borrow the values' memory. */
@@ -58,7 +60,7 @@ export interface MapCall {
 }
 
 export function copyMapCall(args: readonly unknown[], naming: Naming): MapCall {
-  const encoder = new Encoder(naming, 1);
+  const encoder = new Encoder(naming, { depth: 1 });
   const items = args.map((value, index) => encoder.root(value, `args[${index}]`));
   const bytes = toBinary(ValueSchema, create(ValueSchema, { kind: { case: "tuple", value: { items } } }));
   const body = encoder.body.map((segment) => new Uint8Array(segment));
@@ -78,6 +80,15 @@ export function encodeResults(results: readonly unknown[], naming: Naming): Outg
   return framed({ values: results.map((value) => encoder.root(value, "result")) }, encoder.body);
 }
 
+/** A named value: a serialized Value, and the bytes of its segments, in which all of its tensors are. */
+export function encodeStored(value: unknown): { tree: Uint8Array; parts: Body } {
+  const refuse = (): never => {
+    throw new UnsupportedValue("a named value cannot hold a ref, a function or another named value");
+  };
+  const encoder = new Encoder({ refId: refuse, callbackId: refuse, noteNamed: refuse }, { inlineTensorBytes: 0 });
+  return { tree: toBinary(ValueSchema, create(ValueSchema, encoder.root(value, "value"))), parts: encoder.body };
+}
+
 function framed(contents: MessageInitShape<typeof PayloadSchema>, body: Body): Outgoing {
   const payload = create(PayloadSchema, contents);
   const tree = toBinary(PayloadSchema, payload);
@@ -91,13 +102,15 @@ class Encoder {
   readonly body: Uint8Array[] = [];
   readonly #naming: Naming;
   readonly #maxDepth: number;
+  readonly #inlineTensorBytes: number;
   #bodySize = 0;
   /** The containers around the current value, and its key in each. A failure leaves both as they were. */
   readonly #containers: object[] = [];
   readonly #path: unknown[] = [];
 
   /** `depth` is that of the containers which the caller will put around the values. */
-  constructor(naming: Naming, depth = 0) {
+  constructor(naming: Naming, { depth = 0, inlineTensorBytes = INLINE_BYTES } = {}) {
+    this.#inlineTensorBytes = inlineTensorBytes;
     this.#naming = naming;
     this.#maxDepth = MAX_DEPTH - depth;
   }
@@ -125,7 +138,7 @@ class Encoder {
       case "bigint":
         if (BigInt.asIntN(64, value) === value) return { case: "int64", value };
         if (BigInt.asUintN(64, value) === value) return { case: "uint64", value };
-        throw new UnsupportedValue("a bigint does not fit 64 bits; send it as a string");
+        return this.#object(packBigInt(value), inKey);
       case "string":
         return checkText(value).length <= INLINE_BYTES
           ? { case: "text", value }
@@ -140,12 +153,16 @@ class Encoder {
   }
 
   #object(original: object, inKey: boolean): Kind {
-    const value = pack(original) ?? original;
+    const value = pack(original) ?? packWellKnown(original, inKey) ?? original;
     if (value instanceof Float) return { case: "float64", value: value.value };
     if (value instanceof Complex) return { case: "complex", value: { real: value.real, imag: value.imag } };
     if (value instanceof DType) return { case: "dtype", value: wireDType(value.name) };
     if (value instanceof Engine) return { case: "engine", value: wireEngine(value) };
     if (value instanceof Ref) return { case: "ref", value: { id: this.#naming.refId(value) } };
+    if (value instanceof NamedVersion) {
+      this.#naming.noteNamed(value);
+      return { case: "ref", value: { named: { name: checkText(value.name), number: BigInt(value.number) } } };
+    }
     if (types.isUint8Array(value)) {
       const bytes = bytesOf(value);
       return bytes.length <= INLINE_BYTES
@@ -154,10 +171,13 @@ class Encoder {
     }
     if (value instanceof Tuple) return { case: "tuple", value: { items: this.#items(value, inKey) } };
     if (value instanceof Extension) {
-      const packed = this.#inside(original, () => this.#child(value.name, value.value, inKey));
+      const packed = this.#inside(original, () => this.#child(value.name, value.value, inKey || types.isSet(original)));
       return { case: "extension", value: { name: checkText(value.name), value: packed } };
     }
-    if (inKey) throw new UnsupportedValue(`a Map's key cannot be or hold ${describe(value)}; use a tuple or a string`);
+    if (inKey)
+      throw new UnsupportedValue(
+        `a Set's member or a Map's key cannot be or hold ${describe(value)}; use a tuple or a string`,
+      );
     if (Array.isArray(value)) return { case: "list", value: { items: this.#items(value, false) } };
     if (types.isMap(value)) return this.#dict(value, [...value]);
     if (isPlain(value)) return this.#dict(value, Object.entries(value));
@@ -186,7 +206,7 @@ class Encoder {
       dtype: wireDType(tensor.dtype),
       shape: tensor.shape.map(BigInt),
     };
-    if (bytes.length > INLINE_BYTES) value.content = { case: "segment", value: this.#append(bytes) };
+    if (bytes.length > this.#inlineTensorBytes) value.content = { case: "segment", value: this.#append(bytes) };
     else if (bytes.length > 0) value.content = { case: "data", value: bytes };
     return { case: "tensor", value };
   }

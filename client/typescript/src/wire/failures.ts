@@ -24,6 +24,9 @@ const CLASSES: Partial<Record<ErrorCode, typeof errors.PackcallError>> = {
   [ErrorCode.DEADLINE_EXCEEDED]: errors.DeadlineExceeded,
   [ErrorCode.CANCELLED]: errors.Cancelled,
   [ErrorCode.PROTOCOL_ERROR]: errors.ProtocolError,
+  [ErrorCode.NOT_FOUND]: errors.NotFound,
+  [ErrorCode.PERMISSION_DENIED]: errors.PermissionDenied,
+  [ErrorCode.SUPERSEDED]: errors.Superseded,
 };
 
 const REFUSALS = [
@@ -34,6 +37,9 @@ const REFUSALS = [
   errors.LimitExceeded,
   errors.Unauthenticated,
   errors.Unavailable,
+  errors.NotFound,
+  errors.PermissionDenied,
+  errors.Superseded,
 ];
 
 export function didNotRun(error: errors.PackcallError): boolean {
@@ -50,7 +56,7 @@ export function readError(error: WireError | undefined, fullText: readonly unkno
   if (error.code === ErrorCode.REMOTE_ERROR) {
     return new errors.RemoteError(error.kind, message, traceback, error.builtin);
   }
-  return new (CLASSES[error.code] ?? errors.OutcomeUnknown)(message);
+  return new (CLASSES[error.finerCode] ?? CLASSES[error.code] ?? errors.OutcomeUnknown)(message);
 }
 
 /** Describes what a callback threw, which can be anything. */

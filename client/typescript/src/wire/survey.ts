@@ -9,12 +9,30 @@ import { PREFIX_BYTES, readDType, readShape, readSize } from "./elements.js";
 import { MAX_DEPTH, type ReceiveLimits } from "./limits.js";
 
 export interface Survey {
-  /** In the body's order. They cover it exactly. */
+  /** In the body's order. */
   readonly segments: readonly pb.Segment[];
   readonly hasRefs: boolean;
 }
 
 export function survey({ values, keywords }: Payload, bodySize: bigint, limits: ReceiveLimits): Survey {
+  const found = walk([...values, ...keywords.map(({ value }) => value)], limits);
+  if (new Set(keywords.map(({ name }) => name)).size < keywords.length) {
+    throw new ProtocolError("two keywords have the same name");
+  }
+  checkCover(found.segments, bodySize);
+  return found;
+}
+
+/** A named value's distinct segments, in order. They must cover `size`, if that is given. */
+export function partsOf(value: pb.Value, limits: ReceiveLimits, size?: bigint): pb.Segment[] {
+  const parts = walk([value], limits).segments.filter(
+    ({ begin, end }, index, all) => begin !== all[index - 1]?.begin || end !== all[index - 1]?.end,
+  );
+  if (size !== undefined) checkCover(parts, size);
+  return parts;
+}
+
+function walk(values: readonly (pb.Value | undefined)[], limits: ReceiveLimits): Survey {
   const segments: pb.Segment[] = [];
   let hasRefs = false;
   let stringElements = 0;
@@ -77,12 +95,7 @@ export function survey({ values, keywords }: Payload, bodySize: bigint, limits: 
   }
 
   for (const value of values) visit(value, 0, false);
-  for (const { value } of keywords) visit(value, 0, false);
-  if (new Set(keywords.map(({ name }) => name)).size < keywords.length) {
-    throw new ProtocolError("two keywords have the same name");
-  }
   segments.sort((left, right) => Number(left.begin - right.begin));
-  checkCover(segments, bodySize);
   return { segments, hasRefs };
 }
 
