@@ -16,6 +16,7 @@ import tvm_ffi
 from packcall._errors import nearest_builtin
 from packcall._values import buffers, dtypes
 from packcall._values.elements import Array
+from packcall._values.mappings import writable_if_private
 from packcall._values.problems import ValueProblem
 from packcall.v1 import value_pb2 as pb
 
@@ -67,6 +68,7 @@ def numpy_dtype(code: Any, bits: int, lanes: int) -> dtypes.DType | None:
 
 def from_array(array: Array) -> Any:
     """Something that tvm-ffi takes as a tensor."""
+    array = writable_if_private(array)
     dtype = array.dtype
     if not (array.flags.writeable and dtype.isnative):
         # DLPack as tvm-ffi reads it can say neither "read-only" nor "big-endian".
