@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import time
+import types
 from collections.abc import Callable, Collection, Mapping
 
 from packcall._errors import PackcallError
@@ -24,6 +25,9 @@ class CallContext:
     def time_left(self) -> float | None:
         """The seconds until the caller's timeout, or None if it has none."""
         return None if self._deadline is None else max(0.0, self._deadline - time.monotonic())
+
+    # What the caller gave to `options(metadata=)`.
+    metadata: Mapping[str, str] = types.MappingProxyType({})
 
     # The ids of what came out of refs. Such a tensor must reach the function as the same memory.
     _in_place: Collection[int] = ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from packcall import _errors as errors
+from packcall._protocol.os_errors import read_os_fields, write_os_fields
 from packcall._protocol.sink import Sink
 from packcall._protocol.source import NO_BODY, Source
 from packcall._values.decode import NO_IMPORTS
@@ -43,6 +44,7 @@ def write_error(error: errors.PackcallError, message: pb.Error, text_bytes: int,
         message.kind = _utf8(error.kind)[:200].decode(errors="ignore")
         message.traceback = traceback[-text_bytes:].decode(errors="ignore")
         message.builtin = errors.nearest_builtin(error)
+        write_os_fields(errors.os_fields_of(error), message.os_error, text_bytes // 3)
     return max(len(text), len(traceback)) > text_bytes
 
 
@@ -57,7 +59,7 @@ def write_failure(error: errors.PackcallError, failure: Failure, tracebacks: boo
 def read_error(message: pb.Error, full_text: list[str] | None = None) -> errors.PackcallError:
     text, traceback = full_text or (message.message, message.traceback)
     if message.code == pb.ERROR_CODE_REMOTE_ERROR:
-        return errors.remote_error(message.kind, text, traceback, message.builtin)
+        return errors.remote_error(message.kind, text, traceback, message.builtin, read_os_fields(message.os_error))
     return _CLASSES.get(message.code, errors.OutcomeUnknown)(text)
 
 

@@ -1,7 +1,7 @@
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -43,17 +43,43 @@ ERROR_CODE_PERMISSION_DENIED: ErrorCode
 ERROR_CODE_SUPERSEDED: ErrorCode
 
 class Error(_message.Message):
-    __slots__ = ("code", "message", "kind", "traceback", "builtin", "finer_code")
+    __slots__ = ("code", "message", "kind", "traceback", "builtin", "os_error", "finer_code")
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     TRACEBACK_FIELD_NUMBER: _ClassVar[int]
     BUILTIN_FIELD_NUMBER: _ClassVar[int]
+    OS_ERROR_FIELD_NUMBER: _ClassVar[int]
     FINER_CODE_FIELD_NUMBER: _ClassVar[int]
     code: ErrorCode
     message: str
     kind: str
     traceback: str
     builtin: str
+    os_error: OsError
     finer_code: ErrorCode
-    def __init__(self, code: _Optional[_Union[ErrorCode, str]] = ..., message: _Optional[str] = ..., kind: _Optional[str] = ..., traceback: _Optional[str] = ..., builtin: _Optional[str] = ..., finer_code: _Optional[_Union[ErrorCode, str]] = ...) -> None: ...
+    def __init__(self, code: _Optional[_Union[ErrorCode, str]] = ..., message: _Optional[str] = ..., kind: _Optional[str] = ..., traceback: _Optional[str] = ..., builtin: _Optional[str] = ..., os_error: _Optional[_Union[OsError, _Mapping]] = ..., finer_code: _Optional[_Union[ErrorCode, str]] = ...) -> None: ...
+
+class OsError(_message.Message):
+    __slots__ = ("number", "name", "description", "file", "second_file")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    SECOND_FILE_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    name: str
+    description: str
+    file: FileName
+    second_file: FileName
+    def __init__(self, number: _Optional[int] = ..., name: _Optional[str] = ..., description: _Optional[str] = ..., file: _Optional[_Union[FileName, _Mapping]] = ..., second_file: _Optional[_Union[FileName, _Mapping]] = ...) -> None: ...
+
+class FileName(_message.Message):
+    __slots__ = ("text", "binary", "descriptor")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    BINARY_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTOR_FIELD_NUMBER: _ClassVar[int]
+    text: bytes
+    binary: bytes
+    descriptor: int
+    def __init__(self, text: _Optional[bytes] = ..., binary: _Optional[bytes] = ..., descriptor: _Optional[int] = ...) -> None: ...

@@ -98,8 +98,15 @@ class Hello(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ..., replica: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., lease_seconds: _Optional[float] = ..., shared_memory: _Optional[_Union[SharedMemoryOffer, _Mapping]] = ..., lane: _Optional[_Union[LaneOffer, _Mapping]] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("number", "function", "ref", "arguments", "timeout_seconds", "lease", "keep", "map", "time_repeat", "trace_context", "caller", "shared_memory", "features", "release", "wants_receipt", "floors")
+    __slots__ = ("number", "function", "ref", "arguments", "timeout_seconds", "lease", "keep", "map", "time_repeat", "trace_context", "caller", "shared_memory", "features", "release", "wants_receipt", "metadata", "latest", "reading", "floors")
     class TraceContextEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class MetadataEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -128,6 +135,9 @@ class Call(_message.Message):
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     RELEASE_FIELD_NUMBER: _ClassVar[int]
     WANTS_RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    METADATA_FIELD_NUMBER: _ClassVar[int]
+    LATEST_FIELD_NUMBER: _ClassVar[int]
+    READING_FIELD_NUMBER: _ClassVar[int]
     FLOORS_FIELD_NUMBER: _ClassVar[int]
     number: int
     function: str
@@ -144,8 +154,19 @@ class Call(_message.Message):
     features: _containers.RepeatedScalarFieldContainer[str]
     release: _containers.RepeatedScalarFieldContainer[str]
     wants_receipt: bool
+    metadata: _containers.ScalarMap[str, str]
+    latest: bool
+    reading: _containers.RepeatedCompositeFieldContainer[OpenIteration]
     floors: _containers.ScalarMap[str, int]
-    def __init__(self, number: _Optional[int] = ..., function: _Optional[str] = ..., ref: _Optional[str] = ..., arguments: _Optional[_Union[Payload, _Mapping]] = ..., timeout_seconds: _Optional[float] = ..., lease: _Optional[str] = ..., keep: bool = ..., map: bool = ..., time_repeat: _Optional[int] = ..., trace_context: _Optional[_Mapping[str, str]] = ..., caller: _Optional[str] = ..., shared_memory: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., release: _Optional[_Iterable[str]] = ..., wants_receipt: bool = ..., floors: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    def __init__(self, number: _Optional[int] = ..., function: _Optional[str] = ..., ref: _Optional[str] = ..., arguments: _Optional[_Union[Payload, _Mapping]] = ..., timeout_seconds: _Optional[float] = ..., lease: _Optional[str] = ..., keep: bool = ..., map: bool = ..., time_repeat: _Optional[int] = ..., trace_context: _Optional[_Mapping[str, str]] = ..., caller: _Optional[str] = ..., shared_memory: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., release: _Optional[_Iterable[str]] = ..., wants_receipt: bool = ..., metadata: _Optional[_Mapping[str, str]] = ..., latest: bool = ..., reading: _Optional[_Iterable[_Union[OpenIteration, _Mapping]]] = ..., floors: _Optional[_Mapping[str, int]] = ...) -> None: ...
+
+class OpenIteration(_message.Message):
+    __slots__ = ("number", "credit")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    CREDIT_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    credit: int
+    def __init__(self, number: _Optional[int] = ..., credit: _Optional[int] = ...) -> None: ...
 
 class Receipt(_message.Message):
     __slots__ = ()
@@ -172,12 +193,14 @@ class Timings(_message.Message):
     def __init__(self, receive_seconds: _Optional[float] = ..., queue_seconds: _Optional[float] = ..., run_seconds: _Optional[float] = ...) -> None: ...
 
 class Failure(_message.Message):
-    __slots__ = ("error", "full_text")
+    __slots__ = ("error", "full_text", "timings")
     ERROR_FIELD_NUMBER: _ClassVar[int]
     FULL_TEXT_FIELD_NUMBER: _ClassVar[int]
+    TIMINGS_FIELD_NUMBER: _ClassVar[int]
     error: _error_pb2.Error
     full_text: Payload
-    def __init__(self, error: _Optional[_Union[_error_pb2.Error, _Mapping]] = ..., full_text: _Optional[_Union[Payload, _Mapping]] = ...) -> None: ...
+    timings: Timings
+    def __init__(self, error: _Optional[_Union[_error_pb2.Error, _Mapping]] = ..., full_text: _Optional[_Union[Payload, _Mapping]] = ..., timings: _Optional[_Union[Timings, _Mapping]] = ...) -> None: ...
 
 class Iteration(_message.Message):
     __slots__ = ()

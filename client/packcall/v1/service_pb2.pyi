@@ -22,7 +22,14 @@ PARAMETER_KIND_VAR_POSITIONAL: ParameterKind
 PARAMETER_KIND_VAR_KEYWORD: ParameterKind
 
 class CallRequest(_message.Message):
-    __slots__ = ("function", "args", "kwargs", "ref", "lease", "keep", "floors")
+    __slots__ = ("function", "args", "kwargs", "ref", "lease", "keep", "metadata", "floors")
+    class MetadataEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     class FloorsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -36,6 +43,7 @@ class CallRequest(_message.Message):
     REF_FIELD_NUMBER: _ClassVar[int]
     LEASE_FIELD_NUMBER: _ClassVar[int]
     KEEP_FIELD_NUMBER: _ClassVar[int]
+    METADATA_FIELD_NUMBER: _ClassVar[int]
     FLOORS_FIELD_NUMBER: _ClassVar[int]
     function: str
     args: _containers.RepeatedCompositeFieldContainer[_value_pb2.Value]
@@ -43,8 +51,9 @@ class CallRequest(_message.Message):
     ref: str
     lease: str
     keep: bool
+    metadata: _containers.ScalarMap[str, str]
     floors: _containers.ScalarMap[str, int]
-    def __init__(self, function: _Optional[str] = ..., args: _Optional[_Iterable[_Union[_value_pb2.Value, _Mapping]]] = ..., kwargs: _Optional[_Iterable[_Union[_value_pb2.Keyword, _Mapping]]] = ..., ref: _Optional[str] = ..., lease: _Optional[str] = ..., keep: bool = ..., floors: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    def __init__(self, function: _Optional[str] = ..., args: _Optional[_Iterable[_Union[_value_pb2.Value, _Mapping]]] = ..., kwargs: _Optional[_Iterable[_Union[_value_pb2.Keyword, _Mapping]]] = ..., ref: _Optional[str] = ..., lease: _Optional[str] = ..., keep: bool = ..., metadata: _Optional[_Mapping[str, str]] = ..., floors: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class CallResponse(_message.Message):
     __slots__ = ("result", "lease", "lease_seconds", "versions")

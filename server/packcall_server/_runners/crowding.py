@@ -2,8 +2,8 @@
 
 Each time that the loop wants the lock, it waits about 5 ms for each such thread, and one health check wants it a dozen
 times. A shorter switch interval does not help: past a few dozen threads, the switching takes all the cores. So while
-the lock is scarce, busy threads are made to call a hook, as by a debugger, and wait in it. They lose nothing, since only
-one could run anyway, and at other times they pay nothing.
+the lock is scarce, busy threads are made to call a hook, as by a debugger, and wait in it. They lose nothing, since
+only one could run anyway, and at other times they pay nothing.
 """
 
 from __future__ import annotations
