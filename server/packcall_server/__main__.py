@@ -12,7 +12,8 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     if sys.argv[1:2] == ["serve"]:
         # A container's first process never gets a signal that it has no handler for.
-        forks.handle_signal(signal.SIGTERM, lambda *_: os._exit(0))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            forks.handle_signal(number, lambda *_: os._exit(0))
         # gRPC would start its threads again in a forked child, where they abort on what the server's left behind.
         os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 

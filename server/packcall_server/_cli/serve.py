@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,9 +15,10 @@ from packcall_server import Server
 from packcall_server._cli import server_flags
 from packcall_server._cli.parsing import CommandWithTail
 from packcall_server._cli.signals import StopRequest
-from packcall_server._hosting import exits, logs, sources, stdout
+from packcall_server._hosting import exits, hangup, logs, sources, stdout
 from packcall_server._loaders import targets
 from packcall_server._registry.hooks import HookError, Startup
+from packcall_server._supervisor.child import Supervised, find_supervisor
 from packcall_server._workers import launch
 
 _log = logging.getLogger("packcall.serve")
@@ -30,11 +32,16 @@ def serve(names: Sequence[str], tail: list[str], **given: Any) -> None:
     A TARGET is app.py or package.module, either with an optional :attribute, or kernels.so or model.onnx.
     NAME=model.onnx serves a file under another name. Several merge, in order. The words after -- go to init hooks.
     """
+    if not names and not server_flags.settings(given)["allow_upload"]:
+        raise click.UsageError("name a TARGET to serve, such as app.py, or pass --allow-upload")
+    supervised = find_supervisor()
+    if supervised is None and server_flags.RELOAD.value(given):
+        return _supervise(names, given)
     stop_request = StopRequest()
     with contextlib.ExitStack() as shutdown:
         try:
             with stop_request.interrupting():
-                server = _start(names, tail, given, stop_request, shutdown)
+                server = _start(names, tail, given, stop_request, supervised, shutdown)
         except (targets.TargetError, HookError, OSError, ValueError, KeyboardInterrupt) as error:
             if not stop_request.signal_name:
                 raise click.ClickException(_explain(error)) from None
@@ -58,10 +65,9 @@ def _start(
     argv: list[str],
     given: Mapping[str, Any],
     stop_request: StopRequest,
+    supervised: Supervised | None,
     shutdown: contextlib.ExitStack,
 ) -> Server:
-    if not names and not server_flags.settings(given)["allow_upload"]:
-        raise click.UsageError("name a TARGET to serve, such as app.py, or pass --allow-upload")
     isolate = server_flags.ISOLATE.value(given)
     sys.argv[:] = [*(names or sys.argv)[:1], *argv]
     stdout.flush_each_line()
@@ -75,10 +81,36 @@ def _start(
     shutdown.callback(startup.shut_down)
     startup.run_early()
     _configure_logs(given)  # Again, since early hooks may have set the variables.
-    server = Server(*registries, **server_flags.settings(given))
+    settings = server_flags.settings(given)
+    server = Server(*registries, **(supervised.on_the_same_ports(settings) if supervised else settings))
     shutdown.callback(server.stop)
     server._start(startup)
+    if supervised:
+        supervised.report_ready(server)
     return server
+
+
+def _supervise(names: Sequence[str], given: Mapping[str, Any]) -> None:
+    try:
+        from packcall_server._supervisor.supervisor import Supervisor
+    except ModuleNotFoundError:
+        advice = "install packcall with its `reload` extra, or run: pip install watchfiles"
+        raise click.ClickException(f"--reload needs a file watcher; {advice}") from None
+    _configure_logs(given)
+    stop_request = StopRequest()
+    stop_request.listen()
+    supervisor = Supervisor(names, server_flags.settings(given)["grace"])
+    hangup.on_hangup(supervisor.hang_up)
+
+    def stop_on_request() -> None:
+        stop_request.wait()
+        supervisor.stop()
+
+    threading.Thread(target=stop_on_request, daemon=True).start()
+    try:
+        supervisor.run()
+    except OSError as error:
+        raise click.ClickException(f"cannot reload: {error}") from None
 
 
 def _configure_logs(given: Mapping[str, Any]) -> None:

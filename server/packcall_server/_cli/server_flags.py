@@ -70,6 +70,7 @@ def _from_field(field: dataclasses.Field[Any]) -> Flag:
 
 
 ISOLATE = Flag("isolate", "Run library and model targets in worker processes.", False)
+RELOAD = Flag("reload", "Restart when a file of the app changes. Needs the reload extra.", False)
 LOG_FORMAT = Flag("log_format", "How to write logs.", "text", click.Choice(["text", "json"], case_sensitive=False))
 LOG_LEVEL = Flag(
     "log_level",
@@ -81,7 +82,7 @@ _SETTINGS = [_from_field(field) for field in dataclasses.fields(Settings) if fie
 
 
 def options() -> list[click.Parameter]:
-    return [each.option() for each in (*_SETTINGS, ISOLATE, LOG_FORMAT, LOG_LEVEL)]
+    return [each.option() for each in (*_SETTINGS, ISOLATE, RELOAD, LOG_FORMAT, LOG_LEVEL)]
 
 
 def settings(given: Mapping[str, Any]) -> dict[str, Any]:

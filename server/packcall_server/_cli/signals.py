@@ -32,11 +32,11 @@ class StopRequest:
         """Within this block a request also raises KeyboardInterrupt, so that slow start-up code unwinds."""
         self._interrupts = True
         try:
-            self._listen()
+            self.listen()
             yield
         finally:
             self._interrupts = False
-            self._listen()
+            self.listen()
 
     @contextlib.contextmanager
     def importing(self) -> Iterator[None]:
@@ -61,7 +61,7 @@ class StopRequest:
             is_over.set()
             signal.set_wakeup_fd(-1)
             writing.close()
-        self._listen()  # An imported library may have put its own handlers in place.
+        self.listen()  # An imported library may have put its own handlers in place.
         if self.signal_name:
             raise KeyboardInterrupt
 
@@ -71,7 +71,7 @@ class StopRequest:
             if not self.signal_name:
                 hangup.run_actions()
 
-    def _listen(self) -> None:
+    def listen(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             forks.handle_signal(number, self._handle)
         if _SIGHUP is not None:

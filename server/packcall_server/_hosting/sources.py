@@ -38,8 +38,12 @@ def announce(path: str | os.PathLike[str]) -> None:
         listener(os.path.abspath(path))
 
 
+def is_users_file(path: str) -> bool:
+    return not path.startswith(_installed_folders())
+
+
 def is_users_source(path: str) -> bool:
-    return path.endswith(".py") and not path.startswith(_installed_folders())
+    return path.endswith(".py") and is_users_file(path)
 
 
 def loaded_files() -> set[str]:
