@@ -3,7 +3,11 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+
+import packcall
+from tests.values.same import assert_same
 
 
 def run(code):
@@ -32,3 +36,23 @@ def test_bfloat16_is_known_however_it_is_first_met(expression):
         pytest.importorskip("torch")
     imports = "import numpy as np; from packcall._values import dtypes, interop; import packcall.v1.value_pb2 as pb"
     assert run(f"{imports}; print({expression})") == ["bfloat16"]
+
+
+BARE_APP = """
+import sys
+sys.modules.update(dict.fromkeys(["PIL", "pandas", "pyarrow", "scipy"]))
+from packcall_server import Registry
+app = Registry()
+app.function("pass_on")(lambda values: ([value.name for value in values], values))
+"""
+
+
+@pytest.mark.slow
+def test_an_end_that_lacks_the_library_gets_an_extension_and_can_send_it_on(serve_process, tmp_path):
+    image, pandas, sparse = map(pytest.importorskip, ["PIL.Image", "pandas", "scipy.sparse"])
+    sent = [image.new("RGB", (300, 300), "red"), pandas.DataFrame({"a": [1, None]}), sparse.csr_array(np.eye(2))]
+    (tmp_path / "bare.py").write_text(BARE_APP)
+    with packcall.connect(serve_process(tmp_path / "bare.py").address) as client:
+        names, received = client.call("pass_on", sent)
+    assert names == ["packcall.image", "packcall.dataframe", "packcall.scipy_sparse"]
+    assert_same(received, sent)

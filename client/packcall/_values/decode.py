@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 
 Span = tuple[int, int]
+Shape = tuple[int, ...]
 Filled = Array | buffers.BytesBuffer
 
 _OBJECT_BYTES = 64
@@ -74,7 +76,7 @@ class Decoder:
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
         args = self.values(self.payload.values, "args")
         kwargs: dict[str, Any] = {}
-        for keyword in self.payload.keywords:
+        for keyword in self.payload.keywords or ():
             try:
                 if keyword.name in kwargs:
                     raise ValueProblem("a repeated keyword", error_class=BadArgument)
@@ -87,6 +89,7 @@ class Decoder:
 
     def values(self, messages: Sequence[pb.Value], root: str) -> list[Any]:
         try:
+            self._count(len(messages))
             return self._read_items(messages)
         except ValueProblem as problem:
             raise problem.at(root) from None
@@ -113,14 +116,12 @@ class Decoder:
         return _READERS[kind](self, getattr(message, kind))
 
     def _read_items(self, messages: Sequence[pb.Value]) -> list[Any]:
-        self._count(len(messages))
-        return self._read_each(messages)
-
-    def _read_each(self, messages: Sequence[pb.Value]) -> list[Any]:
         items: list[Any] = []
         try:
-            for message in messages:
-                items.append(self._read(message))
+            # Iterating over protobuf's own container ends in an exception, which is slow.
+            for message in messages[:] if len(messages) <= _FEW_VALUES else messages:
+                kind = message.WhichOneof("kind")
+                items.append(getattr(message, kind) if kind in SCALAR_KINDS else self._read(message))
         except ValueProblem as problem:
             problem.within(len(items))
             raise
@@ -129,19 +130,16 @@ class Decoder:
     def _read_list(self, message: pb.Sequence) -> list[Any]:
         self._descend()
         messages = message.items
-        if len(messages) >= runs.SHORTEST and (kind := runs.likely_kind(messages)):
-            self._count(len(messages))
-            items = runs.read(message, kind) or self._read_each(messages)
-        else:
-            items = self._read_items(messages)
+        self._count(len(messages))
+        items = (len(messages) >= runs.SHORTEST and runs.read(message)) or self._read_items(messages)
         self._depth -= 1
         return items
 
     def _read_dict(self, message: pb.Dict) -> dict[Any, Any]:
         self._descend()
-        entries = message.entries
-        self._count(2 * len(entries))
-        names = [self._read(entry.key) for entry in entries]
+        self._count(2 * len(message.entries))
+        entries = message.entries[:]
+        names = [entry.key.text or self._read(entry.key) for entry in entries]
         if len(names) > keys.FEW_KEYS:
             with contextlib.suppress(TypeError):  # Reported below.
                 keys.check_spread(names)
@@ -190,35 +188,40 @@ class Decoder:
         return value
 
     def _read_tensor(self, message: pb.Tensor) -> Any:
-        dtype = dtypes.read_dtype(message.dtype)
-        sizes = message.shape
+        sizes, element = message.shape, message.dtype
         if len(sizes) > self._limits.max_rank:
             raise past_limit(f"a tensor of rank {len(sizes)}", "--max-rank", self._limits.max_rank)
-        shape = sizes[:]
-        count = math.prod(shape)
-        if (shape and min(shape) < 0) or (count or math.prod(filter(None, shape))) * (dtype.itemsize or 1) >> 63:
-            raise ValueProblem(f"the impossible shape {tuple(shape)}", error_class=ProtocolError)
+        shape = tuple(sizes[:])
         if message.HasField("segment"):
             data = self._part(message.segment)
         else:
             inline = message.data
             data = buffers.allocate(len(inline))
             data.data[:] = inline
+        plain = _plain_layout(element.code, element.bits, element.lanes, shape)
+        array = (
+            np.ndarray(shape, plain[0], data) if plain and plain[1] == len(data) else self._build(data, shape, element)
+        )
+        return _torch_if_it_can_be(array) if self._wants_torch else array
+
+    def _build(self, data: Array, shape: Shape, element: pb.DType) -> Array:
+        dtype, count = dtypes.read_dtype(element), math.prod(shape)
+        if (shape and min(shape) < 0) or (count or math.prod(filter(None, shape))) * (dtype.itemsize or 1) >> 63:
+            raise ValueProblem(f"the impossible shape {shape}", error_class=ProtocolError)
         if not dtypes.is_number(dtype):
-            return self._build_strings(data, shape, dtype, message.dtype.code == pb.TYPE_CODE_TEXT)
+            return self._build_strings(data, shape, dtype, element.code == pb.TYPE_CODE_TEXT)
         bits = dtypes.element_bits(dtype)
         if len(data) != (count * bits + 7) // 8:
-            raise ValueProblem(f"{len(data)} bytes for {dtype} of shape {tuple(shape)}", error_class=ProtocolError)
+            raise ValueProblem(f"{len(data)} bytes for {dtype} of shape {shape}", error_class=ProtocolError)
         if bits < 8:
             self._importer.reserve(count)
             packed, data = data, buffers.allocate(count)
             elements.unpack_bits(packed, bits, data)
         elif dtype.kind == "b" and data.max(initial=0) > 1:
             raise ValueProblem("a bool that is neither 0 nor 1", error_class=ProtocolError)
-        array: Array = np.ndarray(shape, dtype, data)
-        return _torch_if_it_can_be(array) if self._wants_torch else array
+        return np.ndarray(shape, dtype, data)
 
-    def _build_strings(self, data: Array, shape: list[int], dtype: dtypes.DType, is_text: bool) -> Array:
+    def _build_strings(self, data: Array, shape: Shape, dtype: dtypes.DType, is_text: bool) -> Array:
         count = math.prod(shape)
         if count * 4 > len(data):
             raise ValueProblem(f"{len(data)} bytes that are not {count} strings", error_class=ProtocolError)
@@ -260,6 +263,13 @@ class Decoder:
             raise past_limit("values", "--max-values", self._limits.max_values)
         if values > _FEW_VALUES:
             self._importer.reserve(values * _OBJECT_BYTES)
+
+
+@functools.lru_cache(maxsize=4096)
+def _plain_layout(code: Any, bits: int, lanes: int, shape: Shape) -> tuple[dtypes.DType, int] | None:
+    """A tensor's dtype and length, if any bytes of that length are such a tensor as they stand."""
+    dtype = dtypes.read_dtype(pb.DType(code=code, bits=bits, lanes=lanes))
+    return (dtype, math.prod(shape) * dtype.itemsize) if dtypes.is_plain(dtype) and min(shape, default=1) > 0 else None
 
 
 def _torch_if_it_can_be(array: Array) -> Any:

@@ -79,6 +79,11 @@ def is_number(dtype: DType) -> bool:
     return dtype in _CODES or _code_of(dtype) is not None
 
 
+def is_plain(dtype: DType) -> bool:
+    """Whether its elements are the same bytes in memory and on the wire, and any bytes are elements."""
+    return is_number(dtype) and element_bits(dtype) >= 8 and dtype.kind != "b"
+
+
 def element_bits(dtype: DType) -> int:
     """How many bits one number of this dtype takes on the wire."""
     code = _CODES.get(dtype) or _code_of(dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from typing import Any
 
@@ -9,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packcall._errors import ProtocolError
+from packcall._values import dtypes
 from packcall._values.dtypes import DType
 from packcall._values.problems import ValueProblem, type_name
+from packcall.v1 import value_pb2 as pb
 
 Array = NDArray[Any]
 
@@ -31,6 +34,32 @@ def from_utf8(data: bytes | memoryview) -> str:
         return str(data, "utf-8")
     except UnicodeDecodeError:
         raise ValueProblem("text that is not UTF-8", error_class=ProtocolError) from None
+
+
+@functools.lru_cache(maxsize=4096)
+def plain_header(dtype: DType, shape: tuple[int, ...]) -> bytes | None:
+    """A Tensor's dtype and shape, if its bytes travel as they are. Parsing this is quicker than setting its fields."""
+    if not dtypes.is_plain(dtype):
+        return None
+    tensor = pb.Tensor(shape=shape)
+    dtypes.write_dtype(dtype, tensor.dtype)
+    return tensor.SerializeToString()
+
+
+def pack(array: Array, tensor: pb.Tensor) -> Array | bytes:
+    """Write any other array's dtype and shape, and return its elements. They may still be big-endian."""
+    dtype = dtypes.native(array.dtype)
+    dtypes.write_dtype(dtype, tensor.dtype)
+    tensor.shape.extend(array.shape)
+    if not dtypes.is_number(dtype):
+        data, is_text = pack_strings(array)
+        tensor.dtype.code = pb.TYPE_CODE_TEXT if is_text else pb.TYPE_CODE_BYTES
+        return data
+    if (bits := dtypes.element_bits(dtype)) < 8:
+        return pack_bits(array, bits)
+    if dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:
+        return np.asarray(array.view(np.uint8) != 0)  # To NumPy any other byte is true too, but not to C++.
+    return array
 
 
 def pack_bits(array: Array, bits: int) -> Array:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import enum
-import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from packcall._values import dtypes, elements, extensions, fields, interop, runs, well_known
+from packcall._values import dtypes, elements, extensions, fields, interop, repeats, runs, well_known
 from packcall._values.elements import Array
 from packcall._values.engine import Engine
 from packcall._values.keys import can_be_key
@@ -49,7 +48,7 @@ NO_EXPORTS = Exporter()
 class Encoder:
     """Fills one payload. `parts` then holds its body, which borrows the arrays that were added."""
 
-    __slots__ = ("_exporter", "_inline_left", "_open", "body_size", "parts", "payload")
+    __slots__ = ("_exporter", "_host_copies", "_inline_left", "_open", "body_size", "parts", "payload")
 
     def __init__(
         self, payload: Payload, exporter: Exporter = NO_EXPORTS, *, inline_bytes: int = _INLINE_BUDGET
@@ -61,6 +60,7 @@ class Encoder:
         self._exporter = exporter
         self._inline_left = inline_bytes
         self._open: list[object] = []
+        self._host_copies: dict[Hashable, tuple[Any, Array]] = {}
 
     def add_arguments(self, args: Iterable[Any], kwargs: Mapping[str, Any]) -> None:
         try:
@@ -73,6 +73,7 @@ class Encoder:
             except ValueProblem as problem:
                 problem.within(name)
                 raise problem.at("kwargs") from None
+        self._host_copies.clear()
 
     def add(self, value: Any, root: str) -> None:
         """Append one value. If that fails, the payload is as it was."""
@@ -85,10 +86,17 @@ class Encoder:
             if isinstance(error, ValueProblem):
                 raise error.at(root) from None
             raise
+        finally:
+            self._host_copies.clear()  # Their owner may change them before the next.
 
     def snapshot(self) -> None:
         """Stop borrowing: copy the arrays, so that their owner may change them."""
-        self.parts = [part if isinstance(part, bytes) else part.copy() for part in self.parts]
+        originals, copies = repeats.find(self.parts), list[Part]()
+        for index, part in enumerate(self.parts):
+            copies.append(
+                copies[originals[index]] if index in originals else part if isinstance(part, bytes) else part.copy()
+            )
+        self.parts = copies
 
     def _write(self, value: Any, message: pb.Value) -> None:
         _WRITERS.get(type(value), Encoder._write_other)(self, value, message)
@@ -135,7 +143,7 @@ class Encoder:
 
     def _write_array(self, array: Array, message: pb.Value) -> None:
         tensor = message.tensor
-        if (header := _plain_header(array.dtype, array.shape)) is not None:
+        if (header := elements.plain_header(array.dtype, array.shape)) is not None:
             tensor.MergeFromString(header)
             if self._fits_inline(array.nbytes):
                 tensor.data = array.tobytes()
@@ -145,24 +153,14 @@ class Encoder:
         if name := well_known.name_for_dtype(array.dtype):
             self._write_well_known(name, array, message)
             return
-        dtype = dtypes.native(array.dtype)
-        dtypes.write_dtype(dtype, tensor.dtype)
-        tensor.shape.extend(array.shape)
-        part: Part = array
-        if not dtypes.is_number(dtype):
-            part, is_text = elements.pack_strings(array)
-            tensor.dtype.code = pb.TYPE_CODE_TEXT if is_text else pb.TYPE_CODE_BYTES
-        elif (bits := dtypes.element_bits(dtype)) < 8:
-            part = elements.pack_bits(array, bits)
-        elif dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:
-            part = np.asarray(array.view(np.uint8) != 0)  # To NumPy any other byte is true too, but not to C++.
+        part = elements.pack(array, tensor)
         size = len(part) if isinstance(part, bytes) else part.nbytes
         if not self._fits_inline(size):
             self._set_aside(part, size, tensor.segment)
         elif isinstance(part, bytes):
             tensor.data = part
         else:
-            tensor.data = (part if part.dtype.isnative else part.astype(dtype)).tobytes()
+            tensor.data = (part if part.dtype.isnative else part.astype(dtypes.native(part.dtype))).tobytes()
 
     def _write_list(self, value: list[Any], message: pb.Value) -> None:
         self._write_sequence(value, message.list)
@@ -232,6 +230,8 @@ class Encoder:
             return
         if registration := extensions.registration_for(value):
             self._write_extension(extensions.Extension(registration.name, _pack(registration, value)), message, value)
+        elif interop.is_torch(value) and not interop.is_sparse_torch(value):
+            self._write_array(self._on_host(value), message)
         elif name := well_known.name_for(value):
             self._write_well_known(name, value, message)
         elif isinstance(value, np.generic) and not isinstance(value, (str, bytes)):
@@ -259,6 +259,16 @@ class Encoder:
             general = "convert it to plain values, or teach both ends its type with packcall.register_type"
             raise ValueProblem(f"cannot send {name}", _ADVICE.get(name, general))
 
+    def _on_host(self, tensor: Any) -> Array:
+        """Tied tensors on a GPU share one copy, by which they are seen to be tied."""
+        place = interop.place_on_device(tensor)
+        if place is None:
+            return interop.to_numpy(tensor)
+        if place not in self._host_copies:
+            # The tensor is held, so that no other comes to be at its place.
+            self._host_copies[place] = tensor, interop.to_numpy(tensor)
+        return self._host_copies[place][1]
+
     def _enter(self, container: object) -> None:
         if len(self._open) >= MAX_DEPTH:
             if any(container is outer for outer in self._open):
@@ -276,16 +286,6 @@ class Encoder:
         segment.begin = self.body_size
         segment.end = self.body_size = self.body_size + size
         self.parts.append(part)
-
-
-@functools.lru_cache(maxsize=4096)
-def _plain_header(dtype: dtypes.DType, shape: tuple[int, ...]) -> bytes | None:
-    """A Tensor's dtype and shape, if its bytes travel as they are. Parsing this is quicker than setting its fields."""
-    if not dtypes.is_number(dtype) or dtypes.element_bits(dtype) < 8 or dtype.kind == "b":
-        return None
-    tensor = pb.Tensor(shape=shape)
-    dtypes.write_dtype(dtype, tensor.dtype)
-    return tensor.SerializeToString()
 
 
 def _pack(registration: extensions.Registration, value: object) -> Any:

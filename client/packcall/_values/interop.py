@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from packcall._values.dtypes import DType, element_bits, is_number, named
 from packcall._values.elements import Array
 from packcall._values.engine import CPU, Engine
 from packcall._values.losses import loss_as_array
+from packcall._values.mappings import writable_if_private
 from packcall._values.problems import ValueProblem, type_name
 
 _DLPACK_CPU = (1, 0)
@@ -23,7 +25,15 @@ def is_torch(value: object) -> bool:
 
 
 def is_sparse_torch(value: Any) -> bool:
-    return is_torch(value) and str(value.layout).startswith("torch.sparse")
+    return is_torch(value) and value.layout is not sys.modules["torch"].strided and "sparse" in str(value.layout)
+
+
+def place_on_device(tensor: Any) -> Hashable | None:
+    """What is equal for two torch tensors on a GPU just if they are the same elements. None for any other."""
+    if not tensor.is_cuda or tensor.is_nested or not tensor.data_ptr():
+        return None
+    flags = tensor.is_conj(), tensor.is_neg()
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), flags
 
 
 def is_tensor(value: object) -> bool:
@@ -68,7 +78,7 @@ def to_torch(array: Array) -> Any:
     """A torch tensor on the same memory, or None if torch lacks the dtype or cannot view the array."""
     import torch
 
-    dtype = array.dtype
+    array, dtype = writable_if_private(array), array.dtype
     target = getattr(torch, dtype.name, None) if is_number(dtype) and element_bits(dtype) >= 8 else None
     if target is None or not array.flags.writeable or any(stride < 0 for stride in array.strides):
         return None
@@ -78,12 +88,18 @@ def to_torch(array: Array) -> Any:
 
 
 def _from_torch(tensor: Any) -> Array:
-    torch = sys.modules["torch"]
-    dtype = as_dtype(tensor.dtype)
-    tensor = tensor.detach().resolve_conj().resolve_neg().cpu()
-    if dtype is not None and dtype.type.__module__ != "numpy":
-        return np.asarray(tensor.view(getattr(torch, f"int{dtype.itemsize * 8}")).numpy()).view(dtype)
-    return np.asarray(tensor.numpy())
+    foreign = _as_foreign_dtype(tensor.dtype)
+    if foreign is None:
+        return np.asarray(tensor.numpy(force=True))
+    words = getattr(sys.modules["torch"], f"int{foreign.itemsize * 8}")
+    return np.asarray(tensor.detach().resolve_neg().view(words).numpy(force=True)).view(foreign)
+
+
+@functools.cache
+def _as_foreign_dtype(torch_dtype: Any) -> DType | None:
+    """ml_dtypes' own for it, which torch does not know of; or None if NumPy has one."""
+    dtype = as_dtype(torch_dtype)
+    return None if dtype is None or dtype.type.__module__ == "numpy" else dtype
 
 
 class _OnHost:

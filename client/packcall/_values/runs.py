@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ _FLOAT_ITEM = np.dtype([("head", "u1", 3), ("number", "<f8")])
 def write(items: Sequence[Any], message: pb.Sequence) -> bool:
     """Returns False, having written nothing, unless all are floats or all are ints within int64."""
     kind = type(items[0])
-    if kind not in (int, float) or set(map(type, items)) != {kind}:
+    if kind not in (int, float) or operator.countOf(map(type, items), kind) != len(items):
         return False
     try:
         numbers = np.fromiter(items, np.int64 if kind is int else np.float64, len(items))
@@ -54,26 +55,23 @@ def _serialize_ints(numbers: Array) -> bytes:
     return items.tobytes()
 
 
-def likely_kind(messages: Sequence[pb.Value]) -> str | None:
-    kind = messages[0].WhichOneof("kind")
-    return kind if kind in _KINDS and messages[-1].WhichOneof("kind") == kind else None
-
-
-def read(message: pb.Sequence, kind: str) -> list[Any] | None:
-    """The items, if all are of this kind."""
-    column = _column(message, kind)
+def read(message: pb.Sequence) -> list[Any] | None:
+    """The items, if all are of one kind."""
+    column = _column(message)
     return None if column is None else column[:]
 
 
 def is_run(message: pb.Sequence) -> bool:
-    kind = likely_kind(message.items)
-    return kind is not None and _column(message, kind) is not None
+    return _column(message) is not None
 
 
-def _column(message: pb.Sequence, kind: str) -> Any:
-    message.DiscardUnknownFields()  # One with a known number might pass for an item.
+def _column(message: pb.Sequence) -> Any:
+    items = message.items
+    kind = items[0].WhichOneof("kind")
+    if kind not in _KINDS or items[-1].WhichOneof("kind") != kind:
+        return None
     column = getattr(_columns_class().FromString(message.SerializeToString()).items, kind)
-    return column if len(column) == len(message.items) else None
+    return column if len(column) == len(items) else None
 
 
 @functools.cache

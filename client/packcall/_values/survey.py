@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
 from packcall._values import runs
@@ -12,7 +11,7 @@ from packcall._values.problems import ValueProblem
 from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 
-_KEY_AND_VALUE, _VALUE = attrgetter("key", "value"), attrgetter("value")
+_VALUE = attrgetter("value")
 _UNLIMITED = ValueLimits(1 << 62, 1 << 62, 1 << 62)
 
 
@@ -21,10 +20,19 @@ def find_segments(payload: Payload, limits: ValueLimits | None) -> tuple[list[Sp
     survey = _Survey(limits or _UNLIMITED)
     try:
         survey.visit(payload.values, len(payload.values), 0)
-        survey.visit(map(_VALUE, payload.keywords), len(payload.keywords), 0)
+        if keywords := payload.keywords:
+            survey.visit(map(_VALUE, keywords), len(keywords), 0)
     except ValueProblem as problem:
         raise problem.error_class(f"the arguments have {problem.what}") from None
     return survey.spans, survey.binary_spans
+
+
+def _keys_and_values(entries: Iterable[pb.DictEntry]) -> Iterator[pb.Value]:
+    """Without the usual keys, which need no look."""
+    for entry in entries:
+        if not entry.key.text:
+            yield entry.key
+        yield entry.value
 
 
 class _Survey:
@@ -61,6 +69,6 @@ class _Survey:
                 self.visit(() if count >= runs.SHORTEST and runs.is_run(sequence) else items, count, depth + 1)
             elif kind == "dict":
                 entries = message.dict.entries
-                self.visit(chain.from_iterable(map(_KEY_AND_VALUE, entries)), 2 * len(entries), depth + 1)
+                self.visit(_keys_and_values(entries), 2 * len(entries), depth + 1)
             elif kind == "extension":
                 self.visit((message.extension.value,), 0, depth + 1)

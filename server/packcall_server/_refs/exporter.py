@@ -10,16 +10,17 @@ from typing import Any
 import numpy as np
 
 from packcall._errors import LimitExceeded
-from packcall._values import dtypes, interop
+from packcall._values import dtypes, interop, well_known
 from packcall._values.encode import MAX_DEPTH, Exporter
 from packcall._values.extensions import registration_for
 from packcall._values.problems import ValueProblem, type_name
+from packcall._values.well_known.memory import is_mutable
 from packcall.v1 import value_pb2 as pb
 from packcall_server import _trees as trees
 from packcall_server._placements import Placements
 from packcall_server._refs.disposal import memory_has_destructor
 from packcall_server._refs.kept import Kept, Placed
-from packcall_server._refs.memory import blocks_of, leaf_bytes
+from packcall_server._refs.memory import all_leaves, blocks_of, leaf_bytes
 from packcall_server._refs.objects import HeldObject
 from packcall_server._refs.table import Entry, RefTable
 from packcall_server._registry.catalog import Catalog
@@ -78,10 +79,10 @@ class RefMaker:
         )
 
     def value_entry(self, value: Any) -> Entry:
-        entry = Entry(value, pb.REF_KIND_TENSOR if trees.is_array(value) else pb.REF_KIND_VALUE)
+        entry = Entry(value, pb.REF_KIND_TENSOR if _is_plain_tensor(value) else pb.REF_KIND_VALUE)
         entry.needs_disposal = type(value) not in (np.ndarray, bytes, str) or memory_has_destructor(value)
         arrays, loose = [], 0
-        for leaf in trees.leaves(value, self.is_object):
+        for leaf in all_leaves(value, self.is_object):
             if trees.is_array(leaf):
                 entry.tensor_ids += id(leaf), trees.address(leaf)
                 arrays.append(leaf)
@@ -96,6 +97,8 @@ class RefMaker:
                 elif registration_for(leaf):
                     entry.tensor_ids.append(id(leaf))
                     entry.blocks[id(leaf)] = _packed_bytes(leaf)
+                elif is_mutable(leaf):
+                    entry.tensor_ids.append(id(leaf))
         if loose:
             entry.blocks["leaves", id(value)] = loose
         entry.blocks.update(blocks_of(arrays))
@@ -154,6 +157,13 @@ class ResultExporter(Exporter):
             ref.engine.kind, ref.engine.index = engine.kind, engine.index
 
 
+def _is_plain_tensor(value: Any) -> bool:
+    """A Ref has no way to describe times, records or a sparse tensor."""
+    if isinstance(value, np.ndarray):
+        return well_known.name_for_dtype(value.dtype) is None
+    return interop.is_torch(value) and not interop.is_sparse_torch(value)
+
+
 def _unchecked(name: str) -> Routine:
     return Routine(WorkerFunction(name).__call__, name)
 
@@ -177,5 +187,5 @@ def _packed_bytes(value: Any, depth: int = 0) -> int:
         return sum(blocks_of([value]).values())
     if depth < MAX_DEPTH and (registration := registration_for(value)):
         with contextlib.suppress(Exception):
-            return sum(_packed_bytes(leaf, depth + 1) for leaf in trees.leaves(registration.pack(value)))
+            return sum(_packed_bytes(leaf, depth + 1) for leaf in all_leaves(registration.pack(value)))
     return leaf_bytes(value)

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import collections
 import mmap
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from packcall._values import interop
+from packcall._values import fields, interop, well_known
 from packcall._values.buffers import ALIGNMENT
+from packcall._values.extensions import registration_for
+from packcall._values.well_known.memory import measure
+from packcall_server import _trees as trees
 from packcall_server._refs.disposal import is_referred_to_elsewhere
 
 LEAF_BYTES = 32
+_SCALARS = frozenset((type(None), bool, int, float, complex, str, bytes))
 
 # The size of each block, by what tells it from all others.
 Blocks = dict[Hashable, int]
@@ -53,6 +57,8 @@ def blocks_of(arrays: Iterable[Any]) -> Blocks:
             blocks.update(_torch_blocks(array))
         elif array.dtype.kind in "OT":
             blocks[id(array)] = sum(map(leaf_bytes, array.flat))
+        elif array.dtype.hasobject:  # Records with text in them.
+            blocks.update({(id(array), name): sum(blocks_of([array[name]]).values()) for name in array.dtype.names})
         else:
             views[id(_owner(array))].append(array)
     for same_owner in views.values():
@@ -61,7 +67,32 @@ def blocks_of(arrays: Iterable[Any]) -> Blocks:
 
 
 def leaf_bytes(value: Any) -> int:
-    return LEAF_BYTES + (len(value) if isinstance(value, str | bytes) else 0)
+    if isinstance(value, str | bytes):
+        return LEAF_BYTES + len(value)
+    if isinstance(value, int):
+        return LEAF_BYTES + (value.bit_length() >> 6 << 3)
+    return LEAF_BYTES + (measure(value)[0] if _is_well_known(value) else 0)
+
+
+def all_leaves(value: Any, is_leaf: Callable[[Any], object] = lambda value: False) -> Iterator[Any]:
+    """As `trees.leaves`, and then the leaves of what they hold: a set's members, a model's fields, a frame's cells."""
+    pending, opened = [value], {}
+    while pending:
+        for leaf in trees.leaves(pending.pop(), is_leaf):
+            if type(leaf) in _SCALARS or is_leaf(leaf) or trees.is_array(leaf):
+                yield leaf
+            elif id(leaf) not in opened:
+                if _is_well_known(leaf):
+                    opened[id(leaf)] = leaf
+                    pending.append(list(measure(leaf)[1]))
+                elif fields.is_model(leaf) and not registration_for(leaf):
+                    opened[id(leaf)] = leaf
+                    pending.append(fields.fields_of(leaf))
+                yield leaf
+
+
+def _is_well_known(value: Any) -> bool:
+    return type(value) not in _SCALARS and well_known.name_for(value) is not None and not registration_for(value)
 
 
 def _owner(array: Any) -> Any:
@@ -88,8 +119,9 @@ def _torch_blocks(tensor: Any) -> Blocks:
         storage = tensor.untyped_storage()
         address, size = storage.data_ptr(), storage.nbytes()
     except (RuntimeError, NotImplementedError):  # It is made of several, as a sparse tensor is.
-        parts = ("_values", "_indices") if tensor.is_sparse else ("values",)
-        return {id(tensor): sum(int(getattr(tensor, part)().nbytes) for part in parts)}
+        is_sparse = interop.is_sparse_torch(tensor)
+        parts = well_known.pack("packcall.torch_sparse", tensor).value.values() if is_sparse else [tensor.values()]
+        return {id(tensor): sum(int(part.nbytes) for part in parts if interop.is_torch(part))}
     return {_key(str(tensor.device), address) if size > ALIGNMENT else id(tensor): size}
 
 

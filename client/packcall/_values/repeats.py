@@ -1,0 +1,38 @@
+"""Tensors that are in a body more than once, as tied weights are, and need travel only the first time."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Hashable, Sequence
+
+from packcall._values.elements import Array
+
+# For a smaller one, the search would cost as much as sending it.
+_SMALLEST = 32 << 10
+# Their list goes in a frame.
+_MOST = 4096
+
+
+def find(parts: Sequence[Array | bytes]) -> dict[int, int]:
+    """For the index of each part that has the same memory as an earlier one, the index of that one."""
+    if len(parts) < 2:
+        return {}
+    arrays = {
+        index: part for index, part in enumerate(parts) if not isinstance(part, bytes) and part.nbytes >= _SMALLEST
+    }
+    # Asking for an address is slow. Two arrays that each own their memory are the same only if they are one.
+    with_views = {array.nbytes for array in arrays.values() if not array.flags.owndata}
+    sizes = collections.Counter(array.nbytes for array in arrays.values())
+    firsts: dict[Hashable, int] = {}
+    found: dict[int, int] = {}
+    for index, array in arrays.items():
+        size = array.nbytes
+        first = firsts.setdefault(_place(array) if size in with_views and sizes[size] > 1 else id(array), index)
+        if first != index and len(found) < _MOST:
+            found[index] = first
+    return found
+
+
+def _place(array: Array) -> Hashable:
+    layout = array.nbytes if array.flags.c_contiguous else (array.shape, array.strides)
+    return array.ctypes.data, array.dtype, layout
