@@ -155,10 +155,10 @@ class Call(_message.Message):
     release: _containers.RepeatedScalarFieldContainer[str]
     wants_receipt: bool
     metadata: _containers.ScalarMap[str, str]
-    latest: bool
+    latest: int
     reading: _containers.RepeatedCompositeFieldContainer[OpenIteration]
     floors: _containers.ScalarMap[str, int]
-    def __init__(self, number: _Optional[int] = ..., function: _Optional[str] = ..., ref: _Optional[str] = ..., arguments: _Optional[_Union[Payload, _Mapping]] = ..., timeout_seconds: _Optional[float] = ..., lease: _Optional[str] = ..., keep: bool = ..., map: bool = ..., time_repeat: _Optional[int] = ..., trace_context: _Optional[_Mapping[str, str]] = ..., caller: _Optional[str] = ..., shared_memory: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., release: _Optional[_Iterable[str]] = ..., wants_receipt: bool = ..., metadata: _Optional[_Mapping[str, str]] = ..., latest: bool = ..., reading: _Optional[_Iterable[_Union[OpenIteration, _Mapping]]] = ..., floors: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    def __init__(self, number: _Optional[int] = ..., function: _Optional[str] = ..., ref: _Optional[str] = ..., arguments: _Optional[_Union[Payload, _Mapping]] = ..., timeout_seconds: _Optional[float] = ..., lease: _Optional[str] = ..., keep: bool = ..., map: bool = ..., time_repeat: _Optional[int] = ..., trace_context: _Optional[_Mapping[str, str]] = ..., caller: _Optional[str] = ..., shared_memory: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., release: _Optional[_Iterable[str]] = ..., wants_receipt: bool = ..., metadata: _Optional[_Mapping[str, str]] = ..., latest: _Optional[int] = ..., reading: _Optional[_Iterable[_Union[OpenIteration, _Mapping]]] = ..., floors: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class OpenIteration(_message.Message):
     __slots__ = ("number", "credit")

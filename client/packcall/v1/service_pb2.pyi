@@ -68,20 +68,24 @@ class CallResponse(_message.Message):
     def __init__(self, result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., lease: _Optional[str] = ..., lease_seconds: _Optional[float] = ..., versions: _Optional[_Iterable[_Union[_value_pb2.NamedVersion, _Mapping]]] = ...) -> None: ...
 
 class ListFunctionsRequest(_message.Message):
-    __slots__ = ("function", "ref", "lease")
+    __slots__ = ("function", "ref", "lease", "after")
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     REF_FIELD_NUMBER: _ClassVar[int]
     LEASE_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
     function: str
     ref: str
     lease: str
-    def __init__(self, function: _Optional[str] = ..., ref: _Optional[str] = ..., lease: _Optional[str] = ...) -> None: ...
+    after: str
+    def __init__(self, function: _Optional[str] = ..., ref: _Optional[str] = ..., lease: _Optional[str] = ..., after: _Optional[str] = ...) -> None: ...
 
 class ListFunctionsResponse(_message.Message):
-    __slots__ = ("functions",)
+    __slots__ = ("functions", "more")
     FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
     functions: _containers.RepeatedCompositeFieldContainer[FunctionInfo]
-    def __init__(self, functions: _Optional[_Iterable[_Union[FunctionInfo, _Mapping]]] = ...) -> None: ...
+    more: bool
+    def __init__(self, functions: _Optional[_Iterable[_Union[FunctionInfo, _Mapping]]] = ..., more: bool = ...) -> None: ...
 
 class FunctionInfo(_message.Message):
     __slots__ = ("name", "doc", "parameters", "returns")
