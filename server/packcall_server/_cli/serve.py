@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from packcall._errors import Unavailable
 from packcall_server import Server
 from packcall_server._cli import server_flags
 from packcall_server._cli.parsing import CommandWithTail
@@ -42,7 +43,7 @@ def serve(names: Sequence[str], tail: list[str], **given: Any) -> None:
         try:
             with stop_request.interrupting():
                 server = _start(names, tail, given, stop_request, supervised, shutdown)
-        except (targets.TargetError, HookError, OSError, ValueError, KeyboardInterrupt) as error:
+        except (targets.TargetError, HookError, Unavailable, OSError, ValueError, KeyboardInterrupt) as error:
             if not stop_request.signal_name:
                 raise click.ClickException(_explain(error)) from None
         if not stop_request.signal_name:
