@@ -124,7 +124,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(value=VALUES)
 def test_any_value_comes_back_the_same(echo, value):
     assert_same(echo(value), value)

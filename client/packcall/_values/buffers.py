@@ -59,16 +59,15 @@ class BytesBuffer:
 
 
 class _Loan(weakref.ref[Array]):
-    __slots__ = ("block",)
+    __slots__ = ()
     __hash__ = object.__hash__
     __eq__ = object.__eq__
-    block: memoryview
 
 
 class BufferPool:
     """It has no lock, since Ctrl-C, the collector or a fork may come between any two steps.
 
-    A block changes hands only by a deque's pop, so it never has two owners. At worst it is freed instead of reused.
+    A block changes hands only by a pop, so it never has two owners. At worst it is freed instead of reused.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -76,7 +75,7 @@ class BufferPool:
         self._start_empty()
 
     def _start_empty(self) -> None:
-        self._loans: set[_Loan] = set()
+        self._loans: dict[_Loan, memoryview] = {}
         self._returned: collections.deque[_Loan] = collections.deque()
         self._free: dict[int, collections.deque[tuple[float, memoryview]]] = collections.defaultdict(collections.deque)
         self._free_bytes = 0  # An estimate, which the trimmer puts right.
@@ -102,9 +101,7 @@ class BufferPool:
             block = _fresh(block_size).data
         # NumPy bases every view of this array on the array itself, since its own base is not an array.
         array = np.frombuffer(block, np.uint8, size)
-        loan = _Loan(array, self._returned.append)
-        loan.block = block
-        self._loans.add(loan)
+        self._loans[_Loan(array, self._returned.append)] = block
         return array
 
     def note_use(self) -> None:
@@ -120,11 +117,10 @@ class BufferPool:
         now = time.monotonic()
         try:
             while self._returned:
-                loan = self._returned.popleft()
-                self._loans.discard(loan)
-                if self._free_bytes + len(loan.block) <= self._capacity:
-                    self._free[len(loan.block)].append((now, loan.block))
-                    self._free_bytes += len(loan.block)
+                block = self._loans.pop(self._returned.popleft(), None)
+                if block is not None and self._free_bytes + len(block) <= self._capacity:
+                    self._free[len(block)].append((now, block))
+                    self._free_bytes += len(block)
         except IndexError:  # Another thread took the last.
             pass
 
@@ -147,7 +143,9 @@ class BufferPool:
                 time.sleep(_IDLE_SECONDS / 6)
                 self._drop_idle_blocks()
             # Those that an interrupt stranded between two steps.
-            self._loans.difference_update([loan for loan in self._loans.copy() if loan() is None])
+            for loan in list(self._loans):
+                if loan() is None:
+                    self._loans.pop(loan, None)
             # Memory may be freed long after it was received. But a process that is busy with other work is left alone.
             is_idle = time.process_time() - cpu_seconds < _MOST_CPU_SECONDS_WHEN_IDLE
             if _malloc_trim is not None and (self._was_used or is_idle):
