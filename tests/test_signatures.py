@@ -239,7 +239,7 @@ def test_a_description_has_what_a_client_needs():
     assert Signature(functools.partial(scale, 1), "f").describe().doc == "Scale a step."
 
 
-@pytest.mark.parametrize("default", [np.zeros((100, 100)), "x" * 10_000, "\ud800", object()], ids=range(4))
+@pytest.mark.parametrize("default", [np.zeros((100, 100)), "x" * 10_000, 2**70, "\ud800", object()], ids=range(5))
 def test_an_awkward_default_is_described_briefly_and_not_sent(default):
     (parameter,) = Signature(lambda x=default: x, "f").describe().parameters
     assert 0 < len(parameter.default_text) < 80

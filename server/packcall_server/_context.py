@@ -34,6 +34,14 @@ class CallContext:
     _has_callbacks = False
     _is_in_forked_child = False
     _trace_context: Mapping[str, str] = {}
+    # By the id of each copy that an annotation made of a stored value: that copy, and the value.
+    _originals: Mapping[int, tuple[object, object]] = {}
+
+    def _stored_id(self, value: object) -> int | None:
+        """The id of the stored value that this is, or was converted from."""
+        if id(value) in self._originals:
+            return id(self._originals[id(value)][1])
+        return id(value) if id(value) in self._in_place else None
 
     def _when_cancelled(self, action: Callable[[], object]) -> Callable[[], None]:
         """Run `action` on cancellation, possibly twice and on any thread. Return what withdraws it."""

@@ -91,14 +91,7 @@ class Placements:
             inner = self._place_in_workers(served) if policy.process else self.shared
             concurrency = _worker_count(served) if policy.process else policy.concurrency or 1
             batcher = BatchRunner(
-                self._pool,
-                self._loop,
-                inner.runner,
-                served.name,
-                policy.batch,
-                concurrency,
-                self._on_batch,
-                self._catalog.is_object,
+                self._pool, self._loop, inner.runner, served, concurrency, self._on_batch, self._catalog.is_object
             )
             return self._own(Placement(batcher, batcher, None, inner))
         if policy.process:

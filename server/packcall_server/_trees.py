@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from packcall._values import interop
+from packcall._values import interop, well_known
 from packcall._values.encode import MAX_DEPTH
 from packcall._values.extensions import registration_for
+from packcall._values.fields import Fields
+from packcall._values.well_known.memory import is_mutable
 
 _LEAF_TYPES = frozenset((type(None), bool, int, float, complex, str, bytes, np.ndarray))
 
 
 def is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) or interop.is_torch(value)
+
+
+def is_jax(value: Any) -> bool:
+    """A JAX array, which nothing can write to."""
+    cls = getattr(sys.modules.get("jax"), "Array", None)
+    return cls is not None and issubclass(type(value), cls)
 
 
 def copy_array(array: Any) -> Any:
@@ -41,7 +50,7 @@ def children(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, list | tuple):
         return dict(enumerate(value))
     if isinstance(value, Mapping):
-        return value
+        return value if type(value) is dict or not well_known.name_for(value) else None
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return None
@@ -61,7 +70,7 @@ def rebuild(original: Any, items: Mapping[Any, Any]) -> Any:
     if isinstance(original, tuple):
         return getattr(original, "_make", tuple)(items.values())
     if isinstance(original, Mapping):
-        return dict(items)
+        return Fields(items) if type(original) is Fields else dict(items)
     duplicate = copy.copy(original)
     for name, item in items.items():
         object.__setattr__(duplicate, name, item)
@@ -99,9 +108,13 @@ def copy_arrays(value: Any, is_leaf: Callable[[Any], object] = lambda value: Fal
 
 
 def _copy(value: Any, is_leaf: Callable[[Any], object], entered: dict[int, tuple[Any, Any]]) -> Any:
+    if is_leaf(value):
+        return value
     if is_array(value):
         return copy_array(value)
-    inside = None if is_leaf(value) else children(value)
+    if type(value) not in _LEAF_TYPES and is_mutable(value):
+        return value.copy()
+    inside = children(value)
     if inside is None:
         return value
     if id(value) not in entered:

@@ -1,6 +1,7 @@
 """Annotations, compiled into converters that check a call's arguments and its result."""
 
 from packcall_server._binding.signature import Signature
+from packcall_server._binding.stored import StoredCopies
 from packcall_server._binding.tensor_spec import TensorSpec
 
-__all__ = ["Signature", "TensorSpec"]
+__all__ = ["Signature", "StoredCopies", "TensorSpec"]

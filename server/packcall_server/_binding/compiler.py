@@ -9,7 +9,6 @@ import enum
 import functools
 import inspect
 import logging
-import pathlib
 import re
 import sys
 import types
@@ -20,10 +19,23 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from packcall._values.engine import Engine
-from packcall_server._binding import arrays, containers, records, scalars, tensors, unions
-from packcall_server._binding.converter import ANYTHING, Converter, Scope
+from packcall_server._binding import (
+    arrays,
+    containers,
+    contents,
+    everyday,
+    libraries,
+    models,
+    records,
+    scalars,
+    tensors,
+    unions,
+)
+from packcall_server._binding.converter import ANYTHING, Converter, Preferred, Scope, brief
 from packcall_server._binding.namespaces import Namespace
+from packcall_server._binding.reading import annotations_of, signature_of
 from packcall_server._binding.tensor_spec import TensorSpec
+from packcall_server._binding.wrappers import Hint
 
 logger = logging.getLogger("packcall.binding")
 
@@ -35,11 +47,8 @@ _REBUILT: dict[type, type] = {
     collections.OrderedDict: dict,
     collections.Counter: dict,
     collections.deque: list,
-    set: list,
-    frozenset: list,
-    bytearray: bytes,
-    pathlib.Path: str,
 }
+_SETS = (set, frozenset, abc.Set, abc.MutableSet)
 # By name, since typing_extensions has its own of each.
 _QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
 # A function that asks for one of these converts the value itself.
@@ -58,26 +67,46 @@ class Deferred(Converter):
 class Unresolved(Deferred):
     """A string annotation with a name that is missing. It accepts anything until that name is defined."""
 
-    def __init__(self, text: str, namespace: Namespace, missing: str) -> None:
+    def __init__(self, text: str, namespace: Namespace, missing: str, compiler: Compiler) -> None:
         super().__init__(text)
+        self._compiler = compiler
+        self.target = self._meanwhile = compiler.anything(text)
         self._namespace = namespace
         self._missing = missing
 
     def convert(self, value: Any, scope: Scope) -> Any:
-        if self.target is ANYTHING and self._missing in self._namespace.module:
-            self.target = Compiler().compile(self.text, self._namespace)
+        if self.target is self._meanwhile and self._missing in self._namespace.module:
+            self.target = Compiler(self._compiler.tensors).compile(self.text, self._namespace)
         return self.target.convert(value, scope)
 
 
 class Compiler:
-    """Compiles the annotations of one signature."""
+    """Compiles the annotations of one signature. `tensors` names the library for tensors that none of them covers."""
 
-    def __init__(self) -> None:
+    def __init__(self, tensors: str = "numpy") -> None:
+        self.tensors = tensors
         self._seen: dict[object, Converter] = {}
 
+    def anything(self, text: str = "") -> Converter:
+        if self.tensors == "torch":
+            return libraries.TorchLeaves(text)
+        return Converter(text) if text else ANYTHING
+
     def compile(self, annotation: Any, namespace: Namespace) -> Converter:
+        try:
+            return self._compile(annotation, namespace)
+        except Exception as error:  # An annotation may be any object at all.
+            _warn_once(namespace.owner, brief(annotation), f"{type(error).__name__}: {error}")
+            return self.anything()
+
+    def _compile(self, annotation: Any, namespace: Namespace) -> Converter:
         if annotation is inspect.Parameter.empty:
-            return ANYTHING
+            return self.anything()
+        if isinstance(annotation, Hint):
+            inner = self.compile(annotation.annotation, namespace)
+            return inner if inner.accepts_anything or isinstance(inner, Preferred) else Preferred(inner)
+        if "torch" in sys.modules and annotation is sys.modules["torch"].tensor:  # The function, a common slip.
+            annotation = sys.modules["torch"].Tensor
         if annotation is None or annotation is type(None):
             return scalars.Instance("None", type(None))
         if isinstance(annotation, typing.ForwardRef):
@@ -107,7 +136,7 @@ class Compiler:
         if arguments and form_name(origin) in _QUALIFIERS:
             return self.compile(arguments[0], namespace)
         if origin is Any or origin is object or not isinstance(origin, type):
-            return Converter(_spell(annotation))
+            return self.anything(_spell(annotation))
         container = self._compile_container(annotation, origin, namespace)
         return container or self._compile_class(annotation, origin, namespace)
 
@@ -117,7 +146,7 @@ class Compiler:
         except Exception as error:
             _warn_once(namespace.owner, text, f"{type(error).__name__}: {error}")
             missing = error.name if isinstance(error, NameError) else None
-            return Unresolved(text, namespace, missing) if missing else Converter(text)
+            return Unresolved(text, namespace, missing, self) if missing else self.anything(text)
         return self._compile_recursive((text, namespace.owner), text, annotation, namespace)
 
     def _compile_alias(self, alias: Any, arguments: tuple[Any, ...], namespace: Namespace) -> Converter:
@@ -139,20 +168,19 @@ class Compiler:
         return converters[0] if len(converters) == 1 else unions.Union(converters)
 
     def _compile_container(self, annotation: Any, cls: type, namespace: Namespace) -> Converter | None:
-        if cls not in (tuple, abc.Awaitable, abc.Coroutine, *_COLLECTIONS, *_ITERATORS, *_MAPPINGS, *_REBUILT):
+        if cls not in (tuple, abc.Awaitable, abc.Coroutine, *_COLLECTIONS, *_ITERATORS, *_MAPPINGS, *_SETS, *_REBUILT):
             return None
         arguments = get_args(annotation)
         inner = [Converter("...") if each is ... else self.compile(each, namespace) for each in arguments]
         text = f"{cls.__name__}[{', '.join(each.text for each in inner)}]" if inner else cls.__name__
-        first, second, *_ = (*inner, ANYTHING, ANYTHING)
+        first, second, *_ = (*inner, self.anything(), self.anything())
         if cls in (abc.Awaitable, abc.Coroutine):
             return Converter(text)
         if plain := _REBUILT.get(cls):
-            contents: dict[type, Converter] = {
-                dict: containers.Entries(text, first, second),
-                list: containers.Items(text, list, first),
-            }
-            return containers.Rebuilt(text, cls, contents.get(plain) or scalars.Instance(text, plain))
+            items = containers.Entries(text, first, second) if plain is dict else containers.Items(text, list, first)
+            return containers.Rebuilt(text, cls, items)
+        if cls in _SETS:
+            return containers.Members(text, cls, first)
         if cls in _MAPPINGS:
             return containers.Entries(text, first, second)
         if cls is tuple and repr(annotation).endswith("[()]"):
@@ -162,13 +190,12 @@ class Compiler:
         return containers.Items(text, cls, first)
 
     def _compile_class(self, annotation: Any, cls: type, namespace: Namespace) -> Converter:
-        torch = sys.modules.get("torch")
         if cls in (bool, int, float, complex):
             return scalars.Number(cls)
         if cls is np.ndarray:
             return _compile_ndarray(get_args(annotation))
-        if torch is not None and cls is getattr(torch, "Tensor", None):
-            return tensors.TorchTensor("torch.Tensor", arrays.Elements())
+        if known := libraries.compile_class(cls, lambda inner: self.compile(inner, namespace)):
+            return known
         if cls is np.dtype:
             return scalars.DTypeName("dtype")
         if cls is Engine:
@@ -179,8 +206,8 @@ class Compiler:
             return scalars.NumpyScalar(cls)
         if issubclass(cls, enum.Enum):
             return scalars.Member(cls)
-        if record := self._seen.get(cls) or self._compile_record(cls, namespace):
-            return record
+        if known := self._seen.get(cls) or self._compile_record(cls, namespace) or everyday.compile_class(cls):
+            return known
         try:
             isinstance(None, cls)
         except TypeError:  # A Protocol that is not runtime_checkable.
@@ -191,11 +218,17 @@ class Compiler:
         record: records.Record
         if hasattr(cls, "__required_keys__"):
             record = self._seen[cls] = records.Record(cls)
-            for name, annotation in cls.__annotations__.items():
+            for name, annotation in annotations_of(cls).items():
                 where = namespace.for_class(cls, getattr(annotation, "__forward_module__", None))
                 record.fields[name] = self.compile(annotation, where)
                 if _is_required(annotation, name in cls.__required_keys__):
                     record.required.append(name)
+            return record
+        if contents.is_model_class(cls):
+            record = self._seen[cls] = models.Model(cls)
+            for name, field in cls.model_fields.items():
+                record.fields[name] = self.compile(field.annotation, namespace.for_class(cls))
+                record.required += [name] if field.is_required() else []
             return record
         if dataclasses.is_dataclass(cls) and isinstance(cls, type):
             record = records.Dataclass(cls)
@@ -207,9 +240,10 @@ class Compiler:
         self._seen[cls] = record
         parameters = [
             parameter
-            for parameter in inspect.signature(cls).parameters.values()
+            for parameter in signature_of(cls).parameters.values()
             if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
         ]
+        record.taken = frozenset(parameter.name for parameter in parameters)
         record.required = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
         for name in dict.fromkeys([*names, *(parameter.name for parameter in parameters)]):
             record.fields[name] = self.compile_field(cls, name, namespace)
@@ -218,9 +252,9 @@ class Compiler:
     def compile_field(self, cls: type, name: str, namespace: Namespace) -> Converter:
         """A field's annotation means what it does in the module of the base class that declares it."""
         for base in cls.__mro__:
-            if name in (annotations := inspect.get_annotations(base)):
+            if name in (annotations := annotations_of(base)):
                 return self.compile(annotations[name], namespace.for_class(base))
-        return ANYTHING
+        return self.anything()
 
 
 def form_name(form: object) -> str:

@@ -41,6 +41,8 @@ class Items(Converter):
 
     def convert(self, value: Any, scope: Scope) -> Any:
         is_instance = isinstance(value, self._cls)
+        if is_instance and isinstance(value, (set, frozenset)):
+            return Members(self.text, type(value), self._item).convert(value, scope)
         if not isinstance(value, (list, tuple)):
             # Looking inside any other iterable could use it up. A str in place of a list of them is a mistake.
             if is_instance and not isinstance(value, (str, bytes)):
@@ -115,8 +117,34 @@ class Entries(Converter):
         return None
 
 
+class Members(Converter):
+    """set[T], frozenset[T] or an abstract set of T. Sets of both kinds, lists and tuples stand for each other."""
+
+    def __init__(self, text: str, cls: type, item: Converter) -> None:
+        super().__init__(text)
+        self._cls = cls
+        self._item = item
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        is_instance = isinstance(value, self._cls)
+        if not is_instance and (scope.exact or not isinstance(value, (list, tuple, set, frozenset))):
+            raise self.mismatch(value)
+        if is_instance and _all_pass(value, self._item):
+            return value
+        given = list(value)
+        items = convert_each(given, itertools.repeat(self._item), scope)
+        if is_instance and items is given:
+            return value
+        if scope.is_result and isinstance(value, (list, tuple)):
+            return items
+        try:
+            return frozenset(items) if self._cls is frozenset else set(items)
+        except TypeError as error:
+            raise ValueProblem(f"cannot make a {self.text} ({error})") from None
+
+
 class Rebuilt(Converter):
-    """A class of the standard library that travels as a plainer one, such as an OrderedDict, a set or a Path."""
+    """A class that travels as a plainer one, such as an OrderedDict or a deque."""
 
     def __init__(self, text: str, cls: type, plain: Converter) -> None:
         super().__init__(text)

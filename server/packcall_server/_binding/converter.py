@@ -7,11 +7,13 @@ be converted. Containers rely on this to tell whether they need a copy.
 from __future__ import annotations
 
 import difflib
+import reprlib
 from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 
+from packcall._values.fields import Fields
 from packcall._values.problems import ValueProblem, quoted, type_name
 from packcall_server._binding.tensor_spec import TensorSpec
 
@@ -19,16 +21,23 @@ from packcall_server._binding.tensor_spec import TensorSpec
 class Scope:
     """The state of converting one call's arguments, or one result."""
 
-    __slots__ = ("exact", "in_place", "is_result", "sizes", "verdicts")
+    __slots__ = ("exact", "in_place", "instances", "is_result", "sizes", "verdicts")
 
-    def __init__(self, in_place: Collection[int] = (), is_result: bool = False) -> None:
+    def __init__(
+        self, in_place: Collection[int] = (), instances: Collection[int] = (), is_result: bool = False
+    ) -> None:
         self.in_place = in_place
+        self.instances = instances
         self.is_result = is_result
         # Set while a union looks for a member that takes the value as it is.
         self.exact = False
         # Of named dimensions. Replaced and never changed, so that a union can take back a failed member's.
         self.sizes: dict[str, int] = {}
         self.verdicts: dict[object, Any] = {}
+
+    def is_instance(self, value: object) -> bool:
+        """Whether this dict holds the fields of a caller's instance, rather than the arguments of its constructor."""
+        return id(value) in self.instances or type(value) is Fields
 
 
 class Mismatch(ValueProblem):
@@ -85,6 +94,31 @@ class Converter:
 ANYTHING = Converter("")
 
 
+class Preferred(Converter):
+    """Converts a value that fits, and lets any other pass."""
+
+    def __init__(self, inner: Converter) -> None:
+        super().__init__(f"{inner.text} | Any")
+        self._inner = inner
+        self.passes = inner.passes
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        try:
+            return self._inner.convert(value, scope)
+        except ValueProblem:
+            return value
+
+    def tensor_spec(self) -> TensorSpec | None:
+        return self._inner.tensor_spec()
+
+    def named_parts(self) -> dict[str, Converter] | None:
+        return self._inner.named_parts()
+
+    def yielded(self) -> Converter | None:
+        item = self._inner.yielded()
+        return item and Preferred(item)
+
+
 def kind_of(value: object) -> str:
     if value is None:
         return "None"
@@ -97,7 +131,16 @@ def shown(value: object) -> str:
     """A short value itself, or else its kind."""
     if isinstance(value, str):
         return quoted(value)
-    return repr(value) if type(value) in (bool, int, float) else kind_of(value)
+    is_short = type(value) in (bool, float) or (type(value) is int and value.bit_length() <= 128)
+    return repr(value) if is_short else kind_of(value)
+
+
+def brief(value: object) -> str:
+    """A short repr on one line, whatever the value's own does."""
+    try:
+        return " ".join(reprlib.repr(value).split())
+    except Exception:
+        return f"<{type_name(value)}>"
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:

@@ -9,6 +9,9 @@ import inspect
 import sys
 from typing import Any
 
+# Often imported only under TYPE_CHECKING, or inside the function. It would then get NumPy's arrays, and fail.
+_TENSOR_MODULES = {"torch": "torch", "jax": "jax", "jnp": "jax.numpy"}
+
 
 class Namespace:
     def __init__(self, owner: str, module: dict[str, Any], cls: object = None) -> None:
@@ -20,7 +23,11 @@ class Namespace:
 
     def evaluate(self, annotation: str) -> Any:
         """The text is from the served source code, never from a caller."""
-        return eval(annotation, {}, self.names)
+        try:
+            return eval(annotation, {}, self.names)
+        except NameError:
+            loaded = {name: sys.modules[module] for name, module in _TENSOR_MODULES.items() if module in sys.modules}
+            return eval(annotation, loaded, self.names)
 
     def for_class(self, cls: type, module_name: str | None = None) -> Namespace:
         module_name = module_name or cls.__module__

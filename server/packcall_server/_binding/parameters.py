@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import inspect
-import reprlib
 import sys
 from collections.abc import Callable
 from typing import Any, get_args, get_origin
@@ -16,8 +15,9 @@ from packcall.v1 import service_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 from packcall_server._binding import records, scalars, unions
 from packcall_server._binding.compiler import Compiler, form_name
-from packcall_server._binding.converter import ANYTHING, Converter
+from packcall_server._binding.converter import ANYTHING, Converter, brief
 from packcall_server._binding.namespaces import Namespace, namespace_of
+from packcall_server._binding.reading import as_called, signature_of
 
 _Source = inspect.Parameter
 
@@ -45,14 +45,15 @@ class Parameter:
         return self.default is _Source.empty and self.kind not in _STARS
 
     def describe(self) -> pb.Parameter:
-        message = pb.Parameter(name=self.name, kind=self.kind, annotation=self.converter.text)
+        message = pb.Parameter(name=self.name, kind=self.kind, annotation=sendable(self.converter.text))
         if self.default is not _Source.empty:
-            message.default_text = self._default_text()
+            message.default_text = sendable(self._default_text())
             if type(self.default) in (type(None), bool, int, float, complex) or self._default_is_short_text():
                 with contextlib.suppress(UnsupportedValue):
                     payload = Payload()
                     Encoder(payload).add(self.default, "default")
-                    message.default_value.CopyFrom(payload.values[0])
+                    if not payload.values[0].HasField("extension"):
+                        message.default_value.CopyFrom(payload.values[0])
         return message
 
     def __str__(self) -> str:
@@ -68,26 +69,26 @@ class Parameter:
     def _default_text(self) -> str:
         if self.default is ...:
             return "..."
-        return repr(self.default) if self._default_is_short_text() else " ".join(reprlib.repr(self.default).split())
+        return repr(self.default) if self._default_is_short_text() else brief(self.default)
 
 
 class Parameters:
     """Laid out so that binding a call needs no search."""
 
-    def __init__(self, function: Callable[..., Any], is_method: bool) -> None:
+    def __init__(self, function: Callable[..., Any], is_method: bool, tensors: str) -> None:
         try:
-            signature = inspect.signature(function)
-        except (TypeError, ValueError):
+            signature = signature_of(as_called(function))
+        except Exception:  # A callable's attributes may be anything.
             signature = _UNREADABLE
         sources = list(signature.parameters.values())
         if is_method and sources and sources[0].kind <= _Source.POSITIONAL_OR_KEYWORD:
             del sources[0]
-        compiler, namespace = Compiler(), namespace_of(function)
+        compiler, namespace = Compiler(tensors), namespace_of(function)
         self.all = [each for source in sources for each in _compile(source, function, compiler, namespace)]
         if isinstance(function, type):
             self.result = Converter(function.__name__)
         else:
-            self.result = compiler.compile(signature.return_annotation, namespace)
+            self.result = Compiler().compile(signature.return_annotation, namespace)
         self.item = self.result.yielded() or ANYTHING
 
         self.positional = self._of_kind(pb.PARAMETER_KIND_POSITIONAL_ONLY, pb.PARAMETER_KIND_UNSPECIFIED)
@@ -97,6 +98,7 @@ class Parameters:
         self.positions = {each.name: index for index, each in enumerate(self.positional) if each.name in self.by_name}
         self.more_args = next((each.converter for each in self._of_kind(pb.PARAMETER_KIND_VAR_POSITIONAL)), None)
         self.more_kwargs = next((each.converter for each in self._of_kind(pb.PARAMETER_KIND_VAR_KEYWORD)), None)
+        self.starred = {each.kind: each for each in self._of_kind(*_STARS)}
         self.required_positional = [each for each in self.positional if each.is_required]
         self.required_keywords = [each for each in self._of_kind(pb.PARAMETER_KIND_KEYWORD_ONLY) if each.is_required]
 
@@ -115,6 +117,11 @@ class Parameters:
 
     def _of_kind(self, *kinds: pb.ParameterKind) -> list[Parameter]:
         return [each for each in self.all if each.kind in kinds]
+
+
+def sendable(text: str) -> str:
+    """Protobuf refuses a lone surrogate."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _compile(source: _Source, function: object, compiler: Compiler, namespace: Namespace) -> list[Parameter]:
@@ -138,7 +145,7 @@ def _unpacked(annotation: Any, compiler: Compiler, namespace: Namespace) -> reco
     if isinstance(annotation, str):
         with contextlib.suppress(Exception):  # Compiling it gives the warning.
             annotation = namespace.evaluate(annotation)
-    if form_name(get_origin(annotation)) != "Unpack":
+    if get_origin(annotation) is None or form_name(get_origin(annotation)) != "Unpack":
         return None
     converter = compiler.compile(get_args(annotation)[0], namespace)
     return converter if isinstance(converter, records.Record) else None

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
 from packcall._values.problems import ValueProblem, quoted
+from packcall_server._binding import contents
 from packcall_server._binding.containers import convert_each
 from packcall_server._binding.converter import Converter, Scope, shown, suggestion
 
@@ -14,7 +16,12 @@ from packcall_server._binding.converter import Converter, Scope, shown, suggesti
 class Record(Converter):
     """A TypedDict. Its fields are added after it is built, since they may refer to it."""
 
-    def __init__(self, cls: type) -> None:
+    # What an instance travels with, for a class whose instances travel as dicts.
+    sent_fields: set[str] | None = None
+    # The names that its constructor takes.
+    taken: frozenset[str] = frozenset()
+
+    def __init__(self, cls: Any) -> None:
         super().__init__(cls.__name__)
         self.cls = cls
         self.fields: dict[str, Converter] = {}
@@ -52,7 +59,10 @@ class Record(Converter):
         try:
             return self.cls(*args, **kwargs)
         except (Exception, SystemExit) as error:
-            raise ValueProblem(f"cannot make a {self.text} ({type(error).__name__}: {error})") from None
+            raise self._cannot_make(error) from None
+
+    def _cannot_make(self, error: BaseException) -> ValueProblem:
+        return ValueProblem(f"cannot make a {self.text} ({type(error).__name__}: {error})")
 
 
 class Dataclass(Record):
@@ -62,6 +72,7 @@ class Dataclass(Record):
         self.sent_fields = {field.name for field in dataclasses.fields(cls)}
         # These travel with the rest, but the constructor sets them.
         self._derived = [field.name for field in dataclasses.fields(cls) if not field.init]
+        self._is_plain = has_plain_constructor(cls) and not self._derived
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if isinstance(value, self.cls):
@@ -71,7 +82,14 @@ class Dataclass(Record):
         fields = self._convert_fields(value, scope)
         if scope.is_result:
             return fields
-        return self._build(**{name: item for name, item in fields.items() if name not in self._derived})
+        if self._is_plain or not scope.is_instance(value):
+            return self._build(**{name: item for name, item in fields.items() if name not in self._derived})
+        # The constructor always runs, so that nobody skips its checks. It must then give the instance that was sent.
+        sent = {name: contents.meaning(item) for name, item in fields.items()}
+        built = self._build(**{name: item for name, item in fields.items() if name in self.taken})
+        if problem := rebuilt_differently(sent, built):
+            raise problem
+        return built
 
 
 class NamedTuple(Record):
@@ -90,3 +108,26 @@ class NamedTuple(Record):
     def named_parts(self) -> dict[str, Converter]:
         # It travels as a plain tuple.
         return {f"output_{index}": item for index, item in enumerate(self.fields.values())}
+
+
+def has_plain_constructor(cls: Any) -> bool:
+    """Whether it is a dataclass whose constructor does nothing but store its arguments."""
+    if not dataclasses.is_dataclass(cls) or hasattr(cls, "__post_init__"):
+        return False
+    code = getattr(inspect.getattr_static(cls, "__init__"), "__code__", None)
+    is_frozen = getattr(cls, "__dataclass_params__").frozen  # noqa: B009
+    defaults = (inspect.getattr_static(cls, field.name, None) for field in dataclasses.fields(cls))
+    has_setters = any(hasattr(each, "__set__") and not inspect.ismemberdescriptor(each) for each in defaults)
+    # Only the generated constructor is compiled inside another function, from a string.
+    is_generated = code is not None and code.co_filename == "<string>" and bool(code.co_flags & inspect.CO_NESTED)
+    return is_generated and not has_setters and (is_frozen or cls.__setattr__ is object.__setattr__)
+
+
+def rebuilt_differently(sent: Mapping[Any, Any], built: Any) -> ValueProblem | None:
+    """`sent` has the meaning of each field of the caller's instance."""
+    fields = contents.parts(built) or {}
+    for name, meaning in sent.items():
+        if name not in fields or contents.meaning(fields[name]) != meaning:
+            what = f"the constructor of {type(built).__name__} would change the field {shown(name)} of the instance"
+            return ValueProblem(what, "send a dict of the constructor's arguments, or use packcall.register_type")
+    return None

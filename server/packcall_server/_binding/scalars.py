@@ -98,7 +98,7 @@ def _parse_dtype(name: str) -> dtypes.DType:
     word = name.removeprefix("<")
     if len(word) <= 24 and word.isascii() and word.isidentifier():
         with contextlib.suppress(TypeError, ValueError, ValueProblem, Warning):
-            dtype = np.dtype(word)
+            dtype = dtypes.named(word)
             message = value_pb2.DType()
             dtypes.write_dtype(dtype, message)
             return dtypes.read_dtype(message)

@@ -8,12 +8,14 @@ import itertools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
-from packcall._errors import BadArgument, undeliverable
+from packcall._errors import BadArgument, RemoteError, capture, undeliverable
 from packcall._values.problems import ValueProblem, quoted
 from packcall.v1 import service_pb2 as pb
+from packcall_server._binding import advice
 from packcall_server._binding.containers import convert_each
 from packcall_server._binding.converter import Converter, Scope, suggestion
-from packcall_server._binding.parameters import Parameters
+from packcall_server._binding.parameters import Parameter, Parameters, sendable
+from packcall_server._binding.reading import body_of
 from packcall_server._binding.tensor_spec import TensorSpec
 
 _TOO_DEEP = "a value that contains itself or is nested too deep"
@@ -25,11 +27,14 @@ class Signature:
     A class stands for its constructor. With `method`, the function's first parameter is left out.
     """
 
-    __slots__ = ("_compiled", "_function", "_is_method", "name")
+    __slots__ = ("_compiled", "_function", "_is_method", "_tensors", "name")
 
-    def __init__(self, function: Callable[..., Any], name: str, *, method: bool = False) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, *, method: bool = False, tensors: str = "numpy"
+    ) -> None:
         self.name = name
         self._function = function
+        self._tensors = tensors
         self._is_method = method
         self._compiled: Parameters | None = None
 
@@ -37,9 +42,12 @@ class Signature:
         return f"{self.name}{self._parameters()}"
 
     def bind(
-        self, args: list[Any], kwargs: dict[str, Any], in_place: Collection[int] = ()
+        self, args: list[Any], kwargs: dict[str, Any], in_place: Collection[int] = (), instances: Collection[int] = ()
     ) -> tuple[Sequence[Any], dict[str, Any]]:
-        """Check and convert a call's arguments. The tensors whose ids are in `in_place` are never copied."""
+        """Check and convert a call's arguments. The tensors whose ids are in `in_place` are never copied.
+
+        `instances` has the ids of the dicts that were instances of a class at the caller.
+        """
         parameters = self._compiled or self._parameters()
         count = len(args)
         if not kwargs and parameters.fewest <= count <= parameters.most:
@@ -50,7 +58,7 @@ class Signature:
                 return args, kwargs
         else:
             self._check_arity(parameters, count, kwargs)
-        scope = Scope(in_place)
+        scope = Scope(in_place, instances)
         converters: Iterable[Converter] = parameters.converters
         if parameters.more_args is not None:
             converters = itertools.chain(converters, itertools.repeat(parameters.more_args))
@@ -73,18 +81,35 @@ class Signature:
         converter = (self._compiled or self._parameters()).item
         return value if type(value) in converter.passes else self._convert_result(converter, value)
 
+    def capture(self, error: BaseException, args: Sequence[Any], kwargs: dict[str, Any]) -> RemoteError:
+        """Describe what the function raised on these arguments."""
+        if self._tensors == "torch" or not advice.may_need_advice(error):
+            return capture(error)
+        places: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
+        given = ((self.parameter_at(place), value) for place, value in places)
+        loose = [value for each, value in given if each is None or each.converter.tensor_spec() is None]
+        return advice.capture_with_advice(error, loose)
+
+    def parameter_at(self, place: int | str) -> Parameter | None:
+        """The parameter that takes the argument of this position or keyword."""
+        parameters = self._parameters()
+        if isinstance(place, str):
+            return parameters.by_name.get(place) or parameters.starred.get(pb.PARAMETER_KIND_VAR_KEYWORD)
+        is_named = place < len(parameters.positional)
+        return parameters.positional[place] if is_named else parameters.starred.get(pb.PARAMETER_KIND_VAR_POSITIONAL)
+
     def describe(self) -> pb.FunctionInfo:
         parameters = self._parameters()
         function = self._function
         while isinstance(function, functools.partial) and "__doc__" not in vars(function):
             function = function.func
         # inspect.getdoc would give a class without a docstring that of any base.
-        doc = inspect.cleandoc(function.__doc__ or "") if isinstance(function, type) else inspect.getdoc(function)
+        doc = function.__doc__ if isinstance(function, type) else inspect.getdoc(function)
         return pb.FunctionInfo(
             name=self.name,
-            doc=(doc or "").encode(errors="backslashreplace").decode(),
+            doc=sendable(inspect.cleandoc(doc)) if isinstance(doc, str) else "",
             parameters=[each.describe() for each in parameters.all],
-            returns=parameters.result.text,
+            returns=sendable(parameters.result.text),
         )
 
     def tensor_inputs(self) -> dict[str, TensorSpec | None]:
@@ -101,7 +126,7 @@ class Signature:
 
     def _parameters(self) -> Parameters:
         if self._compiled is None:
-            self._compiled = Parameters(self._function, self._is_method)
+            self._compiled = Parameters(body_of(self._function), self._is_method, self._tensors)
         return self._compiled
 
     def _check_arity(self, parameters: Parameters, count: int, kwargs: dict[str, Any]) -> None:

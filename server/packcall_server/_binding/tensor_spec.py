@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from packcall._values.dtypes import DType
+from packcall._values.dtypes import DType, named
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,7 @@ class TensorSpec:
 
     def __post_init__(self) -> None:
         if self.dtype is not None:
-            object.__setattr__(self, "dtype", np.dtype(self.dtype))
+            object.__setattr__(self, "dtype", named(self.dtype))
         if self.shape is not None:
             object.__setattr__(self, "shape", tuple(self.shape))
 

@@ -56,6 +56,8 @@ class NumpyTensor(Converter):
             array = arrays.from_lists(value, self._elements, self._floats)
         elif isinstance(value, np.generic):  # What NumPy's arithmetic makes of an array of shape ().
             array = np.asarray(value)
+        elif _is_plain_image(value) and not scope.is_result:
+            array = np.array(value)
         elif interop.is_tensor(value):
             array = self._view(value, scope)
         else:
@@ -137,6 +139,11 @@ class TorchTensor(NumpyTensor):
 
         cls: type = torch.Tensor
         return cls
+
+
+def _is_plain_image(value: Any) -> bool:
+    """A PIL image whose pixels mean what an array's would."""
+    return type(value).__module__.startswith("PIL.") and getattr(value, "mode", "") in ("L", "RGB", "RGBA")
 
 
 def _device_unless_cpu(tensor: Any) -> str:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from packcall._values.problems import ValueProblem
 from packcall_server._binding.converter import Converter, Mismatch, Scope
-from packcall_server._binding.records import Dataclass
+from packcall_server._binding.records import Record
 from packcall_server._binding.scalars import WrongChoice
 from packcall_server._binding.tensor_spec import TensorSpec
 
@@ -89,7 +89,7 @@ class Union(Converter):
         if scope.is_result or not isinstance(value, Mapping):
             return []
         members = dict.fromkeys(self._besides_none)
-        return [each for each in members if isinstance(each, Dataclass) and each.sent_fields == value.keys()]
+        return [each for each in members if isinstance(each, Record) and each.sent_fields == set(value)]
 
     def narrowed(self, spec: TensorSpec) -> Converter:
         return Union([member.narrowed(spec) for member in self._members])

@@ -10,6 +10,7 @@ from typing import Any
 from packcall._errors import BadArgument, Cancelled, PackcallError, StaleRef, fresh
 from packcall._protocol.sink import Sink
 from packcall._values.decode import Importer
+from packcall._values.fields import Fields
 from packcall._values.problems import ValueProblem
 from packcall.v1 import value_pb2 as pb
 from packcall_server._dispatch.budget import Claim
@@ -27,6 +28,8 @@ class ArgumentImporter(Importer):
         self._resources = resources
         self._call = call
         self._claim = claim
+        # By id, the dicts that were instances at the caller.
+        self.instances: dict[int, object] = {}
 
     def import_ref(self, ref: pb.Ref) -> Any:
         call = self._call
@@ -51,6 +54,12 @@ class ArgumentImporter(Importer):
             call.token = secrets.token_urlsafe(16)
             self._resources.waiting_calls[call.token] = call
         return Callback(self._resources, call, callback.id)
+
+    def import_fields(self, fields: dict[Any, Any]) -> dict[Any, Any]:
+        if self._call.callee.is_builtin or self._call.callee.placement.is_remote:
+            return Fields(fields)  # It is bound later or elsewhere, so it must carry the mark itself.
+        self.instances[id(fields)] = fields
+        return fields
 
     def reserve(self, size: int) -> None:
         self._claim.add(size)

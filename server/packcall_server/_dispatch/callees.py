@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ from packcall_server._placements import Placements
 from packcall_server._refs.kept import Kept
 from packcall_server._refs.objects import HeldObject
 from packcall_server._refs.table import STALE, Entry, RefTable
+from packcall_server._registry import members
 from packcall_server._registry.catalog import Catalog, not_found
 from packcall_server._registry.served import Routine
 from packcall_server._workers.handles import WorkerFunction, WorkerHandle
@@ -106,4 +108,4 @@ def _method(instance: Any, name: str) -> Callable[..., Any]:
     if isinstance(instance, WorkerHandle):
         return WorkerFunction(name, instance)
     # Looked up on the function's thread: attribute access may be the user's code.
-    return lambda *args, **kwargs: getattr(instance, name)(*args, **kwargs)
+    return functools.partial(members.call, instance, name)

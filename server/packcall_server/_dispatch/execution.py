@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, cast
 
 from packcall import _tracing
@@ -12,6 +13,7 @@ from packcall._errors import PackcallError, capture, fresh, undeliverable
 from packcall._io.waiter import timed_out
 from packcall.v1.exchange_pb2 import Timings
 from packcall_server import _trees as trees
+from packcall_server._binding import StoredCopies
 from packcall_server._context import CarriedError, running_call
 from packcall_server._dispatch.arguments import ArgumentImporter
 from packcall_server._dispatch.call import Call
@@ -35,6 +37,8 @@ class Execution:
 
     _credit: Signal | None = None
     _items_sent = 0
+    _instances: Collection[int] = ()
+    _copies: StoredCopies | None = None
 
     def __init__(self, resources: Resources, call: Call, on_done: Callable[[Call, Any], None]) -> None:
         self._resources = resources
@@ -59,6 +63,9 @@ class Execution:
                 outcome = await self._execute()
         except BaseException as error:
             outcome = _own_or_captured(error)
+            if self._copies is not None:
+                with contextlib.suppress(Exception):
+                    self._copies.write_back()  # What it wrote before it failed stands, as in a local call.
         call.is_over = True
         call.finished_at = call.finished_at or time.perf_counter()
         self._on_done(call, outcome)
@@ -67,6 +74,7 @@ class Execution:
         call, conversation = self.call, self._conversation
         self._check_wanted()
         importer = ArgumentImporter(self._resources, call, call.claim)
+        self._instances = importer.instances
         exporter = self._resources.exporter_for(call)
         reply = conversation.new_reply(exporter)
         if call.request.is_map:
@@ -100,9 +108,12 @@ class Execution:
 
     async def _run(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
         call, callee = self.call, self._callee
-        bound_args, bound_kwargs = (
-            (args, kwargs) if self._is_remote else callee.routine.signature.bind(args, kwargs, call._in_place)
-        )
+        signature = callee.routine.signature
+        bound = (args, kwargs) if self._is_remote else signature.bind(args, kwargs, call._in_place, self._instances)
+        bound_args, bound_kwargs = bound
+        if call._in_place and not self._is_remote:
+            self._copies = StoredCopies(callee.label, (args, kwargs), bound, call._in_place)
+            call._originals = self._copies.originals
         self._check_wanted()
         try:
             if repeat := call.request.time_repeat:
@@ -110,7 +121,9 @@ class Execution:
                 return await self.runner.measure(call, callee.function, bound_args, bound_kwargs, repeat, discard)
             return await self.runner.invoke(call, callee.function, bound_args, bound_kwargs)
         except BaseException as error:
-            raise _as_outcome(error) from None
+            if type(error) is CarriedError:
+                raise fresh(error.error) from None
+            raise signature.capture(error, bound_args, bound_kwargs) from None
 
     def _marshal(self, value: Any, reply: Reply, exporter: ResultExporter, role: str | None) -> None:
         minted = len(exporter.minted)
@@ -127,6 +140,8 @@ class Execution:
 
     def _check_and_add(self, value: Any, reply: Reply, exporter: ResultExporter, role: str | None) -> None:
         callee = self._callee
+        if self._copies is not None:
+            self._copies.write_back()
         if role is not None and not self._is_remote:
             signature = callee.routine.signature
             value = signature.check_item(value) if role == "item" else signature.check_result(value)
@@ -188,6 +203,8 @@ class Execution:
                 except BaseException as error:
                     return _as_outcome(error)
                 if item is END:
+                    if self._copies is not None:
+                        self._copies.write_back()
                     return None
                 exporter = self._resources.exporter_for(call)
                 reply = conversation.new_reply(exporter)

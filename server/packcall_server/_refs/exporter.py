@@ -24,7 +24,7 @@ from packcall_server._refs.memory import all_leaves, blocks_of, leaf_bytes
 from packcall_server._refs.objects import HeldObject
 from packcall_server._refs.table import Entry, RefTable
 from packcall_server._registry.catalog import Catalog
-from packcall_server._registry.served import Routine, Served, public_methods
+from packcall_server._registry.served import Policy, Routine, Served, public_methods
 from packcall_server._runners.runner import Placement
 from packcall_server._workers.handles import WorkerFunction, WorkerHandle
 
@@ -173,12 +173,12 @@ def _placed_entry(placed: Placed) -> Entry:
 
 
 @functools.lru_cache(maxsize=1024)
-def _subclass_methods(cls: type, name: str) -> Mapping[str, Routine]:
-    return public_methods(cls, name)
+def _subclass_methods(cls: type, name: str, policy: Policy) -> Mapping[str, Routine]:
+    return public_methods(cls, name, policy)
 
 
 def _methods(served: Served, cls: type) -> Mapping[str, Routine]:
-    return served.methods if cls is served.function else _subclass_methods(cls, served.name)
+    return served.methods if cls is served.function else _subclass_methods(cls, served.name, served.policy)
 
 
 def _packed_bytes(value: Any, depth: int = 0) -> int:

@@ -5,18 +5,20 @@ from __future__ import annotations
 import hashlib
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, Literal, TypeVar, overload
 
 from packcall.v1.service_pb2 import ArtifactInfo
 from packcall_server._hosting import sources
 from packcall_server._registry.hooks import Hooks
-from packcall_server._registry.served import Policy, Served
+from packcall_server._registry.served import Policy, Served, names_in
 
 F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C", bound=type)
+Names = str | Iterable[str]
+Tensors = Literal["numpy", "torch"]
 
 
 class Registry:
@@ -38,6 +40,9 @@ class Registry:
         /,
         *,
         batch: int | None = ...,
+        batch_wait: float = ...,
+        rows: Names | None = ...,
+        tensors: Tensors = ...,
         concurrency: int | None = ...,
         process: bool = ...,
         override: bool = ...,
@@ -49,6 +54,9 @@ class Registry:
         name: str | None = ...,
         *,
         batch: int | None = ...,
+        batch_wait: float = ...,
+        rows: Names | None = ...,
+        tensors: Tensors = ...,
         concurrency: int | None = ...,
         process: bool = ...,
         override: bool = ...,
@@ -59,6 +67,9 @@ class Registry:
         name: Any = None,
         *,
         batch: int | None = None,
+        batch_wait: float = 0.0,
+        rows: Names | None = None,
+        tensors: Tensors = "numpy",
         concurrency: int | None = None,
         process: bool = False,
         override: bool = False,
@@ -66,25 +77,58 @@ class Registry:
         """Serve a function, under its own name or the one given.
 
         batch: join concurrent calls' tensors along axis 0, up to this many rows.
+        batch_wait: let a call wait this many seconds for its batch to fill.
+        rows: the parameters that are joined, lists or tensors. The others are shared.
+        tensors: "torch" gives torch tensors to the parameters whose annotations do not say.
         concurrency: run at most this many calls at once; 1 also pins them to one thread.
         process: run in supervised worker processes, `concurrency` of them.
         override: replace a function of the same name.
         """
-        return self._decorator(name, Policy(batch, concurrency, process), override, is_class=False)
-
-    @overload
-    def object(self, cls: C, /, *, concurrency: int | None = ..., process: bool = ..., override: bool = ...) -> C: ...
+        joined = None if rows is None else names_in("rows", rows)
+        policy = Policy(batch, concurrency, process, batch_wait, joined, tensors)
+        return self._decorator(name, policy, override, is_class=False)
 
     @overload
     def object(
-        self, name: str | None = ..., *, concurrency: int | None = ..., process: bool = ..., override: bool = ...
+        self,
+        cls: C,
+        /,
+        *,
+        expose: Names = ...,
+        tensors: Tensors = ...,
+        concurrency: int | None = ...,
+        process: bool = ...,
+        override: bool = ...,
+    ) -> C: ...
+
+    @overload
+    def object(
+        self,
+        name: str | None = ...,
+        *,
+        expose: Names = ...,
+        tensors: Tensors = ...,
+        concurrency: int | None = ...,
+        process: bool = ...,
+        override: bool = ...,
     ) -> Callable[[C], C]: ...
 
     def object(
-        self, name: Any = None, *, concurrency: int | None = None, process: bool = False, override: bool = False
+        self,
+        name: Any = None,
+        *,
+        expose: Names = (),
+        tensors: Tensors = "numpy",
+        concurrency: int | None = None,
+        process: bool = False,
+        override: bool = False,
     ) -> Any:
-        """Serve a class's constructor. Instances stay on the server, and callers reach their public methods."""
-        return self._decorator(name, Policy(None, concurrency, process), override, is_class=True)
+        """Serve a class's constructor. Instances stay on the server. Callers reach their public methods and `__call__`.
+
+        expose: attributes that callers may read, and any of "__len__", "__getitem__" and "__iter__".
+        """
+        policy = Policy(None, concurrency, process, tensors=tensors, expose=names_in("expose", expose))
+        return self._decorator(name, policy, override, is_class=True)
 
     @overload
     def init(self, hook: F, /) -> F: ...

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import importlib.util
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from packcall._protocol import names
 from packcall_server._binding import Signature
+from packcall_server._binding.reading import as_called, body_of, signature_of
+from packcall_server._registry import members
 
-_METHOD_DESCRIPTORS = (staticmethod, classmethod, functools.partialmethod, functools.singledispatchmethod)
+_LONGEST_BATCH_WAIT = 3600
 
 
 @dataclass(frozen=True)
@@ -20,20 +24,36 @@ class Policy:
     batch: int | None = None
     concurrency: int | None = None
     process: bool = False
+    batch_wait: float = 0.0
+    rows: tuple[str, ...] | None = None
+    tensors: str = "numpy"
+    expose: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name in ("batch", "concurrency"):
             value = getattr(self, name)
             if value is not None and (type(value) is not int or value < 1):
                 raise ValueError(f"{name}= takes a whole number from 1 up, not {value!r}")
+        if type(self.batch_wait) not in (int, float) or not 0 <= self.batch_wait <= _LONGEST_BATCH_WAIT:
+            raise ValueError(f"batch_wait= takes seconds, from 0 to {_LONGEST_BATCH_WAIT}, not {self.batch_wait!r}")
+        if self.batch is None and (self.batch_wait or self.rows is not None):
+            raise ValueError("batch_wait= and rows= need batch=, the most rows that a batch may have")
+        if self.rows == ():
+            raise ValueError("rows= needs the name of at least one parameter")
+        if self.tensors not in ("numpy", "torch"):
+            raise ValueError(f'tensors= takes "numpy" or "torch", not {self.tensors!r}')
+        if self.tensors == "torch" and "torch" not in sys.modules and importlib.util.find_spec("torch") is None:
+            raise ValueError('tensors="torch" needs torch, which is not installed')
 
 
 class Routine:
     """What dispatch needs to know of a callable."""
 
-    def __init__(self, function: Callable[..., Any], name: str, *, method: bool = False) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, *, method: bool = False, tensors: str = "numpy"
+    ) -> None:
         self.name = name
-        self.signature = Signature(function, name, method=method)
+        self.signature = Signature(function, name, method=method, tensors=tensors)
         body = _body(function)
         self.is_async = inspect.iscoroutinefunction(body) or inspect.isasyncgenfunction(body)
         self.is_generator = inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)
@@ -49,8 +69,11 @@ class Served:
         self.policy = policy
         self.override = override
         self.is_class = is_class
-        self.routine = Routine(function, name)
-        self.methods = public_methods(function, name) if isinstance(function, type) and is_class else {}
+        self.routine = Routine(function, name, tensors=policy.tensors)
+        self.methods: dict[str, Routine] = {}
+        if is_class and isinstance(function, type):
+            members.check_exposed(function, name, policy.expose)
+            self.methods = public_methods(function, name, policy)
         self._check_policy()
 
     def is_redefinition_of(self, earlier: Served) -> bool:
@@ -68,7 +91,10 @@ class Served:
         policy = self.policy
         if policy.batch and self.routine.is_generator:
             raise ValueError(f"{self.name}: a generator's items cannot be split among callers; drop batch=")
-        if policy.concurrency == 1 and not policy.process and any(m.is_async for m in self.methods.values()):
+        if policy.rows:
+            self._check_rows(policy.rows)
+        is_async = any(method.is_async for name, method in self.methods.items() if name != "__call__")
+        if policy.concurrency == 1 and not policy.process and is_async:
             raise ValueError(
                 f"{self.name}: concurrency=1 pins a class to one thread, but async methods run on the event loop; "
                 "make them plain, or drop concurrency=1 (calls on one object run in turn anyway)"
@@ -79,22 +105,34 @@ class Served:
                 "so define it at the top level of a module or script file"
             )
 
+    def _check_rows(self, rows: tuple[str, ...]) -> None:
+        parameters = None
+        with contextlib.suppress(TypeError, ValueError):  # It has no signature to read.
+            parameters = signature_of(as_called(body_of(self.function))).parameters
+        if parameters is None or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            return
+        if unknown := [name for name in rows if name not in parameters]:
+            raise ValueError(f"{self.name}: rows= names {unknown[0]!r}, but its parameters are {', '.join(parameters)}")
+
 
 def is_importable(function: Callable[..., Any]) -> bool:
     module = sys.modules.get(getattr(function, "__module__", ""))
     return "<" not in getattr(function, "__qualname__", "<") and bool(getattr(module, "__file__", None))
 
 
-def public_methods(cls: type, class_name: str) -> dict[str, Routine]:
-    """Only what the class itself defines as a method: never a property, a field or a nested class."""
-    methods = {}
-    for name in dir(cls):
-        member = inspect.getattr_static(cls, name, None)
-        is_bound_by_class = isinstance(member, staticmethod | classmethod)
-        is_method = isinstance(member, _METHOD_DESCRIPTORS) or (callable(member) and inspect.isroutine(member))
-        if is_method and not name.startswith("_") and name != "close":
-            methods[name] = Routine(getattr(cls, name), f"{class_name}.{name}", method=not is_bound_by_class)
-    return methods
+def public_methods(cls: type, class_name: str, policy: Policy) -> dict[str, Routine]:
+    return {
+        name: Routine(function, f"{class_name}.{name}", method=takes_instance, tensors=policy.tensors)
+        for name, function, takes_instance in members.reachable(cls, policy.expose)
+    }
+
+
+def names_in(option: str, names: str | Iterable[str]) -> tuple[str, ...]:
+    """One name stands for itself, as when the comma of `("texts",)` is forgotten."""
+    found = (names,) if isinstance(names, str) or not isinstance(names, Iterable) else tuple(names)
+    if not all(isinstance(name, str) for name in found):
+        raise ValueError(f"{option}= takes names, not {names!r}")
+    return found
 
 
 def _body(function: Any) -> Any:

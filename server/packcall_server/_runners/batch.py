@@ -1,60 +1,55 @@
-"""Dynamic batching. A batch is whatever gathered while the last one ran, so a lone call never waits."""
+"""Dynamic batching. A batch is whatever gathered while the last one ran, or during `batch_wait`."""
 
 from __future__ import annotations
 
-import collections
 import concurrent.futures
 import contextlib
 import contextvars
-import logging
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from packcall._errors import BadArgument, Cancelled, PackcallError, capture, fresh
+from packcall._errors import BadArgument, Cancelled, PackcallError, fresh
 from packcall._io.blocking import run_now
 from packcall._io.waiter import timed_out
 from packcall_server import _trees as trees
 from packcall_server._context import CallContext, CarriedError, running_call
+from packcall_server._registry.served import Served
 from packcall_server._runners import rows
+from packcall_server._runners.batch_context import BatchContext, variables_for_batch
+from packcall_server._runners.batch_evidence import Evidence
 from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.pool import ThreadPool
-from packcall_server._runners.runner import Runner
+from packcall_server._runners.runner import Job, Runner
 from packcall_server._runners.threads import ThreadRunner
 
-logger = logging.getLogger("packcall.calls")
+_Outcome = tuple[Any, PackcallError | None]
 
-_REMEMBERED_KEYS = 256
+_STUCK = (
+    "the call's batch hangs, perhaps on another caller's rows, and a thread cannot be stopped; "
+    "have the function check current_call().cancelled, or serve it with process=True"
+)
 
 
 @dataclass(eq=False)
 class _Member:
     call: CallContext
     function: Callable[..., Any]
-    arguments: tuple[Sequence[Any], Mapping[str, Any]]
-    key: Hashable
-    rows: int
-    # Where the call's span is.
+    arguments: rows.Arguments
+    rows: rows.Rows
+    # Until when it may wait for others to join it.
+    waits_until: float
     variables: contextvars.Context = field(default_factory=contextvars.copy_context)
-    # Holds (result, error).
-    outcome: concurrent.futures.Future[tuple[Any, PackcallError | None]] = field(
-        default_factory=concurrent.futures.Future
-    )
+    outcome: concurrent.futures.Future[_Outcome] = field(default_factory=concurrent.futures.Future)
 
+    def who(self) -> object:
+        return getattr(self.call, "caller", None), self.call.metadata
 
-class _BatchContext(CallContext):
-    """A batch goes on for as long as any of its callers waits."""
-
-    def __init__(self, calls: list[CallContext]) -> None:
-        deadlines = [call._deadline for call in calls]
-        super().__init__(None if None in deadlines else max(filter(None, deadlines)))
-        self._in_place = calls[0]._in_place
-        self._calls = calls
-
-    def cancel_if_deserted(self) -> None:
-        if all(call._error is not None for call in self._calls):
-            self._cancel(self._calls[0]._error or Cancelled("every caller of the batch is gone"))
+    def settle(self, outcome: _Outcome) -> None:
+        with contextlib.suppress(concurrent.futures.InvalidStateError):  # Its batch was given up as stuck.
+            self.outcome.set_result(outcome)
 
 
 class BatchRunner(ThreadRunner):
@@ -65,37 +60,40 @@ class BatchRunner(ThreadRunner):
         pool: ThreadPool,
         loop: LoopRunner,
         inner: Runner,
-        name: str,
-        most_rows: int,
+        served: Served,
         concurrency: int,
         on_batch: Callable[[str, int], None],
         is_object: Callable[[Any], bool],
     ) -> None:
         super().__init__(pool, loop)
         self._inner = inner
-        self._name = name
-        self._most_rows = most_rows
+        self._name = served.name
+        self._signature = served.routine.signature
+        self._policy = served.policy
         self._on_batch = on_batch
         self._is_object = is_object
-        self._threads = ThreadPool(concurrency, f"packcall-{name}", is_pinned=True)
-        self._lock = threading.Lock()
+        self._threads = ThreadPool(concurrency, f"packcall-{served.name}", is_pinned=True)
+        self._changed = threading.Condition()
         self._waiting: list[_Member] = []
         self._concurrency = concurrency
-        self._running_alone: set[CallContext] = set()
-        # The hashes of the keys of calls whose results were seen to have lengths of their own.
-        self._unbatchable: collections.deque[int] = collections.deque(maxlen=_REMEMBERED_KEYS)
-        self._has_warned = False
+        self._running: set[CallContext] = set()
+        self._evidence = Evidence(served.name, served.policy.rows is not None)
+        self._longest_run = 0.0
+        # Whether the function reads its caller's name or metadata, so that only calls with the same may join.
+        self._asks_who = False
 
     async def invoke(
         self, call: CallContext, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        if len(self._running_alone.intersection(getattr(call, "callers", ()))) >= self._concurrency:
+        if len(self._running.intersection(getattr(call, "callers", ()))) >= self._concurrency:
             why = "it is busy with a call that is waiting for this very callback"
             raise CarriedError(BadArgument(f"{self._name} would deadlock: {why}"))
         arguments = (list(args), dict(sorted(kwargs.items())))
-        member = _Member(call, function, arguments, *rows.describe(arguments, call._in_place))
-        with self._lock:
+        wait = self._policy.batch_wait if call.time_left is None else min(self._policy.batch_wait, call.time_left / 2)
+        member = _Member(call, function, arguments, self._describe(call, arguments), time.monotonic() + wait)
+        with self._changed:
             self._waiting.append(member)
+            self._changed.notify_all()
         withdraw = call._when_cancelled(lambda: self._leave(member))
         self._threads.submit(self._run_next)
         result, error = await self.wait(member.outcome)
@@ -107,6 +105,9 @@ class BatchRunner(ThreadRunner):
     def is_full(self) -> bool:
         return self._threads.is_full() or super().is_full()
 
+    def is_stuck(self, is_deserted: Callable[[Job], bool]) -> bool:
+        return sum(context._error is not None for context in self._running.copy()) >= self._concurrency
+
     def backlog(self) -> int:
         return len(self._waiting)
 
@@ -114,88 +115,136 @@ class BatchRunner(ThreadRunner):
         self._threads.close()
         self._inner.close()
 
+    def _describe(self, call: CallContext, arguments: rows.Arguments) -> rows.Rows:
+        names, named = self._policy.rows, []
+        for path, value in rows.each_argument(arguments) if names else ():
+            parameter = self._signature.parameter_at(path[1])
+            if {path[1], parameter and parameter.name}.isdisjoint(names or ()):
+                continue
+            named.append(path)
+            if self._inner.is_remote and isinstance(value, list) and parameter and parameter.converter.tensor_spec():
+                # The worker makes the array, and would choose one dtype for the lists of all the callers.
+                return rows.Rows({path: 0}, 0)
+        return rows.describe(arguments, named if names else None, call._stored_id)
+
     def _leave(self, member: _Member) -> None:
-        with self._lock, contextlib.suppress(ValueError):
+        with self._changed, contextlib.suppress(ValueError):
             self._waiting.remove(member)
-            member.outcome.set_result((None, Cancelled("the call was cancelled before its batch ran")))
+            member.settle((None, Cancelled("the call was cancelled before its batch ran")))
+            self._changed.notify_all()
 
     def _take_batch(self) -> list[_Member]:
-        with self._lock:
-            batch, rest = self._waiting[:1], []
-            may_grow = batch and batch[0].rows and not self._is_unbatchable(batch[0])
-            room = self._most_rows - batch[0].rows if may_grow else 0
-            for member in self._waiting[1:]:
-                if 0 < member.rows <= room and member.key == batch[0].key:
+        with self._changed:
+            while True:
+                batch, may_grow = self._first_batch()
+                wait = min(member.waits_until for member in batch) - time.monotonic() if may_grow else 0
+                if wait <= 0:
+                    taken = set(batch)
+                    self._waiting = [member for member in self._waiting if member not in taken]
+                    self._changed.notify_all()
+                    return batch
+                self._changed.wait(wait)
+
+    def _first_batch(self) -> tuple[list[_Member], bool]:
+        """The call that has waited longest, with those that can join it, and whether it could still grow."""
+        batch = self._waiting[:1]
+        if not batch or not self._evidence.may_join(batch[0].rows):
+            return batch, False
+        room, is_crowded = (self._policy.batch or 0) - batch[0].rows.count, False
+        for member in self._waiting[1:]:
+            if member.rows.key == batch[0].rows.key and not (self._asks_who and member.who() != batch[0].who()):
+                is_crowded = is_crowded or member.rows.count > room
+                if member.rows.count <= room:
                     batch.append(member)
-                    room -= member.rows
-                else:
-                    rest.append(member)
-            self._waiting = rest
-        return batch
+                    room -= member.rows.count
+        return batch, room > 0 and not is_crowded
 
     async def _run_next(self) -> None:
         batch = self._take_batch()
-        if len(batch) > 1 and self._run_together(batch):
-            return
-        # One caller's bad input must not fail the others, so after a failure each runs alone.
+        if len(batch) > 1:
+            # One caller's bad input must not fail the others, so after any failure each runs alone.
+            with contextlib.suppress(BaseException):
+                self._run_together(batch)
         for member in batch:
-            member.outcome.set_result(self._run_alone(member))
+            if not member.outcome.done():
+                member.settle(self._run_alone(member))
 
-    def _run_together(self, batch: list[_Member]) -> bool:
-        context = _BatchContext([member.call for member in batch])
-        withdrawals = [member.call._when_cancelled(context.cancel_if_deserted) for member in batch]
-        counts = [member.rows for member in batch]
+    def _run_together(self, batch: list[_Member]) -> None:
+        """Settle the members, unless the result cannot be trusted."""
+        first, last, evidence = batch[0], batch[-1], self._evidence
+        counts = [member.rows.count for member in batch]
+        result = self._run_joined(batch, sum(counts))
+        layout = rows.layout(result, sum(counts), self._policy.rows is not None, self._is_object)
+        if layout is None:
+            return evidence.warn_of_result()
+        pieces = rows.split(result, [path for path, _ in layout], counts, self._is_object)
+        evidence.note(first.rows, layout, sum(counts))
+        differing = None if result is None else evidence.untried_difference(first.rows, first.arguments, last.arguments)
+        if differing is not None or not evidence.trusts_lengths(first.rows, first.arguments, layout, sum(counts)):
+            alone, error = outcome = self._run_alone(last)
+            try:
+                if error is not None:
+                    return None
+                if differing is not None:
+                    evidence.compare(first.rows, differing, pieces[-1], alone)
+            finally:
+                last.settle(outcome)
+        if evidence.may_join(first.rows):
+            for member, piece in zip(batch, pieces, strict=True):
+                member.settle((piece, None))
+        return None
+
+    def _run_joined(self, batch: list[_Member], count: int) -> Any:
+        def give_up() -> None:
+            for member in batch:
+                member.settle((None, Cancelled(_STUCK)))
+
+        def is_stored(value: Any) -> bool:
+            return any(call._stored_id(value) is not None for call in with_refs)
+
+        first, with_refs = batch[0], [member.call for member in batch if member.call._in_place]
+        arguments = rows.join([member.arguments for member in batch], list(first.rows.lengths), is_stored)
+        context = BatchContext([member.call for member in batch], self._longest_run, give_up)
         try:
-            arguments = rows.join([member.arguments for member in batch], context._in_place)
-            result = self._run(context, batch[0], arguments, sum(counts))
-            pieces = rows.split(result, counts, self._is_object)
-        except rows.CannotSplit:
-            self._warn_once()
-            return False
-        except BaseException:
-            return False
+            result = self._run(context, variables_for_batch(first.variables), first.function, arguments, count)
         finally:
-            for withdraw in withdrawals:
-                withdraw()
-        for member, piece in zip(batch, pieces, strict=True):
-            member.outcome.set_result((piece, None))
-        return True
+            context.end()
+            self._asks_who = self._asks_who or context.has_asked_who
+        if context.was_interrupted or context.has_asked_who:
+            raise Cancelled("the batch's result is not what each call would get alone")
+        return result
 
-    def _run_alone(self, member: _Member) -> tuple[Any, PackcallError | None]:
-        if member.call.cancelled:
-            return None, member.call._error or timed_out()
-        self._running_alone.add(member.call)
+    def _run_alone(self, member: _Member) -> _Outcome:
+        call, count = member.call, member.rows.count
+        if call.cancelled:
+            return None, call._error or timed_out()
         try:
-            result = self._run(member.call, member, member.arguments, member.rows)
-            if member.rows and rows.has_other_rows(result, member.rows, self._is_object):
-                self._note_unbatchable(member)
+            result = self._run(call, member.variables.copy(), member.function, member.arguments, count)
+            if not call.cancelled:
+                layout = rows.layout(result, count, self._policy.rows is not None, self._is_object)
+                self._evidence.note_alone(member.rows, layout)
             return trees.copy_arrays(result, self._is_object), None
         except CarriedError as carried:
             return None, fresh(carried.error)
         except BaseException as error:
-            return None, capture(error)
-        finally:
-            self._running_alone.discard(member.call)
+            return None, self._signature.capture(error, *member.arguments)
 
-    def _is_unbatchable(self, member: _Member) -> bool:
-        return bool(self._unbatchable) and hash(member.key) in self._unbatchable
-
-    def _note_unbatchable(self, member: _Member) -> None:
-        self._warn_once()
-        with self._lock:
-            if not self._is_unbatchable(member):
-                self._unbatchable.append(hash(member.key))
-
-    def _warn_once(self) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            logger.warning(
-                "%s does not return one row for each row of its arguments, so its calls run one by one",
-                self._name,
-            )
-
-    def _run(self, context: CallContext, first: _Member, arguments: Any, row_count: int) -> Any:
-        self._on_batch(self._name, row_count)
-        variables = first.variables.copy()
+    def _run(
+        self,
+        context: CallContext,
+        variables: contextvars.Context,
+        function: Callable[..., Any],
+        arguments: rows.Arguments,
+        count: int,
+    ) -> Any:
+        self._on_batch(self._name, count)
         variables.run(running_call.set, context)
-        return variables.run(run_now, self._inner.invoke(context, first.function, *arguments))
+        self._running.add(context)
+        started_at = time.monotonic()
+        try:
+            result = variables.run(run_now, self._inner.invoke(context, function, *arguments))
+        finally:
+            self._running.discard(context)
+        if context._error is None:
+            self._longest_run = max(self._longest_run, time.monotonic() - started_at)
+        return result

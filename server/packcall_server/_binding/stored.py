@@ -1,0 +1,156 @@
+"""Keeping what a call writes to a stored value, when an annotation made the function a converted copy of it.
+
+Changes to a copied list, dict or plain dataclass are made to the stored one. Any other change fails the call.
+"""
+
+from __future__ import annotations
+
+import enum
+import operator
+import threading
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from packcall._errors import BadArgument, undeliverable
+from packcall._values.problems import ValueProblem
+from packcall_server import _trees as trees
+from packcall_server._binding import contents
+from packcall_server._binding.converter import kind_of
+from packcall_server._binding.records import has_plain_constructor
+
+_ABSENT: Any = object()
+_IMMUTABLE = (type(None), int, float, complex, str, bytes, frozenset, enum.Enum, np.generic)
+_ADVICE = "store it as the annotation has it, or annotate it as it is stored"
+# Makes looking for another call's write, and writing, one step.
+_writing = threading.Lock()
+
+
+class StoredCopies:
+    """The copies among one call's arguments."""
+
+    def __init__(self, name: str, given: tuple[Any, Any], bound: tuple[Any, Any], in_place: Collection[int]) -> None:
+        self._name = name
+        self._in_place = in_place
+        self._copies: dict[int, _Copy] = {}
+        # By the id of each converted part: that part, which keeps the id its own, and what is stored in its place.
+        self.originals: dict[int, tuple[Any, Any]] = {}
+        for root, before, after in zip(("args", "kwargs"), given, bound, strict=True):
+            self._find(before, after, (root,), is_stored=False, is_faithful=True)
+
+    def write_back(self) -> None:
+        """Raises if some write cannot stand. It may be called again, as for each item of a generator."""
+        for copy in self._copies.values():
+            try:
+                copy.write_back(self.originals)
+            except ValueProblem as problem:
+                root, *path = copy.path
+                problem.steps = path[::-1]
+                self._copies = {}
+                raise undeliverable(BadArgument(f"{self._name} {problem.describe(root)}")) from None
+
+    def _find(self, given: Any, bound: Any, path: tuple[Any, ...], is_stored: bool, is_faithful: bool) -> None:
+        """Below a constructor or validator of the user's, a part is not known to stand for the one in its place."""
+        if given is bound or id(bound) in self._copies or id(bound) in self._in_place:
+            return
+        is_stored = is_stored or id(given) in self._in_place
+        is_faithful = is_faithful and given is not _ABSENT
+        if is_stored and is_faithful:
+            self.originals[id(bound)] = bound, given
+        if isinstance(bound, _IMMUTABLE) or trees.is_jax(bound) or _is_view(given, bound):
+            return
+        parts = contents.parts(bound)
+        if parts is not None and not isinstance(bound, Mapping | Collection):
+            is_faithful = is_faithful and has_plain_constructor(type(bound))
+        if is_stored:
+            self._copies[id(bound)] = _Copy(given, bound, path, is_faithful)
+        for key, item, bound_key, bound_item in _pairs(given, bound, parts or {}):
+            if is_stored and is_faithful and key is not bound_key and isinstance(bound, Mapping):
+                self.originals[id(bound_key)] = bound_key, key
+            if is_stored or item is not _ABSENT:
+                self._find(item, bound_item, (*path, key), is_stored, is_faithful)
+
+
+class _Copy:
+    def __init__(self, stored: Any, copy: Any, path: tuple[Any, ...], is_faithful: bool) -> None:
+        self.path = path
+        self._stored = stored
+        self._copy = copy
+        self._is_faithful = is_faithful
+        self._seen = _state(copy)
+        self._stored_then = stored.copy() if isinstance(stored, list | dict) else None
+
+    def write_back(self, originals: Mapping[int, tuple[Any, Any]]) -> None:
+        then, now = self._seen, _state(self._copy)
+        has_parts = isinstance(now, dict)
+        if (list(then) == list(now) and _same(then.values(), now.values())) if has_parts else now == then:
+            return
+        if not (has_parts and self._is_faithful and self._stored_then is not None):
+            what = f"wrote to the {kind_of(self._copy)} that its annotation made of a stored value, which is unchanged,"
+            raise ValueProblem(what, _ADVICE)
+
+        def as_stored(part: Any) -> Any:
+            return originals[id(part)][1] if id(part) in originals else part
+
+        with _writing:
+            if isinstance(self._stored, list):
+                self._write_list([*map(as_stored, then.values())], [*map(as_stored, now.values())])
+            else:
+                self._write_dict(*({as_stored(k): as_stored(item) for k, item in each.items()} for each in (then, now)))
+        self._seen = now
+
+    def _write_list(self, then: list[Any], now: list[Any]) -> None:
+        if _same(then, now[: len(then)]):
+            self._stored.extend(now[len(then) :])
+        elif _same(self._stored, self._stored_then):
+            self._stored[:] = now
+        else:
+            raise _conflict()
+        self._stored_then = now
+
+    def _write_dict(self, then: dict[Any, Any], now: dict[Any, Any]) -> None:
+        stored, stored_then = self._stored, self._stored_then
+        assert isinstance(stored_then, dict)
+        changed = [key for key in then | now if then.get(key, _ABSENT) is not now.get(key, _ABSENT)]
+        if any(stored.get(key, _ABSENT) is not stored_then.get(key, _ABSENT) for key in changed):
+            raise _conflict()
+        for key in changed:
+            if key in now:
+                stored[key] = stored_then[key] = now[key]
+            else:
+                del stored[key], stored_then[key]
+        if list(now) != [key for key in then | now if key in now]:
+            for key in [key for key in now if key in stored]:
+                stored[key] = stored.pop(key)
+
+
+def _conflict() -> ValueProblem:
+    return ValueProblem("wrote to a converted copy of a stored value that another call changed meanwhile", _ADVICE)
+
+
+def _state(value: Any) -> Any:
+    parts = contents.parts(value)
+    return contents.digest(value) if parts is None else dict(parts)
+
+
+def _same(these: Any, those: Any) -> bool:
+    return len(these) == len(those) and all(map(operator.is_, these, those))
+
+
+def _is_view(given: Any, bound: Any) -> bool:
+    return trees.is_array(given) and trees.is_array(bound) and trees.address(given) == trees.address(bound)
+
+
+def _pairs(given: Any, bound: Any, parts: Mapping[Any, Any]) -> Iterator[tuple[Any, Any, Any, Any]]:
+    """Each of a converted container's keys and items, after those that they were made of."""
+    sources = contents.parts(given) or {}
+    if isinstance(given, Mapping) and not isinstance(bound, Mapping):
+        fields = getattr(type(bound), "model_fields", {})
+        for name, (key, item) in zip(getattr(bound, "_fields", parts), parts.items(), strict=True):
+            source = name if name in sources else getattr(fields.get(name), "alias", None) or name
+            yield source, sources.get(source, _ABSENT), key, item
+    else:
+        each_source = iter(sources.items())
+        for key, item in parts.items():
+            yield (*next(each_source, (key, _ABSENT)), key, item)
