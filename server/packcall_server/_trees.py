@@ -13,7 +13,7 @@ import numpy as np
 from packcall._values import interop, well_known
 from packcall._values.encode import MAX_DEPTH
 from packcall._values.extensions import registration_for
-from packcall._values.fields import Fields
+from packcall._values.fields import Fields, fields_of, is_model
 from packcall._values.well_known.memory import is_mutable
 
 _LEAF_TYPES = frozenset((type(None), bool, int, float, complex, str, bytes, np.ndarray))
@@ -114,11 +114,17 @@ def _copy(value: Any, is_leaf: Callable[[Any], object], entered: dict[int, tuple
         return copy_array(value)
     if type(value) not in _LEAF_TYPES and is_mutable(value):
         return value.copy()
-    inside = children(value)
+    own_fields = None if type(value) in _LEAF_TYPES or not is_model(value) else fields_of(value)
+    inside = own_fields or children(value)
     if inside is None:
         return value
     if id(value) not in entered:
         entered[id(value)] = value, value  # Stands while the copy is made, which ends a cycle.
         items = {name: _copy(item, is_leaf, entered) for name, item in inside.items()}
-        entered[id(value)] = value, rebuild(value, items)
+        entered[id(value)] = value, _model_with(value, items) if own_fields else rebuild(value, items)
     return entered[id(value)][1]
+
+
+def _model_with(model: Any, items: Mapping[str, Any]) -> Any:
+    changed = {name: item for name, item in items.items() if item is not getattr(model, name)}
+    return model.model_copy(update=changed) if hasattr(model, "model_copy") else model.copy(update=changed)

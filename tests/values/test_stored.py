@@ -88,3 +88,24 @@ def test_each_item_is_what_it_was_when_it_was_yielded(app, client, size):
     expected = [{1}, {2}, {3}]
     assert list(client.function("marks").map(overwritten(size))) == expected
     assert list(map(marks, list(client.call("overwritten", size)))) == expected
+    refs = list(client.function("overwritten").options(keep=True)(size))
+    assert [client.call("marks", ref) for ref in refs] == expected
+
+
+def test_a_kept_item_that_is_a_model_is_what_it_was_when_it_was_yielded(app, client):
+    model = pytest.importorskip("pydantic").create_model("Log", lines=(list, ...))(lines=[])
+    app.function("grow")(lambda: (model.lines.append(number) or model for number in range(2)))
+    refs = list(client.function("grow").options(keep=True)())
+    assert [ref.fetch() for ref in refs] == [{"lines": [0]}, {"lines": [0, 1]}]
+
+
+@pytest.mark.slow
+def test_a_worker_process_takes_and_returns_them(serve_process, tmp_path):
+    source = (
+        "from packcall_server import Registry\napp = Registry()\n@app.function(process=True)\ndef echo(x): return x"
+    )
+    (tmp_path / "echoing.py").write_text(source)
+    values = [make() for name, make in LARGE.items() if name != "unknown extension"]
+    with packcall.connect(serve_process(tmp_path / "echoing.py").address) as client:
+        assert_same(client.call("echo", values), values)
+        assert_same(client.call("echo", client.put(values)), values)

@@ -191,3 +191,9 @@ def test_a_polars_column_travels_only_if_it_loses_nothing(echo):
         with pytest.raises(packcall.UnsupportedValue, match=f"without losing its {lost}"):
             echo(column)
     assert_same(echo(pl.Series([[1, 2]], dtype=pl.Array(pl.Int64, 2))), np.array([[1, 2]]))
+
+
+def test_a_wide_frame_takes_another_column_with_no_warning(echo, recwarn):
+    received = echo(pd.DataFrame(np.eye(200)))
+    received["more"] = received.iloc[0, 0] = 2
+    assert received.to_numpy().sum() == 601 and not recwarn.list

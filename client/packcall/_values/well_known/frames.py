@@ -14,15 +14,19 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from packcall._values import buffers
+from packcall._values.elements import Array
 from packcall._values.problems import ValueProblem
 from packcall._values.well_known.parts import NONE, SEQUENCE, Reserve, entries, items, matched
 from packcall._values.well_known.tables import pack_table, unpack_table
 
 Note = dict[str, Any]
 
-_NAMED_DTYPES = r"(U?Int|Float)\d\d?|boolean|str|string\[(python|pyarrow)\]"
+_NAMED_DTYPES = r"(U?Int|Float)\d\d?|boolean|object|str|string\[(python|pyarrow)\]"
 _OBJECT_TYPES = {str: pa.large_string(), bytes: pa.large_binary()}
-_NUMBER_BYTES, _OBJECT_BYTES = 16, 96
+_NUMBER_BYTES, _OBJECT_BYTES = 8, 96
+# pandas warns of a frame that is in more blocks than this.
+_MOST_BLOCKS = 64
 
 # Converting one is what makes pandas tell Arrow of its periods and intervals.
 pa.array(pd.array([], dtype="period[D]"))
@@ -44,8 +48,9 @@ def unpack_dataframe(packed: Any, reserve: Reserve) -> Any:
     rows = None if index is None else _unpack_axis(index, reserve)
     if rows is not None and any(len(column) != len(rows) for column in columns):
         raise ValueError("its index and its columns differ in length")
-    frame = pd.DataFrame(dict(enumerate(columns)), copy=True)
+    frame = pd.DataFrame(dict(enumerate(columns)), copy=len(columns) > _MOST_BLOCKS)
     if rows is not None:
+        reserve(0 if columns else len(rows) * _NUMBER_BYTES)  # A range alone may be of any length.
         frame.index = rows
     frame.columns = names if labels is None else _unpack_axis(labels, reserve)
     frame.attrs = attrs or {}
@@ -85,7 +90,7 @@ def _unpack_axis(packed: Any, reserve: Reserve) -> Any:
 
 
 def _as_index(column: Any) -> Any:
-    return pd.Index(column, dtype=column.dtype, copy=True, tupleize_cols=False)
+    return pd.Index(column, dtype=column.dtype, tupleize_cols=False).rename(None)
 
 
 def _pack_columns(columns: Sequence[Any], names: list[str]) -> dict[str, Any]:
@@ -144,7 +149,10 @@ def _objects_to_arrow(values: Any) -> tuple[Any, Note]:
 
 
 def _from_arrow(column: Any, note: Any, reserve: Reserve) -> Any:
-    """A Series."""
+    """A Series or an array, which may be written to."""
+    kind = column.type
+    if note is None and (pa.types.is_integer(kind) or pa.types.is_floating(kind)) and not column.null_count:
+        return _numbers(column, reserve)
     name, missing, cells, categories, is_ordered = entries(
         {} if note is None else note,
         dtype=(str, NONE),
@@ -153,11 +161,11 @@ def _from_arrow(column: Any, note: Any, reserve: Reserve) -> Any:
         categories=(dict, NONE),
         ordered=(bool, NONE),
     )
-    kind = column.type
     if name == "arrow" or not _is_flat(kind):
-        return pd.Series(pd.arrays.ArrowExtensionArray(column))
-    is_fixed = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_timestamp(kind)
-    reserve(column.nbytes + len(column) * (_NUMBER_BYTES if is_fixed else _OBJECT_BYTES))
+        return pd.arrays.ArrowExtensionArray(column)
+    dtype = name and pd.api.types.pandas_dtype(matched(_NAMED_DTYPES, name, "a dtype of pandas")[0])
+    is_text_in_arrow = getattr(dtype, "storage", None) == "pyarrow" and kind == pa.large_string()
+    reserve(0 if is_text_in_arrow else column.nbytes + len(column) * _bytes_per_row(kind))
     if cells is not None:
         if len(cells) != len(column):
             raise ValueError(f"a column of {len(column)} rows has {len(cells)} cells")
@@ -165,17 +173,32 @@ def _from_arrow(column: Any, note: Any, reserve: Reserve) -> Any:
         return pd.Series(values, dtype=values.dtype)
     if categories is not None:
         [labels] = _unpack_columns(categories, reserve)[0]
-        codes = column.fill_null(-1).to_numpy()
-        return pd.Series(pd.Categorical.from_codes(codes, _as_index(labels), ordered=bool(is_ordered)))
+        codes = column.fill_null(-1).to_numpy().copy()
+        return pd.Categorical.from_codes(codes, _as_index(labels), ordered=bool(is_ordered))
     if name == "object":
         values = column.to_numpy().astype(object)
         values[column.is_null().to_numpy()] = missing
-        return pd.Series(values, dtype=object)
-    dtype = name and pd.api.types.pandas_dtype(matched(_NAMED_DTYPES, name, "a dtype of pandas")[0])
+        return pd.Series(values, dtype=object, copy=False)
     # Before pandas 3, "str" names no dtype of its own.
-    return (
-        pd.Series(dtype.__from_arrow__(column)) if hasattr(dtype, "__from_arrow__") else column.to_pandas().rename(None)
+    return (dtype.__from_arrow__(column) if hasattr(dtype, "__from_arrow__") else column.to_pandas()).copy()
+
+
+def _numbers(column: Any, reserve: Reserve) -> Array:
+    dtype = np.dtype(column.type.to_pandas_dtype())
+    reserve(size := len(column) * dtype.itemsize)
+    values: Array = np.ndarray(len(column), dtype, buffers.allocate(size))
+    return np.concatenate([chunk.to_numpy() for chunk in column.chunks], out=values) if size else values
+
+
+def _bytes_per_row(kind: Any) -> int:
+    checks = (
+        pa.types.is_integer,
+        pa.types.is_floating,
+        pa.types.is_boolean,
+        pa.types.is_timestamp,
+        pa.types.is_duration,
     )
+    return _NUMBER_BYTES if any(check(kind) for check in checks) else _OBJECT_BYTES
 
 
 def _is_flat(kind: Any) -> bool:

@@ -15,7 +15,7 @@ from packcall._values.jpeg import Jpeg
 from packcall._values.problems import quoted
 from packcall._values.well_known.parts import NONE, Reserve, entries, raw_bytes
 
-# Pillow keeps at most four bytes for a pixel, and a pointer for each row.
+# Pillow keeps four bytes for a pixel of several bands, and a pointer for each row.
 _PIXEL_BYTES, _ROW_BYTES = 4, 8
 # Pillow's copy, the array, and a progressive JPEG's coefficients.
 _JPEG_BYTES_PER_SAMPLE = 5
@@ -44,7 +44,7 @@ def unpack_image(packed: Any, reserve: Reserve) -> Image.Image:
     if pixels.dtype != dtype.newbyteorder("=") or pixels.ndim < 2 or pixels.shape[2:] != bands:
         raise ValueError(f"{pixels.dtype}{list(pixels.shape)} are not pixels of the mode {mode}")
     height, width = pixels.shape[:2]
-    reserve(height * (width * _PIXEL_BYTES + _ROW_BYTES))
+    reserve(height * (width * (_PIXEL_BYTES if bands else dtype.itemsize) + _ROW_BYTES))
     image = Image.new(mode, (width, height), None)
     if pixels.size:
         data = pixels.astype(dtype, copy=False).reshape(-1).view(np.uint8).data
