@@ -19,6 +19,7 @@ def hosted(tmp_path_factory):
     server = ServerProcess(words, tmp_path_factory.mktemp("hosting") / "log", {"PYTHONUNBUFFERED": ""})
     yield server.wait_until_ready()
     assert server.stop() == 0
+    assert "outlasted" not in server.log
 
 
 @pytest.fixture

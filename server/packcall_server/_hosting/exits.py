@@ -20,6 +20,8 @@ logger = logging.getLogger("packcall.serve")
 
 _WIND_DOWN_SECONDS = 0.5
 _POLL_SECONDS = 0.01
+# Where the threads that run functions begin.
+_RUNNERS = ("packcall_server._runners.pool", "packcall_server._runners.loop")
 
 # This also keeps a server alive that nothing else holds.
 _stops: list[Callable[[], object]] = []
@@ -70,11 +72,9 @@ def _our_threads() -> list[int]:
         thread
         for thread, top in sys._current_frames().items()
         if thread != threading.get_ident()
-        and any(frame.f_globals.get("__name__", "").startswith(_RUNNERS) for frame, _ in traceback.walk_stack(top))
+        and any(frame.f_globals.get("__name__") in _RUNNERS for frame, _ in traceback.walk_stack(top))
     ]
 
-
-_RUNNERS = ("packcall_server._runners.", "packcall_server._dispatch.")
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_stops.clear)

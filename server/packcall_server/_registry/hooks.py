@@ -17,6 +17,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 from packcall.v1 import service_pb2
+from packcall_server._binding.reading import signature_of
 from packcall_server._registry import async_hooks
 from packcall_server._registry.async_hooks import SharedLoop
 
@@ -284,7 +285,7 @@ def _inside(manager: contextlib.AbstractContextManager[Any]) -> Iterator[Any]:
 def _caller(function: Callable[..., Any], name: str) -> Callable[[list[str]], Any]:
     """Check that `function` can be a hook, and return how to call it, given argv."""
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = list(signature_of(function).parameters.values())
     except ValueError:
         parameters = []
     named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
