@@ -40,7 +40,9 @@ class MemoryBlobs(Blobs):
 
     def delete(self, key: str) -> None:
         with self._lock:
-            self._blobs.pop(key, None)
+            blob = self._blobs.pop(key, (None,))[0]
+        if not (blob is None or isinstance(blob, Blob)):
+            blob.close()
 
     def new_file(self) -> File:
         if sys.platform != "linux":
