@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import secrets
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from packcall import _resources
 from packcall_server._registry.catalog import Catalog
@@ -20,7 +22,7 @@ from packcall_server._runners.threads import PinnedRunner, ThreadRunner
 from packcall_server._settings import Settings
 from packcall_server._workers import recipes
 from packcall_server._workers.launch import Launcher, first_directory
-from packcall_server._workers.pool import WorkerPool
+from packcall_server._workers.pool import LoadedVersion, WorkerPool
 from packcall_server._workers.runner import ProcessRunner
 
 
@@ -33,7 +35,13 @@ class Placements:
         on_batch: Callable[[str, int], None],
         in_worker: StartThread | bool,
     ) -> None:
-        self.worker_orders = {"limits": settings.limits(), "argv": list(argv), "first_directory": first_directory()}
+        self.worker_orders: dict[str, Any] = {
+            "limits": settings.limits(),
+            "argv": list(argv),
+            "first_directory": first_directory(),
+            "lending_key": secrets.token_hex(16),
+        }
+        self.loaded_versions: Callable[[], list[LoadedVersion]] = list
         self._pool = ThreadPool(settings.threads, "packcall-call")
         self._loop = LoopRunner()
         self.shared = Placement(ThreadRunner(self._pool, self._loop), self._loop)
@@ -118,7 +126,7 @@ class Placements:
             recipe, started = recipes.for_served(served, hooks), served.policy.concurrency or 1
             launcher = Launcher(self.worker_orders, [file] if artifact else [])
             workers = WorkerPool(recipe, launcher, size, started, served.is_class)
-            workers.hooks = hooks
+            workers.hooks, workers.loaded_versions = hooks, self.loaded_versions
             placement = self.in_workers(workers, size)
         if artifact:
             self._by_artifact[artifact] = placement

@@ -27,6 +27,7 @@ from packcall_server._registry import Registry
 from packcall_server._registry.hooks import Startup
 from packcall_server._registry.served import Policy, Served
 from packcall_server._server import Server, refuse_to_start
+from packcall_server._store.lending import accept_loans
 from packcall_server._workers.borrowed import Borrowed
 from packcall_server._workers.recipes import CHANGES, RUN_INIT, SCRIPT
 
@@ -86,6 +87,7 @@ def _start(orders: dict[str, Any], channel: Channel) -> Server:
         registries = [targets.load(orders["artifact"], isolate=False)] if "artifact" in orders else _load(orders)
     own, borrowed = Registry(), Borrowed()
     borrowed.register_types()
+    accept_loans(orders["lending_key"])
     own.function(CHANGES)(lambda: borrowed.changes())
     # Other targets' hooks, which do not run here, may have been the ones to consume some arguments.
     own.init("other arguments")(lambda argv: argv.clear())

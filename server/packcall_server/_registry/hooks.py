@@ -20,6 +20,7 @@ from packcall.v1 import service_pb2
 from packcall_server._binding.reading import signature_of
 from packcall_server._registry import async_hooks
 from packcall_server._registry.async_hooks import SharedLoop
+from packcall_server._registry.publish_hooks import PublishHooks
 
 logger = logging.getLogger("packcall.hooks")
 
@@ -91,6 +92,7 @@ class Hooks:
     """One registry's hooks."""
 
     def __init__(self) -> None:
+        self.on_publish = PublishHooks()
         # Held while hooks run. Nothing that a request needs waits for it.
         self._turn = threading.RLock()
         self._lock = threading.Lock()

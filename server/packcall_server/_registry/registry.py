@@ -10,6 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypeVar, overload
 
+from packcall._values.manifest import check_name
 from packcall.v1.service_pb2 import ArtifactInfo
 from packcall_server._hosting import sources
 from packcall_server._registry.hooks import Hooks
@@ -144,6 +145,19 @@ class Registry:
             return hook
 
         return register(name) if callable(name) else register
+
+    def on_publish(self, name: str) -> Callable[[F], F]:
+        """Call a hook with `(value, version)` before each version of this named value becomes visible.
+
+        Raising refuses the version. A function that the hook returns runs once the version is committed.
+        """
+        check_name(name)
+
+        def register(hook: F) -> F:
+            self._hooks.on_publish.add(name, hook)
+            return hook
+
+        return register
 
     def run_init(self, name: str, argv: list[str] | None = None) -> None:
         """Run one init hook again."""

@@ -7,13 +7,14 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from packcall._calls.core import ClientCore
 from packcall._calls.handles import Handle
 from packcall._cluster.replica import Replica
 from packcall._errors import BadArgument, Cancelled, StaleRef, Unavailable, fresh
 from packcall._remote.wrapping import wrap_ref
+from packcall._values.manifest import Version
 from packcall.v1 import value_pb2 as pb
 from packcall_server._context import CallContext
 from packcall_server._registry.hooks import Hooks
@@ -27,6 +28,14 @@ from packcall_server._workers.process import WorkerProcess
 from packcall_server._workers.recipes import Recipe
 
 
+class LoadedVersion(NamedTuple):
+    """What the server's own hooks have loaded of a named value."""
+
+    version: Version
+    # Those of RUN_PUBLISH.
+    arguments: Callable[[], tuple[Any, ...]]
+
+
 @dataclass(eq=False)
 class Seat:
     """A place for a worker, which outlasts the processes that fill it."""
@@ -35,6 +44,8 @@ class Seat:
     is_busy: bool = False
     turn: Gate = field(default_factory=lambda: Gate(1))
     handles: weakref.WeakSet[WorkerHandle] = field(default_factory=weakref.WeakSet)
+    # The version of each named value that its process's hooks have loaded.
+    loaded: dict[str, int] = field(default_factory=dict)
 
 
 class WorkerPool:
@@ -43,6 +54,7 @@ class WorkerPool:
         self.placement: Callable[[], Placement | None] = lambda: None
         # Those that its workers run too.
         self.hooks = Hooks()
+        self.loaded_versions: Callable[[], list[LoadedVersion]] = list
         self.patience = Patience()
         self._recipe = recipe
         self._launcher = launcher
@@ -126,6 +138,7 @@ class WorkerPool:
         if self._is_closed:
             raise Unavailable("the worker processes have stopped")
         seat.handles.clear()
+        seat.loaded.clear()
         seat.process = WorkerProcess(
             self._recipe, self._launcher, partial(self._on_change, seat), partial(self._wrap, seat)
         )

@@ -17,8 +17,9 @@ from packcall_server._registry.served import Served, is_importable
 Recipe = Callable[[], contextlib.AbstractContextManager[dict[str, Any]]]
 
 UPLOAD_STEM = "uploaded"
-# A function that every worker of Python code serves.
+# Functions that every worker of Python code serves.
 RUN_INIT = "(run an init hook)"
+RUN_PUBLISH = "(load a named value)"
 # One that every worker serves.
 CHANGES = "(changes to stored values)"
 # What a worker calls the server's __main__.
@@ -34,8 +35,9 @@ def artifact_of(served: Served) -> str | None:
 def for_served(served: Served, hooks: Hooks) -> Recipe:
     if (artifact := artifact_of(served)) is not None:
         return lambda: contextlib.nullcontext({"artifact": artifact})
+    functions = *hooks.functions().values(), *hooks.on_publish.functions(), served.function
     source = {
-        "modules": [_home(each) for each in (*hooks.functions().values(), served.function) if is_importable(each)],
+        "modules": [_home(each) for each in functions if is_importable(each)],
         "policy": dataclasses.asdict(served.policy),
         "qualname": served.function.__qualname__,
         "name": served.name,

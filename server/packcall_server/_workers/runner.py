@@ -23,6 +23,7 @@ from packcall._errors import (
 )
 from packcall._io.blocking import BlockingItems
 from packcall._remote.function import Function
+from packcall._values.problems import quoted
 from packcall_server import _trees as trees
 from packcall_server._context import CallContext, CarriedError
 from packcall_server._runners.loop import LoopRunner
@@ -31,7 +32,7 @@ from packcall_server._runners.threads import ThreadRunner
 from packcall_server._workers.handles import WorkerFunction, WorkerHandle
 from packcall_server._workers.loans import Lender
 from packcall_server._workers.pool import WorkerPool
-from packcall_server._workers.recipes import CHANGES, RUN_INIT, UPLOAD_STEM
+from packcall_server._workers.recipes import CHANGES, RUN_INIT, RUN_PUBLISH, UPLOAD_STEM
 
 _SECONDS_TO_DIE = 1.0
 _POLL_SECONDS = 0.02
@@ -160,6 +161,20 @@ class _Visit:
             except RemoteError as error:
                 raise Unavailable(f"the function did not run, since in its worker process {error.message}") from None
             self._process.hooks_run_at = moment
+        if self._workers.hooks.on_publish.by_name:
+            self._catch_up_on_versions()
+
+    def _catch_up_on_versions(self) -> None:
+        for version, arguments in self._workers.loaded_versions():
+            name, number = version.name, version.number
+            if name in self._workers.hooks.on_publish.by_name and self._seat.loaded.get(name) != number:
+                try:
+                    with self._leaving_on_error(), stepping_aside():
+                        self._client.call(RUN_PUBLISH, *arguments())
+                except RemoteError as error:
+                    why = f"its worker process refused version {number} of {quoted(name)} ({error})"
+                    raise Unavailable(f"the function did not run, since {why}") from None
+                self._seat.loaded[name] = number
 
     def _await(self, future: concurrent.futures.Future[Any]) -> Any:
         withdraw = self._call._when_cancelled(future.cancel)

@@ -1,0 +1,56 @@
+"""`@app.on_publish`: the functions that load a named value's versions."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from packcall._values.manifest import Version
+from packcall_server._binding import Signature
+from packcall_server._binding.reading import signature_of
+
+# Waits for what an `async def` returned.
+Resolve = Callable[[Awaitable[Any]], Any]
+
+
+class PublishHook:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        label = getattr(function, "__name__", "a hook")
+        if not callable(function) or inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(f"on_publish takes a function of (value, version) that does not yield, not {label}")
+        try:
+            signature_of(function).bind(None, None)
+        except TypeError:
+            raise TypeError(f"a hook takes (value, version), and {label} does not") from None
+        self.function = function
+        self._signature = Signature(function, label)
+
+    def prepare(self, value: Any, version: Version, resolve: Resolve) -> Callable[[], object]:
+        """Run the hook, and return what finishes its work."""
+        args, kwargs = self._signature.bind([value, version], {})
+        swap = _resolved(self.function(*args, **kwargs), resolve)
+        return lambda: _resolved(swap(), resolve) if callable(swap) else None
+
+
+class PublishHooks:
+    def __init__(self) -> None:
+        # Replaced, never changed, so that other threads read it with no lock.
+        self.by_name: dict[str, tuple[PublishHook, ...]] = {}
+
+    def add(self, name: str, function: Callable[..., Any]) -> None:
+        """The same definition run again, as in a notebook, takes the place of the first."""
+        others = [hook for hook in self.by_name.get(name, ()) if _definition(hook.function) != _definition(function)]
+        self.by_name = {**self.by_name, name: (*others, PublishHook(function))}
+
+    def functions(self) -> list[Callable[..., Any]]:
+        return [hook.function for hooks in self.by_name.values() for hook in hooks]
+
+
+def _resolved(result: Any, resolve: Resolve) -> Any:
+    return resolve(result) if inspect.isawaitable(result) else result
+
+
+def _definition(function: Callable[..., Any]) -> object:
+    is_unique = inspect.isfunction(function) and "<" not in function.__qualname__
+    return (function.__module__, function.__qualname__) if is_unique else function
