@@ -35,11 +35,11 @@ def looks_like_pixels(value: object) -> bool:
 
 def read(data: bytes, reserve: Callable[[int], None]) -> Any:
     """The image, upright as a viewer shows it. `reserve` may refuse the memory, before it is taken."""
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
         image = Image.open(io.BytesIO(data), formats=FORMATS)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ValueError(f"it is none of {', '.join(FORMATS)}") from None
     reserve(image.width * image.height * _BYTES_PER_PIXEL)
     return ImageOps.exif_transpose(image)

@@ -12,6 +12,7 @@ import pathlib
 import re
 import secrets
 import uuid
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -48,15 +49,17 @@ def _plain(value: Any) -> Any:
         return value if math.isfinite(value) else json.dumps(value)
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    if isinstance(value, dict):
-        named = {_key_text(key): item for key, item in value.items()}
-        # Keys such as 1 and "1" would overwrite each other.
-        return (
-            {key: _plain(item) for key, item in named.items()} if len(named) == len(value) else _plain([*value.items()])
-        )
+    if isinstance(value, dict) and (type(value) is dict or not well_known.name_for(value)):
+        return _entries(value.items())
     if isinstance(value, np.ndarray | np.generic) and not isinstance(value, bytes):
         return _plain_array(np.asarray(value))
     return _spelled(value)
+
+
+def _entries(pairs: Collection[tuple[Any, Any]]) -> Any:
+    named = {_key_text(key): item for key, item in pairs}
+    # Keys such as 1 and "1" would overwrite each other.
+    return {key: _plain(item) for key, item in named.items()} if len(named) == len(pairs) else _plain([*pairs])
 
 
 def _key_text(key: Any) -> str:
@@ -107,11 +110,11 @@ def _of_a_library(name: str, value: Any) -> Any:
         with contextlib.suppress(DoesNotFit):
             return {"type": "image/png", **_spelled(images.to_png(value))}
     if name == "packcall.dataframe":
-        rows = value.astype(object).where(value.notna(), None).to_numpy().tolist()
-        index = value.index.to_flat_index().astype(object)
-        index = index.where(index.notna(), None).tolist()
-        return _plain({"columns": list(value.columns), "index": index, "data": rows})
+        is_numbered = value.index.names == [None] and list(map(repr, value.index)) == list(map(repr, range(len(value))))
+        frame = value if is_numbered else value.reset_index(allow_duplicates=True)
+        return _entries(
+            [(label, each.astype(object).where(each.notna(), None).tolist()) for label, each in frame.items()]
+        )
     if name in ("packcall.table", "packcall.record_batch"):
-        rows = list(zip(*(column.to_pylist() for column in value.columns), strict=True))
-        return _plain({"columns": value.column_names, "data": rows})
+        return _entries([*zip(value.column_names, (column.to_pylist() for column in value.columns), strict=True)])
     return _spelled(well_known.pack(name, value))
