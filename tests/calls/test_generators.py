@@ -111,7 +111,7 @@ async def test_break_runs_finally(server, aio_client, producer):
 async def test_an_error_arrives_after_the_items_before_it(client, producer):
     for items, kind in [
         (lambda: (1 // (30 - number) + 1 for number in range(40)), "ZeroDivisionError"),
-        (lambda: [1] * 30 + [{"a set"}, 1], "UnsupportedValue"),
+        (lambda: [1] * 30 + [range(1), 1], "UnsupportedValue"),
     ]:
         producer.items, producer.ended = items, 0
         iterator = await got(client.call("produce"))

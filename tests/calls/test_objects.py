@@ -267,7 +267,7 @@ async def test_a_bound_method_keeps_its_object_open(app, client, counter_class, 
 
 
 async def test_an_object_that_nobody_gets_is_closed_all_the_same(app, client, counter_class, closed):
-    app.function("unsendable")(lambda: [counter_class(1), {"a set"}, counter_class(2)])
+    app.function("unsendable")(lambda: [counter_class(1), range(1), counter_class(2)])
 
     @app.function
     def mistyped() -> int:

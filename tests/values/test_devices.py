@@ -20,7 +20,7 @@ class OnGpu:
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         if dl_device != (1, 0) or copy is False or self.on_host is None:
             raise BufferError("its memory is on a GPU")
-        return self.on_host.__dlpack__()
+        return self.on_host.__dlpack__(**({"max_version": max_version} if max_version else {}))
 
     def __array__(self, dtype=None, copy=None):
         raise TypeError("no implicit copy")
