@@ -2,6 +2,7 @@ import collections
 import contextlib
 import itertools
 import signal
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -27,12 +28,25 @@ def app():
 
 
 @pytest.fixture
-def serve(app):
+def link():
+    """The link that servers let calls take. The tests in calls/ and safety/ run over both."""
+    return "direct"
+
+
+def pytest_generate_tests(metafunc):
+    folder = metafunc.definition.path.parent.name
+    is_wanted = folder in ("calls", "safety") or metafunc.definition.get_closest_marker("both_links")
+    if is_wanted and "link" in metafunc.fixturenames and not metafunc.definition.get_closest_marker("one_link"):
+        metafunc.parametrize("link", ["direct", "grpc"])
+
+
+@pytest.fixture
+def serve(app, link):
     """Start a server in this process for `app`, or the given registries, with the given settings."""
     with contextlib.ExitStack() as servers:
 
         def start(*registries, **settings):
-            settings = {"listen": "127.0.0.1:0", "grace": 1, **settings}
+            settings = {"listen": "127.0.0.1:0", "grace": 1, "direct": link == "direct", **settings}
             return servers.enter_context(Server(*(registries or [app]), **settings))
 
         yield start
@@ -56,11 +70,12 @@ async def aio_client(server):
 
 
 @pytest.fixture
-def serve_process(tmp_path):
+def serve_process(tmp_path, link):
     """Run `packcall serve` with the given arguments, and wait until it is ready."""
     started, numbers = [], itertools.count()
 
     def start(*arguments, env=None):
+        env = {"PACKCALL_DIRECT": str(link == "direct"), **(env or {})}
         started.append(ServerProcess(arguments, tmp_path / f"server-{next(numbers)}.log", env))
         return started[-1].wait_until_ready()
 
@@ -72,7 +87,10 @@ def serve_process(tmp_path):
 @pytest.fixture
 def relay_to():
     with contextlib.ExitStack() as relays:
-        yield lambda server: relays.enter_context(Relay(server.address))
+        # Only Linux has all of 127.0.0.0/8.
+        yield lambda server: relays.enter_context(
+            Relay(server.address, sys.platform == "linux" and server.direct_address)
+        )
 
 
 LEFT_OUT = {

@@ -11,14 +11,13 @@ from typing_extensions import Self
 
 from packcall._calls import queries
 from packcall._calls.call import Target
-from packcall._calls.core import ClientCore, Driver
+from packcall._calls.core import ClientCore
 from packcall._calls.options import Options, Progress
-from packcall._cluster.cluster import Cluster
-from packcall._cluster.directory import Directory
-from packcall._cluster.session import Session
+from packcall._cluster.config import Config
 from packcall._errors import BadArgument
 from packcall._io.blocking import BlockingDriver, run_now
-from packcall._io.credentials import TLS, Access
+from packcall._io.credentials import TLS
+from packcall._io.waiter import Driver
 from packcall._protocol import names
 from packcall._remote.function import Function, builtin
 from packcall._remote.ref import Ref
@@ -39,14 +38,24 @@ class BaseClient:
         shared_memory: bool = True,
         tensors: Literal["numpy", "torch"] = "numpy",
         timeout: float | None = None,
+        direct: bool = True,
+        wait: float | None = None,
     ) -> None:
-        if tensors not in ("numpy", "torch"):
-            raise ValueError(f"tensors must be 'numpy' or 'torch', not {tensors!r}")
-        if tensors == "torch":
+        addresses = tuple(each.strip() for each in ([address] if isinstance(address, str) else address))
+        self._open(Config(addresses, token, tls, insecure, shared_memory, tensors, timeout, direct, wait))
+
+    @classmethod
+    def _of_lane(cls, offer: bytes, name: str) -> Self:
+        """A client of a server that has only a lane. `name` stands for it in errors."""
+        client = cls.__new__(cls)
+        client._open(Config((f"unix:{name}",), only_lane=offer))
+        return client
+
+    def _open(self, config: Config) -> None:
+        if config.tensors == "torch":
             import torch  # noqa: F401  (Fail here, not after a call has run.)
-        self._options = Options(timeout)
-        cluster = Cluster(Directory(address, Access(token, tls, insecure)), shared_memory)
-        self._core = ClientCore(Session(cluster, timeout, tensors == "torch"), type(self)._new_driver(), wrap_ref)
+        self._options = Options(config.timeout)
+        self._core = ClientCore(config, type(self)._new_driver, wrap_ref)
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """Call a function by its name. Every keyword belongs to that function."""
@@ -74,6 +83,8 @@ class Client(BaseClient):
     """A lazy connection to one server or to several replicas. It is safe to use from many threads.
 
     `address` is HOST:PORT, unix:PATH, dns:///NAME:PORT, or a list of those. `timeout` is each call's default.
+    `direct=False` keeps calls on gRPC. With `wait`, a call waits that many seconds for a server that is not ready.
+    It works in a forked child, and pickles as its settings, the token included.
     """
 
     _new_driver = BlockingDriver
@@ -109,7 +120,7 @@ class Client(BaseClient):
 
     def close(self) -> None:
         """Cancel what is running, and release every ref."""
-        self._core.session.close()
+        run_now(self._core.session.close(self._core.driver))
 
     def __enter__(self) -> Self:
         return self

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Generator
 from os import PathLike
 from typing import Any
@@ -50,7 +49,7 @@ class Client(BaseClient):
         return await queries.status(self._core, self._core.driver)
 
     async def close(self) -> None:
-        await asyncio.to_thread(self._core.session.close)
+        await self._core.session.close(self._core.driver)
 
     async def __aenter__(self) -> Self:
         return self

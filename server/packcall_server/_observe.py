@@ -39,6 +39,7 @@ _GAUGES = {
     "running_calls": "Calls whose function is running.",
     "queued_calls": "Calls that wait for a thread, a slot or a turn.",
     "streams": "Open streams, idle ones included.",
+    "direct_streams": "The open streams that are direct lanes.",
     "inflight_bytes": "Bytes claimed for arguments and stream buffers.",
 }
 
@@ -79,6 +80,7 @@ class _Metrics:
         registry.register(_AppMetrics())
         common: dict[str, Any] = {"namespace": "packcall", "registry": registry}
         self._calls = prometheus.Counter("calls", "Calls that ended.", ["function", "outcome"], **common)
+        self._transports = prometheus.Counter("transport_calls", "Calls by how they came.", ["transport"], **common)
         self.refusals = prometheus.Counter("refused_rpcs", "RPCs that were turned away unread.", ["reason"], **common)
         self._bytes = prometheus.Counter(
             "bytes", "Bytes of arguments and results.", ["function", "direction"], **common
@@ -100,6 +102,7 @@ class _Metrics:
 
     def record(self, call: Call, label: str, outcome: str) -> None:
         self._calls.labels(label, outcome).inc()
+        self._transports.labels(call.request.transport).inc()
         if not call.received_at:
             return
         self._bytes.labels(label, "received").inc(call.request.wire_size)

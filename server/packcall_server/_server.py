@@ -7,18 +7,21 @@ import contextlib
 import sys
 import threading
 from collections.abc import Coroutine, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from typing_extensions import Self
 
 from packcall_server._dispatch.dispatch import Dispatcher, State
-from packcall_server._listeners.grpc.host import Host
+from packcall_server._listeners.host import Host
 from packcall_server._observe import Monitor
 from packcall_server._placements import Placements
 from packcall_server._registry import Registry
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.hooks import Startup
 from packcall_server._settings import Settings
+
+if TYPE_CHECKING:
+    from packcall_server._listeners.grpc.listener import GrpcListener
 
 if sys.platform == "win32":
     from asyncio import new_event_loop
@@ -61,11 +64,17 @@ class Server:
     @property
     def address(self) -> str:
         """Where it listens, with the real port."""
-        return self._listening().address
+        return self._grpc().address
 
     @property
     def health_address(self) -> str | None:
-        return self._listening().health_address
+        return self._grpc().health_address
+
+    @property
+    def direct_address(self) -> str | None:
+        """Where the direct lane listens for TCP, if it does."""
+        lane = self._listening().lane
+        return lane.address if lane else None
 
     def start(self) -> Self:
         """Run the early hooks, listen, run the other hooks, and return once it is ready."""
@@ -132,11 +141,19 @@ class Server:
 
         host = self._on_loop(build())
         self._undo.callback(lambda: self._on_loop(host.drain(self._grace)))
-        self._on_loop(host.listen())
+        self._on_loop(self._open_listeners(host))
         self._host = host
         if self._settings.metrics:
-            self.metrics_address = monitor.serve_metrics(self._settings.metrics, host.service.status)
+            self.metrics_address = monitor.serve_metrics(self._settings.metrics, host.streams.queries.status)
         return host, placements
+
+    async def _open_listeners(self, host: Host) -> None:
+        await host.listen()
+
+    def _grpc(self) -> GrpcListener:
+        listener = self._listening().grpc
+        assert listener is not None
+        return listener
 
     def _listening(self) -> Host:
         if self._host is None:

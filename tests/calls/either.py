@@ -71,6 +71,15 @@ async def until(condition):
     return value
 
 
+async def on_link(client, link):
+    """Return the client once its calls take this link."""
+    stats, deadline = [], time.monotonic() + PATIENCE
+    while not stats or stats[-1].transport != link:
+        assert time.monotonic() < deadline, f"its calls still go by {stats[-1].transport}"
+        await got(client.function("packcall.fetch").options(on_stats=stats.append)(None))
+    return client
+
+
 class Latch:
     """Holds served functions until the test opens it, or their calls are cancelled."""
 

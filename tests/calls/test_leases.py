@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import packcall
-from tests.calls.either import PATIENCE, finished, got, listed, step, until
+from tests.calls.either import PATIENCE, finished, got, listed, on_link, step, until
 from tests.support import MIB, ROOT, wait_until
 
 SERVED = ROOT / "tests/calls/served.py"
@@ -82,10 +82,10 @@ def test_idle_clients_keep_their_refs_on_a_saturated_server(app, serve, status, 
         blocked_loop.close()
 
 
-async def test_refs_survive_a_dropped_connection_and_its_calls_do_not(app, server, connect, relay_to, latch):
+async def test_refs_survive_a_dropped_connection_and_its_calls_do_not(app, server, connect, relay_to, latch, link):
     app.function("hold")(latch.hold)
     relay = relay_to(server)
-    client = connect(relay.address)
+    client = await on_link(connect(relay.address), link)
     ref, future = await got(client.put("kept")), client.function("hold").submit()
     await latch.reached()
     relay.cut()
@@ -125,10 +125,10 @@ async def test_refs_in_the_result_of_a_cancelled_call_are_freed(app, server, cli
 
 
 @pytest.mark.parametrize("earlier_refs", [0, 1])
-async def test_refs_in_a_result_that_was_cut_off_are_freed(serve, connect, status, relay_to, lives, earlier_refs):
+async def test_refs_in_a_result_that_was_cut_off_are_freed(serve, connect, status, relay_to, lives, earlier_refs, link):
     server = serve(lease_seconds=1000)
     relay = relay_to(server)
-    client = connect(relay.address, shared_memory=False)
+    client = await on_link(connect(relay.address, shared_memory=False), link)
     held = [await got(client.put(1)) for _ in range(earlier_refs)]
     relay.down.hold_after(MIB)
     future = client.function("thing_and").submit(2 * MIB)
@@ -137,7 +137,7 @@ async def test_refs_in_a_result_that_was_cut_off_are_freed(serve, connect, statu
     with pytest.raises(packcall.OutcomeUnknown):
         await finished(future)
     await until(lambda: lives == ["built", "closed"])
-    assert status(server).refs == len(held)
+    assert status(server).refs == len(held) and relay.carried[link] >= MIB
 
 
 async def test_refs_in_items_that_were_never_read_are_freed(server, client, status, lives):

@@ -15,5 +15,14 @@ corpus = Path(sys.argv[1])
 if corpus.is_dir():
     for number, frames in enumerate(properties.sound_streams()):
         (corpus / f"sound-{number}").write_bytes(SEPARATOR.join(frames))
-atheris.Setup(sys.argv, lambda data: properties.check_stream(data.split(SEPARATOR)))
+    for number, data in enumerate(properties.sound_lanes()):
+        (corpus / f"lane-{number}").write_bytes(data)
+
+
+def check(data):
+    properties.check_stream(data.split(SEPARATOR))
+    properties.check_lane(data, 1 + len(data) // 7)
+
+
+atheris.Setup(sys.argv, check)
 atheris.Fuzz()

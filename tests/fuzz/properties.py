@@ -6,15 +6,18 @@ from google.protobuf.message import DecodeError
 
 import packcall
 from packcall._protocol import failures, framing
-from packcall._protocol.receiver import Receiver, payload_of
-from packcall._protocol.slots import SlotsInFlight
+from packcall._protocol.client import ClientConnection
+from packcall._protocol.connection import UNPLANNED
+from packcall._protocol.framing import GrpcFraming
+from packcall._protocol.lane import LaneFraming
+from packcall._protocol.server import ServerConnection
 from packcall._protocol.source import Source
 from packcall._values.decode import Importer
 from packcall._values.encode import Encoder, Exporter
-from packcall.v1.exchange_pb2 import Chunk, ExchangeRequest, ExchangeResponse
+from packcall.v1.exchange_pb2 import Chunk, ExchangeRequest, ExchangeResponse, Hello
 
 _BUDGET_BYTES = 4 << 20
-_HAVE_PAYLOADS = {"call", "callback_call", "callback_return", "result", "items", "failure"}
+HELLO = Hello(protocol_version=1, replica="one")
 
 SAMPLES = [
     [None, True, -1, 1 << 63, 0.5, 1j, "text", b"bytes", np.dtype("float16"), packcall.Engine("cuda:1")],
@@ -78,34 +81,93 @@ class _Budget(Importer):
             raise packcall.LimitExceeded("past the budget")
 
 
-def receive(frame_class, frames):
-    """Drive a Receiver as both ends do, and return what each whole payload holds."""
-    receiver, delivered = Receiver(frame_class), []
-    for frame in frames:
-        kind, message = receiver.feed(frame)
-        if kind in _HAVE_PAYLOADS:
-            header, budget = message, _Budget()
-            is_failure = kind == "failure"
-            sink = receiver.expect(payload_of(kind, message), receiver.frame_size)
+def feed(connection, data):
+    """Give a connection one gRPC message, or any bytes of a lane, and yield its events as they come."""
+    if isinstance(connection.framing, GrpcFraming):
+        connection.framing.receive(data)
+        yield from iter(connection.next_event, None)
+        return
+    data = memoryview(data)
+    while data:
+        buffer = connection.framing.buffer(connection.sink)
+        size = min(len(buffer), len(data))
+        assert size, "the lane has no room to receive in"
+        buffer[:size], data = data[:size], data[size:]
+        del buffer
+        connection.framing.filled(size)
+        yield from iter(connection.next_event, None)
+
+
+def drain(connection):
+    """The messages that it has to send."""
+    return [b"".join(message) for message in iter(connection.outgoing, None)]
+
+
+def greeted_client(framing_class, joins_first=False):
+    client = ClientConnection(framing_class(), "the server")
+    hello = Hello(protocol_version=1, features=["first_chunk"] if joins_first else [])
+    [greeting] = drain(ServerConnection(framing_class(), hello, 1))
+    assert [kind for kind, _, _ in feed(client, greeting)] == ["hello"]
+    return client
+
+
+def receive(frame_class, pieces, framing_class=GrpcFraming):
+    """Drive the end that reads such frames as its owner does, and return what each whole payload holds."""
+    if frame_class is ExchangeRequest:
+        connection = ServerConnection(framing_class(), HELLO, 1)
+    else:
+        connection = greeted_client(framing_class)
+        connection.send_call(b"any")
+        drain(connection)
+    delivered = []
+    for piece in pieces:
+        for kind, message, sink in feed(connection, piece):
+            if sink is None:
+                continue
+            budget = _Budget()
             budget.reserve(sink.decoded_size)
-        elif kind != "chunk":
-            continue
-        if sink.unplanned:
-            sink.plan()
-        if receiver.first_chunk is not None and receiver.feed_first_chunk().unplanned:
-            sink.plan()
-        if not sink.missing:
-            delivered.append(failures.read_failure(header, sink) if is_failure else sink.decoder(budget).arguments())
+            if kind is UNPLANNED:
+                sink.plan()
+            elif not sink.missing:
+                is_failure = kind == "failure"
+                delivered.append(
+                    failures.read_failure(message, sink) if is_failure else sink.decoder(budget).arguments()
+                )
     return delivered
 
 
-def frames_of(values, inline_bytes, joins_first=False):
-    """A sound call with these arguments."""
+def check_lane(data, step):
+    """Either end raises nothing but a PackcallError, and where the bytes are cut changes nothing."""
+    for frame_class in (ExchangeRequest, ExchangeResponse):
+        outcomes = []
+        for pieces in ([data], [data[at : at + step] for at in range(0, len(data), step)]):
+            try:
+                outcomes.append(repr(receive(frame_class, pieces, LaneFraming)))
+            except packcall.PackcallError as error:
+                outcomes.append(repr(error))
+        assert outcomes[0] == outcomes[1] or " at 0x" in outcomes[0]
+
+
+def call_frame(values, inline_bytes):
     frame = ExchangeRequest()
     encoder = Encoder(frame.call.arguments, Exporter(), inline_bytes=inline_bytes)
     encoder.add_arguments(values, {})
     source = Source(encoder)
-    return [data for data, _ in source.frames(frame.SerializeToString(), None, SlotsInFlight(), joins_first)]
+    return frame.SerializeToString(), source
+
+
+def frames_of(values, inline_bytes, joins_first=False, framing_class=GrpcFraming):
+    """A sound call with these arguments."""
+    client = greeted_client(framing_class, joins_first)
+    client.send_call(*call_frame(values, inline_bytes))
+    return drain(client)
+
+
+def sound_lanes():
+    for values in SAMPLES:
+        for inline_bytes in (0, 1000):
+            yield b"".join(frames_of(values, inline_bytes, framing_class=LaneFraming))
+    yield b"".join(frames_of([np.arange(30_000, dtype=np.uint16), b"x" * 9000], 0, framing_class=LaneFraming))
 
 
 def sound_streams():

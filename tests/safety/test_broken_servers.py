@@ -102,7 +102,7 @@ def test_items_beyond_their_credit_cannot_fill_the_memory(monkeypatch):
         packcall.connect(address, timeout=30) as client,
     ):
         items = client.call("anything")
-        wait_until(lambda: not client._core.session.cluster.up())
+        wait_until(lambda: not client._core.session.cluster.up)
         with pytest.raises(packcall.RemoteError, match="half of its memory"):
             list(items)
 

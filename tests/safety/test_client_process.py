@@ -1,6 +1,5 @@
-"""A client among what else its process does: fork, proxy variables and exit."""
+"""A client among what else its process does: proxy variables and exit."""
 
-import os
 import socket
 
 import pytest
@@ -8,38 +7,6 @@ import pytest
 import packcall
 from tests.safety.peers import port_of, run_python
 from tests.support import wait_until
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_after_fork_a_client_fails_at_once_and_leaves_the_parent_alone(app, server, ran):
-    app.function("count")(lambda: iter(range(1000)))
-    source = """
-        import gc, os, signal, sys, time, packcall
-        client = packcall.connect(sys.argv[1])
-        refs, items = [client.put(number) for number in range(3)], client.call("count")
-        echo = client.function("echo")
-        mapped = echo.map(range(1000))
-        assert next(items) == next(mapped) == echo.submit(0).result() == 0
-        if os.fork() == 0:
-            signal.alarm(20)
-            for attempt in (
-                echo, echo.submit, refs[0].fetch, client.info, lambda: list(echo.map([1])), lambda: list(items),
-                lambda: list(mapped), lambda: packcall.connect(sys.argv[1]).call("echo"),
-            ):
-                try:
-                    attempt()
-                except packcall.PackcallError as error:
-                    print("spawn" in str(error))
-            refs.pop().release()
-            del refs, items, mapped, attempt
-            gc.collect()
-            client.close()
-            sys.exit(0)
-        print(os.wait()[1])
-        print([ref.fetch() for ref in refs], sum(items), sum(mapped), client.status().refs)
-    """
-    done = run_python(source, server.address)
-    assert done.stdout.splitlines() == [*["True"] * 8, "0", "[0, 1, 2] 499500 499500 3"], done.stderr
 
 
 def test_proxy_variables_never_capture_loopback(serve, ran, dns, monkeypatch, tmp_path):

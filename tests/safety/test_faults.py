@@ -12,7 +12,7 @@ import packcall
 from packcall._values import buffers
 from packcall.v1 import value_pb2 as values
 from tests.safety.peers import RawStream, call, eventually, linux_only, memory, payload, python
-from tests.support import MIB, wait_until
+from tests.support import MIB, ROOT, on_link, wait_until
 
 UPLOAD_BYTES = 200 * MIB
 
@@ -22,32 +22,33 @@ def entered(gate):
 
 
 @linux_only
-def test_a_sender_cut_or_killed_mid_upload_runs_nothing_and_the_memory_returns(spawn, relay_to, background):
+def test_a_sender_cut_or_killed_mid_upload_runs_nothing_and_the_memory_returns(spawn, relay_to, background, link):
     server = spawn()
     cut, killed = relay_to(server), relay_to(server)
     with packcall.connect(server.address) as observer, packcall.connect(cut.address, shared_memory=False) as client:
-        observer.call("echo")
+        on_link(client, link)
         before = memory(server.pid)
         for relay in (cut, killed):
             relay.up.hold_after(UPLOAD_BYTES // 2)
         upload = background(client.call, "record", "upload", np.zeros(UPLOAD_BYTES, np.uint8))
         source = """
-            import sys, numpy, packcall
-            client = packcall.connect(sys.argv[1], shared_memory=False)
+            import sys, numpy, packcall, tests.support
+            client = tests.support.on_link(packcall.connect(sys.argv[1], shared_memory=False), sys.argv[3])
             client.call("record", "upload", numpy.zeros(int(sys.argv[2]), "uint8"))
         """
-        sender = subprocess.Popen(python(source, killed.address, UPLOAD_BYTES))
+        sender = subprocess.Popen(python(source, killed.address, UPLOAD_BYTES, link), cwd=ROOT)
         try:
             wait_until(lambda: cut.up.is_held() and killed.up.is_held(), 60)
             wait_until(lambda: memory(server.pid) - before > 150 * MIB)
         finally:
             sender.kill()
             sender.wait()
+        assert min(cut.carried[link], killed.carried[link]) > UPLOAD_BYTES // 3
         killed.thaw()
         cut.cut()
         with pytest.raises(packcall.Unavailable, match="did not run"):
             upload.result(30)
-        wait_until(lambda: (status := observer.status()).inflight_bytes == 0 and status.streams <= 2)
+        wait_until(lambda: (status := observer.status()).inflight_bytes == 0 and status.streams <= 4)
         wait_until(lambda: memory(server.pid) - before < 60 * MIB)
         assert observer.call("runs", "upload") == 0
 
@@ -61,11 +62,11 @@ def test_freed_memory_is_handed_back_once_transfers_have_used_the_heap(monkeypat
     wait_until(lambda: pool._trimmer in trims)
 
 
-def test_a_link_cut_after_the_function_ran_never_runs_it_again(spawn, relay_to, background):
+def test_a_link_cut_after_the_function_ran_never_runs_it_again(spawn, relay_to, background, link):
     server = spawn()
     relay = relay_to(server)
     with packcall.connect(server.address) as observer, packcall.connect(relay.address, shared_memory=False) as client:
-        ref = client.put(7)
+        ref = on_link(client, link).put(7)
         relay.down.hold_after(0)
         outcome = background(client.call, "record", "lost")
         wait_until(lambda: observer.call("runs", "lost"))
@@ -78,7 +79,7 @@ def test_a_link_cut_after_the_function_ran_never_runs_it_again(spawn, relay_to, 
         # Wherever the cut falls, the error tells the truth.
         for number in range(40):
             name = f"race-{number}"
-            eventually(client.function("echo"))
+            eventually(lambda: on_link(client, link))
             outcome = background(client.call, "record", name, bytes(number * 20_000))
             time.sleep(number % 8 * 0.0005)
             relay.cut()
@@ -88,13 +89,13 @@ def test_a_link_cut_after_the_function_ran_never_runs_it_again(spawn, relay_to, 
             assert observer.call("runs", name) in possible[type(error)], error
 
 
-def test_on_a_frozen_link_the_deadline_holds(spawn, relay_to, background):
+def test_on_a_frozen_link_the_deadline_holds(spawn, relay_to, background, link):
     relay = relay_to(spawn())
     with (
         packcall.connect(relay.address, shared_memory=False, timeout=30) as client,
         packcall.connect(relay.address, timeout=0.3) as newcomer,
     ):
-        ref, items = client.put(1), client.function("count").options(timeout=2)(10**9)
+        ref, items = on_link(client, link).put(1), client.function("count").options(timeout=2)(10**9)
         echo = client.function("echo").options(timeout=0.3)
         client.call("echo")
         relay.freeze()
@@ -115,13 +116,13 @@ def test_on_a_frozen_link_the_deadline_holds(spawn, relay_to, background):
 
 
 @pytest.mark.slow
-def test_on_a_frozen_link_a_call_with_no_deadline_fails_in_bounded_time(spawn, relay_to, background):
+def test_on_a_frozen_link_a_call_with_no_deadline_fails_in_bounded_time(spawn, relay_to, background, link):
     server = spawn()
     relay = relay_to(server)
     small, large, asking, newcomer = (packcall.connect(relay.address, shared_memory=False) for _ in range(4))
     with small, large, asking, newcomer, packcall.connect(server.address) as observer:
         for client in (small, large, asking):
-            client.call("echo")
+            on_link(client, link)
         relay.freeze()
         outcomes = [
             background(small.call, "echo"),
@@ -135,6 +136,7 @@ def test_on_a_frozen_link_a_call_with_no_deadline_fails_in_bounded_time(spawn, r
 
 
 @pytest.mark.slow
+@pytest.mark.one_link
 def test_quiet_calls_and_idle_clients_never_draw_too_many_pings(spawn, relay_to, capfd):
     """gRPC's own defaults hang up at the third unwelcome ping."""
     server = spawn()
@@ -162,7 +164,7 @@ def test_the_same_client_works_again_after_a_restart(spawn, ending):
         }
         ref = client.put(1)
         old.stop(ending)
-        wait_until(lambda: not client._core.session.cluster.up())
+        wait_until(lambda: not client._core.session.cluster.up)
         # Four warm streams have ended. A call on any of them would be OutcomeUnknown.
         for attempt in (*[client.function("pid")] * 5, ref.fetch):
             with pytest.raises(packcall.Unavailable):

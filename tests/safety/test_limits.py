@@ -11,7 +11,7 @@ from packcall import _resources
 from packcall.v1 import service_pb2
 from packcall.v1 import value_pb2 as values
 from tests.safety.peers import SERVICE, RawStream, call, chunk, linux_only, memory, payload, tensor
-from tests.support import MIB, wait_until
+from tests.support import MIB, on_link, wait_until
 
 KIB = 1 << 10
 
@@ -142,13 +142,13 @@ def test_too_many_streams_is_unavailable_until_one_closes(serve, ran):
     assert len(ran) == 1
 
 
-def test_a_slow_link_succeeds_but_a_trickle_cannot_hold_the_budget(serve, ran, relay_to, background):
+def test_a_slow_link_succeeds_but_a_trickle_cannot_hold_the_budget(serve, ran, relay_to, background, link):
     # Both last past the three seconds that any transfer gets.
     def upload(server, rate):
         relay = relay_to(server)
         relay.up.rate = rate
         with packcall.connect(relay.address, shared_memory=False) as client:
-            client.call("note", np.zeros(2 * MIB, np.uint8))
+            on_link(client, link).call("note", np.zeros(2 * MIB, np.uint8))
 
     strict = serve(min_upload_rate=8 * MIB)
     slow, trickle = background(upload, serve(), 512 * KIB), background(upload, strict, 16 * KIB)
@@ -172,13 +172,13 @@ def test_a_slow_link_succeeds_but_a_trickle_cannot_hold_the_budget(serve, ran, r
 
 
 @pytest.mark.slow
-def test_a_link_near_the_default_rate_outlasts_the_keepalive(server, ran, relay_to):
+def test_a_link_near_the_default_rate_outlasts_the_keepalive(server, ran, relay_to, link):
     """Pings wait behind the data in the kernel's buffers, here for half a minute."""
     relay = relay_to(server)
     relay.up.rate = relay.down.rate = 96 * KIB
     array = np.arange(3 * MIB, dtype=np.uint8)
     with packcall.connect(relay.address, shared_memory=False) as client:
-        assert np.array_equal(client.call("echo", array), array)
+        assert np.array_equal(on_link(client, link).call("echo", array), array)
 
 
 @pytest.mark.parametrize("algorithm", [grpc.Compression.Gzip, grpc.Compression.Deflate])

@@ -13,7 +13,7 @@ import pytest
 import packcall
 from packcall_server import Registry
 from tests.safety.peers import RawStream, call, eventually, hashing_proxy, linux_only, payload, port_of, tensor
-from tests.support import wait_until
+from tests.support import on_link, wait_until
 
 
 @pytest.fixture
@@ -138,11 +138,12 @@ def test_a_call_that_a_busy_replica_refused_goes_to_another(replica):
         assert {client.call("who", np.zeros(size, np.uint8)) for _ in range(6)} == {"free"}
 
 
-def test_a_call_that_may_have_run_goes_nowhere_else(app, serve, relay_to, background):
+def test_a_call_that_may_have_run_goes_nowhere_else(app, serve, relay_to, background, link):
     runs, release = [], threading.Event()
     app.function("once")(lambda: runs.append(1) or release.wait(30))
     relays = [relay_to(serve()) for _ in range(2)]
     with packcall.connect([relay.address for relay in relays]) as client:
+        wait_until(lambda: on_link(client, link) and all(relay.carried[link] > 400 for relay in relays))
         outcome = background(client.call, "once")
         wait_until(lambda: runs)
         for relay in relays:

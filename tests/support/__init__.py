@@ -21,6 +21,14 @@ def wait_until(condition, seconds=20):
     return value
 
 
+def on_link(client, link):
+    """Return the client once its calls take this link. Until a lane is proven, they go by gRPC."""
+    stats = []
+    echo = client.function("packcall.fetch").options(on_stats=stats.append, timeout=30)
+    wait_until(lambda: echo(None) or stats[-1].transport == link)
+    return client
+
+
 class ServerProcess:
     """`packcall serve` with these arguments, on a free port unless they name one."""
 
@@ -43,6 +51,8 @@ class ServerProcess:
             return re.search(r'listening on ([^\s"]+)', self.log)
 
         self.address = wait_until(announcement, 60)[1]
+        lane = re.search(r'the direct lane is at ([^\s"]+)', self.log)
+        self.direct_address = lane and lane[1]
         return self
 
     def stop(self, signal_number=signal.SIGTERM):

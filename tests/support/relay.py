@@ -1,6 +1,8 @@
 """A loopback TCP relay that a test can slow, freeze and cut."""
 
+import collections
 import contextlib
+import itertools
 import math
 import socket
 import struct
@@ -8,6 +10,7 @@ import threading
 import time
 
 _PIECE_BYTES = 256 << 10
+_hosts = itertools.cycle(f"127.0.1.{number}" for number in range(1, 255))
 
 
 class Direction:
@@ -28,16 +31,23 @@ class Direction:
 
 
 class Relay:
-    """Listens at `address`, and forwards to `target`, which may be changed. `up` leads to the server."""
+    """Listens at `address`, and forwards to `target`, which may be changed. `up` leads to the server.
 
-    def __init__(self, target):
+    Given the lane's address, it stands at another host with the server's own two ports, as a router would, and so
+    carries the lane too. `carried` has the bytes that went by each link.
+    """
+
+    def __init__(self, target, lane=None):
         self.target = target
         self.up, self.down = Direction(), Direction()
         self.connections_made = 0
+        self.carried = collections.Counter()
         self._links = set()
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        threading.Thread(target=self._accept, name="relay", daemon=True).start()
+        host = next(_hosts) if lane else "127.0.0.1"
+        self._listeners = [self._listen("grpc", host, _port(target) if lane else 0, lambda: self.target)]
+        self.address = f"{host}:{self._listeners[0].getsockname()[1]}"
+        if lane:
+            self._listeners.append(self._listen("direct", host, _port(lane), lambda: lane))
 
     def freeze(self):
         """Pass nothing, not even the end of a connection, as when a cable is pulled."""
@@ -60,27 +70,35 @@ class Relay:
         return self
 
     def __exit__(self, *exception):
-        _shut(self._listener)
+        for listener in self._listeners:
+            _shut(listener)
         self.cut()
 
-    def _accept(self):
-        with self._listener, contextlib.suppress(OSError):
-            while True:
-                near, _ = self._listener.accept()
-                self.connections_made += 1
-                threading.Thread(target=self._carry, args=[near], name="relay", daemon=True).start()
+    def _listen(self, way, host, port, target):
+        listener = socket.create_server((host, port))
+        threading.Thread(target=self._accept, args=[listener, way, target], name="relay", daemon=True).start()
+        return listener
 
-    def _carry(self, near):
-        host, _, port = self.target.rpartition(":")
+    def _accept(self, listener, way, target):
+        with listener, contextlib.suppress(OSError):
+            while True:
+                near, _ = listener.accept()
+                self.connections_made += way == "grpc"
+                threading.Thread(target=self._carry, args=[near, way, target()], name="relay", daemon=True).start()
+
+    def _carry(self, near, way, target):
+        host, _, port = target.rpartition(":")
         with near, contextlib.suppress(OSError), socket.create_connection((host, int(port))) as far:
             link = near, far
             self._links.add(link)
-            back = threading.Thread(target=self._pump, args=[link, far, near, self.down], name="relay", daemon=True)
+            back = threading.Thread(
+                target=self._pump, args=[link, far, near, self.down, way], name="relay", daemon=True
+            )
             back.start()
-            self._pump(link, near, far, self.up)
+            self._pump(link, near, far, self.up, way)
             back.join()
 
-    def _pump(self, link, source, sink, direction):
+    def _pump(self, link, source, sink, direction, way):
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(int(min(_PIECE_BYTES, direction.rate / 20 + 1))):
@@ -88,6 +106,7 @@ class Relay:
                     break
                 sink.sendall(data)
                 direction.passed += len(data)
+                self.carried[way] += len(data)
                 if direction.rate < math.inf:
                     time.sleep(len(data) / direction.rate)
         self._wait_for_passage(link, direction)
@@ -102,6 +121,10 @@ class Relay:
         self._links.discard(link)
         for end in link:
             _shut(end)
+
+
+def _port(address):
+    return int(address.rpartition(":")[2])
 
 
 def _shut(connection):

@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
-import asyncio
+import functools
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from packcall import _tracing
-from packcall._calls.core import ClientCore, Waiter, waiting_call
+from packcall._calls.callbacks import Callbacks
+from packcall._calls.core import ClientCore
 from packcall._calls.destination import Destination
 from packcall._calls.handles import ArgumentExporter, Handle, ResultImporter
 from packcall._calls.options import CallStats, Options
+from packcall._calls.order import Ticket
 from packcall._calls.progress import ProgressReporter
+from packcall._calls.readiness import wait_for_server
+from packcall._cluster.pool import Pool
 from packcall._cluster.replica import Replica
-from packcall._errors import PackcallError, ProtocolError, Unavailable, capture, fresh, undeliverable
-from packcall._io.stream import EVENT_BYTES, Exchange, Stream
-from packcall._io.waiter import Mailbox, timed_out
+from packcall._errors import (
+    BadArgument,
+    Cancelled,
+    PackcallError,
+    ProtocolError,
+    Unavailable,
+    capture,
+    fresh,
+    undeliverable,
+)
+from packcall._io.errands import errand
+from packcall._io.link import BROKEN, EVENT_BYTES, PROGRESS, Attempt, Link
+from packcall._io.waiter import Waiter, timed_out, waiting_call
 from packcall._protocol import failures, names
 from packcall._protocol.sink import Sink
 from packcall._protocol.source import NO_BODY, Source
@@ -24,102 +38,140 @@ from packcall._values import elements
 from packcall._values.decode import Decoder
 from packcall._values.encode import Encoder
 from packcall._values.problems import ValueProblem
-from packcall.v1.exchange_pb2 import CallbackCall, ExchangeRequest, Timings
+from packcall.v1.exchange_pb2 import Call as Header
+from packcall.v1.exchange_pb2 import CallbackCall, ExchangeRequest
 
 _MOST_REPLICAS_TRIED = 8
+_MOST_LINKS_TRIED = 256
+_KEPT_AT_HOME = frozenset((names.PUT, names.LOAD_LIBRARY))
 
 
 class Target(NamedTuple):
-    """A function by its name, a method by its name and object, or a function ref alone."""
+    """A function by its name, a method by its name and object, or a function ref alone. `replica` aims the call."""
 
     name: str
     handle: Handle | None = None
+    replica: Replica | None = None
 
 
 class Call:
-    """Fill `encoder`, `start`, then `receive` to the end. Always `close`."""
+    """Fill `encoder`, `start`, then `receive` to the end. Always `close`, which an interrupt at any point needs too."""
 
-    timings: Timings | None = None
+    # The frame that `receive` returned last.
+    message: Any = None
+    replica: Replica | None = None
     _source = NO_BODY
-    _held: tuple[Replica, Stream, Exchange] | None = None
+    _attempt: Attempt | None = None
+    _link: Link | None = None
     _tried: tuple[Replica, ...] = ()
+    _required: tuple[tuple[str, str], ...] = ()
     _payloads_received = 0
     _is_answered = False
     _is_read_to_the_end = False
+    _stopped_by: PackcallError | None = None
+    _ticket: Ticket | None = None
+    _callbacks: Callbacks | None = None
     _progress: ProgressReporter | None = None
     _destination: Destination | None = None
     _span: Any = None
 
-    def __init__(
-        self, core: ClientCore, waiter: Waiter, target: Target, options: Options, deadline: float | None
-    ) -> None:
+    def __init__(self, core: ClientCore, waiter: Waiter, target: Target, options: Options, deadline: float | None):
         self.waiter = waiter
         self.deadline = deadline
         self._core = core
+        self._session = core.session
+        self._target = target
         self._options = options
         self._started_at = time.perf_counter()
-        self._running_callbacks: dict[int, Callable[[], object] | None] = {}
-        self._frame = ExchangeRequest()
-        self.header = header = self._frame.call
         self.exporter = ArgumentExporter(core)
         try:
-            header.function = elements.utf8(target.name).decode()
+            self._frame = ExchangeRequest.FromString(_header_for(target.name, options.keep, options.time_repeat))
+            self.header: Header = self._frame.call
+            if target.replica is not None:
+                self.exporter.owner = target.replica
             if target.handle is not None:
-                header.ref = self.exporter.use(target.handle)
+                self.header.ref = self.exporter.use(target.handle)
         except ValueProblem as problem:
             raise problem.at("the function") from None
-        header.features.append(names.FIRST_CHUNK)
-        header.keep = options.keep
-        header.time_repeat = options.time_repeat
-        header.caller = waiting_call.get()
-        self.encoder = Encoder(header.arguments, self.exporter)
+        if caller := waiting_call.get():
+            self.header.caller = caller
+        self.encoder = Encoder(self.header.arguments, self.exporter)
         if options.out is not None:
             self._destination = Destination(options.out)
         if options.progress:
             self._progress = ProgressReporter(options.progress)
 
+    def require(self, feature: str, what: str) -> None:
+        """Refuse to send this call to a server that has not advertised `feature`, and would ignore `what`."""
+        self._required += ((feature, what),)
+
+    def join_line(self) -> None:
+        """Run after the earlier calls to the same object. A callback's call may be what those are waiting for."""
+        if self._target.handle is not None and not self.header.caller:
+            self.header.wants_receipt, self._ticket = True, Ticket(self._target.handle)
+            self._ticket.join()
+
+    async def wait_for_turn(self) -> None:
+        if self._ticket is not None:
+            await self._ticket.wait(self.waiter, self.deadline)
+
     async def start(self) -> None:
-        self._core.session.check_usable()
+        self._session.check_usable()
         self._source = Source(self.encoder)
         if _tracing.is_active():
             self._span = _tracing.start_client_span(self.header.function, self.header.trace_context)
-        await self._send()
+        try:
+            return await self._send()
+        except Unavailable as error:
+            refusal = fresh(error)
+        await self._send_when_ready(refusal)
 
     async def receive(self) -> tuple[str, Sink]:
         """Wait for an iteration, items or the result, serving callbacks meanwhile. Raise what the call failed with."""
         while True:
-            assert self._held is not None
-            exchange = self._held[2]
-            kind, message, sink = await self.waiter.next_event(exchange.mailbox, self.deadline)
-            if kind == "progress":
+            attempt = self._attempt
+            assert attempt is not None
+            kind, message, sink = await self.waiter.next_event(attempt, self.deadline)
+            if kind is PROGRESS:
                 assert self._progress is not None
                 self._progress.update(*message)
-            elif kind == "broken":
+            elif kind is BROKEN:
                 await self._retry_or_raise(message)
             elif kind == "failure":
                 self._is_read_to_the_end = True
                 await self._retry_or_raise(failures.read_failure(message, sink))
             else:
                 self._is_answered = True
-                exchange.consumed += sink.decoded_size + EVENT_BYTES
-                if kind != "callback_call":
-                    self.timings = message.timings if kind == "result" else None
+                if self._ticket is not None:
+                    self._leave_line()
+                if sink is not None:
+                    attempt.consumed += sink.decoded_size + EVENT_BYTES
+                if kind == "callback_call":
+                    await self._start_callback(message, sink)
+                elif kind != "receipt":
+                    self.message = message
                     return kind, sink
-                await self._start_callback(message, sink)
+
+    def park(self) -> None:
+        """Its caller will be away, or busy with the user's code, while frames come and go."""
+        if self._link is not None:
+            self._link.park()
 
     @property
     def round_trip(self) -> float:
         """The seconds until its last frame came, however much later that was read."""
-        assert self._held is not None
-        return self._held[2].ended_at - self._started_at
+        assert self._attempt is not None
+        return self._attempt.ended_at - self._started_at
 
     def is_ready(self) -> bool:
-        return self._held is not None and not self._held[2].mailbox.events.empty()
+        return self._attempt is not None and not self._attempt.events.empty()
 
     async def decode(self, sink: Sink, read: Callable[[Decoder], Any]) -> Any:
         """Build values that the function has produced. Failing here does not mean that it did not run."""
-        assert self._held is not None
-        decoder = sink.decoder(ResultImporter(self._core, self._held[0]))
+        assert self.replica is not None
+        if self._session is not self._core.session:
+            raise PackcallError("this call was begun before the fork, and goes on in the parent alone")
+        decoder = sink.decoder(ResultImporter(self._core, self.replica))
         try:
             value = await self.waiter.offload(lambda: read(decoder)) if sink.is_large else read(decoder)
         except ProtocolError:
@@ -133,150 +185,180 @@ class Call:
         result = await self.decode(sink, _only_result)
         return result if self._destination is None else self._destination.fill(result)
 
-    def interrupt(self, error: PackcallError) -> None:
-        """Make `receive` raise. This alone is safe from another thread."""
-        if (held := self._held) is not None:
-            held[2].mailbox.put(("broken", error, None))
+    def stop(self, error: PackcallError) -> None:
+        """Send, read and write nothing more, and make `receive` raise. This alone is safe from another thread."""
+        self._stopped_by = error
+        if (attempt := self._attempt) is not None:
+            attempt.is_withdrawn = True
+            if (link := self._link) is not None:
+                link.close(error, only_for=attempt)
+        if self._destination is not None:
+            self._destination.withdraw()
+        self._leave_line()
 
-    def grant(self, items: int) -> None:
-        assert self._held is not None
-        frame = ExchangeRequest()
-        frame.credit.items = items
-        self._held[1].send(frame.SerializeToString())
+    def grant(self, items: int, size: int) -> None:
+        if self._link is not None and self._attempt is not None:
+            self._link.send_credit(self._attempt, items, size)
 
     def succeed(self) -> None:
-        assert self._held is not None and self.timings is not None
-        exchange, timings = self._held[2], self.timings
+        on_stats = self._options.on_stats
+        stats = None if on_stats is None else self._stats()
         self.close(None)
-        if self._options.on_stats is not None:
-            total = time.perf_counter() - self._started_at
-            transfer = max(0.0, total - timings.queue_seconds - timings.run_seconds)
-            self._options.on_stats(
-                CallStats(
-                    exchange.bytes_sent,
-                    exchange.bytes_received,
-                    transfer,
-                    timings.queue_seconds,
-                    timings.run_seconds,
-                    total,
-                )
-            )
+        if on_stats is not None and stats is not None:
+            on_stats(stats)
 
     def close(self, error: BaseException | None) -> None:
-        """Let the stream go. With an error, that cancels whatever is still running."""
-        if self._held is not None:
-            if error is not None and not self._is_read_to_the_end:
-                self._held[0].lease.abandon(self.header.number, self._payloads_received)
-            self._let_go()
-        while self._running_callbacks:
-            if cancel := self._running_callbacks.popitem()[1]:
-                cancel()
+        """Let the link go. With an error, that cancels whatever is still running."""
+        replica = self.replica
+        if error is not None and replica is not None and self._link is not None and not self._is_read_to_the_end:
+            replica.lease.abandon(self.header.number, self._payloads_received)
+            self._session.cluster.unsettled.add(replica)
+            self._session.maintain_soon()
+        self._let_go()
+        if self._ticket is not None:
+            self._leave_line()
+        if self._callbacks is not None:
+            self._callbacks.cancel()
         if self._progress is not None:
             self._progress.close()
         if self._span is not None:
             span, self._span = self._span, None
-            _tracing.end_span(span, error)
+            _tracing.end_span(span, error, replica.endpoint.address if replica else "")
+
+    def _stats(self) -> CallStats:
+        assert self._attempt is not None and self._link is not None
+        timings, total = self.message.timings, time.perf_counter() - self._started_at
+        queued, ran = timings.queue_seconds, timings.run_seconds
+        sent, received = self._attempt.bytes_sent, self._attempt.bytes_received
+        return CallStats(sent, received, max(0.0, total - queued - ran), queued, ran, total, self._link.transport)
 
     async def _send(self) -> None:
-        session, header, owner = self._core.session, self.header, self.exporter.owner
-        cluster = session.cluster
-        while self._held is None:
-            self._time_left()
-            # Stored values go to one replica, so that they can be used together.
-            replica, stream = cluster.take_warm(
-                owner, self._tried, home=header.function in (names.PUT, names.LOAD_LIBRARY)
-            )
-            if replica is None or stream is None:
-                replica, stream = await cluster.open(
-                    replica, owner is not None, self._tried, self.waiter.next_event, self.deadline
-                )
-            destination = self._destination.bytes_for if self._destination else None
-            exchange = Exchange(Mailbox(), self._progress is not None, destination)
-            self._held, self._is_read_to_the_end = (replica, stream, exchange), False
-            header.number = next(session.call_numbers)
-            header.lease = replica.lease.id
-            if replica.lease.just_dropped or header.release:
-                header.release[:] = replica.lease.take_just_dropped()
-            header.timeout_seconds = self._time_left()
-            slots = replica.slots
-            header.shared_memory = slots.name if slots else ""
-            frame = self._frame.SerializeToString()
-            if not stream.begin(exchange, frame, self._source, slots):
-                self._let_go()
+        cluster, owner, waiter = self._session.cluster, self.exporter.owner, self.waiter
+        wants_home = self._target.name in _KEPT_AT_HOME
+        for _ in range(_MOST_LINKS_TRIED):
+            self._attempt = attempt = Attempt()
+            if self._stopped_by is not None:
+                raise fresh(self._stopped_by)
+            if self.deadline is not None:
+                self._time_left(self.deadline)
+            replica = owner or cluster.choose(self._tried, wants_home)
+            if replica is None:
+                await errand(functools.partial(cluster.discover, self._tried), waiter, self.deadline)
+                continue
+            self.replica = replica
+            replica.calls.add(attempt)
+            self._link = replica.pool.take()
+            if self._link is None:
+                opening = functools.partial(cluster.open, replica, owner is not None, wants_home)
+                self._link = await errand(opening, waiter, self.deadline, functools.partial(_keep, replica.pool))
+            if self._link is not None and self._begin(attempt, replica, self._link):
+                return
+            self._let_go()
+            self._session.check_usable()
+        raise Unavailable(f"every link to {cluster.directory.description} ended at once; the function did not run")
 
-    def _time_left(self) -> float:
-        if self.deadline is None:
-            return 0.0
-        left = self.deadline - time.monotonic()
+    def _begin(self, attempt: Attempt, replica: Replica, link: Link) -> bool:
+        header, lease, slots = self.header, replica.lease, replica.slots
+        self._is_read_to_the_end = True  # There is nothing to abandon yet.
+        for feature, what in self._required:
+            if feature not in replica.features:
+                raise BadArgument(f"the server at {replica.endpoint.address} is too old for {what}; upgrade it")
+        if self._progress is not None:
+            attempt.reports_progress = True
+        if self._destination is not None:
+            attempt.destination = self._destination.bytes_for
+        header.number = next(self._session.call_numbers)
+        header.lease = lease.id
+        if lease.just_dropped or self._tried:
+            header.release[:] = lease.take_just_dropped()
+        if self.deadline is not None:
+            header.timeout_seconds = self._time_left(self.deadline)
+        header.shared_memory = slots.name if slots else ""
+        self._is_read_to_the_end = False
+        return link.begin(attempt, self._frame.SerializeToString(), self._source, slots)
+
+    @staticmethod
+    def _time_left(deadline: float) -> float:
+        left = deadline - time.monotonic()
         if left <= 0:
             raise timed_out()
         return left
 
     def _let_go(self) -> None:
-        assert self._held is not None
-        (replica, stream, _), self._held = self._held, None
-        self._core.session.cluster.give_back(replica, stream if stream.finish() else None)
+        replica, link, attempt = self.replica, self._link, self._attempt
+        if replica is None or attempt is None:
+            return
+        replica.calls.discard(attempt)
+        if link is not None:
+            is_reusable = link.finish()
+            self._link = attempt.lane = None
+            if is_reusable:
+                replica.pool.keep(link)
+                if attempt.ended_at:
+                    replica.heard_at = time.monotonic()
+
+    def _leave_line(self) -> None:
+        if (ticket := self._ticket) is not None:
+            ticket.leave()
+            self._ticket = None
 
     async def _retry_or_raise(self, error: PackcallError) -> None:
-        """Only a call that never ran goes again, and only to another replica."""
-        assert self._held is not None
-        self._tried += (self._held[0],)
-        may_move = self.exporter.owner is None and len(self._tried) < _MOST_REPLICAS_TRIED
-        if isinstance(error, Unavailable) and may_move and not self._is_answered:
-            self._let_go()
+        """Only a call that never ran goes again: to another replica, or when the client waits for a server."""
+        assert self.replica is not None
+        if not isinstance(error, Unavailable) or self._is_answered:
+            raise fresh(error)
+        self._let_go()
+        self._tried += (self.replica,)
+        stays = self._target.name in _KEPT_AT_HOME and self._session.cluster.stays_home(self.replica, error)
+        if self.exporter.owner is None and len(self._tried) < _MOST_REPLICAS_TRIED and not stays:
             try:
                 return await self._send()
             except Unavailable:
                 pass
-        raise fresh(error)
+        await self._send_when_ready(error)
+
+    async def _send_when_ready(self, refusal: PackcallError) -> None:
+        while await wait_for_server(self._session, refusal, self._started_at, self.waiter, self.deadline):
+            self._let_go()
+            self._tried = ()
+            try:
+                return await self._send()
+            except Unavailable as error:
+                refusal = fresh(error)
+        raise fresh(refusal)
 
     async def _start_callback(self, message: CallbackCall, sink: Sink) -> None:
-        assert self._held is not None
+        assert self._link is not None and self._attempt is not None
         if not 0 < message.callback <= len(self.exporter.callbacks):
             raise ProtocolError(f"the server called callback {message.callback}, which this call does not have")
-        self.exporter.owner = self._held[0]
+        if self._callbacks is None:
+            self.park()
+            self.exporter.owner = self.replica
+            self._callbacks = Callbacks(self.exporter, functools.partial(self._link.send_answer, self._attempt))
         try:
             arguments = await self.decode(sink, Decoder.arguments)
         except PackcallError as error:
             self._payloads_received += 1
-            self._answer(message.number, None, capture(error))
-            return
-        number = message.number
-        self._running_callbacks[number] = None
-        cancel = self.waiter.spawn(self._run_callback(number, message.callback, message.caller, arguments))
-        if number in self._running_callbacks:
-            self._running_callbacks[number] = cancel
-
-    async def _run_callback(self, number: int, callback: int, caller: str, arguments: tuple[Any, Any]) -> None:
-        token = waiting_call.set(caller)
-        try:
-            result = await self.waiter.invoke(self.exporter.callbacks[callback - 1], *arguments)
-        except (Exception, asyncio.CancelledError) as error:
-            # If it was the call's end that cancelled the callback, the answer goes nowhere.
-            self._answer(number, None, capture(error))
+            self._callbacks.answer(message.number, None, capture(error))
         else:
-            self._answer(number, result, None)
-        finally:
-            waiting_call.reset(token)
-            self._running_callbacks.pop(number, None)
+            self._callbacks.start(message, arguments, self.waiter)
 
-    def _answer(self, number: int, result: Any, failure: PackcallError | None) -> None:
-        frame = ExchangeRequest()
-        answer = frame.callback_return
-        answer.number = number
-        if failure is not None:
-            source = failures.write_failure(failure, answer.failure)
-        else:
-            encoder = Encoder(answer.result, self.exporter)
-            try:
-                encoder.add(result, "result")
-            except PackcallError as error:
-                return self._answer(number, None, undeliverable(error))
-            except Exception as error:  # From the result's own code, such as a Mapping's.
-                return self._answer(number, None, capture(error))
-            source = Source(encoder)
-        if (held := self._held) is not None:
-            held[1].send(frame.SerializeToString(), source)
+
+def cancelled() -> Cancelled:
+    return Cancelled("the call was cancelled")
+
+
+@functools.lru_cache(maxsize=1024)
+def _header_for(name: str, keep: bool, time_repeat: int) -> bytes:
+    """Parsing this is quicker than setting its fields."""
+    header = Header(function=elements.utf8(name).decode(), keep=keep, time_repeat=time_repeat)
+    header.features.extend(names.CLIENT_FEATURES)
+    return ExchangeRequest(call=header).SerializeToString()
+
+
+def _keep(pool: Pool, link: Link | None) -> None:
+    if link is not None:
+        pool.keep(link)
 
 
 def _only_result(decoder: Decoder) -> Any:

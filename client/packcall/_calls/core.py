@@ -1,66 +1,48 @@
-"""What every call is made with: a session, and a driver that knows how to wait."""
+"""What a client shares with all of its functions, refs and iterators. When the last of them goes, it closes."""
 
 from __future__ import annotations
 
-import contextvars
+import sys
 import weakref
-from collections.abc import Callable, Coroutine
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable
+from typing import Any
 
+from packcall._cluster.config import Config
 from packcall._cluster.replica import Replica
 from packcall._cluster.session import Session
-from packcall._io.waiter import Mailbox
+from packcall._io import forks
+from packcall._io.credentials import Credentials
+from packcall._io.waiter import Driver
 from packcall.v1.value_pb2 import Ref
 
-T = TypeVar("T")
-Work = Coroutine[Any, Any, T]
-
-# While a callback runs, the token of the call that is waiting for it.
-waiting_call: contextvars.ContextVar[str] = contextvars.ContextVar("packcall_waiting_call", default="")
-
-
-class Waiter(Protocol):
-    """Where a call's coroutine runs: on the caller's thread, or on an event loop."""
-
-    async def next_event(self, mailbox: Mailbox, deadline: float | None) -> Any:
-        """If there is none by `deadline`, raise DeadlineExceeded."""
-
-    async def offload(self, work: Callable[[], T]) -> T:
-        """Do something that may take long."""
-
-    def spawn(self, work: Work[None]) -> Callable[[], object] | None:
-        """Run `work` beside the call if possible, and return what cancels it."""
-
-    async def invoke(self, callback: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any: ...
-
-
-class Feed(Protocol):
-    """The source of an iterator's items."""
-
-    async def more(self) -> list[Any]:
-        """Return the next items, or none at the end."""
-
-    def interrupt(self) -> None:
-        """Make a `more` that is waiting raise. This alone is safe while one is."""
-
-    def close(self) -> None: ...
-
-
-class Driver(Waiter, Protocol):
-    """How the user gets a coroutine's outcome."""
-
-    def run(self, start: Callable[[Waiter], Work[Any]], deadline: float | None) -> Any: ...
-
-    def submit(self, start: Callable[[Waiter], Work[Any]], deadline: float | None) -> Any: ...
-
-    def iterate(self, feed: Feed, core: ClientCore) -> Any: ...
+_cores: weakref.WeakSet[ClientCore] = weakref.WeakSet()
 
 
 class ClientCore:
-    """A client and all of its functions, refs and iterators hold this. When the last goes, the session closes."""
-
-    def __init__(self, session: Session, driver: Driver, wrap_ref: Callable[[ClientCore, Replica, Ref], Any]) -> None:
-        self.session = session
-        self.driver = driver
+    def __init__(
+        self, config: Config, new_driver: Callable[[], Driver], wrap_ref: Callable[[ClientCore, Replica, Ref], Any]
+    ) -> None:
+        self.config = config
+        self.driver = new_driver()
         self.wrap_ref = wrap_ref
-        weakref.finalize(self, session.later, session.close).atexit = False
+        self._new_driver = new_driver
+        self._credentials = Credentials(config.token, config.tls, config.insecure)
+        self.session = Session(config, self._credentials)
+        _cores.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ClientCore, (self.config, self._new_driver, self.wrap_ref)
+
+    def __deepcopy__(self, memo: object) -> ClientCore:
+        return self
+
+    def __del__(self) -> None:
+        if hasattr(self, "session") and not sys.is_finalizing():
+            self.session.close_soon()
+
+
+@forks.in_child
+def _start_new_sessions() -> None:
+    for core in list(_cores):
+        if core.session.is_inherited or not core.session.cluster.is_closed:
+            core.session, core.driver = Session(core.config, core._credentials), core._new_driver()

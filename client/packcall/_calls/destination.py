@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
 import numpy as np
 
-from packcall._errors import BadArgument, undeliverable
+from packcall._errors import BadArgument, Cancelled, undeliverable
 from packcall._values import dtypes, interop
 from packcall._values.elements import Array
 from packcall._values.engine import CPU
@@ -27,6 +28,13 @@ class Destination:
         if interop.is_torch(out) and (out.is_conj() or out.is_neg()):
             raise BadArgument("out= is a conjugated or negated view, so its memory is not its values")
         self._out = out
+        self._lock = threading.Lock()
+        self._is_withdrawn = False
+
+    def withdraw(self) -> None:
+        """Once this has returned, `fill` writes nothing."""
+        with self._lock:
+            self._is_withdrawn = True
 
     def bytes_for(self, payload: Payload) -> Array | None:
         """The array's memory, if the payload's body is exactly what belongs there."""
@@ -48,6 +56,9 @@ class Destination:
         if not is_array or received.dtype != dtypes.native(array.dtype) or received.shape != array.shape:
             got = f"{received.dtype}{list(received.shape)}" if is_array else type_name(result)
             raise undeliverable(BadArgument(f"out= is {array.dtype}{list(array.shape)}, but the result is {got}"))
-        if not np.may_share_memory(array, received):
-            array[...] = received
+        with self._lock:
+            if self._is_withdrawn:
+                raise Cancelled("the call was cancelled")
+            if not np.may_share_memory(array, received):
+                array[...] = received
         return self._out

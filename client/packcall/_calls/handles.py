@@ -2,65 +2,111 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, NamedTuple
 
 from packcall import _resources
-from packcall._calls.core import ClientCore, Waiter
+from packcall._calls.core import ClientCore
 from packcall._cluster.lease import RPC_SECONDS
 from packcall._cluster.replica import Replica
-from packcall._errors import BadArgument, LimitExceeded, PackcallError, StaleRef
-from packcall._io.waiter import deadline_after
+from packcall._errors import BadArgument, DeadlineExceeded, LimitExceeded, StaleRef
+from packcall._io.errands import errand
+from packcall._io.waiter import Mailbox, Waiter, deadline_after
 from packcall._values.decode import Importer, ValueLimits
 from packcall._values.encode import Exporter
 from packcall._values.problems import ValueProblem
-from packcall.v1 import service_pb2, value_pb2
+from packcall.v1 import value_pb2
+
+
+class _Whereabouts(NamedTuple):
+    """What another process needs in order to use a ref."""
+
+    id: str
+    replica: str
+    address: str
+    authority: str | None
+    route: str
 
 
 class Handle:
-    """The one owner of a ref's id. Dropping it releases the ref."""
+    """The one owner of a ref's id. Dropping it releases the ref. Its copy in another process only borrows that."""
 
-    __slots__ = ("core", "id", "is_released", "replica")
+    __slots__ = ("_session", "core", "id", "is_released", "line", "replica")
 
-    def __init__(self, core: ClientCore, replica: Replica, ref_id: str) -> None:
+    def __init__(self, core: ClientCore, replica: Replica, ref_id: str, is_borrowed: bool = False) -> None:
         self.core = core
         self.replica = replica
         self.id = ref_id
+        self._session = None if is_borrowed else core.session
+        # The calls that wait to be sent to its object, in order.
+        self.line: collections.deque[Mailbox] | None = None
         self.is_released = False
-        replica.lease.note_ref()
+        if not is_borrowed:
+            replica.lease.note_ref()
+
+    def locate(self, core: ClientCore) -> tuple[Replica, str]:
+        """Its replica, as this client knows that, and the id to send there."""
+        if self._session is core.session:
+            return self.replica, self.id
+        if core.config.family != self.core.config.family:
+            raise ValueProblem("a ref that is another client's", error_class=StaleRef)
+        place = self._whereabouts()
+        return _find_replica(core, place), place.id
 
     async def release(self, waiter: Waiter) -> None:
-        if self.is_released:
+        if self.is_released or self._session is not self.core.session:
+            self.is_released = True
             return
-        self.is_released = True
         replica, session = self.replica, self.core.session
-        request = service_pb2.ReleaseRequest(lease=replica.lease.id, refs=[self.id])
-        deadline = deadline_after(min(session.timeout or RPC_SECONDS, RPC_SECONDS))
+        seconds = min(session.timeout or RPC_SECONDS, RPC_SECONDS)
         try:
-            session.check_usable()
-            await replica.endpoint.unary(
-                "Release", request, service_pb2.ReleaseResponse, replica.route, waiter.next_event, deadline
-            )
+            self.is_released = True
+            if not session.cluster.is_closed:
+                release = functools.partial(replica.lease.release, replica.ask, [self.id], [], seconds)
+                await errand(release, waiter, deadline_after(seconds))
         except BaseException as error:
             self._release_later()
-            if not isinstance(error, PackcallError):
+            if not isinstance(error, DeadlineExceeded):
                 raise
 
     def _release_later(self) -> None:
-        self.replica.lease.just_dropped.append(self.id)
-        self.core.session.later(functools.partial(self.replica.lease.release, self.id))
+        if self._session is self.core.session:
+            self.replica.lease.drop(self.id)
+            self.core.session.maintain_soon()
+
+    def _whereabouts(self) -> _Whereabouts:
+        replica = self.replica
+        ref_id = self.id if self._session is None else f"{replica.lease.id}/{self.id}"
+        return _Whereabouts(ref_id, replica.id, replica.endpoint.address, replica.endpoint.authority, replica.route)
 
     def __del__(self) -> None:
-        if not self.is_released and not sys.is_finalizing():
+        if not getattr(self, "is_released", True) and not sys.is_finalizing():
             self._release_later()
 
     def __deepcopy__(self, memo: object) -> Handle:
         return self
 
     def __reduce__(self) -> Any:
-        raise TypeError("a ref belongs to its client, and cannot be pickled")
+        raise TypeError("a ref belongs to its client, and cannot be pickled, except by multiprocessing")
+
+
+def _find_replica(core: ClientCore, place: _Whereabouts) -> Replica:
+    cluster = core.session.cluster
+    return cluster.replica_named(place.replica, cluster.directory.endpoint(place.address, place.authority), place.route)
+
+
+def _borrow(core: ClientCore, place: _Whereabouts, is_released: bool) -> Handle:
+    handle = Handle(core, _find_replica(core, place), place.id, is_borrowed=True)
+    handle.is_released = is_released
+    return handle
+
+
+# Only for a process that is running now: in a file, it would be a secret that soon means nothing.
+ForkingPickler.register(Handle, lambda handle: (_borrow, (handle.core, handle._whereabouts(), handle.is_released)))
 
 
 class Referring:
@@ -72,27 +118,28 @@ class Referring:
 class ArgumentExporter(Exporter):
     """Gathers one call's refs, which decide its replica, and its callbacks."""
 
+    owner: Replica | None = None
+    # Held so that none is released while the call is on its way.
+    handles: list[Handle] | tuple[()] = ()
+    callbacks: list[Callable[..., Any]] | tuple[()] = ()
+
     def __init__(self, core: ClientCore) -> None:
         self._core = core
-        self.owner: Replica | None = None
-        # Held so that none is released while the call is on its way.
-        self.handles: list[Handle] = []
-        self.callbacks: list[Callable[..., Any]] = []
 
     def use(self, handle: Handle) -> str:
         if handle.is_released:
             raise ValueProblem("a ref that was released", error_class=StaleRef)
-        if handle.core is not self._core:
-            raise ValueProblem("a ref that is another client's", error_class=StaleRef)
+        replica, ref_id = handle.locate(self._core)
         if self._core.session.cluster.is_closed:
             raise ValueProblem("a ref whose client is closed", error_class=StaleRef)
-        if self.owner is not None and self.owner is not handle.replica:
-            if self.owner.down_since is not None or handle.replica.down_since is not None:
+        if self.owner is not None and self.owner is not replica:
+            if self.owner.down_since is not None or replica.down_since is not None:
                 raise ValueProblem("refs from two replicas, of which one is gone,", error_class=StaleRef)
             raise ValueProblem("refs from two replicas in one call", "fetch one, and pass its value", BadArgument)
-        self.owner = handle.replica
+        self.owner = replica
+        self.handles = self.handles or []
         self.handles.append(handle)
-        return handle.id
+        return ref_id
 
     def export_owned(self, value: object, message: value_pb2.Value) -> bool:
         if isinstance(value, Referring):
@@ -100,6 +147,7 @@ class ArgumentExporter(Exporter):
         return isinstance(value, Referring)
 
     def export_callable(self, value: Callable[..., Any], message: value_pb2.Value) -> bool:
+        self.callbacks = self.callbacks or []
         self.callbacks.append(value)
         message.callback.id = len(self.callbacks)
         return True

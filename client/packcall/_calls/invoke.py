@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from packcall._calls.call import Call, Target
-from packcall._calls.core import ClientCore, Waiter
+from packcall._calls.call import Call, Target, cancelled
+from packcall._calls.core import ClientCore
 from packcall._calls.options import Options
 from packcall._errors import Cancelled, ProtocolError
+from packcall._io.keeper import SUBMITTED
+from packcall._io.waiter import Waiter
 
 _BACKLOG_ITEMS = 16
 _BACKLOG_BYTES = 32 << 20
@@ -26,18 +28,66 @@ async def invoke(
     call = Call(core, waiter, target, options, deadline)
     try:
         call.encoder.add_arguments(args, kwargs)
-        await call.start()
-        kind, sink = await call.receive()
-        if kind == "iteration":
-            return core.driver.iterate(GeneratorFeed(call, core.driver), core)
-        if kind != "result":
-            raise ProtocolError("the server sent items for a call that is not a generator")
-        result = await call.decode_result(sink)
-        call.succeed()
-        return result
+        # From a future's callback, it would be waiting for the thread that it is on.
+        if target.handle is not None and target.handle.line and not SUBMITTED.is_here():
+            call.join_line()
+            await call.wait_for_turn()
+        return await _conduct(call, core)
     except BaseException as error:
         call.close(error)
         raise
+
+
+async def _conduct(call: Call, core: ClientCore) -> Any:
+    await call.start()
+    kind, sink = await call.receive()
+    if kind == "iteration":
+        call.park()
+        return core.driver.iterate(GeneratorFeed(call, core.driver))
+    if kind != "result":
+        raise ProtocolError(f"the server sent {kind} for a call that is not a generator")
+    result = await call.decode_result(sink)
+    call.succeed()
+    return result
+
+
+class SubmittedCall:
+    """Its arguments are read at once, but for the memory of large tensors. What that fails with comes by its future."""
+
+    def __init__(self, core: ClientCore, deadline: float | None) -> None:
+        self.deadline = deadline
+        self._core = core
+        self._call: Call | None = None
+        self._errors: list[Exception] = []
+
+    def prepare(self, target: Target, options: Options, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        try:
+            self._call = call = Call(self._core, self._core.driver, target, options, self.deadline)
+            call.encoder.add_arguments(args, kwargs)
+            call.join_line()
+        except Exception as error:
+            # Its traceback would hold the arguments for as long as the future lives.
+            self._errors.append(error.with_traceback(None))
+            error.__context__ = None
+
+    async def wait_for_turn(self, waiter: Waiter) -> None:
+        if self._errors:
+            raise self._errors.pop()
+        assert self._call is not None
+        self._call.waiter = waiter
+        await self._call.wait_for_turn()
+
+    async def run(self, waiter: Waiter) -> Any:
+        assert self._call is not None
+        try:
+            return await _conduct(self._call, self._core)
+        except BaseException as error:
+            self._call.close(error)
+            raise
+
+    def stop(self) -> None:
+        if self._call is not None:
+            self._call.stop(cancelled())
 
 
 def iterator_closed() -> Cancelled:
@@ -52,6 +102,7 @@ class GeneratorFeed:
         # A submitted call began on another thread than the one that reads it.
         call.waiter = waiter
         self._credit = 0
+        self._bytes_to_grant = _BACKLOG_BYTES
 
     async def more(self) -> list[Any]:
         call = self._call
@@ -64,13 +115,13 @@ class GeneratorFeed:
             if kind == "result":
                 if sink.payload.values:
                     raise ProtocolError("the server ended an iteration with a value")
-                self._call = None
                 call.succeed()
+                self._call = None
                 return []
             self._credit -= 1
-            if kind != "items":
-                raise ProtocolError("the server began an iteration twice")
+            self._bytes_to_grant += sink.size
             item = await call.decode_result(sink)
+            # A released server knows no credit in bytes, so that in items follows their size too.
             self._top_up(call, min(_BACKLOG_ITEMS, _BACKLOG_BYTES // sink.decoded_size))
             return [item]
         except BaseException as error:
@@ -80,14 +131,16 @@ class GeneratorFeed:
 
     def interrupt(self) -> None:
         if (call := self._call) is not None:
-            call.interrupt(iterator_closed())
+            call.stop(iterator_closed())
 
     def close(self) -> None:
-        call, self._call = self._call, None
-        if call is not None:
+        if (call := self._call) is not None:
             call.close(iterator_closed())
+            self._call = None
 
     def _top_up(self, call: Call, backlog: int) -> None:
-        if self._credit <= backlog // 2 and self._credit < backlog:
-            call.grant(backlog - self._credit)
-            self._credit = backlog
+        items = backlog - self._credit if self._credit <= backlog // 2 else 0
+        if items or self._bytes_to_grant >= _BACKLOG_BYTES // 4:
+            call.grant(items, self._bytes_to_grant)
+            self._credit += items
+            self._bytes_to_grant = 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import math
 import time
 from collections.abc import Iterator
@@ -52,8 +53,8 @@ class _Frame:
     answered: int = 0
     # Of its latest sending, which leaves out the calls that were answered before.
     first_sent: int = 0
-    # Set once its calls together have passed a limit, which each may be within.
-    goes_singly: bool = False
+    # The server has said that at most one more of its calls runs in this sending.
+    is_cut_short: bool = False
     result_bytes: int = 0
 
     def take_error(self) -> BaseException:
@@ -63,6 +64,15 @@ class _Frame:
         if self.answered >= self.count:
             self.error = None
         return fresh(error) if isinstance(error, PackcallError) else error
+
+    def singles(self) -> Iterator[_Frame]:
+        """A frame for each of its calls that has no answer."""
+        whole = self.arguments
+        for index in range(self.answered, self.count):
+            arguments = Encoder(Payload(values=[whole.payload.values[index]]), self.references)
+            if index == self.count - 1:
+                arguments.parts, arguments.body_size = whole.parts, whole.body_size
+            yield _Frame(arguments, 1, self.references)
 
 
 class MapFeed:
@@ -104,15 +114,20 @@ class MapFeed:
         self._arguments = None
         for frame in list(self._frames):
             if call := frame.call:
-                call.interrupt(iterator_closed())
+                call.stop(iterator_closed())
 
     def close(self) -> None:
         self._arguments = None
         while self._frames:
-            if call := self._frames.pop().call:
+            if call := self._frames[-1].call:
                 call.close(iterator_closed())
+            self._frames.pop()
 
     async def _fill_window(self) -> None:
+        """It ends at a frame that cannot be sent, since each of those may have waited out a timeout."""
+        for waiting in list(itertools.islice(self._frames, self._window)):
+            if waiting.call is None and not self._is_serial() and not await self._send(waiting):
+                return
         while self._arguments is not None and self._has_room() and not self._is_worth_waiting():
             pulling_since = time.perf_counter()
             frame = self._gather(self._arguments, pulling_since + _FRAME_SECONDS)
@@ -120,8 +135,8 @@ class MapFeed:
                 self._source_pace = (time.perf_counter() - pulling_since) / frame.count
                 self._frames.append(frame)
                 # Callbacks are served only for the first frame, and until then theirs could hold the function's slot.
-                if len(self._frames) == 1 or not frame.references.callbacks:
-                    await self._send(frame)
+                if (len(self._frames) == 1 or not frame.references.callbacks) and not await self._send(frame):
+                    return
             # A slow source must not keep the caller from results that are already here.
             is_slow = time.perf_counter() - pulling_since > _FRAME_SECONDS
             if is_slow and self._frames and (self._frames[0].call is None or self._frames[0].call.is_ready()):
@@ -133,14 +148,17 @@ class MapFeed:
 
     def _has_room(self) -> bool:
         frames = self._frames
-        # Calls on one object keep their order.
-        is_serial = self._target.handle is not None or any(frame.references.callbacks for frame in frames)
         return not frames or (
-            not is_serial
-            and len(frames) < self._window
+            len(frames) < self._window
+            and not self._is_serial()
             and sum(frame.count for frame in frames) + self._frame_size <= self._calls_ahead
             and sum(frame.arguments.body_size for frame in frames) < _MOST_BYTES_AHEAD
         )
+
+    def _is_serial(self) -> bool:
+        """Calls on one object keep their order."""
+        window = itertools.islice(self._frames, self._window)
+        return self._target.handle is not None or any(frame.references.callbacks for frame in window)
 
     def _gather(self, source: Iterator[tuple[Any, ...]], until: float) -> _Frame | None:
         references = self._new_call().exporter
@@ -182,25 +200,25 @@ class MapFeed:
             self.close()
             raise
 
-    async def _send(self, frame: _Frame) -> None:
+    async def _send(self, frame: _Frame) -> bool:
         if frame.error is not None:
-            return
+            return False
         frame.call = call = self._new_call()
         call.header.map = True
         call.exporter = frame.references
         payload = call.encoder.payload
         payload.CopyFrom(frame.arguments.payload)
         del payload.values[: frame.answered]
-        frame.first_sent, frame.result_bytes = frame.answered, 0
-        if frame.goes_singly and len(payload.values) > 1:
-            del payload.values[1:]
-        else:
-            call.encoder.parts, call.encoder.body_size = frame.arguments.parts, frame.arguments.body_size
+        frame.first_sent, frame.result_bytes, frame.is_cut_short = frame.answered, 0, False
+        call.encoder.parts, call.encoder.body_size = frame.arguments.parts, frame.arguments.body_size
         try:
             await call.start()
         except PackcallError as error:
             call.close(error)
             frame.call, frame.error = None, fresh(error)
+            return False
+        call.park()
+        return True
 
     async def _read(self, frame: _Frame) -> list[Any]:
         if frame.call is None:
@@ -213,31 +231,52 @@ class MapFeed:
         try:
             kind, sink = await call.receive()
             is_decoding = True
+            if kind != "items" and kind != "result":
+                raise ProtocolError(f"the server answered a map with {kind}")
             results: list[Any] = await call.decode(sink, _results)
             answered = frame.answered + len(results)
-            most = frame.first_sent + 1 if frame.goes_singly else frame.count
-            if kind == "iteration" or answered > most or (not results and answered < frame.count):
+            frame.is_cut_short |= kind == "items" and call.message.cut_short
+            is_stuck = answered == frame.first_sent if kind == "result" else not (results or frame.is_cut_short)
+            if answered > frame.count or is_stuck:
                 raise ProtocolError(f"the server answered {frame.count} calls with {answered} results")
         except Exception as error:
             call.close(error)
             frame.call = None
-            if isinstance(error, LimitExceeded) and not frame.goes_singly and frame.count - frame.first_sent > 1:
-                frame.goes_singly, self._most_frame_size = True, max(1, (frame.count - frame.first_sent) // 2)
+            if self._is_nobodys(frame, error):
                 return []
             self._count_failure(frame)
-            if frame.answered < frame.count and (is_decoding or not isinstance(error, _STOPS_AT_ITS_PLACE)):
+            if frame.answered < frame.count and frame.is_cut_short and not is_decoding:
+                # The rest did not run. They may be as slow, so they go side by side.
+                self._split(frame)
+            elif frame.answered < frame.count and (is_decoding or not isinstance(error, _STOPS_AT_ITS_PLACE)):
                 frame.error = fresh(error) if isinstance(error, PackcallError) else error
             raise
         frame.answered = answered
         frame.result_bytes += sink.decoded_size
-        if call.timings is not None:
-            frame.call = None
-            if answered == frame.count:
-                self._frames.popleft()
-            self._adapt(frame, call.timings.run_seconds)
+        if kind == "result":
+            self._adapt(frame, call.message.timings.run_seconds)
             self._round_trip = call.round_trip
-            call.succeed()
+            try:
+                call.succeed()
+            finally:
+                frame.call = None
+                if answered == frame.count:
+                    self._frames.popleft()
         return results
+
+    def _is_nobodys(self, frame: _Frame, error: Exception) -> bool:
+        """Whether the error came after the last result, or is of a limit that each call alone may be within."""
+        is_joint = isinstance(error, LimitExceeded) and frame.count - frame.first_sent > 1
+        if is_joint:
+            self._most_frame_size = max(1, (frame.count - frame.first_sent) // 2)
+        if is_joint or frame.answered == frame.count:
+            self._split(frame)
+            return True
+        return False
+
+    def _split(self, first: _Frame) -> None:
+        self._frames.popleft()
+        self._frames.extendleft(reversed(list(first.singles())))
 
     def _count_failure(self, frame: _Frame) -> None:
         frame.answered += 1
@@ -250,7 +289,7 @@ class MapFeed:
         self._calls_ahead = max(2, min(_MOST_CALLS_AHEAD, _MOST_BYTES_AHEAD * count // (frame.result_bytes + 1)))
         fitting = int(count * _FRAME_SECONDS / run_seconds) if run_seconds > 0 else _MOST_CALLS_AHEAD
         self._frame_size = max(1, min(fitting, 4 * self._frame_size, self._calls_ahead // 4, self._most_frame_size))
-        self._window = _FRAMES_PER_REPLICA * max(1, len(self._core.session.cluster.up()))
+        self._window = _FRAMES_PER_REPLICA * max(1, len(self._core.session.cluster.up))
 
 
 def _results(decoder: Decoder) -> list[Any]:

@@ -21,6 +21,8 @@ class CallStats:
     queue_seconds: float
     run_seconds: float
     total_seconds: float
+    # "grpc", or "direct" for the lane.
+    transport: str = "grpc"
 
 
 @dataclass(frozen=True)

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import asyncio
+import functools
 import inspect
-import math
+import operator
 import time
 from dataclasses import dataclass, fields
 from typing import Any
 
 from google.protobuf.message import Message
-from grpc_health.v1 import health_pb2
 
 from packcall._calls.call import Target
-from packcall._calls.core import ClientCore, Waiter
+from packcall._calls.core import ClientCore
+from packcall._calls.readiness import wait_for_server
+from packcall._cluster.cluster import Cluster
+from packcall._cluster.endpoint import Endpoint
 from packcall._cluster.replica import new_route
-from packcall._errors import DeadlineExceeded, PackcallError, ProtocolError, Unavailable, fresh
-from packcall._io.waiter import Mailbox, deadline_after, seconds_until
+from packcall._errors import PackcallError, ProtocolError, Unavailable, fresh
+from packcall._io.errands import errand
+from packcall._io.keeper import KEEPER
+from packcall._io.waiter import Waiter, deadline_after, seconds_until
 from packcall._protocol.framing import M
 from packcall._values.decode import Decoder
 from packcall._values.engine import Engine
@@ -76,6 +82,7 @@ class ServerStatus:
     queued_calls: int
     streams: int
     inflight_bytes: int
+    direct_streams: int = 0
 
 
 async def functions(core: ClientCore, waiter: Waiter) -> list[FunctionInfo]:
@@ -89,11 +96,10 @@ async def describe(core: ClientCore, target: Target, waiter: Waiter) -> Function
         response = await _ask(core, waiter, "ListFunctions", request, pb.ListFunctionsResponse)
     else:
         core.session.check_usable()
-        replica, deadline = target.handle.replica, deadline_after(core.session.timeout)
-        request.ref, request.lease = target.handle.id, replica.lease.id
-        response = await replica.endpoint.unary(
-            "ListFunctions", request, pb.ListFunctionsResponse, replica.route, waiter.next_event, deadline
-        )
+        replica, request.ref = target.handle.locate(core)
+        request.lease, timeout = replica.lease.id, core.session.timeout
+        ask = functools.partial(replica.ask, "ListFunctions", request, pb.ListFunctionsResponse, timeout)
+        response = await errand(ask, waiter, deadline_after(timeout))
     if not response.functions:
         raise ProtocolError(f"the server did not describe {target.name!r}")
     return _function_info(response.functions[0])
@@ -119,37 +125,51 @@ async def status(core: ClientCore, waiter: Waiter) -> ServerStatus:
 
 
 async def health(core: ClientCore, service: str, waiter: Waiter) -> str:
+    from grpc_health.v1 import health_pb2
+
     request = health_pb2.HealthCheckRequest(service=service)
     response = await _ask(core, waiter, "/grpc.health.v1.Health/Check", request, health_pb2.HealthCheckResponse)
     return "SERVING" if response.status == response.SERVING else "NOT_SERVING"
 
 
 async def _ask(core: ClientCore, waiter: Waiter, method: str, request: Message, response_class: type[M]) -> M:
-    """Ask the first server that answers, beginning with the one that holds this client's stored values."""
-    session = core.session
-    session.check_usable()
+    session, since = core.session, time.perf_counter()
     deadline = deadline_after(session.timeout)
-    routes = [(replica.endpoint, replica.route) for replica in session.cluster.up()[:1]]
-    endpoints = await session.cluster.directory.refreshed(waiter.next_event, deadline)
+    while True:
+        session.check_usable()
+        try:
+            ask = functools.partial(_ask_any, session.cluster, (method, request, response_class), deadline)
+            response: M = await errand(ask, waiter, deadline)
+            return response
+        except Unavailable as error:
+            if not await wait_for_server(session, error, since, waiter, deadline):
+                raise
+
+
+async def _ask_any(cluster: Cluster, rpc: tuple[str, Message, Any], deadline: float | None) -> Any:
+    """Ask the first server that answers, beginning with the one that holds this client's stored values."""
+    is_away = functools.partial(operator.is_not, cluster.home)
+    routes = [(replica.endpoint, replica.route) for replica in sorted(cluster.up, key=is_away)[:1]]
+    endpoints = await cluster.directory.refreshed()
     routes += [(endpoint, new_route()) for endpoint in endpoints if not routes or endpoint is not routes[0][0]]
-    answers, unanswered = Mailbox(), 0
+
+    async def ask(endpoint: Endpoint, route: str) -> Any:
+        try:
+            return await endpoint.ask(*rpc, route, seconds_until(deadline))
+        except PackcallError as error:
+            return fresh(error)
+
+    unanswered: set[asyncio.Task[Any]] = set()
     while True:
         if routes:
-            endpoint, route = routes.pop(0)
-            endpoint.start_unary(method, request, response_class, route, seconds_until(deadline), answers.put)
-            unanswered += 1
-        next_turn = min(time.monotonic() + _HEAD_START_SECONDS, deadline or math.inf) if routes else deadline
-        try:
-            outcome: M | PackcallError = await waiter.next_event(answers, next_turn)
-        except DeadlineExceeded:
-            if next_turn == deadline:
-                raise
-            continue
-        unanswered -= 1
-        if not isinstance(outcome, PackcallError):
-            return outcome
-        if not (isinstance(outcome, Unavailable) and (routes or unanswered)):
-            raise fresh(outcome)
+            unanswered.add(KEEPER.spawn(ask(*routes.pop(0))))
+        patience = _HEAD_START_SECONDS if routes else None
+        done, unanswered = await asyncio.wait(unanswered, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+        for outcome in sorted((task.result() for task in done), key=lambda outcome: isinstance(outcome, Unavailable)):
+            if not isinstance(outcome, PackcallError):
+                return outcome
+            if not (isinstance(outcome, Unavailable) and (routes or unanswered)):
+                raise fresh(outcome)
 
 
 def _copy_fields(message: Message, cls: Any) -> Any:

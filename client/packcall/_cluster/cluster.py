@@ -1,296 +1,263 @@
-"""Which replica takes a call, and on which stream.
+"""Which replica takes a call.
 
-Replicas are found, not configured: each stream's Hello names the server that answered. So a list of addresses, a DNS
-name and a hashing proxy all work one way. Open a stream with a new routing key, and file it under whoever says Hello.
+Replicas are found, not configured: each link's Hello names the server that answered. So a list of addresses, a DNS
+name and a hashing proxy all work one way. Open a link with a new routing key, and file it under whoever says Hello.
+
+Only the keeper changes anything here. Other threads read `up`, and call `choose` and `replica_named`.
 """
 
 from __future__ import annotations
 
+import asyncio
 import collections
-import contextlib
+import functools
 import itertools
-import threading
 import time
 import weakref
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from packcall._cluster.directory import Directory
+from packcall._cluster.endpoint import Endpoint
 from packcall._cluster.replica import KEYS_TO_FIND_OWNER, Replica, new_route
 from packcall._errors import Cancelled, PackcallError, StaleRef, Unavailable, fresh
-from packcall._io.endpoint import Endpoint
-from packcall._io.stream import Stream
-from packcall._io.waiter import Mailbox, Wait
-from packcall.v1.exchange_pb2 import Hello
-
-Route = tuple[Endpoint, str]
+from packcall._io.keeper import KEEPER
+from packcall._io.link import Link, Refusal
+from packcall._protocol import names
 
 # Behind a proxy, another key may lead past a server that is draining.
 _KEYS_TO_TRY = 8
 _PROBE_SECONDS = 0.5
 # After this many probes in a row that found nobody new, only every tenth is sent.
 _EAGER_PROBES = 16
+# A lane on this host opens or fails within a millisecond or so, unless its server is too busy to answer anyway.
+_LOCAL_LANE_SECONDS = 0.2
 
 
 def closed_error() -> Cancelled:
     return Cancelled("the client is closed")
 
 
-class _Claim:
-    """A caller's wait for the first of some new streams. It takes one; the rest are kept warm."""
-
-    def __init__(self, mailbox: Mailbox, avoid: Collection[Replica]) -> None:
-        self.mailbox = mailbox
-        self.avoid = avoid
-        self.is_waiting = True
-        self.won: tuple[Replica, Stream] | None = None
-
-
-class _Opening:
-    """Follows one stream from its start to its end."""
-
-    def __init__(self, cluster: Cluster, claim: _Claim | None) -> None:
-        self._cluster = cluster
-        self._claim = claim
-        self._replica: Replica | None = None
-
-    def stream_opened(self, stream: Stream, hello: Hello) -> None:
-        claim, self._claim = self._claim, None
-        self._replica = self._cluster._file(stream, hello, claim)
-
-    def heartbeat_came(self) -> None:
-        if self._replica is not None:
-            self._replica.heard_at = time.monotonic()
-
-    def stream_ended(self, stream: Stream, error: PackcallError, answered: bool) -> None:
-        self._cluster._probing.discard(stream.endpoint)
-        if self._replica is not None:
-            self._cluster.mark_down(self._replica)
-        elif self._claim is not None:
-            self._claim.mailbox.put((error, answered))
-
-
 class Cluster:
     def __init__(self, directory: Directory, shares_memory: bool) -> None:
         self.directory = directory
         self.is_closed = False
+        self.up: tuple[Replica, ...] = ()
+        # Where stored values go, so that they can be used together.
+        self.home: Replica | None = None
         self._shares_memory = shares_memory
-        self._lock = threading.Lock()
-        self._up: list[Replica] = []
-        # A replica that is down is remembered for as long as a ref points at it.
+        # A replica that is down is remembered for as long as a ref or a call points at it.
         self._known: weakref.WeakValueDictionary[str, Replica] = weakref.WeakValueDictionary()
         # Or as long as it may hold the refs of an abandoned call.
-        self._unsettled: set[Replica] = set()
-        self._streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+        self.unsettled: set[Replica] = set()
         self._turns = itertools.count(1)
-        self._probing: set[Endpoint] = set()
+        self._probes: dict[Endpoint, asyncio.Task[Refusal | None]] = {}
         self._fruitless_probes: collections.Counter[str] = collections.Counter()
         self._probed_at = 0.0
         self._was_used = False
 
     def replicas(self) -> list[Replica]:
-        with self._lock:
-            return list(self._known.values())
+        return [replica for reference in self._known.valuerefs() if (replica := reference()) is not None]
 
-    def up(self) -> list[Replica]:
-        return list(self._up)
+    def replica_named(self, replica_id: str, endpoint: Endpoint, route: str) -> Replica:
+        return self._known.get(replica_id) or self._known.setdefault(replica_id, Replica(replica_id, endpoint, route))
 
-    def take_warm(
-        self, owner: Replica | None, avoid: Collection[Replica] = (), home: bool = False
-    ) -> tuple[Replica | None, Stream | None]:
-        """Choose a replica and count a call against it. If it has no warm stream, `open` must follow."""
-        with self._lock:
-            self._was_used = True
-            replica = owner
-            if replica is None:
-                candidates = [up for up in self._up if up not in avoid] if avoid else self._up
-                if not candidates:
-                    return None, None
-                replica = candidates[0] if home or len(candidates) == 1 else min(candidates, key=_load)
-            replica.calls_in_flight += 1
-            replica.last_chosen = next(self._turns)
-            return replica, replica.take_idle()
+    def choose(self, avoid: Collection[Replica] = (), wants_home: bool = False) -> Replica | None:
+        """None means that `discover` must come first."""
+        self._was_used = True
+        if wants_home and (home := self.home) is not None and home not in avoid:
+            return home
+        candidates = [replica for replica in self.up if replica not in avoid] if avoid else self.up
+        if len(candidates) <= 1:
+            return candidates[0] if candidates else None
+        replica = min(candidates, key=_load)
+        replica.last_chosen = next(self._turns)
+        return replica
 
-    async def open(
-        self,
-        chosen: Replica | None,
-        is_owner: bool,
-        avoid: Collection[Replica],
-        wait: Wait,
-        deadline: float | None,
-    ) -> tuple[Replica, Stream]:
-        """Open a stream to the chosen replica. Unless the call's refs are there, any other will do instead."""
-        if chosen is not None:
-            try:
-                found, stream = await self._race([(chosen.endpoint, chosen.route)], (), wait, deadline)
-            except Unavailable as error:
-                self.mark_down(chosen)
-                if is_owner:
-                    raise _owner_unreachable(chosen, error) from None
-            else:
-                if found is not chosen:
-                    self.mark_down(chosen)
-                if found is chosen or not is_owner:
-                    return found, stream
-                self.give_back(found, stream)
-                if (rerouted := await self._seek(chosen, wait, deadline)) is not None:
-                    return chosen, rerouted
-                raise StaleRef(
-                    f"the server that held this ref is gone: another now answers at {found.endpoint.address}"
-                )
-            finally:
-                self.give_back(chosen, None)
-        endpoints = await self.directory.refreshed(wait, deadline)
-        return await self._race(
-            [(endpoint, new_route()) for endpoint in endpoints], avoid, wait, deadline, _KEYS_TO_TRY
-        )
+    async def discover(self, avoid: Collection[Replica]) -> None:
+        """Return once some replica that is not to be avoided is up."""
+        endpoints = await self.directory.refreshed()
+        for _ in range(_KEYS_TO_TRY):
+            refusals: list[Refusal] = []
+            probes = {self._probe(endpoint) for endpoint in endpoints}
+            while probes:
+                done, probes = await asyncio.wait(probes, return_when=asyncio.FIRST_COMPLETED)
+                if any(replica not in avoid for replica in self.up):
+                    return
+                refusals += [
+                    probe.result() or Refusal(Unavailable("no other replica answers"), False) for probe in done
+                ]
+            # What a server said tells more than a failure to reach one.
+            error, is_stated = max(refusals, key=lambda refusal: refusal.is_stated)
+            if not (is_stated and isinstance(error, Unavailable)):
+                break
+        raise closed_error() if self.is_closed else fresh(error)
 
-    def give_back(self, replica: Replica, stream: Stream | None) -> None:
-        """End a call's use of a replica, and of a stream that can carry another call."""
-        with self._lock:
-            replica.calls_in_flight -= 1
-            if stream is None and not replica.lease.is_open and replica.lease.may_hold_refs:
-                self._unsettled.add(replica)
-            if stream is None or (not self.is_closed and replica.keep_idle(stream)):
-                return
-        stream.close()
+    async def find_all(self) -> tuple[tuple[Replica, ...], dict[str, PackcallError]]:
+        """Every replica that is up, and by its address why each other is not."""
+        endpoints = set(await self.directory.refreshed()) - {replica.endpoint for replica in self.up}
+        probes = {endpoint.address: self._probe(endpoint) for endpoint in endpoints}
+        refusals = {address: await asyncio.shield(probe) for address, probe in probes.items()}
+        return self.up, {address: refusal.error for address, refusal in refusals.items() if refusal is not None}
+
+    async def open(self, replica: Replica, is_owner: bool, wants_home: bool) -> Link | None:
+        """Open a link to this replica. Unless it has the call's refs, None says to choose again."""
+        link = await replica.pool.open_lane(functools.partial(self._link_lost, replica))
+        opened = (replica, link) if link else await self._open(replica.endpoint, replica.route)
+        if self.is_closed:
+            replica.pool.close_idle()
+            raise closed_error()
+        if not isinstance(opened, Refusal) and opened[0] is replica:
+            return opened[1]
+        if isinstance(opened, Refusal) and not isinstance(opened.error, Unavailable):
+            raise fresh(opened.error)
+        self.mark_down(replica)
+        if isinstance(opened, Refusal):
+            if is_owner:
+                raise _owner_unreachable(replica, opened.error)
+            if self.stays_home(replica, opened.error):
+                if wants_home:
+                    raise fresh(opened.error)
+                return None
+        else:
+            opened[0].pool.keep(opened[1])
+            if is_owner:
+                return await self._seek(replica)
+        self._leave_home(replica)
+        return None
+
+    def stays_home(self, replica: Replica, refusal: PackcallError) -> bool:
+        """A replica that holds this client's stored values is not left for being busy."""
+        return replica is self.home and replica.lease.is_open and names.BUSY in str(refusal)
 
     def mark_down(self, replica: Replica) -> None:
-        with self._lock:
-            if replica.down_since is None:
-                replica.down_since = time.monotonic()
-                self._up.remove(replica)
-            self._fruitless_probes.pop(replica.endpoint.address, None)
-            surplus = replica.surplus_streams()
-        for stream in surplus:
-            stream.close()
+        if replica.down_since is None:
+            replica.down_since, replica.pool.keeps_links = time.monotonic(), False
+            self.up = tuple(other for other in self.up if other is not replica)
+        self._fruitless_probes.pop(replica.endpoint.address, None)
+        replica.pool.close_idle()
+        if not replica.lease.is_open:
+            self._leave_home(replica)
 
     def maintain(self) -> None:
-        """Drop surplus streams and, while the client is in use, look for replicas that it does not know."""
-        replicas = self.replicas()
-        with self._lock:
-            self._unsettled = {each for each in self._unsettled if each.lease.may_hold_refs and not each.lease.is_open}
-            surplus = [stream for replica in replicas for stream in replica.surplus_streams()]
-        for stream in surplus:
-            stream.close()
-        if not self._was_used or time.monotonic() - self._probed_at < _PROBE_SECONDS:
-            return
-        self._was_used, self._probed_at = False, time.monotonic()
+        """Look after links and leases and, while the client is in use, for replicas that it does not know."""
+        replicas, now = self.replicas(), time.monotonic()
+        for replica in replicas:
+            replica.look_after(now)
+            if replica.lease.is_open or not replica.lease.may_hold_refs:
+                self.unsettled.discard(replica)
+            if replica.down_since is not None and now - replica.down_since > replica.lease.seconds:
+                self._leave_home(replica)
+        if now - self._probed_at >= _PROBE_SECONDS and (self._was_used or any(each.calls for each in replicas)):
+            self._was_used, self._probed_at = False, now
+            self._explore(replicas)
+
+    def close_links(self) -> None:
+        self.is_closed = True
+        for replica in self.replicas():
+            replica.pool.keeps_links = False
+            for link in replica.pool.links:
+                link.close(closed_error())
+
+    def _explore(self, replicas: list[Replica]) -> None:
         self.directory.maintain({replica.endpoint for replica in replicas})
         endpoints = self.directory.current()
         for replica in replicas:
+            replica.pool.try_lane(functools.partial(self._link_lost, replica))
             if replica.endpoint not in endpoints:
                 self.mark_down(replica)
-        up = self.up()
-        reached = {replica.endpoint for replica in up} - {replica.endpoint for replica in up if replica.is_silent}
-        for endpoint in set(endpoints) - self._probing:
+                self._leave_home(replica)
+        # With no heartbeats from it, a replica would be taken for frozen.
+        unheard = {replica.endpoint for replica in self.up if replica.is_silent}
+        reached = {replica.endpoint for replica in self.up} - unheard
+        # A lane shows that no proxy stands at its address, so nobody else is behind that.
+        alone = {replica.endpoint for replica in self.up if replica.pool.is_lane_proven} - unheard
+        for endpoint in set(endpoints) - alone - self._probes.keys():
             self._fruitless_probes[endpoint.address] += 1
             count = self._fruitless_probes[endpoint.address]
             if endpoint not in reached or count <= _EAGER_PROBES or count % 10 == 0:
-                self._probing.add(endpoint)
-                self._start((endpoint, new_route()), None)
+                self._probe(endpoint)
 
-    def close_streams(self) -> None:
-        with self._lock:
-            self.is_closed = True
-            streams = list(self._streams)
-        for stream in streams:
-            stream.close(closed_error())
+    def _probe(self, endpoint: Endpoint) -> asyncio.Task[Refusal | None]:
+        if endpoint not in self._probes:
+            self._probes[endpoint] = KEEPER.spawn(self._meet(endpoint))
+        return self._probes[endpoint]
 
-    def disown(self, reason: PackcallError) -> None:
-        """In a forked child, where a thread that is not there may hold any lock."""
-        self._lock = threading.Lock()
-        for stream in self._streams:
-            stream.disown(reason)
-
-    async def _seek(self, owner: Replica, wait: Wait, deadline: float | None) -> Stream | None:
-        """Its key leads to another server. Either it is gone, or a proxy has moved the key."""
-        for _ in range(0 if owner.is_replaced else KEYS_TO_FIND_OWNER):
-            with contextlib.suppress(Unavailable):
-                found, stream = await self._race([(owner.endpoint, new_route())], (), wait, deadline)
-                if found is owner:
-                    return stream
-                self.give_back(found, None)
-                stream.close()
-        owner.is_replaced = True
+    async def _meet(self, endpoint: Endpoint) -> Refusal | None:
+        try:
+            opened = await self._open(endpoint, new_route())
+        finally:
+            del self._probes[endpoint]
+        if isinstance(opened, Refusal):
+            return opened
+        replica, link = opened
+        if any(other.is_open and other.transport is link.transport for other in replica.pool.links - {link}):
+            link.close()
+        else:
+            replica.pool.keep(link)
         return None
 
-    async def _race(
-        self, routes: Iterable[Route], avoid: Collection[Replica], wait: Wait, deadline: float | None, tries: int = 1
-    ) -> tuple[Replica, Stream]:
-        mailbox = Mailbox()
-        claim = _Claim(mailbox, avoid)
+    async def _seek(self, owner: Replica) -> Link:
+        """Its key leads to another server. Either it is gone, or a proxy has moved the key."""
+        for _ in range(0 if owner.is_replaced else KEYS_TO_FIND_OWNER):
+            opened = await self._open(owner.endpoint, new_route())
+            if not isinstance(opened, Refusal):
+                if opened[0] is owner:
+                    return opened[1]
+                opened[1].close()
+        if self.is_closed:
+            raise closed_error()
+        owner.is_replaced = True
+        raise StaleRef(f"the server that held this ref is gone: another now answers at {owner.endpoint.address}")
+
+    async def _open(self, endpoint: Endpoint, route: str) -> tuple[Replica, Link] | Refusal:
         try:
-            while True:
-                routes = list(routes)
-                for route in routes:
-                    self._start(route, claim)
-                refusals: list[tuple[PackcallError, bool]] = []
-                while len(refusals) < len(routes):
-                    refusal = await wait(mailbox, deadline)
-                    if refusal is None and claim.won is not None:
-                        won, claim.won = claim.won, None
-                        return won
-                    refusals.append(refusal)
-                tries -= 1
-                # What a server said tells more than a failure to reach one.
-                error, answered = max(refusals, key=lambda refusal: refusal[1])
-                if not (tries and answered and isinstance(error, Unavailable)):
-                    raise closed_error() if self.is_closed else fresh(error)
-                routes = [(endpoint, new_route()) for endpoint, _ in routes]
-        finally:
-            with self._lock:
-                claim.is_waiting = False
-            if claim.won is not None:
-                self.give_back(*claim.won)
+            opened = Refusal(closed_error(), False) if self.is_closed else await endpoint.open(route)
+        except PackcallError as error:
+            return Refusal(fresh(error), False)
+        if isinstance(opened, Refusal):
+            return Refusal(closed_error(), False) if self.is_closed else opened
+        link, hello = opened
+        replica = self.replica_named(hello.replica, endpoint, route)
+        await replica.take_hello(hello, self._shares_memory)
+        if self.is_closed:
+            link.close()
+            return Refusal(closed_error(), False)
+        if endpoint is replica.endpoint:
+            replica.route, replica.is_replaced = route, False
+        on_lost = functools.partial(self._link_lost, replica)
+        if is_listed := endpoint in self.directory.current():
+            replica.pool.keeps_links = True
+        if trial := replica.pool.consider(endpoint.dialler(hello.lane), on_lost):
+            await asyncio.wait([trial], timeout=_LOCAL_LANE_SECONDS)
+        link.on_lost, link.on_heartbeat = on_lost, replica.note_heartbeat
+        replica.pool.links.add(link)
+        if replica.down_since is not None and is_listed and not self.is_closed:
+            replica.down_since, replica.endpoint, replica.route = None, endpoint, route
+            replica.pool.keeps_links = True
+            self.home = self.home or replica
+            self.up += (replica,)
+            self._fruitless_probes.pop(endpoint.address, None)
+        return replica, link
 
-    def _start(self, route: Route, claim: _Claim | None) -> None:
-        with self._lock:
-            if self.is_closed:
-                raise closed_error()
-            stream = Stream(*route, _Opening(self, claim))
-        stream.start()
+    def _link_lost(self, replica: Replica, link: Link, is_silent: bool) -> None:
+        if link.transport is names.DIRECT and replica.pool.has_stream:
+            replica.pool.doubt_lane()
+            return
+        self.mark_down(replica)
+        if is_silent and link.transport is names.GRPC:
+            # Only gRPC's keepalive can tell a frozen process, whose kernel still answers for its lanes.
+            replica.pool.sever_lanes()
 
-    def _file(self, stream: Stream, hello: Hello, claim: _Claim | None) -> Replica:
-        with self._lock:
-            replica = self._known.get(hello.replica)
-            if replica is None:
-                replica = self._known[hello.replica] = Replica(hello, stream.endpoint, stream.route)
-                replica.down_since = time.monotonic()
-        if self._shares_memory:
-            replica.share_memory(hello.shared_memory)
-        is_listed = stream.endpoint in self.directory.current()
-        with self._lock:
-            replica.heard_at = time.monotonic()
-            self._streams.add(stream)
-            self._probing.discard(stream.endpoint)
-            if stream.endpoint is replica.endpoint:
-                replica.route, replica.is_replaced = stream.route, False
-            is_new = replica.down_since is not None and is_listed
-            if is_new:
-                replica.down_since, replica.endpoint, replica.route = None, stream.endpoint, stream.route
-                self._up.append(replica)
-                self._fruitless_probes.pop(stream.endpoint.address, None)
-            if claim is not None and self.is_closed:
-                claim.mailbox.put((closed_error(), False))
-            elif claim is not None and replica in claim.avoid:
-                claim.mailbox.put((Unavailable("no other replica answers"), False))
-            elif claim is not None and claim.is_waiting:
-                claim.is_waiting, claim.won = False, (replica, stream)
-                replica.calls_in_flight += 1
-                replica.last_chosen = next(self._turns)
-                claim.mailbox.put(None)
-                return replica
-            if (is_new or claim is not None) and not self.is_closed and replica.keep_idle(stream):
-                return replica
-        stream.close()
-        return replica
+    def _leave_home(self, replica: Replica) -> None:
+        if self.home is replica:
+            self.home = self.up[0] if self.up else None
 
 
 def _load(replica: Replica) -> tuple[bool, int, int]:
-    return replica.is_silent, replica.calls_in_flight, replica.last_chosen
+    return replica.is_silent, len(replica.calls), replica.last_chosen
 
 
-def _owner_unreachable(owner: Replica, error: Unavailable) -> PackcallError:
+def _owner_unreachable(owner: Replica, error: PackcallError) -> PackcallError:
     # A replica may give no stream, being full or draining, and yet renew the lease.
     lease = owner.lease
     if owner.down_since is not None and time.monotonic() - max(owner.down_since, lease.renewed_at) > lease.seconds:

@@ -1,42 +1,52 @@
-"""A client's lease on one server: renewing it, and telling the server what it may free."""
+"""A client's lease on one server: renewing it, and telling the server what it may free.
+
+Callers and finalizers only append and assign here, so there is no lock. `maintain` runs on the keeper.
+"""
 
 from __future__ import annotations
 
 import collections
 import secrets
-import threading
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 from packcall._errors import PackcallError, StaleRef
+from packcall._io.keeper import KEEPER
 from packcall.v1 import service_pb2 as pb
 
-# (method, request, response class, timeout, on_done)
-StartUnary = Callable[[str, Any, Any, float, Callable[[Any], None]], None]
+T = TypeVar("T")
+# (method, request, response class, timeout)
+Ask = Callable[[str, Any, Any, float], Awaitable[Any]]
 
+RPC_SECONDS = 10.0
+DEFAULT_SECONDS = 60.0
 _REFS_PER_RELEASE = 20_000
 _REMEMBERED_ABANDONED_CALLS = 10_000
 _REMEMBERED_DROPPED_REFS = 1000
-RPC_SECONDS = 10.0
 
 
 class Lease:
-    """The server opens a lease with its first ref, so it is renewed only once a ref has come."""
+    """The server opens a lease with its first ref, so it is renewed only once a ref has come, or may have."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, replica_id: str) -> None:
         self.id = secrets.token_urlsafe(16)
-        self.seconds = seconds
-        self.is_open = False
+        self.seconds = DEFAULT_SECONDS
         self.renewed_at = 0.0
-        # A finalizer appends here. These are released anyway, but perhaps not before the next call needs their room.
+        # These are released anyway, but perhaps not before the next call needs their room.
         self.just_dropped: collections.deque[str] = collections.deque(maxlen=_REMEMBERED_DROPPED_REFS)
-        self._refs_seen = 0
+        self._replica_id = replica_id
+        # A new object for each ref that comes, and the one that was latest when the server said that it had none.
+        self._latest_ref: object = None
+        self._latest_when_closed: object = None
         self._abandoned_until = 0.0
         self._next_renewal = 0.0
-        self._lock = threading.Lock()
-        self._released: list[str] = []
+        self._released: collections.deque[str] = collections.deque()
         self._abandoned: collections.deque[pb.AbandonedCall] = collections.deque(maxlen=_REMEMBERED_ABANDONED_CALLS)
+
+    @property
+    def is_open(self) -> bool:
+        return self._latest_ref is not self._latest_when_closed
 
     @property
     def may_hold_refs(self) -> bool:
@@ -44,55 +54,68 @@ class Lease:
         return self.is_open or time.monotonic() < self._abandoned_until
 
     def note_ref(self) -> None:
-        with self._lock:
-            self._refs_seen += 1
-            self.is_open = True
+        self._latest_ref = object()
 
-    def release(self, ref: str) -> None:
-        with self._lock:
-            self._released.append(ref)
+    def drop(self, ref: str) -> None:
+        self._released.append(ref)
+        self.just_dropped.append(ref)
 
     def take_just_dropped(self) -> list[str]:
-        with self._lock:
-            return [self.just_dropped.popleft() for _ in range(len(self.just_dropped))]
+        return _take(self.just_dropped, _REMEMBERED_DROPPED_REFS)
 
     def abandon(self, number: int, payloads_received: int) -> None:
-        with self._lock:
-            self._abandoned.append(pb.AbandonedCall(number=number, payloads_received=payloads_received))
-            self._abandoned_until = time.monotonic() + self.seconds
+        self._abandoned_until = time.monotonic() + self.seconds
+        self._abandoned.append(pb.AbandonedCall(number=number, payloads_received=payloads_received))
 
-    def maintain(self, start_unary: StartUnary) -> None:
+    def maintain(self, ask: Ask, has_unread_payloads: bool) -> None:
         """Start whatever RPCs are due. None is waited for, so a dead server delays no other."""
-        if not self.may_hold_refs:
-            return
         now = time.monotonic()
-        if self.is_open and now >= self._next_renewal:
+        if not (self.is_open or has_unread_payloads):
+            self._next_renewal = now + self.seconds / 8
+        elif now >= self._next_renewal:
             self._next_renewal = now + self.seconds / 4
-            refs_seen = self._refs_seen
-            request = pb.RenewLeaseRequest(lease=self.id)
-            start_unary(
-                "RenewLease", request, pb.RenewLeaseResponse, RPC_SECONDS, lambda o: self._renewed(o, refs_seen)
-            )
-        with self._lock:
-            refs, self._released = self._released[:_REFS_PER_RELEASE], self._released[_REFS_PER_RELEASE:]
-            abandoned = list(self._abandoned)
-            self._abandoned.clear()
-        if refs or abandoned:
-            release = pb.ReleaseRequest(lease=self.id, refs=refs, abandoned=abandoned)
-            start_unary("Release", release, pb.ReleaseResponse, RPC_SECONDS, lambda o: self._settled(o, release))
+            KEEPER.spawn(self._renew(ask))
+        refs, abandoned = _take(self._released, _REFS_PER_RELEASE), _take(self._abandoned, _REMEMBERED_ABANDONED_CALLS)
+        if (refs or abandoned) and self.may_hold_refs:
+            KEEPER.spawn(self.release(ask, refs, abandoned, RPC_SECONDS))
 
-    def _renewed(self, outcome: object, refs_seen: int) -> None:
-        with self._lock:
-            if isinstance(outcome, StaleRef) and refs_seen == self._refs_seen:
-                self.is_open = False
-                self._released.clear()
-            elif isinstance(outcome, PackcallError):
-                self._next_renewal = 0.0
-            else:
-                self.renewed_at = time.monotonic()
+    async def release(self, ask: Ask, refs: list[str], abandoned: list[pb.AbandonedCall], timeout: float) -> None:
+        request = pb.ReleaseRequest(lease=self.id, refs=refs, abandoned=abandoned, replica=self._replica_id)
+        try:
+            await ask("Release", request, pb.ReleaseResponse, timeout)
+        except StaleRef:
+            return  # Its server is gone.
+        except PackcallError:
+            self._released += refs
+            self._abandoned += abandoned
 
-    def _settled(self, outcome: object, request: pb.ReleaseRequest) -> None:
-        if isinstance(outcome, PackcallError):
-            with self._lock:
-                self._released += request.refs
-                self._abandoned += request.abandoned
+    async def close(self, ask: Ask, timeout: float) -> None:
+        request = pb.CloseLeaseRequest(lease=self.id, replica=self._replica_id)
+        try:
+            await ask("CloseLease", request, pb.CloseLeaseResponse, timeout)
+        except PackcallError:
+            return  # It expires by itself.
+
+    async def _renew(self, ask: Ask) -> None:
+        latest, request = self._latest_ref, pb.RenewLeaseRequest(lease=self.id, replica=self._replica_id)
+        try:
+            is_open = (await ask("RenewLease", request, pb.RenewLeaseResponse, RPC_SECONDS)).lease_seconds > 0
+        except StaleRef:
+            is_open = False
+        except PackcallError:
+            self._next_renewal = 0.0
+            return
+        if is_open:
+            self.renewed_at = time.monotonic()
+        else:
+            self._latest_when_closed = latest
+
+
+def _take(items: collections.deque[T], most: int) -> list[T]:
+    taken: list[T] = []
+    try:
+        while items and len(taken) < most:
+            taken.append(items.popleft())
+    except IndexError:  # Another thread took the last.
+        pass
+    return taken

@@ -1,24 +1,25 @@
-"""One run of one server, as a client knows it: its channel, warm streams, lease and shared mapping."""
+"""One run of one server, as a client knows it: the only door to it. Its coroutines run on the keeper."""
 
 from __future__ import annotations
 
+import asyncio
 import secrets
-import threading
 import time
-from collections.abc import Callable
 from typing import Any
 
-from packcall._cluster.lease import Lease
-from packcall._errors import PackcallError, StaleRef
+from packcall._cluster.endpoint import Endpoint
+from packcall._cluster.lease import DEFAULT_SECONDS, Lease
+from packcall._cluster.pool import Pool
+from packcall._errors import StaleRef
 from packcall._io import shared_memory
-from packcall._io.endpoint import Endpoint
-from packcall._io.stream import Stream
+from packcall._io.keeper import KEEPER
+from packcall._io.link import Attempt
+from packcall._io.loop import next_event
+from packcall._io.waiter import Mailbox, deadline_after, seconds_until
+from packcall._protocol.framing import M
 from packcall._protocol.slots import Slots
 from packcall.v1.exchange_pb2 import Hello, SharedMemoryOffer
 
-_MAX_IDLE_STREAMS = 64
-_IDLE_STREAM_SECONDS = 20.0
-_DEFAULT_LEASE_SECONDS = 60.0
 _SILENT_SECONDS = 3.0
 # A proxy moves keys when its backends change. With ten of them, this many new keys miss a given one 0.1% of the time.
 KEYS_TO_FIND_OWNER = 64
@@ -29,79 +30,72 @@ def new_route() -> str:
 
 
 class Replica:
-    def __init__(self, hello: Hello, endpoint: Endpoint, route: str) -> None:
-        self.id = hello.replica
+    def __init__(self, replica_id: str, endpoint: Endpoint, route: str) -> None:
+        self.id = replica_id
         self.endpoint = endpoint
         # Behind a proxy that hashes it, this key led here last.
         self.route = route
-        self.lease = Lease(hello.lease_seconds if hello.lease_seconds > 0 else _DEFAULT_LEASE_SECONDS)
-        self.calls_in_flight = 0
+        # What its Hello advertised.
+        self.features: frozenset[str] = frozenset()
+        self.lease = Lease(replica_id)
+        self.pool = Pool()
+        self.calls: set[Attempt] = set()
         self.last_chosen = 0
-        self.down_since: float | None = None
         self.heard_at = time.monotonic()
+        self.down_since: float | None = self.heard_at
         # Another server answers in its place, whatever the key.
         self.is_replaced = False
         self.slots: Slots | None = None
         self._mapping: shared_memory.SharedMapping | None = None
-        self._tried_sharing = False
-        self._sharing_lock = threading.Lock()
-        self._idle: list[Stream] = []
+        self._sharing: asyncio.Task[None] | None = None
 
     @property
     def is_silent(self) -> bool:
         """Its streams have missed their heartbeats, or it has none. It may be frozen."""
         return time.monotonic() - self.heard_at > _SILENT_SECONDS
 
-    def share_memory(self, offer: SharedMemoryOffer) -> None:
-        with self._sharing_lock:
-            if offer.socket and not self._tried_sharing:
-                self._tried_sharing = True
-                self._mapping = shared_memory.attach(offer)
-                self.slots = self._mapping.slots if self._mapping else None
+    def note_heartbeat(self) -> None:
+        self.heard_at = time.monotonic()
 
-    def start_unary(
-        self, method: str, request: Any, response: Any, timeout: float, on_done: Callable[[Any], None]
-    ) -> None:
+    async def take_hello(self, hello: Hello, shares_memory: bool) -> None:
+        self.features = frozenset(hello.features)
+        self.lease.seconds = hello.lease_seconds if hello.lease_seconds > 0 else DEFAULT_SECONDS
+        if shares_memory and hello.shared_memory.socket:
+            self._sharing = self._sharing or KEEPER.spawn(self._share_memory(hello.shared_memory))
+            await asyncio.shield(self._sharing)
+        self.note_heartbeat()
+
+    async def ask(self, method: str, request: Any, response_class: type[M], timeout: float | None) -> M:
         """Only this replica knows its lease. If whoever answers does not, look for it under other keys."""
-        deadline = time.monotonic() + timeout
-        self._try_route(self.route, KEYS_TO_FIND_OWNER, (method, request, response), deadline, on_done)
-
-    def _try_route(
-        self, route: str, keys_left: int, rpc: tuple[str, Any, Any], deadline: float, on_done: Callable[[Any], None]
-    ) -> None:
-        def answered(outcome: object) -> None:
-            if isinstance(outcome, StaleRef) and keys_left:
-                self._try_route(new_route(), keys_left - 1, rpc, deadline, on_done)
-                return
-            if keys_left < KEYS_TO_FIND_OWNER and not isinstance(outcome, PackcallError):
+        deadline, route, keys_left = deadline_after(timeout), self.route, 0 if self.is_replaced else KEYS_TO_FIND_OWNER
+        while True:
+            try:
+                response = await self.endpoint.ask(method, request, response_class, route, seconds_until(deadline))
+            except StaleRef:
+                if not keys_left:
+                    raise
+                route, keys_left = new_route(), keys_left - 1
+            else:
                 self.route = route
-            on_done(outcome)
+                return response
 
-        self.endpoint.start_unary(*rpc, route, max(0.0, deadline - time.monotonic()), answered)
+    def look_after(self, now: float) -> None:
+        self.pool.look_after(now)
+        self.lease.maintain(self.ask, any(call.posted > call.consumed for call in self.calls.copy()))
 
-    # The cluster's lock guards the idle streams.
+    async def _share_memory(self, offer: SharedMemoryOffer) -> None:
+        answer = Mailbox()
 
-    def take_idle(self) -> Stream | None:
-        while self._idle:
-            stream = self._idle.pop()
-            if stream.is_open:
-                return stream
-        return None
+        def attach() -> None:
+            mapping = None
+            try:
+                mapping = shared_memory.attach(offer)
+            finally:
+                answer.put(mapping)
 
-    def keep_idle(self, stream: Stream) -> bool:
-        if len(self._idle) >= _MAX_IDLE_STREAMS or self.down_since is not None:
-            return False
-        stream.idle_since = self.heard_at = time.monotonic()
-        self._idle.append(stream)
-        return True
-
-    def surplus_streams(self) -> list[Stream]:
-        """Give up the streams that a burst left behind. One stays warm, unless the replica is down."""
-        expired = time.monotonic() - _IDLE_STREAM_SECONDS
-        is_down = self.down_since is not None
-        count = len(self._idle) if is_down else sum(stream.idle_since < expired for stream in self._idle[:-1])
-        surplus, self._idle = self._idle[:count], self._idle[count:]
-        return surplus
+        KEEPER.aside(attach)
+        self._mapping = await next_event(answer, None)
+        self.slots = self._mapping.slots if self._mapping else None
 
     def stop_sharing(self) -> None:
         self.slots = None

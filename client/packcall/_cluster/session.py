@@ -1,125 +1,137 @@
-"""A client's life: its cluster, the thread that keeps its leases, and its end."""
+"""A client's life in one process: its cluster, the keeper's care for it, and its end."""
 
 from __future__ import annotations
 
+import asyncio
 import atexit
 import contextlib
+import functools
 import itertools
-import os
-import queue
-import threading
+import logging
 import time
-import weakref
-from collections.abc import Callable
 
 from packcall._cluster.cluster import Cluster, closed_error
-from packcall._errors import PackcallError
-from packcall.v1 import service_pb2 as pb
+from packcall._cluster.config import Config
+from packcall._cluster.directory import Directory
+from packcall._errors import DeadlineExceeded, PackcallError
+from packcall._io import forks
+from packcall._io.blocking import BLOCKING, run_now
+from packcall._io.credentials import Credentials
+from packcall._io.errands import errand
+from packcall._io.keeper import KEEPER
+from packcall._io.loop import next_event
+from packcall._io.waiter import Mailbox, Waiter
+
+logger = logging.getLogger("packcall.client")
 
 _TICK_SECONDS = 0.25
 # Releases that come together, as from one run of the collector, share an RPC.
 _GATHER_SECONDS = 0.02
-_CLOSE_SECONDS = 2.0
+CLOSE_SECONDS = 2.0
 _EXIT_SECONDS = 0.3
 
-_running: weakref.WeakSet[Session] = weakref.WeakSet()
-_inherited_grpc = False
+_running: set[Session] = set()
 
 
 class Session:
-    def __init__(self, cluster: Cluster, timeout: float | None, wants_torch: bool) -> None:
-        self.cluster = cluster
-        self.timeout = timeout
-        self.wants_torch = wants_torch
+    def __init__(self, config: Config, credentials: Credentials) -> None:
+        self.config = config
+        self.cluster = Cluster(Directory(config, credentials), config.shared_memory)
+        self.timeout = config.timeout
+        self.wants_torch = config.tensors == "torch"
         self.call_numbers = itertools.count(1)
-        self._chores: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        # Takes no lock and makes no RPC, so a finalizer may call it.
-        self.later = self._chores.put
-        self._lock = threading.Lock()
-        self._is_running = False
-        self._is_inherited = False
+        # It was open in the parent of this forked process.
+        self.is_inherited = False
+        self._doorbell = Mailbox()
+        self._is_rung = self._is_started = False
+        self._keeping: asyncio.Task[None] | None = None
+        self._closing: asyncio.Task[None] | None = None
 
     def check_usable(self) -> None:
-        if self._is_running and not self.cluster.is_closed:
-            return
-        self.refuse_if_forked()
-        with self._lock:
-            if self.cluster.is_closed:
-                raise closed_error()
-            if not self._is_running:
-                self._is_running = True
-                _running.add(self)
-                threading.Thread(target=self._keep_house, name="packcall-leases", daemon=True).start()
+        if self.cluster.is_closed:
+            raise closed_error()
+        if not self._is_started:
+            _running.add(self)
+            KEEPER.later(self._start)
+            self._is_started = True
 
-    def refuse_if_forked(self) -> None:
-        if _inherited_grpc:
-            raise _forked_error()
+    def maintain_soon(self) -> None:
+        """This takes no lock and makes no RPC, so a finalizer may call it."""
+        if not self._is_rung:
+            self._is_rung = True
+            self._doorbell.put(None)
 
-    def close(self, patience: float = _CLOSE_SECONDS) -> None:
-        if self._is_inherited:
-            return
-        with self._lock:
-            if self.cluster.is_closed:
-                return
-            self.cluster.close_streams()
-            _running.discard(self)
-            self.later(lambda: None)
-            replicas = self.cluster.replicas()
-            leased = [replica for replica in replicas if replica.lease.may_hold_refs]
-            answers: queue.SimpleQueue[object] = queue.SimpleQueue()
-            for replica in leased:
-                request = pb.CloseLeaseRequest(lease=replica.lease.id)
-                # A call is often abandoned because its server is frozen, so that alone is worth little waiting.
-                timeout = patience if replica.lease.is_open else _EXIT_SECONDS
-                replica.start_unary("CloseLease", request, pb.CloseLeaseResponse, timeout, answers.put)
-            for _ in leased:
-                answers.get()
-            for replica in replicas:
-                replica.stop_sharing()
-            self.cluster.directory.close()
+    async def close(self, waiter: Waiter, patience: float = CLOSE_SECONDS) -> None:
+        self.cluster.is_closed = True
+        if self in _running:
+            with contextlib.suppress(DeadlineExceeded):
+                await errand(functools.partial(self._await_end, patience), waiter, time.monotonic() + patience + 1)
 
-    def _keep_house(self) -> None:
+    def close_soon(self, patience: float = CLOSE_SECONDS) -> None:
+        """A finalizer may call this."""
+        self.cluster.is_closed = True
+        if self in _running:
+            KEEPER.later(self._begin_end, patience)
+
+    # The rest runs on the keeper.
+
+    def _start(self) -> None:
+        self._keeping = self._keeping or KEEPER.spawn(self._keep_house())
+
+    async def _keep_house(self) -> None:
         while not self.cluster.is_closed:
             tick = min([_TICK_SECONDS, *(replica.lease.seconds / 8 for replica in self.cluster.replicas())])
-            self._do_chores(max(tick, _GATHER_SECONDS))
-            with contextlib.suppress(PackcallError):  # Closed meanwhile.
-                self._maintain()
+            with contextlib.suppress(DeadlineExceeded):
+                await next_event(self._doorbell, time.monotonic() + max(tick, _GATHER_SECONDS))
+                await asyncio.sleep(_GATHER_SECONDS)
+            self._is_rung = False
+            try:
+                if not self.cluster.is_closed:
+                    self.cluster.maintain()
+            except Exception:  # Leases must go on being renewed.
+                logger.exception("looking after a client's links failed")
+        # An interrupt may have come just after `close` began.
+        self._begin_end(CLOSE_SECONDS)
 
-    def _do_chores(self, patience: float) -> None:
-        with contextlib.suppress(queue.Empty):
-            self._chores.get(timeout=patience)()
-            time.sleep(_GATHER_SECONDS)
-            for _ in range(self._chores.qsize()):
-                self._chores.get_nowait()()
+    def _begin_end(self, patience: float) -> asyncio.Task[None]:
+        self._closing = self._closing or KEEPER.spawn(self._end(patience))
+        return self._closing
 
-    def _maintain(self) -> None:
-        if not self.cluster.is_closed:
-            for replica in self.cluster.replicas():
-                replica.lease.maintain(replica.start_unary)
-            self.cluster.maintain()
+    async def _await_end(self, patience: float) -> None:
+        await asyncio.shield(self._begin_end(patience))
+
+    async def _end(self, patience: float) -> None:
+        cluster = self.cluster
+        replicas = cluster.replicas()
+        leased = [each for each in replicas if each.lease.may_hold_refs or any(c.posted for c in each.calls.copy())]
+        cluster.close_links()
+        self._doorbell.put(None)
+        # A call is often abandoned because its server is frozen, so that alone is worth little waiting.
+        await asyncio.gather(
+            *(each.lease.close(each.ask, patience if each.lease.is_open else _EXIT_SECONDS) for each in leased)
+        )
+        for replica in replicas:
+            replica.stop_sharing()
+        cluster.directory.close()
+        _running.discard(self)
 
 
 @atexit.register
 def _close_all() -> None:
-    for session in list(_running):
-        session.close(_EXIT_SECONDS)
+    sessions = list(_running)
+    for session in sessions:
+        session.close_soon(_EXIT_SECONDS)
+    for session in sessions:
+        run_now(session.close(BLOCKING, _EXIT_SECONDS))
 
 
-def _forked_error() -> PackcallError:
-    return PackcallError(
-        "this process was forked from one with an open packcall client, and gRPC does not survive that; "
-        "start processes with multiprocessing's 'spawn' method, and connect in each"
-    )
-
-
+@forks.in_child
 def _disown_all() -> None:
-    """In a forked child: the channels would hang, and the refs are the parent's."""
-    global _inherited_grpc
-    for session in list(_running):
-        session._is_running, session._is_inherited, _inherited_grpc = False, True, True
-        session.cluster.disown(_forked_error())
-    _running.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_all)
+    """The links, the leases and the calls in flight are the parent's."""
+    while _running:
+        session = _running.pop()
+        session.is_inherited, session.cluster.is_closed = not session.cluster.is_closed, True
+        for replica in session.cluster.replicas():
+            forks.abandon((session, replica))
+            for link in replica.pool.links:
+                link.disown(PackcallError("this call was begun before the fork, and goes on in the parent alone"))

@@ -11,11 +11,11 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from packcall._calls.core import ClientCore, Feed, T, Waiter, Work
 from packcall._errors import capture
+from packcall._io.futures import CallFuture
 from packcall._io.items import Items
 from packcall._io.loop import LoopDriver, call_back
-from packcall._io.waiter import Mailbox, seconds_until, timed_out
+from packcall._io.waiter import Feed, Mailbox, Start, Submission, T, Work, seconds_until, timed_out
 
 
 def run_now(work: Work[T]) -> T:
@@ -33,8 +33,10 @@ class BlockingDriver:
         self._background = _BackgroundDriver()
 
     async def next_event(self, mailbox: Mailbox, deadline: float | None) -> Any:
+        if (lane := mailbox.lane) is not None:
+            lane.block_until_event(mailbox, deadline)
         try:
-            return mailbox.events.get(timeout=seconds_until(deadline))
+            return mailbox.events.get(True, None if deadline is None else seconds_until(deadline))
         except queue.Empty:
             raise timed_out() from None
 
@@ -47,21 +49,20 @@ class BlockingDriver:
     async def invoke(self, callback: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
         return _call_to_the_end(callback, args, kwargs)
 
-    def run(self, start: Callable[[Waiter], Work[Any]], deadline: float | None) -> Any:
+    def run(self, start: Start, deadline: float | None) -> Any:
         return run_now(start(self))
 
-    def submit(self, start: Callable[[Waiter], Work[Any]], deadline: float | None) -> concurrent.futures.Future[Any]:
-        return asyncio.run_coroutine_threadsafe(self._background.run_for_a_future(start, deadline), _background_loop())
+    def submit(self, submission: Submission) -> CallFuture:
+        future = CallFuture(submission)
+        try:
+            future.start(self._background)
+        except BaseException:
+            future.cancel()
+            raise
+        return future
 
-    def iterate(self, feed: Feed, core: ClientCore) -> BlockingItems:
-        return BlockingItems(feed, core)
-
-
-def finish_cancelling(future: concurrent.futures.Future[Any]) -> None:
-    """A future is done as soon as it is cancelled. Hold `cancel` until the call has stopped writing, too."""
-    if future.cancelled() and asyncio._get_running_loop() is not _background_loop():
-        # This is queued behind the task's cancellation, and takes more turns of the loop than that does.
-        asyncio.run_coroutine_threadsafe(asyncio.sleep(0), _background_loop()).result()
+    def iterate(self, feed: Feed) -> BlockingItems:
+        return BlockingItems(feed)
 
 
 class BlockingItems(Items):
@@ -117,14 +118,5 @@ def _call_to_the_end(callback: Callable[..., Any], args: list[Any], kwargs: dict
         return thread.submit(contextvars.copy_context().run, asyncio.run, result).result()
 
 
-_loop: asyncio.AbstractEventLoop | None = None
-_loop_lock = threading.Lock()
-
-
-def _background_loop() -> asyncio.AbstractEventLoop:
-    global _loop
-    with _loop_lock:
-        if _loop is None:
-            _loop = asyncio.new_event_loop()
-            threading.Thread(target=_loop.run_forever, name="packcall-submit", daemon=True).start()
-        return _loop
+# For what must block whichever client it is of.
+BLOCKING = BlockingDriver()

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import os
 import re
 import ssl
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import grpc
-
 from packcall import _addresses
 from packcall._errors import Unauthenticated
+from packcall._io import memfd
 
 Pem = str | bytes | os.PathLike[str]
 
@@ -70,28 +72,57 @@ def checked_token(token: str) -> str:
     return token
 
 
-class Access:
+def load_identity(context: ssl.SSLContext, cert: bytes, key: bytes) -> None:
+    """`ssl` reads only files, and a key must not be put on a disk. Raises OSError where there are none in memory."""
+    with _in_memory(cert) as cert_path, _in_memory(key) as key_path:
+        context.load_cert_chain(cert_path, key_path, password="")
+
+
+@contextlib.contextmanager
+def _in_memory(content: bytes) -> Iterator[str]:
+    with open(memfd.create("pem"), "wb") as file:
+        file.write(content)
+        file.flush()
+        yield f"/proc/self/fd/{file.fileno()}"
+
+
+class Credentials:
+    """What a client shows and trusts, on either link."""
+
     def __init__(self, token: str | None, tls: bool | TLS | None, insecure: bool) -> None:
         self.metadata = () if token is None else (("authorization", f"Bearer {checked_token(token)}"),)
         self._insecure = insecure
-        self.credentials: grpc.ChannelCredentials | None = None
         if not (tls is None or isinstance(tls, int | TLS)):
             raise TypeError(f"tls= takes True or packcall.TLS(ca=, cert=, key=), not {type(tls).__name__}")
-        if tls:
-            files = tls if isinstance(tls, TLS) else TLS()
-            # The system's authorities, which honour SSL_CERT_FILE, before the bundle inside grpcio.
-            authority = files.ca or ssl.get_default_verify_paths().cafile
-            authority_pem, key, cert = map(read_pem, (authority, files.key, files.cert))
-            if files.ca and authority_pem:
-                check_authority(authority_pem, "the TLS authority")
-            if files.cert and files.key:
-                check_identity(files.cert, files.key, "the TLS cert and key")
-            self.credentials = grpc.ssl_channel_credentials(authority_pem, key, cert)
+        self.uses_tls = bool(tls)
+        files = tls if isinstance(tls, TLS) else TLS()
+        # The system's authorities, which honour SSL_CERT_FILE, before the bundle inside grpcio.
+        authority = files.ca or (ssl.get_default_verify_paths().cafile if tls else None)
+        self.authority, self.key, self.cert = map(read_pem, (authority, files.key, files.cert))
+        if files.ca and self.authority:
+            check_authority(self.authority, "the TLS authority")
+        if files.cert and files.key:
+            check_identity(files.cert, files.key, "the TLS cert and key")
+        everything = self.metadata, self.uses_tls, self.authority, self.key, self.cert
+        self.fingerprint = hashlib.sha256(repr(everything).encode()).digest()
+        self._context: ssl.SSLContext | None = None
 
     def check(self, address: str) -> None:
         is_local = _addresses.is_loopback(address)
-        if self.metadata and not (self.credentials or self._insecure or is_local):
+        if self.metadata and not (self.uses_tls or self._insecure or is_local):
             raise Unauthenticated(
                 f"the token would reach {address} in clear; use tls=True (--tls), "
                 "or insecure=True (--insecure) on a network that you trust"
             )
+
+    def lane_context(self) -> ssl.SSLContext | None:
+        """The same checks as gRPC makes. Raises OSError if they cannot be made here."""
+        if self.uses_tls and self._context is None:
+            if self.authority is None:
+                raise OSError("the only authorities are those inside grpcio")
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.load_verify_locations(cadata=self.authority.decode("ascii", "ignore"))
+            if self.cert and self.key:
+                load_identity(context, self.cert, self.key)
+            self._context = context
+        return self._context

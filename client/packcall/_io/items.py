@@ -4,45 +4,59 @@ from __future__ import annotations
 
 import collections
 import sys
-import threading
 from typing import Any
 
-from packcall._calls.core import ClientCore, Feed
+from packcall._io.keeper import KEEPER
+from packcall._io.waiter import Feed
 
 
 class Items:
-    def __init__(self, feed: Feed, core: ClientCore) -> None:
+    _is_exhausted = True
+
+    def __init__(self, feed: Feed) -> None:
         self._feed = feed
-        self._core = core
         self._ready: collections.deque[Any] = collections.deque()
-        # Held by whoever is using the feed. Nobody ever waits for it.
-        self._in_use = threading.Lock()
-        self._is_closed = False
+        # Whoever is first here is using the feed. Unlike a lock's owner, it can always tell, interrupted or not.
+        self._users: list[object] = []
+        self._is_closed = self._is_exhausted = False
 
     def close(self) -> None:
         """Stop early, from any thread or task. A generator's `finally` runs on the server."""
         self._is_closed = True
         self._ready.clear()
-        if not self._in_use.acquire(blocking=False):
-            self._feed.interrupt()
-            return
+        user = object()
         try:
-            self._feed.close()
+            self._users.append(user)
+            if self._users[0] is user:
+                self._feed.close()
+                self._is_exhausted = True
+            else:
+                self._feed.interrupt()
         finally:
-            self._in_use.release()
+            if user in self._users:
+                self._users.remove(user)
 
     async def _refill(self) -> None:
         if self._is_closed:
             return
-        if not self._in_use.acquire(blocking=False):
-            raise ValueError("this iterator is already being read; like a generator, it takes one reader at a time")
+        user = object()
         try:
+            self._users.append(user)
+            if self._users[0] is not user:
+                raise ValueError("this iterator is already being read; like a generator, it takes one reader at a time")
             self._ready.extend(await self._feed.more())
+            self._is_exhausted = not self._ready
+        except BaseException as error:
+            # Items may have been lost on their way here, so it must not go on as if none were.
+            self._is_closed |= not isinstance(error, Exception)
+            raise
         finally:
-            self._in_use.release()
+            if user in self._users:
+                self._users.remove(user)
             if self._is_closed:
                 self.close()
 
     def __del__(self) -> None:
-        if not sys.is_finalizing():
-            self._core.session.later(self._feed.close)
+        # Closing takes locks that this very thread may hold, and ends a map's source, which is the user's code.
+        if not (sys.is_finalizing() or self._is_exhausted):
+            KEEPER.aside(self._feed.close)

@@ -3,44 +3,86 @@
 from __future__ import annotations
 
 import asyncio
+import collections
 import contextlib
 import functools
 import inspect
+import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from typing import Any
 
-from packcall._calls.core import ClientCore, Feed, T, Waiter, Work, waiting_call
 from packcall._errors import PackcallError, capture
 from packcall._io.items import Items
-from packcall._io.waiter import Mailbox, seconds_until, timed_out
+from packcall._io.waiter import Feed, Mailbox, Start, Submission, T, Work, seconds_until, timed_out, waiting_call
 
-# Each call in flight has a stream and two threads, and tasks are cheap enough to make far too many of those.
-_MOST_CALLS_IN_FLIGHT = 128
+# Each call in flight has a link of its own, and tasks are cheap enough to make far too many of those.
+MOST_CALLS_IN_FLIGHT = 128
+
+
+async def next_event(mailbox: Mailbox, deadline: float | None) -> Any:
+    if not mailbox.events.empty():
+        return mailbox.events.get()
+    loop, lane = asyncio.get_running_loop(), mailbox.lane
+    arrival = loop.create_future()
+    seconds = seconds_until(deadline)
+    timer = None if seconds is None else loop.call_later(seconds, settle, arrival)
+    watch = lane.watch_from(loop) if lane is not None else None
+    try:
+        mailbox.wake = functools.partial(_wake, loop, threading.get_ident(), arrival)
+        if mailbox.events.empty():
+            await arrival
+    finally:
+        mailbox.wake = None
+        if lane is not None and watch is not None:
+            lane.stop_watching(watch)
+        if timer is not None:
+            timer.cancel()
+    if not mailbox.events.empty():
+        return mailbox.events.get()
+    if seconds_until(deadline) == 0:
+        raise timed_out()
+    return await next_event(mailbox, deadline)  # The loop's clock is coarser than ours.
+
+
+def _wake(loop: asyncio.AbstractEventLoop, thread: int, arrival: asyncio.Future[None]) -> None:
+    if threading.get_ident() == thread and asyncio._get_running_loop() is loop:
+        settle(arrival)
+    else:
+        call_soon(loop, settle, arrival)
+
+
+class _Places:
+    """asyncio's own semaphore needs `wait_for` to time out, and that can swallow a cancellation."""
+
+    def __init__(self) -> None:
+        self.free = MOST_CALLS_IN_FLIGHT
+        self._waiting: collections.OrderedDict[Mailbox, None] = collections.OrderedDict()
+
+    async def wait(self, deadline: float | None) -> None:
+        turn = Mailbox()
+        self._waiting[turn] = None
+        try:
+            await next_event(turn, deadline)
+        except BaseException:
+            if turn in self._waiting:
+                del self._waiting[turn]
+            else:
+                self.leave()
+            raise
+
+    def leave(self) -> None:
+        if self._waiting:
+            self._waiting.popitem(last=False)[0].put(None)
+        else:
+            self.free += 1
 
 
 class LoopDriver:
     def __init__(self) -> None:
-        self._places: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]
-        self._places = weakref.WeakKeyDictionary()
+        self._places: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Places] = weakref.WeakKeyDictionary()
 
-    async def next_event(self, mailbox: Mailbox, deadline: float | None) -> Any:
-        loop = asyncio.get_running_loop()
-        while True:
-            arrival = loop.create_future()
-            mailbox.wake = functools.partial(call_soon, loop, settle, arrival)
-            if not mailbox.events.empty():
-                mailbox.wake = None
-                return mailbox.events.get()
-            seconds = seconds_until(deadline)
-            if seconds == 0:
-                raise timed_out()
-            timer = None if seconds is None else loop.call_later(seconds, settle, arrival)
-            try:
-                await arrival
-            finally:
-                if timer is not None:
-                    timer.cancel()
+    next_event = staticmethod(next_event)
 
     async def offload(self, work: Callable[[], T]) -> T:
         return await asyncio.to_thread(work)
@@ -53,38 +95,47 @@ class LoopDriver:
         result = call_back(callback, args, kwargs)
         return await result if inspect.isawaitable(result) else result
 
-    def run(self, start: Callable[[Waiter], Work[Any]], deadline: float | None) -> PendingCall[Any]:
+    def run(self, start: Start, deadline: float | None) -> PendingCall[Any]:
         return PendingCall(self._admit(start, deadline))
 
-    def submit(self, start: Callable[[Waiter], Work[Any]], deadline: float | None) -> asyncio.Task[Any]:
-        return asyncio.create_task(self.run_for_a_future(start, deadline))
+    def submit(self, submission: Submission) -> asyncio.Task[Any]:
+        try:
+            task = asyncio.get_running_loop().create_task(self.run_for_a_future(submission))
+        except BaseException:
+            submission.stop()
+            raise
+        # A task that is cancelled before its first step runs none of its code.
+        task.add_done_callback(lambda task: submission.stop() if task.cancelled() else None)
+        return task
 
-    def iterate(self, feed: Feed, core: ClientCore) -> AsyncItems:
-        return AsyncItems(feed, core)
+    def iterate(self, feed: Feed) -> AsyncItems:
+        return AsyncItems(feed)
 
-    async def run_for_a_future(self, start: Callable[[Waiter], Work[Any]], deadline: float | None) -> Any:
+    async def run_for_a_future(self, submission: Submission) -> Any:
         """A future keeps its error, and our frames in the traceback would keep the call's arguments with it."""
         try:
-            return await self._admit(start, deadline)
+            await submission.wait_for_turn(self)
+            return await self._admit(submission.run, submission.deadline)
         except (PackcallError, asyncio.CancelledError) as error:
-            del start
+            submission.stop()
+            del submission
             error.__context__ = None
             raise error.with_traceback(None) from None
 
-    async def _admit(self, start: Callable[[Waiter], Work[Any]], deadline: float | None) -> Any:
+    async def _admit(self, start: Start, deadline: float | None) -> Any:
         # A callback's call must not wait for a place that its own caller holds.
         if waiting_call.get():
             return await start(self)
         loop = asyncio.get_running_loop()
-        places = self._places.get(loop) or self._places.setdefault(loop, asyncio.Semaphore(_MOST_CALLS_IN_FLIGHT))
-        try:
-            await (asyncio.wait_for(places.acquire(), seconds_until(deadline)) if places.locked() else places.acquire())
-        except asyncio.TimeoutError:
-            raise timed_out() from None
+        places = self._places.get(loop) or self._places.setdefault(loop, _Places())
+        if places.free:
+            places.free -= 1
+        else:
+            await places.wait(deadline)
         try:
             return await start(self)
         finally:
-            places.release()
+            places.leave()
 
 
 class PendingCall(Coroutine[Any, Any, T]):

@@ -9,6 +9,7 @@ import re
 import socket
 import sys
 
+from packcall._io import forks, memfd
 from packcall._protocol import names
 from packcall._protocol.slots import STAMP_BYTES, Slots, mapping_size
 from packcall.v1.exchange_pb2 import SharedMemoryOffer
@@ -31,26 +32,18 @@ def attach(offer: SharedMemoryOffer) -> SharedMapping | None:
     size = mapping_size(offer.slots, offer.slot_size)
     is_sound = STAMP_BYTES < size <= _LARGEST_MAPPING and offer.slots * 16 <= STAMP_BYTES
     # A server must not be able to point us at some other program's socket.
-    if (
-        sys.platform != "linux"
-        or not is_sound
-        or not re.fullmatch(names.SHARED_SOCKET_PREFIX + "[0-9a-f]{32}", offer.socket)
-    ):
+    if sys.platform != "linux" or not is_sound or not re.fullmatch(names.SOCKET_PATTERN, offer.socket):
         return None
-    import fcntl
 
     with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure, contextlib.ExitStack() as always:
-        connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+        connection = on_failure.enter_context(forks.not_inherited(socket.socket(socket.AF_UNIX)))
         connection.settimeout(_HANDSHAKE_SECONDS)
         connection.connect("\0" + offer.socket)
         connection.sendall(offer.ticket.encode())
         answer, descriptors, _, _ = socket.recv_fds(connection, 256, 1)
         for descriptor in descriptors:
             always.callback(os.close, descriptor)
-        if answer != offer.mapping.encode() or not descriptors:
-            return None
-        seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
-        if fcntl.fcntl(descriptors[0], fcntl.F_GET_SEALS) & seals != seals or os.fstat(descriptors[0]).st_size != size:
+        if answer != offer.mapping.encode() or not descriptors or not memfd.has_fixed_size(descriptors[0], size):
             return None
         memory = memoryview(mmap.mmap(descriptors[0], size))
         on_failure.pop_all()

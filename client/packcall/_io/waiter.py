@@ -1,27 +1,41 @@
 """The one thing that blocking and asyncio code do differently: wait.
 
-Client logic is written once, as coroutines that await nothing but a `Wait`. The blocking one never suspends, so such
+Client logic is written once, as coroutines that await nothing but a `Waiter`. The blocking one never suspends, so such
 a coroutine runs to its end in one step on the caller's thread.
 """
 
 from __future__ import annotations
 
+import contextvars
 import queue
 import time
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from packcall._errors import DeadlineExceeded
 
+if TYPE_CHECKING:
+    from packcall._io.socket_link import SocketLink
+
+T = TypeVar("T")
+Work = Coroutine[Any, Any, T]
+
+# While a callback runs, the token of the call that is waiting for it.
+waiting_call: contextvars.ContextVar[str] = contextvars.ContextVar("packcall_waiting_call", default="")
+
+_LONGEST_TIMEOUT = 1e8
+
 
 class Mailbox:
-    """Events from any thread, for one reader. A reader that cannot block sets `wake`."""
+    """Events from any thread, for one reader. It has no lock, so an interrupt cannot leave one held."""
 
-    __slots__ = ("events", "wake")
+    # Set by a reader that cannot block.
+    wake: Callable[[], object] | None = None
+    # The lane that its events come by, which its reader pumps while it waits.
+    lane: SocketLink | None = None
 
     def __init__(self) -> None:
         self.events: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.wake: Callable[[], object] | None = None
 
     def put(self, event: Any) -> None:
         self.events.put(event)
@@ -29,10 +43,64 @@ class Mailbox:
             wake()
 
 
-# Returns the next event, or raises DeadlineExceeded if there is none by the deadline.
-Wait = Callable[[Mailbox, float | None], Awaitable[Any]]
+class Waiter(Protocol):
+    """Where a call's coroutine runs: on the caller's thread, or on an event loop."""
 
-_LONGEST_TIMEOUT = 1e8
+    async def next_event(self, mailbox: Mailbox, deadline: float | None) -> Any:
+        """If there is none by `deadline`, raise DeadlineExceeded."""
+
+    async def offload(self, work: Callable[[], T]) -> T:
+        """Do something that may take long."""
+
+    def spawn(self, work: Work[None]) -> Callable[[], object] | None:
+        """Run `work` beside the call if possible, and return what cancels it."""
+
+    async def invoke(self, callback: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any: ...
+
+
+Start = Callable[[Waiter], Work[Any]]
+
+
+class Feed(Protocol):
+    """The source of an iterator's items."""
+
+    async def more(self) -> list[Any]:
+        """Return the next items, or none at the end."""
+
+    def interrupt(self) -> None:
+        """Make a `more` that is waiting raise. This alone is safe while one is."""
+
+    def close(self) -> None: ...
+
+
+class Submission(Protocol):
+    """A call whose arguments have been read, and that has yet to be sent."""
+
+    deadline: float | None
+
+    async def wait_for_turn(self, waiter: Waiter) -> None: ...
+
+    async def run(self, waiter: Waiter) -> Any: ...
+
+    def stop(self) -> None:
+        """From any thread. Once this has returned, nothing is read from its arguments or written to its `out`."""
+
+
+class Driver(Waiter, Protocol):
+    """How the user gets a coroutine's outcome."""
+
+    def run(self, start: Start, deadline: float | None) -> Any: ...
+
+    def submit(self, submission: Submission) -> Any: ...
+
+    def iterate(self, feed: Feed) -> Any: ...
+
+
+async def pause(waiter: Waiter, seconds: float) -> None:
+    try:
+        await waiter.next_event(Mailbox(), time.monotonic() + seconds)
+    except DeadlineExceeded:
+        return
 
 
 def deadline_after(timeout: float | None) -> float | None:

@@ -3,12 +3,25 @@
 SERVICE = "packcall.v1.PackcallService"
 ERROR_TRAILER = "packcall-error-bin"
 ROUTE_HEADER = "packcall-route"
+DIALLED_HEADER = "packcall-dialled"
 
 FIRST_CHUNK = "first_chunk"
+RECEIPT = "receipt"
+CUT_SHORT = "cut_short"
+# What each end advertises.
+SERVER_FEATURES = (FIRST_CHUNK, RECEIPT)
+CLIENT_FEATURES = (FIRST_CHUNK, CUT_SHORT)
+
+# The two kinds of link, as stats and metrics name them.
+GRPC, DIRECT = "grpc", "direct"
+
+# How an Unavailable begins that comes of overload, and not of a server that is starting or draining.
+BUSY = "the server is busy"
 
 BUILTIN_PREFIX = "packcall."
 PUT = "packcall.put"
 FETCH = "packcall.fetch"
 LOAD_LIBRARY = "packcall.load_library"
 
-SHARED_SOCKET_PREFIX = "packcall-"
+SOCKET_PREFIX = "packcall-"
+SOCKET_PATTERN = SOCKET_PREFIX + "[0-9a-f]{32}"

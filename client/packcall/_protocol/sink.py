@@ -20,7 +20,7 @@ class Sink:
 
     __slots__ = (
         "_body_size", "_discarding", "_parts", "_position", "_target", "_targets", "_tree", "_tree_size",
-        "decoded_size", "is_large", "limits", "missing", "payload", "size", "unplanned",
+        "decoded_size", "is_large", "limits", "missing", "payload", "size", "unplanned", "wire_size",
     )  # fmt: skip
 
     def __init__(self, payload: Payload, frame_size: int = 0) -> None:
@@ -32,6 +32,7 @@ class Sink:
         if tree_size and (payload.values or payload.keywords):
             raise ProtocolError("a payload with values both in its frame and in a body")
         self.size = self.missing = tree_size + body_size
+        self.wire_size = frame_size + self.size
         # An upper bound on the memory that it takes before its values are built.
         self.decoded_size = frame_size + body_size + tree_size * _TREE_GROWTH
         self.unplanned = self.size > 0
@@ -83,19 +84,42 @@ class Sink:
         self._parts, self._targets, self._target = {}, [], _NOTHING
 
     def write(self, begin: int, end: int, data: memoryview) -> None:
-        in_tree = self.missing > self._body_size
-        limit = self._tree_size if in_tree else self._body_size
         if begin != self._position:
             raise ProtocolError(f"a chunk that begins at {begin} where the one at {self._position} is due")
-        if not begin < end <= limit or end - begin != len(data):
-            raise ProtocolError(f"a chunk [{begin}, {end}) with {len(data)} bytes, in a body of {limit}")
+        if not begin < end <= self._limit() or end - begin != len(data):
+            raise ProtocolError(f"a chunk [{begin}, {end}) with {len(data)} bytes, in a body of {self._limit()}")
+        self.append(data)
+
+    def check_next(self, size: int) -> None:
+        """Before a chunk comes in pieces, by `append` or by `room` and `filled`."""
+        if self._position + size > self._limit():
+            raise ProtocolError(f"a chunk [{self._position}, {self._position + size}) in a body of {self._limit()}")
+
+    def append(self, data: memoryview) -> None:
         if not self._discarding:
             self._copy(data)
-        self.missing -= end - begin
-        self._position = end % limit
-        if end == limit:
+        self._advance(len(data))
+
+    def room(self) -> memoryview:
+        """Lend the memory that the next bytes belong in, up to the end of their segment."""
+        if not (self._target or self._discarding):
+            self._target = self._targets.pop().data
+        return self._target
+
+    def filled(self, size: int) -> None:
+        self._target = self._target[size:] or _NOTHING
+        self._advance(size)
+
+    def _advance(self, size: int) -> None:
+        in_tree, limit = self.missing > self._body_size, self._limit()
+        self.missing -= size
+        self._position = (self._position + size) % limit
+        if not self._position:
             self._target = _NOTHING
             self.unplanned = in_tree and not self._discarding
+
+    def _limit(self) -> int:
+        return self._tree_size if self.missing > self._body_size else self._body_size
 
     def decoder(self, importer: Importer) -> Decoder:
         """Hand the bytes over, so that they live no longer than the values that are made of them."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from packcall._protocol import framing
+from packcall._protocol.framing import Buffers, Framing
 from packcall._protocol.slots import Slots, SlotsInFlight, shared_chunk_frame
 from packcall._values import dtypes
 from packcall._values.elements import Array
@@ -40,31 +40,32 @@ class Source:
             self.size += encoder.body_size
             self._bodies.append((encoder.body_size, encoder.parts))
 
-    def frames(
-        self, header: bytes, slots: Slots | None, window: SlotsInFlight, joins_first: bool
-    ) -> Iterator[tuple[bytes, int] | None]:
+    def messages(
+        self, header: bytes, framing: Framing, slots: Slots | None, in_flight: SlotsInFlight
+    ) -> Iterator[tuple[Buffers, int] | None]:
         """Yield the header and the chunks, each with the bytes done after it, or None to wait for a SharedAck."""
-        if slots or not (0 < self.size <= _MOST_JOINED_BYTES and joins_first):
-            yield header, 0
+        if slots or not (self.size <= _MOST_JOINED_BYTES and framing.joins_first_chunk):
+            yield framing.write(header), 0
             header = b""
         done = 0
         for size, parts in self._bodies:
             cursor = _Cursor(parts)
             begin = 0
             while begin < size:
-                slot = window.claim(slots) if slots else None
+                slot = in_flight.claim(slots) if slots else None
                 if slots and slot is not None:
                     end = min(size, begin + slots.slot_size)
-                    frame = shared_chunk_frame(begin, end, slot, slots.write(slot, cursor.take(end - begin)))
-                elif slots and window:
+                    stamp = slots.write(slot, cursor.take(end - begin))
+                    message = framing.write(shared_chunk_frame(begin, end, slot, stamp))
+                elif slots and in_flight:
                     yield None
                     continue
                 else:
                     end = min(size, begin + CHUNK_BYTES)
-                    frame, header = framing.write_chunk(begin, end, cursor.take(end - begin), header), b""
+                    message, header = framing.write_chunk(header, begin, end, cursor.take(end - begin)), b""
                 done += end - begin
                 begin = end
-                yield frame, done
+                yield message, done
 
 
 NO_BODY = Source()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import dataclasses
 import inspect
 import statistics
@@ -14,16 +13,15 @@ from typing_extensions import Self, Unpack
 
 from packcall._calls import queries
 from packcall._calls.call import Target
-from packcall._calls.core import ClientCore, Waiter
-from packcall._calls.invoke import invoke
+from packcall._calls.core import ClientCore
+from packcall._calls.invoke import SubmittedCall, invoke
 from packcall._calls.mapping import MapFeed
 from packcall._calls.options import CallStats, Options, Progress
 from packcall._errors import PackcallError
-from packcall._io.blocking import BlockingDriver, finish_cancelling, run_now
+from packcall._io.blocking import BLOCKING, run_now
 from packcall._io.loop import LoopDriver
-from packcall._io.waiter import deadline_after
+from packcall._io.waiter import Waiter, deadline_after
 
-BLOCKING = BlockingDriver()
 _ON_A_LOOP = LoopDriver()
 
 
@@ -78,19 +76,19 @@ class Function:
         return self._core.driver.run(start, deadline)
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Start the call and return its future, or with asyncio its task. It borrows the arguments until it is done."""
-        self._core.session.refuse_if_forked()
-        deadline = deadline_after(self._options.timeout)
-        start = partial(invoke, self._core, self._target, self._options, args, kwargs, deadline)
-        future = self._core.driver.submit(start, deadline)
-        if self._options.out is not None and isinstance(future, concurrent.futures.Future):
-            future.add_done_callback(finish_cancelling)
-        return future
+        """Start the call and return its future, or with asyncio its task. It borrows large tensors until it is done."""
+        call = SubmittedCall(self._core, deadline_after(self._options.timeout))
+        try:
+            call.prepare(self._target, self._options, args, kwargs)
+            return self._core.driver.submit(call)
+        except BaseException:
+            call.stop()
+            raise
 
     def map(self, first: Iterable[Any], /, *others: Iterable[Any]) -> Any:
         """Like the builtin, lazy and in order, but it reads a bounded way ahead and runs calls side by side."""
         feed = MapFeed(self._core, self._target, self._options, zip(first, *others, strict=False))
-        return self._core.driver.iterate(feed, self._core)
+        return self._core.driver.iterate(feed)
 
     def options(self, **options: Unpack[CallOptions]) -> Function:
         """Return a copy that calls with these options."""
@@ -131,6 +129,9 @@ class Function:
         if self._info is None:
             self._info = run_now(queries.describe(self._core, self._target, BLOCKING))
         return self._info
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_info": None}
 
     def __repr__(self) -> str:
         return f"<packcall.Function {self._target.name!r}>"

@@ -9,9 +9,9 @@ from typing_extensions import Self
 from packcall._calls.call import Target
 from packcall._calls.handles import Handle, Referring
 from packcall._calls.options import Options, Progress
-from packcall._io.blocking import run_now
+from packcall._io.blocking import BLOCKING, run_now
 from packcall._protocol import names
-from packcall._remote.function import BLOCKING, Function, RemoteDoc, builtin
+from packcall._remote.function import Function, RemoteDoc, builtin
 from packcall._values import dtypes
 from packcall._values.engine import Engine
 from packcall.v1 import value_pb2 as pb

@@ -15,7 +15,7 @@ from packcall_server._cli import parsing
 from packcall_server._cli.rendering import printable_lines
 from packcall_server._cli.server_flags import token_variable
 from packcall_server._cli.signals import INTERRUPTED_EXIT
-from packcall_server._listeners.grpc.auth import read_token_file
+from packcall_server._listeners.access import read_token_file
 from packcall_server._settings import Settings
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

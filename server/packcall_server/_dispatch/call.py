@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from packcall._errors import PackcallError, fresh
+from packcall._errors import PackcallError
+from packcall._protocol import names
 from packcall_server._context import CallContext
 from packcall_server._dispatch.budget import Claim
 from packcall_server._dispatch.conversation import Conversation
+from packcall_server._identity import ANYONE, Identity
 from packcall_server._refs.exporter import ResultExporter
 from packcall_server._refs.objects import HeldObject
 from packcall_server._registry.served import Routine
 from packcall_server._runners.gates import Gate, Visitor
 from packcall_server._runners.runner import Placement
 
-T = TypeVar("T")
+# An error, or the sealed reply with the exporter to pass to `mark_sent` when it goes out.
+Outcome = PackcallError | tuple[Any, ResultExporter]
 
 
 @dataclass(slots=True)
@@ -39,6 +42,10 @@ class Request:
     size: int = 0
     streamed: int = 0
     wire_size: int = 0
+    identity: Identity = ANYONE
+    transport: str = names.GRPC
+    # What the client has advertised.
+    features: Container[str] = ()
 
 
 class Callee(NamedTuple):
@@ -68,7 +75,10 @@ class Call(CallContext):
     is_over = False
     bytes_sent = 0
     received_at = started_at = finished_at = 0.0
-    _waiting_for: asyncio.Future[Any] | None = None
+    # The service's, which is called once.
+    on_outcome: Callable[[Call, Outcome], None] | None = None
+    # While it may still be waiting for a thread.
+    execution: Any = None
 
     def __init__(self, request: Request, claim: Claim) -> None:
         super().__init__(None if request.timeout is None else time.monotonic() + request.timeout)
@@ -86,21 +96,15 @@ class Call(CallContext):
         self.users = 1
 
     def abort(self, error: PackcallError) -> None:
-        """End the wait of the service, and tell the function."""
+        """Tell the function, and then the service."""
         self._cancel(error)
-        if self._waiting_for is not None and not self._waiting_for.done():
-            self._waiting_for.set_result(None)
+        if self.on_outcome is not None:
+            asyncio.get_running_loop().call_soon(self.settle, error)
 
-    async def wait(self, future: asyncio.Future[T]) -> T:
-        if self._error is None:
-            self._waiting_for = future
-            try:
-                await future
-            finally:
-                self._waiting_for = None
-        if self._error is not None:
-            raise fresh(self._error)
-        return future.result()
+    def settle(self, outcome: Outcome) -> None:
+        on_outcome, self.on_outcome = self.on_outcome, None
+        if on_outcome is not None:
+            on_outcome(self, self._error or outcome)
 
     def mark_sent(self, exporter: ResultExporter, payload_index: int) -> None:
         """The refs are now the caller's, unless it reports that this payload never arrived."""

@@ -59,7 +59,7 @@ class Conversation(abc.ABC):
     def await_credit(self) -> Signal:
         raise needs_exchange("a generator's items")
 
-    def send_items(self, reply: Any, exporter: ResultExporter) -> Signal:
+    def send_items(self, reply: Any, exporter: ResultExporter, cut_short: bool = False) -> Signal:
         raise needs_exchange("a generator's items")
 
     def call_back(

@@ -7,6 +7,8 @@ try:
     ...                                           # send the reply
 finally:
     dispatcher.finish(call, error)
+
+In place of `run`, a service may set `call.on_outcome` and `start` the call, which takes no task or future.
 """
 
 from __future__ import annotations
@@ -24,7 +26,7 @@ from packcall._io.waiter import timed_out
 from packcall._protocol import names
 from packcall._values.decode import ValueLimits
 from packcall_server._dispatch.budget import Budget, Claim
-from packcall_server._dispatch.call import Call, Request
+from packcall_server._dispatch.call import Call, Outcome, Request
 from packcall_server._dispatch.callees import Callees
 from packcall_server._dispatch.closing import Closer
 from packcall_server._dispatch.conversation import Conversation, needs_exchange
@@ -47,6 +49,10 @@ class State(enum.Enum):
     STARTING = "starting"
     SERVING = "serving"
     DRAINING = "draining"
+
+
+# An enum's members are slow to look up.
+STARTING, SERVING, DRAINING = State
 
 
 class Observer(Protocol):
@@ -72,10 +78,11 @@ class Dispatcher:
         self._placements = placements
         self.observer = observer
         self._loop = asyncio.get_running_loop()
-        self._at_gates = 0
+        self._at_gates: set[Call] = set()
+        self._on_executed = functools.partial(call_soon, self._loop, self._executed)
 
     def check_serving(self) -> None:
-        if self.state is not State.SERVING:
+        if self.state is not SERVING:
             raise Unavailable(f"the server is {self.state.value}; the function did not run")
 
     def admit(self, request: Request) -> Call:
@@ -99,41 +106,41 @@ class Dispatcher:
 
     async def run(self, call: Call, conversation: Conversation) -> tuple[Any, ResultExporter]:
         """Return the sealed reply, and the exporter to pass to `call.mark_sent` when it goes out."""
-        callee = call.callee
-        if callee.routine.is_generator and not conversation.is_duplex:
-            raise needs_exchange("a generator's items")
-        call.conversation = conversation
-        call.received_at = time.perf_counter()
-        if call.request.streamed:
-            call.claim.end_streaming()
-        self._check_queue(call)
-        if callee.owner is not None:
-            await self._enter(call, callee.owner.turn)
-        if callee.placement.gate is not None:
-            await self._enter(call, callee.placement.gate)
-        done = self._loop.create_future()
-        execution = Execution(self._resources, call, functools.partial(call_soon, self._loop, self._executed, done))
-        try:
-            execution.runner.start(execution)
-        except RuntimeError as error:
-            raise Unavailable(f"the server cannot start a thread ({error}); lower --threads") from None
-        call.users += 1
-        try:
-            outcome: tuple[Any, ResultExporter] | PackcallError = await call.wait(done)
-        except BaseException:
-            if execution.runner.withdraw(execution):
-                call.users -= 1
-            raise
+        done: asyncio.Future[Outcome] = self._loop.create_future()
+        call.on_outcome = lambda call, outcome: None if done.done() else done.set_result(outcome)
+        self.start(call, conversation)
+        outcome = await done
         if isinstance(outcome, PackcallError):
             raise fresh(outcome)
-        if callee.owner is None and call.gates:
-            call.gates.pop().leave(call)
         return outcome
+
+    def start(self, call: Call, conversation: Conversation) -> None:
+        """The arguments have arrived. `call.on_outcome` may be called before this returns."""
+        try:
+            if call._error is not None:
+                raise fresh(call._error)
+            if call.callee.routine.is_generator and not conversation.is_duplex:
+                raise needs_exchange("a generator's items")
+            call.conversation = conversation
+            call.received_at = time.perf_counter()
+            if call.request.streamed:
+                call.claim.end_streaming()
+            self._check_queue(call)
+        except PackcallError as error:
+            call.settle(fresh(error))
+        else:
+            self._advance(call)
 
     def finish(self, call: Call, error: BaseException | None) -> None:
         """The service is done with the call. If its function is still running, it is told to stop."""
+        call.on_outcome = None
         if call.timer is not None:
             call.timer.cancel()
+        if self._at_gates:
+            self._at_gates.discard(call)
+        if (execution := call.execution) is not None and execution.runner.withdraw(execution):
+            call.users -= 1
+        call.execution = None
         if call.users > 1:
             call.abort(Cancelled("the caller cancelled the call, or is gone"))
         self.observer.call_ended(call, call.callee.label if hasattr(call, "callee") else None, error)
@@ -176,29 +183,49 @@ class Dispatcher:
             or (callee.owner is not None and callee.owner.turn.is_full())
         )
         limit = self.settings.max_queued_calls
-        if must_wait and self._at_gates + self._placements.backlog() >= limit:
-            raise Unavailable(f"the server is busy: {limit} calls are waiting, its --max-queued-calls; try again")
+        if must_wait and len(self._at_gates) + self._placements.backlog() >= limit:
+            raise Unavailable(f"{names.BUSY}: {limit} calls are waiting, its --max-queued-calls; try again")
 
-    async def _enter(self, call: Call, gate: Gate) -> None:
+    def _advance(self, call: Call) -> None:
+        """Through its object's turn and its function's gate, as far as it can go, and then to its runner."""
+        callee = call.callee
+        for gate in (callee.owner.turn if callee.owner else None, callee.placement.gate):
+            if gate is not None and gate not in call.gates and not self._enter(call, gate):
+                return
+        execution = Execution(self._resources, call, self._on_executed)
+        try:
+            execution.runner.start(execution)
+        except RuntimeError as error:
+            return call.settle(Unavailable(f"the server cannot start a thread ({error}); lower --threads"))
+        call.execution = execution
+        call.users += 1
+
+    def _enter(self, call: Call, gate: Gate) -> bool:
         call.gates.append(gate)
         if gate.try_enter(call):
-            return
-        entry = gate.join_queue(call)
-        if entry is None:
-            raise BadArgument(
-                f"{call.callee.label} would deadlock: it is busy with a call that is waiting for this very callback"
-            )
-        self._at_gates += 1
-        try:
-            await call.wait(entry)
-        finally:
-            self._at_gates -= 1
+            return True
+        if (entry := gate.join_queue(call)) is None:
+            why = "it is busy with a call that is waiting for this very callback"
+            call.settle(BadArgument(f"{call.callee.label} would deadlock: {why}"))
+        else:
+            self._at_gates.add(call)
+            entry.add_done_callback(lambda _: self._entered(call))
+        return False
 
-    def _executed(self, done: asyncio.Future[Any], call: Call, outcome: Any) -> None:
-        call.is_running = False
-        if not done.done():
-            done.set_result(outcome)
-        self._leave(call)
+    def _entered(self, call: Call) -> None:
+        if call in self._at_gates and call._error is None:
+            self._at_gates.remove(call)
+            self._advance(call)
+
+    def _executed(self, call: Call, outcome: Outcome) -> None:
+        call.is_running, call.execution = False, None
+        # If its service is done with it, this is its end. Otherwise the reply goes first, and the tidying after.
+        if call.users == 1:
+            return self._leave(call)
+        call.users -= 1
+        if call.callee.owner is None and call.gates and not isinstance(outcome, PackcallError):
+            call.gates.pop().leave(call)
+        call.settle(outcome)
 
     def _leave(self, call: Call) -> None:
         call.users -= 1

@@ -111,7 +111,9 @@ class RefTable:
         return ref
 
     def borrow(self, lease_id: str, ref: str, borrowed: list[HeldObject]) -> Entry | None:
-        """Find an entry, and keep its objects open until `give_back(borrowed)`."""
+        """Find an entry, and keep its objects open until `give_back(borrowed)`. LEASE/ID names another's."""
+        if "/" in ref:
+            lease_id, _, ref = ref.rpartition("/")
         with self._lock:
             lease = self._leases.get(lease_id)
             entry = lease.entries.get(ref) if lease else None

@@ -15,7 +15,10 @@ from collections.abc import Callable
 from typing import Any
 
 from packcall._client import Client
+from packcall._cluster.cluster import Cluster
 from packcall._io.blocking import run_now
+from packcall._io.errands import errand
+from packcall._io.waiter import seconds_until
 from packcall.v1.service_pb2 import GetStatusRequest, GetStatusResponse
 from packcall_server._hosting import logs
 from packcall_server._hosting.channel import Channel
@@ -61,12 +64,8 @@ class WorkerProcess:
     def status(self, deadline: float) -> GetStatusResponse:
         assert self.client is not None
         core = self.client._core
-        endpoint = core.session.cluster.directory.current()[0]
-        return run_now(
-            endpoint.unary(
-                "GetStatus", GetStatusRequest(), GetStatusResponse, "worker", core.driver.next_event, deadline
-            )
-        )
+        ask = functools.partial(_ask_status, core.session.cluster, seconds_until(deadline))
+        return run_now(errand(ask, core.driver, deadline))
 
     def kill(self) -> None:
         if self._process is not None:
@@ -109,7 +108,7 @@ class WorkerProcess:
         self.fate = fate
         on_change(self)
         if self.client is not None:
-            self.client._core.session.close(patience=0)
+            self.client._core.session.close_soon(patience=0)
         self.loans = Loans()
 
     def _start(self, source: dict[str, Any], wrap_ref: Callable[..., Any]) -> str:
@@ -156,6 +155,12 @@ class WorkerProcess:
         assert process.stdin is not None
         process.stdin.close()
         return status
+
+
+async def _ask_status(cluster: Cluster, timeout: float | None) -> GetStatusResponse:
+    return await cluster.directory.current()[0].ask(
+        "GetStatus", GetStatusRequest(), GetStatusResponse, "worker", timeout
+    )
 
 
 def _signal_name(number: int) -> str:

@@ -9,12 +9,11 @@ from __future__ import annotations
 import asyncio
 from typing import Any
 
-import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest
 
 from packcall._errors import LimitExceeded, PackcallError, ProtocolError, Unavailable
 from packcall._protocol import framing
-from packcall_server._listeners.grpc.status import Context, set_status
+from packcall_server._listeners.grpc.status import Context, rpc_handler, set_status
 
 HEALTH_MESSAGE_BYTES = 4096
 _READ_SECONDS = 3.0
@@ -28,7 +27,7 @@ class AnonymousHealth:
     def guard(self, handler: Any) -> Any:
         """Wrap the handler of Check or Watch."""
 
-        async def handle(requests: object, context: Context) -> None:
+        async def handle(context: Context) -> None:
             try:
                 request = await asyncio.wait_for(self._read(context), _READ_SECONDS)
             except asyncio.TimeoutError:
@@ -40,7 +39,7 @@ class AnonymousHealth:
                 if (response := await (handler.unary_unary or handler.unary_stream)(request, context)) is not None:
                     await context.write(response)
 
-        return grpc.stream_stream_rpc_method_handler(handle, response_serializer=handler.response_serializer)
+        return rpc_handler(handle, response_serializer=handler.response_serializer)
 
     async def _read(self, context: Context) -> HealthCheckRequest:
         async with self._reads:

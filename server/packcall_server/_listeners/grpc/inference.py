@@ -10,12 +10,14 @@ import grpc
 from packcall._errors import FunctionNotFound, UnsupportedValue
 from packcall._version import __version__
 from packcall_server._dispatch.dispatch import Dispatcher, State
-from packcall_server._listeners.grpc.status import Context
-from packcall_server._listeners.grpc.streams import Streams
+from packcall_server._identity import Identity
+from packcall_server._listeners.access import Access
+from packcall_server._listeners.grpc.status import Context, rpc_handler
 from packcall_server._listeners.grpc.unary import call_handler, query_handler
 from packcall_server._services.inference import messages
 from packcall_server._services.inference.infer import prepare_infer
 from packcall_server._services.inference.models import Model
+from packcall_server._services.streams import Streams
 
 # Triton's names for them.
 _EXTENSIONS = "model_configuration", "parameters"
@@ -26,7 +28,7 @@ class InferenceService:
         self._dispatcher = dispatcher
         self._streams = streams
 
-    def handler(self) -> grpc.GenericRpcHandler:
+    def handler(self, access: Access) -> grpc.GenericRpcHandler:
         dispatcher = self._dispatcher
         most_bytes = dispatcher.settings.max_message_bytes
         prepare = functools.partial(prepare_infer, dispatcher.catalog, most_bytes)
@@ -34,36 +36,38 @@ class InferenceService:
             messages.SERVICE,
             {
                 # These two need no token, so they never read their request, which is empty or else of any size.
-                "ServerLive": grpc.stream_stream_rpc_method_handler(self._server_live),
-                "ServerReady": grpc.stream_stream_rpc_method_handler(self._server_ready),
-                "ModelReady": query_handler(messages.ModelReadyRequest, self._model_ready, dispatcher),
-                "ServerMetadata": query_handler(messages.ServerMetadataRequest, self._server_metadata, dispatcher),
-                "ModelMetadata": query_handler(messages.ModelMetadataRequest, self._model_metadata, dispatcher),
-                "ModelConfig": query_handler(messages.ModelConfigRequest, self._model_config, dispatcher),
-                "ModelInfer": call_handler(prepare, most_bytes, dispatcher, self._streams),
+                "ServerLive": rpc_handler(self._server_live),
+                "ServerReady": rpc_handler(self._server_ready),
+                "ModelReady": query_handler(messages.ModelReadyRequest, self._model_ready, dispatcher, access),
+                "ServerMetadata": query_handler(
+                    messages.ServerMetadataRequest, self._server_metadata, dispatcher, access
+                ),
+                "ModelMetadata": query_handler(messages.ModelMetadataRequest, self._model_metadata, dispatcher, access),
+                "ModelConfig": query_handler(messages.ModelConfigRequest, self._model_config, dispatcher, access),
+                "ModelInfer": call_handler(prepare, most_bytes, dispatcher, self._streams, access),
             },
         )
 
-    async def _server_live(self, requests: object, context: Context) -> None:
+    async def _server_live(self, context: Context) -> None:
         await context.write(messages.ServerLiveResponse(live=True).SerializeToString())
 
-    async def _server_ready(self, requests: object, context: Context) -> None:
+    async def _server_ready(self, context: Context) -> None:
         await context.write(messages.ServerReadyResponse(ready=self._is_serving()).SerializeToString())
 
-    async def _model_ready(self, request: Any) -> Any:
+    async def _model_ready(self, request: Any, identity: Identity) -> Any:
         try:
             Model(self._dispatcher.catalog, request.name, request.version)
         except (FunctionNotFound, UnsupportedValue):
             return messages.ModelReadyResponse(ready=False)
         return messages.ModelReadyResponse(ready=self._is_serving())
 
-    async def _server_metadata(self, request: Any) -> Any:
+    async def _server_metadata(self, request: Any, identity: Identity) -> Any:
         return messages.ServerMetadataResponse(name="packcall", version=__version__, extensions=_EXTENSIONS)
 
-    async def _model_metadata(self, request: Any) -> Any:
+    async def _model_metadata(self, request: Any, identity: Identity) -> Any:
         return Model(self._dispatcher.catalog, request.name, request.version).describe()
 
-    async def _model_config(self, request: Any) -> Any:
+    async def _model_config(self, request: Any, identity: Identity) -> Any:
         return Model(self._dispatcher.catalog, request.name, request.version).config()
 
     def _is_serving(self) -> bool:

@@ -1,7 +1,8 @@
-"""The one place where an error becomes a gRPC status."""
+"""How our handlers meet gRPC, and the one place where an error becomes its status."""
 
 from __future__ import annotations
 
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import grpc
@@ -31,6 +32,20 @@ _STATUS = {
 # Clients refuse trailers past 8 KiB, and encoding can triple a status message.
 _DETAIL_TEXT_BYTES = 1200
 _MESSAGE_BYTES = 600
+
+
+def rpc_handler(handle: Callable[[Context], Awaitable[None]], **options: Any) -> grpc.RpcMethodHandler[Any, Any]:
+    """A streaming handler, whatever the method. The wire is the same, but it can refuse before gRPC reads a message.
+
+    `handle` reads and writes by its context. Interceptors, such as OpenTelemetry's, expect a generator all the same.
+    """
+
+    async def generate(requests: object, context: Context) -> AsyncIterator[bytes]:
+        await handle(context)
+        return
+        yield
+
+    return grpc.stream_stream_rpc_method_handler(generate, **options)
 
 
 def set_status(context: Context, error: PackcallError, tracebacks: bool = False) -> None:

@@ -1,24 +1,26 @@
-"""One call on an Exchange stream: its arguments, items, callbacks and reply."""
+"""One call on a stream: its arguments, items, callbacks and reply."""
 
 from __future__ import annotations
 
-import asyncio
 import concurrent.futures
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from packcall._errors import Cancelled, PackcallError, ProtocolError
 from packcall._protocol.sink import Sink
-from packcall._protocol.slots import Slots
 from packcall._protocol.source import NO_BODY, Source
 from packcall._values.decode import Importer
 from packcall._values.encode import Encoder, Exporter
 from packcall.v1.exchange_pb2 import ExchangeResponse, Iteration, Timings
 from packcall_server._dispatch.call import Call
 from packcall_server._dispatch.conversation import Conversation, Signal
-from packcall_server._listeners.grpc.writer import Writer
 from packcall_server._refs.exporter import ResultExporter
 
+if TYPE_CHECKING:
+    from packcall_server._services.exchange import Exchange
+
+# Told whether a payload left whole.
+OnSent = Callable[[bool], None]
 Answer = concurrent.futures.Future[Sink | PackcallError]
 
 _ITERATION = ExchangeResponse(iteration=Iteration()).SerializeToString()
@@ -32,39 +34,29 @@ class FrameReply(Encoder):
         super().__init__(self.frame.result.payload, exporter)
 
 
-class Duplex(Conversation):
+class ExchangeCall(Conversation):
     """Conversation's methods come from the function's thread; they encode there, and hand the rest to the loop."""
 
     is_duplex = True
+    is_ended = False
+    _payloads_sent = 0
+    _credit = 0
+    # None until the client has granted any.
+    _byte_credit: int | None = None
+    _wants_credit: Signal | None = None
 
-    def __init__(
-        self,
-        call: Call,
-        sink: Sink,
-        writer: Writer,
-        slots: Slots | None,
-        spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
-        callback_numbers: Iterator[int],
-    ) -> None:
+    def __init__(self, call: Call, sink: Sink, exchange: Exchange) -> None:
         self.call = call
-        self.sink = sink
-        self.slots = slots
         self.is_large = sink.is_large
-        self.is_ended = False
-        self.payloads_sent = 0
-        self._writer = writer
-        self._spawn = spawn
-        self._callback_numbers = callback_numbers
-        self._loop = asyncio.get_running_loop()
-        self._credit = 0
-        self._wants_credit: Signal | None = None
+        self._sink = sink
+        self._exchange = exchange
         self._answers: dict[int, Answer] = {}
 
     def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
-        return self.sink.decoder(importer).arguments()
+        return self._sink.decoder(importer).arguments()
 
     def read_each(self, importer: Importer) -> Iterator[tuple[Any, ...]]:
-        decoder = self.sink.decoder(importer)
+        decoder = self._sink.decoder(importer)
         for message in decoder.payload.values:
             if not message.HasField("tuple"):
                 raise ProtocolError("a map call whose values are not tuples")
@@ -86,10 +78,11 @@ class Duplex(Conversation):
         self._on_loop(signal, self._take_credit, signal)
         return signal
 
-    def send_items(self, reply: FrameReply, exporter: ResultExporter) -> Signal:
+    def send_items(self, reply: FrameReply, exporter: ResultExporter, cut_short: bool = False) -> Signal:
         source = Source(reply)
         frame = ExchangeResponse()
         frame.items.payload.CopyFrom(reply.payload)
+        frame.items.cut_short = cut_short
         signal: Signal = _pending()
         self._post(frame.SerializeToString(), source, exporter, signal)
         return signal
@@ -99,7 +92,7 @@ class Duplex(Conversation):
     ) -> Answer:
         frame = ExchangeResponse()
         message = frame.callback_call
-        message.number, message.callback, message.caller = next(self._callback_numbers), callback, token
+        message.number, message.callback, message.caller = next(self._exchange.callback_numbers), callback, token
         encoder = Encoder(message.arguments, exporter)
         encoder.add_arguments(args, kwargs)
         source = Source(encoder)
@@ -110,8 +103,10 @@ class Duplex(Conversation):
 
     # The rest runs on the loop.
 
-    def add_credit(self, items: int) -> None:
+    def add_credit(self, items: int, size: int = 0) -> None:
         self._credit += items
+        if size:
+            self._byte_credit = (self._byte_credit or 0) + size
         if self._wants_credit is not None:
             signal, self._wants_credit = self._wants_credit, None
             self._take_credit(signal)
@@ -128,15 +123,15 @@ class Duplex(Conversation):
         self.is_ended = True
         if self._wants_credit is not None:
             self.add_credit(0)
-        for number in list(self._answers):
-            self.answer(number, self._why_ended())
+        while self._answers:
+            self.answer(next(iter(self._answers)), self._why_ended())
 
     def _why_ended(self) -> PackcallError:
         return self.call._error or Cancelled("the call has ended")
 
     def _on_loop(self, future: concurrent.futures.Future[Any] | None, *callback: Any) -> None:
         try:
-            self._loop.call_soon_threadsafe(*callback)
+            self._exchange.loop.call_soon_threadsafe(*callback)
         except RuntimeError:
             if future is not None:
                 future.set_result(Cancelled("the server has stopped"))
@@ -144,7 +139,7 @@ class Duplex(Conversation):
     def _take_credit(self, signal: Signal) -> None:
         if self.is_ended:
             signal.set_result(self._why_ended())
-        elif self._credit:
+        elif self._credit and (self._byte_credit is None or self._byte_credit > 0):
             self._credit -= 1
             signal.set_result(None)
         else:
@@ -156,27 +151,25 @@ class Duplex(Conversation):
             self.end()
 
     def _post(self, frame: bytes, source: Source, exporter: ResultExporter | None, sent: Signal | None) -> None:
-        self._on_loop(sent, self._start_sending, frame, source, exporter, sent)
+        self._on_loop(sent, self._send, frame, source, exporter, sent)
 
-    def _start_sending(
-        self, frame: bytes, source: Source, exporter: ResultExporter | None, sent: Signal | None
-    ) -> None:
-        task = self._spawn(self._send(frame, source, exporter))
-        if sent is not None:
-            task.add_done_callback(lambda _: sent.set_result(self._why_ended() if self.is_ended else None))
+    def _send(self, frame: bytes, source: Source, exporter: ResultExporter | None, sent: Signal | None) -> None:
+        def on_sent(was_sent: bool) -> None:
+            if sent is not None:
+                sent.set_result(self._why_ended() if self.is_ended else None)
 
-    async def _send(self, frame: bytes, source: Source, exporter: ResultExporter | None) -> None:
-        def on_start() -> bool:
-            if not self.is_ended and exporter is not None:
-                self.count_payload(exporter, len(frame) + source.size)
-            return not self.is_ended
-
-        await self._writer.payload(frame, source, self.slots, on_start)
+        if self.is_ended:
+            return on_sent(False)
+        if exporter is not None:
+            self.count_payload(exporter, len(frame) + source.size)
+        if sent is not None and self._byte_credit is not None:
+            self._byte_credit -= source.size
+        self._exchange.send(frame, source, on_sent)
 
     def count_payload(self, exporter: ResultExporter, size: int) -> None:
-        self.call.mark_sent(exporter, self.payloads_sent)
+        self.call.mark_sent(exporter, self._payloads_sent)
         self.call.bytes_sent += size
-        self.payloads_sent += 1
+        self._payloads_sent += 1
 
 
 def _pending() -> concurrent.futures.Future[Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 import mmap
 import os
 import secrets
@@ -11,16 +12,19 @@ import socket
 import sys
 from collections.abc import Coroutine
 
+from packcall._io import forks, memfd
 from packcall._protocol import names
 from packcall._protocol.slots import Slots, mapping_size
 from packcall.v1.exchange_pb2 import SharedMemoryOffer
 from packcall_server._settings import Settings
 
+logger = logging.getLogger("packcall.streams")
+
 _SLOTS = 4
 _SLOT_BYTES = 8 << 20
 _MAPPING_BYTES = mapping_size(_SLOTS, _SLOT_BYTES)
 _HANDSHAKE_SECONDS = 2.0
-_MOST_STRANGERS = 64
+_MOST_UNPROVEN = 64
 
 
 class SharedMemory:
@@ -30,9 +34,12 @@ class SharedMemory:
         self._tickets: dict[bytes, str] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._name = ""
-        if settings.shared_memory and sys.platform == "linux" and hasattr(os, "memfd_create"):
-            with contextlib.suppress(OSError):  # A sandbox may forbid it, and the stream does as well.
+        if settings.shared_memory and sys.platform == "linux":
+            try:
+                os.close(memfd.create("packcall"))
                 self._listen()
+            except OSError as error:  # A sandbox may forbid it.
+                logger.warning("clients on this host get no shared memory, so large calls are slower: %s", error)
 
     def offer(self, offer: SharedMemoryOffer) -> None:
         """Only a stream that has passed authentication gets a ticket."""
@@ -50,8 +57,8 @@ class SharedMemory:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _listen(self) -> None:
-        name = names.SHARED_SOCKET_PREFIX + secrets.token_hex(16)
-        listener = socket.socket(socket.AF_UNIX)
+        name = names.SOCKET_PREFIX + secrets.token_hex(16)
+        listener = forks.not_inherited(socket.socket(socket.AF_UNIX))
         listener.bind("\0" + name)
         listener.listen()
         listener.setblocking(False)
@@ -71,10 +78,10 @@ class SharedMemory:
                 except OSError:  # Out of descriptors, for now.
                     await asyncio.sleep(_HANDSHAKE_SECONDS)
                     continue
-                if len(self._tasks) - len(self.mappings) > _MOST_STRANGERS:
+                if len(self._tasks) - len(self.mappings) > _MOST_UNPROVEN:
                     connection.close()
                 else:
-                    self._spawn(self._serve(connection))
+                    self._spawn(self._serve(forks.not_inherited(connection)))
 
     async def _serve(self, connection: socket.socket) -> None:
         loop = asyncio.get_running_loop()
@@ -91,13 +98,9 @@ class SharedMemory:
 
 
 def _share(name: str, connection: socket.socket) -> Slots:
-    import fcntl
-
-    descriptor = os.memfd_create("packcall", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    descriptor = memfd.create("packcall")
     try:
-        os.ftruncate(descriptor, _MAPPING_BYTES)
-        # Unsealed, a client could shrink the file and kill us with SIGBUS.
-        fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
+        memfd.fix_size(descriptor, _MAPPING_BYTES)
         memory = memoryview(mmap.mmap(descriptor, _MAPPING_BYTES))
         socket.send_fds(connection, [name.encode()], [descriptor])
     finally:

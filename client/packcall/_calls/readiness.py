@@ -1,0 +1,26 @@
+"""`connect(wait=)`."""
+
+from __future__ import annotations
+
+import math
+import time
+
+from packcall._cluster.session import Session
+from packcall._errors import PackcallError, Unavailable
+from packcall._io.waiter import Waiter, pause, seconds_until
+from packcall._protocol import names
+
+_POLL_SECONDS = 0.05
+
+
+async def wait_for_server(
+    session: Session, refusal: PackcallError, since: float, waiter: Waiter, deadline: float | None
+) -> bool:
+    """Return whether to try again, after a pause. `since` is by `perf_counter`. A busy server is ready."""
+    wait = session.config.wait
+    if not wait or not isinstance(refusal, Unavailable) or names.BUSY in str(refusal):
+        return False
+    if time.perf_counter() - since >= wait:
+        return False
+    await pause(waiter, min(_POLL_SECONDS, math.inf if deadline is None else seconds_until(deadline) or 0.0))
+    return True

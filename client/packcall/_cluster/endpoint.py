@@ -1,0 +1,182 @@
+"""One address, and the way to whatever answers there: gRPC or, where that cannot be used, a lane alone.
+
+Its coroutines run on the keeper.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from google.protobuf.message import Message
+
+from packcall import _addresses
+from packcall._cluster.config import Config
+from packcall._errors import PackcallError, Unavailable, fresh
+from packcall._io import forks
+from packcall._io.credentials import Credentials
+from packcall._io.dialler import Dialler, Opened, greeted
+from packcall._io.link import BROKEN, Attempt, Link, Refusal
+from packcall._io.loop import next_event
+from packcall._io.waiter import deadline_after
+from packcall._protocol import failures, framing, lane, names
+from packcall._protocol.framing import M
+from packcall._protocol.source import NO_BODY
+from packcall.v1.exchange_pb2 import ExchangeRequest, LaneOffer, Query
+
+if TYPE_CHECKING:
+    from packcall._io.grpc_link import Channel
+
+_REMEMBERED_OFFERS = 256
+_FORK_ADVICE = (
+    "gRPC cannot be used in this forked process while GRPC_ENABLE_FORK_SUPPORT is set; "
+    "unset it, or start processes with multiprocessing's 'spawn' method"
+)
+
+
+class _Process:
+    """What a forked child must know of its parent's clients. A new one there reaches the same servers by these."""
+
+    def __init__(self) -> None:
+        self.offers: dict[tuple[str, bytes], LaneOffer] = {}
+        self.has_used_grpc = self.has_inherited_grpc = False
+
+    def note_fork(self) -> None:
+        self.has_inherited_grpc = self.has_used_grpc
+
+    def remember(self, key: tuple[str, bytes], offer: LaneOffer) -> None:
+        self.offers.pop(key, None)
+        self.offers[key] = LaneOffer.FromString(offer.SerializeToString())
+        if len(self.offers) > _REMEMBERED_OFFERS:
+            del self.offers[next(iter(self.offers))]
+
+
+_process = _Process()
+forks.in_child(_process.note_fork)
+
+
+class Endpoint:
+    def __init__(self, address: str, config: Config, credentials: Credentials, authority: str | None = None) -> None:
+        """`authority` is the name that `address` was resolved from."""
+        self.address = address
+        self.authority = authority
+        self._config = config
+        self._credentials = credentials
+        self._channel: Channel | None = None
+        self._query_lanes: set[Link] = set()
+        self._idle_query_lane: Link | None = None
+        self._is_closed = False
+
+    async def open(self, route: str) -> Opened | Refusal:
+        if (opened := await self._dial_without_grpc(lane.FOR_CALLS)) is not None:
+            return opened
+        from packcall._io.grpc_link import GrpcLink
+
+        asks_for_lane = ((names.DIALLED_HEADER, self.address),) if self._wants_lane() else ()
+        opened = await greeted(GrpcLink(self._open_channel(), ((names.ROUTE_HEADER, route), *asks_for_lane)))
+        if not isinstance(opened, Refusal) and opened[1].HasField("lane"):
+            _process.remember((self.address, self._credentials.fingerprint), opened[1].lane)
+        return opened
+
+    def dialler(self, offer: LaneOffer | None) -> Dialler | None:
+        if offer is None or not offer.key or not self._wants_lane():
+            return None
+        try:
+            tls = self._credentials.lane_context()
+        except OSError:
+            return None
+        if _addresses.is_unix(self.address):
+            return Dialler(offer, self.address, None, tls, "localhost", local=True)
+        host, name = (_addresses.split(address)[0] for address in (self.address, self.authority or self.address))
+        return Dialler(offer, self.address, host, tls, name, local=self._config.shared_memory)
+
+    async def ask(self, method: str, request: Message, response_class: type[M], route: str, timeout: float | None) -> M:
+        """Make an RPC that is safe to repeat. `method` is one of ours, or a full path."""
+        data = request.SerializeToString()
+        outcome = None if method.startswith("/") else await self._ask_without_grpc(method, data, timeout)
+        if outcome is None:
+            answer = self._open_channel().start_unary(method, data, ((names.ROUTE_HEADER, route),), timeout)
+            outcome = await next_event(answer, None)
+        if isinstance(outcome, PackcallError):
+            raise fresh(outcome)
+        return framing.parse(response_class, outcome)
+
+    def close(self) -> None:
+        self._is_closed = True
+        for link in self._query_lanes:
+            link.close(Unavailable(f"the client of {self.address} is closed"))
+        if self._channel is not None:
+            self._channel.close()
+
+    def _wants_lane(self) -> bool:
+        is_named = self.address.isascii() and self.address.isprintable()
+        may_be_proxied = self.authority is None and not _addresses.is_loopback(self.address)
+        is_proxied = may_be_proxied and _has_http_proxy(_addresses.split(self.address)[0])
+        return self._config.direct and is_named and not is_proxied and sys.platform != "win32"
+
+    def _open_channel(self) -> Channel:
+        if self._is_closed:
+            raise Unavailable(f"the channel to {self.address} is closed")
+        if self._channel is None:
+            if not self._can_use_grpc():
+                raise PackcallError(f"{self.address} has no direct lane that this process knows, and {_FORK_ADVICE}")
+            from packcall._io.grpc_link import Channel
+
+            _process.has_used_grpc = True
+            self._channel = Channel(self.address, self._credentials, self.authority)
+        return self._channel
+
+    def _can_use_grpc(self) -> bool:
+        is_spoilt = _process.has_inherited_grpc and "GRPC_ENABLE_FORK_SUPPORT" in os.environ
+        return not (self._config.only_lane or is_spoilt)
+
+    async def _dial_without_grpc(self, purpose: bytes) -> Opened | Refusal | None:
+        """None leaves it to gRPC, which in a forked child is the last resort."""
+        if self._config.only_lane:
+            offer: LaneOffer | None = LaneOffer.FromString(self._config.only_lane)
+        else:
+            offer = _process.offers.get((self.address, self._credentials.fingerprint))
+        if not (self._config.only_lane or _process.has_inherited_grpc) or (dialler := self.dialler(offer)) is None:
+            return None
+        opened = await dialler.dial(purpose)
+        if isinstance(opened, Refusal) and not opened.is_stated:
+            if self._can_use_grpc():
+                _process.offers.pop((self.address, self._credentials.fingerprint), None)
+                return None
+            return opened if self._config.only_lane else Refusal(Unavailable(f"{opened.error}; {_FORK_ADVICE}"), False)
+        return opened
+
+    async def _ask_without_grpc(self, method: str, data: bytes, timeout: float | None) -> bytes | PackcallError | None:
+        attempt, frame = Attempt(), ExchangeRequest(query=Query(method=method, request=data)).SerializeToString()
+        deadline = deadline_after(timeout)
+        link, self._idle_query_lane = self._idle_query_lane, None
+        if link is None or not link.begin(attempt, frame, NO_BODY, None):
+            opened = await self._dial_without_grpc(lane.FOR_QUERIES)
+            if opened is None or isinstance(opened, Refusal):
+                return opened and opened.error
+            link = opened[0]
+            self._query_lanes = {each for each in self._query_lanes if each.is_open} | {link}
+            if self._is_closed or not link.begin(attempt, frame, NO_BODY, None):
+                link.close()
+                return Unavailable(f"lost {self.address} before it was asked")
+        try:
+            link.park()
+            kind, message, sink = await next_event(attempt, deadline)
+        finally:
+            if link.finish() and self._idle_query_lane is None:
+                self._idle_query_lane = link
+            else:
+                link.close()
+        if kind == BROKEN:
+            return Unavailable(f"cannot reach a server at {self.address}: {message}")
+        return failures.read_failure(message, sink) if kind == "failure" else bytes(message.response)
+
+
+def _has_http_proxy(host: str) -> bool:
+    """By the variables that gRPC reads. Where it may read them otherwise, there is taken to be one."""
+    if not any(os.environ.get(name) for name in ("grpc_proxy", "https_proxy", "http_proxy")):
+        return False
+    lists = (os.environ[name] for name in ("no_grpc_proxy", "no_proxy") if name in os.environ)
+    exempt = next(lists, "").lower().replace(" ", "").split(",")
+    return not any(name and f".{host.lower()}".endswith(f".{name.lstrip('.')}") for name in exempt)

@@ -1,0 +1,36 @@
+"""What a forked child does with what it inherits."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import socket
+import weakref
+from collections.abc import Callable
+from typing import TypeVar
+
+S = TypeVar("S", bound=socket.socket)
+
+_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+
+def in_child(action: Callable[[], object]) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=action)
+
+
+def not_inherited(sock: S) -> S:
+    """A copy in a child would keep a connection open, or a port bound, after we have closed it."""
+    _sockets.add(sock)
+    return sock
+
+
+def abandon(inherited: object) -> None:
+    """Never free this. Its clean-up would wait for threads that are not here, or reach the parent's connections."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+
+
+@in_child
+def _close_sockets() -> None:
+    for sock in list(_sockets):
+        sock.close()

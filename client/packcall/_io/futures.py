@@ -1,0 +1,97 @@
+"""The future that the blocking client's `submit` returns."""
+
+from __future__ import annotations
+
+import _thread
+import asyncio
+import concurrent.futures
+import contextvars
+import queue
+import threading
+from typing import Any
+
+from packcall._io.keeper import SUBMITTED
+from packcall._io.loop import LoopDriver
+from packcall._io.waiter import Submission
+
+
+class _Condition(_thread.RLock):  # type: ignore[misc]
+    """threading.Condition takes its lock in Python code. An interrupt there would stop the loop of every future."""
+
+    def notify_all(self) -> None:
+        """Nobody waits here."""
+
+
+class CallFuture(concurrent.futures.Future[Any]):
+    def __init__(self, submission: Submission) -> None:
+        super().__init__()
+        self._condition = _Condition()  # type: ignore[assignment]
+        self._submission: Submission | None = submission
+        self._task: asyncio.Task[Any] | None = None
+        self._is_cancelling = False
+        self._sleepers: list[queue.SimpleQueue[None]] = []
+        self.add_done_callback(CallFuture._wake_sleepers)  # type: ignore[arg-type]
+
+    def start(self, driver: LoopDriver) -> None:
+        SUBMITTED.later(contextvars.copy_context().run, self._begin, driver)
+
+    def cancel(self) -> bool:
+        """The call stops using the caller's memory before anyone can see that the future is done."""
+        if (submission := self._submission) is not None:
+            self._is_cancelling = True
+            SUBMITTED.later(self._cancel_task)
+            submission.stop()
+        return super().cancel()
+
+    def result(self, timeout: float | None = None) -> Any:
+        try:
+            self._sleep(timeout)
+            return super().result()
+        finally:
+            del self  # The error's traceback holds this frame.
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._sleep(timeout)
+        return super().exception()
+
+    def _sleep(self, timeout: float | None) -> None:
+        if self.done():
+            return
+        alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._sleepers.append(alarm)
+        try:
+            if not self.done():
+                alarm.get(True, None if timeout is None else min(max(0.0, timeout), threading.TIMEOUT_MAX))
+        except queue.Empty:
+            raise concurrent.futures.TimeoutError from None
+        finally:
+            self._sleepers.remove(alarm)
+
+    def _wake_sleepers(self) -> None:
+        for alarm in self._sleepers.copy():
+            alarm.put(None)
+
+    # The rest runs on the background loop.
+
+    def _begin(self, driver: LoopDriver) -> None:
+        assert self._submission is not None
+        self._task = SUBMITTED.spawn(driver.run_for_a_future(self._submission))
+        self._task.add_done_callback(self._conclude)
+
+    def _cancel_task(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+
+    def _conclude(self, task: asyncio.Task[Any]) -> None:
+        submission, self._submission, self._task = self._submission, None, None
+        error = None if task.cancelled() else task.exception()
+        if submission is not None and (task.cancelled() or self._is_cancelling):
+            submission.stop()
+            super().cancel()
+        del submission
+        if not self.set_running_or_notify_cancel():
+            self._wake_sleepers()
+        elif error is not None:
+            self.set_exception(error)
+        else:
+            self.set_result(task.result())

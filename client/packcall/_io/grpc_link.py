@@ -1,0 +1,193 @@
+"""A gRPC channel and its streams. This is the client's only `import grpc`, and grpc's exceptions end here.
+
+No thread of the user's enters gRPC. A stream has two of its own: gRPC's, which pulls its messages, and our reader.
+"""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import grpc
+import numpy as np
+
+from packcall import _addresses
+from packcall._errors import FunctionNotFound, PackcallError, ProtocolError, Unauthenticated, Unavailable
+from packcall._io.credentials import Credentials
+from packcall._io.keeper import KEEPER
+from packcall._io.link import Link
+from packcall._io.waiter import Mailbox, timed_out
+from packcall._protocol import failures, framing, names
+from packcall._protocol.client import GREETING, ClientConnection
+from packcall._protocol.framing import GrpcFraming
+from packcall.v1.error_pb2 import Error
+
+Metadata = tuple[tuple[str, str], ...]
+
+# Pings come from gRPC's own threads, so they go on while Python is busy. A silent peer is given up within a minute.
+KEEPALIVE_OPTIONS = (
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 15_000),
+    # Also bounds the pings of flow control, which on a slow link wait behind megabytes in the kernel's buffers.
+    ("grpc.http2.ping_timeout_ms", 45_000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+SHARED_OPTIONS = (
+    *KEEPALIVE_OPTIONS,
+    # No compression: a small message must not be able to take much memory.
+    ("grpc.compression_enabled_algorithms_bitset", 1),
+)
+
+_CHANNEL_OPTIONS = (
+    *SHARED_OPTIONS,
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    # A new client must not inherit another's backoff.
+    ("grpc.use_local_subchannel_pool", 1),
+    # Only we know what never ran, and gRPC would buffer what it might send again.
+    ("grpc.enable_retries", 0),
+    ("grpc.service_config_disable_resolution", 1),
+)
+
+
+# Freeing one block this large makes glibc keep smaller ones for reuse. Otherwise it hands each of gRPC's copies of a
+# chunk back to the kernel, and faulting them in again is a third of a transfer's time. The pages are never touched.
+np.empty(16 << 20, np.uint8)
+
+
+class Channel:
+    """Only the keeper uses one. `authority` is the name that `address` was resolved from."""
+
+    def __init__(self, address: str, credentials: Credentials, authority: str | None) -> None:
+        self.address = address
+        self._metadata = credentials.metadata
+        options: list[tuple[str, Any]] = list(_CHANNEL_OPTIONS)
+        # What we resolved ourselves is no longer a name that no_proxy could match.
+        if authority is not None or _addresses.is_loopback(address):
+            options.append(("grpc.enable_http_proxy", 0))
+        if authority is not None:
+            options += [("grpc.default_authority", authority), ("grpc.ssl_target_name_override", authority)]
+        elif _addresses.is_unix(address) and credentials.uses_tls:
+            options.append(("grpc.ssl_target_name_override", "localhost"))
+        target = address if _addresses.is_unix(address) else f"dns:///{address}"
+        if credentials.uses_tls:
+            secrets = grpc.ssl_channel_credentials(credentials.authority, credentials.key, credentials.cert)
+            self._channel: Any = grpc.secure_channel(target, secrets, options)
+        else:
+            self._channel = grpc.insecure_channel(target, options)
+
+    def start_unary(self, method: str, request: bytes, metadata: Metadata, timeout: float | None) -> Mailbox:
+        """Make an RPC that is safe to repeat. `method` is ours or a full path. The mailbox gets bytes or an error."""
+        answer = Mailbox()
+
+        def deliver(rpc: Any) -> None:
+            answer.put(rpc.result() if rpc.code() == grpc.StatusCode.OK else self._refusal(rpc))
+
+        unary = self._channel.unary_unary(method if method.startswith("/") else f"/{names.SERVICE}/{method}")
+        unary.future(request, timeout=timeout, metadata=(*self._metadata, *metadata)).add_done_callback(deliver)
+        return answer
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _exchange(self, requests: Iterator[bytes], metadata: Metadata) -> Any:
+        exchange = self._channel.stream_stream(f"/{names.SERVICE}/Exchange")
+        return exchange(requests, metadata=(*self._metadata, *metadata))
+
+    def _refusal(self, rpc: Any) -> PackcallError:
+        """The error for a finished RPC that has run no function."""
+        if (stated := _stated_error(rpc)) is not None:
+            return stated
+        code, details = rpc.code(), rpc.details()
+        if code == grpc.StatusCode.DEADLINE_EXCEEDED:
+            return timed_out()
+        if code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
+            return Unauthenticated(f"{self.address} refused the credentials: {details}")
+        if code == grpc.StatusCode.UNIMPLEMENTED:
+            return ProtocolError(f"{self.address} is not a packcall server: {details}")
+        if code == grpc.StatusCode.NOT_FOUND:
+            return FunctionNotFound(f"{self.address} has no service of that name")
+        # A server that wants TLS, or another certificate, only hangs up.
+        hint = "; if it is up, it may want TLS or a client certificate" if _is_hang_up(details or "") else ""
+        return Unavailable(f"cannot reach a server at {self.address}: {details or code.name}{hint}")
+
+
+class GrpcLink(Link):
+    transport = names.GRPC
+
+    def __init__(self, channel: Channel, metadata: Metadata) -> None:
+        self._framing = GrpcFraming()
+        super().__init__(ClientConnection(self._framing, channel.address))
+        self._doorbell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._rpc = channel._exchange(self._requests(), metadata)
+        try:
+            threading.Thread(target=self._read, args=[channel], name="packcall-stream", daemon=True).start()
+        except RuntimeError:
+            self.close()
+            raise
+
+    def _send_more(self) -> None:
+        self._doorbell.put(None)
+
+    def _hang_up(self) -> None:
+        # gRPC's thread waits at the doorbell, and would never end without this.
+        self._doorbell.put(None)
+        KEEPER.later(self._rpc.cancel)
+
+    def _requests(self) -> Iterator[Any]:
+        while self.is_open:
+            with self._lock:
+                try:
+                    message = self._connection.outgoing()
+                    if self._connection.progress:
+                        self._report_progress()
+                except Exception as error:
+                    self._fail(error)
+                    return
+            if message is None:
+                self._doorbell.get()
+            else:
+                yield message.pop()
+
+    def _read(self, channel: Channel) -> None:
+        try:
+            for message in self._rpc:
+                self._receive(message)
+                del message
+        except grpc.RpcError as status:
+            # It is the RPC object itself, and its traceback would tie it into a cycle.
+            status.__traceback__ = None
+        if not self.is_open:
+            return
+        refusal, why = channel._refusal(self._rpc), self._rpc.details() or "the stream ended"
+        self.was_refused = _stated_error(self._rpc) is not None
+        with self._lock:
+            self._end(refusal if self._connection.state is GREETING else self._connection.lost(why), is_silent=True)
+
+    def _receive(self, message: bytes) -> None:
+        with self._lock:
+            try:
+                self._framing.receive(message)
+                self._deliver()
+            except Exception as error:
+                self._fail(error)
+            if self._connection.has_output:
+                self._send_more()
+
+
+def _is_hang_up(details: str) -> bool:
+    return "failed to connect" in details and ("Socket closed" in details or "reset by peer" in details)
+
+
+def _stated_error(rpc: Any) -> PackcallError | None:
+    """The error that a packcall server put in a finished RPC's trailers."""
+    for key, value in rpc.trailing_metadata() or ():
+        if key == names.ERROR_TRAILER:
+            try:
+                return failures.read_error(framing.parse(Error, value))
+            except ProtocolError as error:
+                return error
+    return None

@@ -1,0 +1,189 @@
+"""The client's end of a direct lane. It has no thread: whoever waits for its call pumps it, or else the keeper."""
+
+from __future__ import annotations
+
+import asyncio
+import select
+import socket
+import time
+
+from packcall._errors import OutcomeUnknown
+from packcall._io.keeper import KEEPER
+from packcall._io.link import Attempt, Link
+from packcall._io.socket_pump import STEPS_PER_TURN, SocketPump
+from packcall._io.waiter import Mailbox, timed_out
+from packcall._protocol import names
+from packcall._protocol.client import ClientConnection
+from packcall._protocol.lane import LaneFraming
+
+# A loop that is blocked for this long would have its transfer ended by the server's --min-upload-rate.
+_NEGLECT_SECONDS = 1.0
+_LONGEST_POLL_SECONDS = 3600.0
+
+
+class SocketLink(Link):
+    transport = names.DIRECT
+
+    def __init__(self, sock: socket.socket, peer: str) -> None:
+        super().__init__(ClientConnection(LaneFraming(), peer))
+        self._pump = SocketPump(sock, self._connection)
+        self._poller = select.poll()
+        self._poller.register(self._pump.descriptor, select.POLLIN)
+        self._polls_writes = False
+        # Set while bytes move. Found set, it means that an interrupt came between a system call and its accounting.
+        self._is_torn = False
+        # The keeper pumps it if it is parked, and closes its descriptor once nobody else is watching that.
+        self._is_parked = False
+        self._is_polled = False
+        self._watchers = 0
+        self._keepers_watch: Watch | None = None
+
+    def block_until_event(self, mailbox: Mailbox, deadline: float | None) -> None:
+        """Pump on this thread until the mailbox has an event, unless the keeper has the link."""
+        try:
+            with self._lock:
+                if self._is_parked or not self.is_open:
+                    return
+                self._is_polled = True
+            while mailbox.events.empty() and self.is_open:
+                if self._polls_writes != self._pump.wants_to_write:
+                    self._polls_writes = self._pump.wants_to_write
+                    self._poller.modify(self._pump.descriptor, select.POLLIN | select.POLLOUT * self._polls_writes)
+                seconds = _LONGEST_POLL_SECONDS if deadline is None else deadline - time.monotonic()
+                if self._poller.poll(1000 * max(0.0, min(seconds, _LONGEST_POLL_SECONDS))):
+                    with self._lock:
+                        self._move(reads=True)
+                if seconds <= 0 and mailbox.events.empty():
+                    raise timed_out()
+        finally:
+            self._is_polled = False
+            if not self.is_open:
+                KEEPER.later(self._update_keeper)
+
+    def watch_from(self, loop: asyncio.AbstractEventLoop) -> Watch | None:
+        """Pump on this loop until `stop_watching`, unless the keeper has the link."""
+        with self._lock:
+            if self._is_parked or not self.is_open:
+                return None
+            self._watchers += 1
+        return Watch(loop, self)
+
+    def stop_watching(self, watch: Watch) -> None:
+        watch.stop()
+        self._watchers -= 1
+        if not self.is_open:
+            KEEPER.later(self._update_keeper)
+
+    def park(self) -> None:
+        if not self._is_parked:
+            self._is_parked = True
+            KEEPER.later(self._update_keeper)
+
+    def sever(self) -> None:
+        """End it as a cut would, after what has already come."""
+        with self._lock:
+            if self.is_open:
+                self._pump.shut_down()
+
+    def look_after(self, now: float) -> None:
+        super().look_after(now)
+        with self._lock:
+            if self._attempt is None:
+                self._catch_up()
+            elif not self._is_polled and now - self._used_at > _NEGLECT_SECONDS:
+                self.park()
+
+    def _catch_up(self) -> None:
+        if self.is_open and self._poller.poll(0):
+            self._move(reads=True)
+
+    def _start_sending(self, attempt: Attempt) -> None:
+        attempt.lane = self
+        self._move(reads=False)
+
+    def _send_more(self) -> None:
+        self._move(reads=False)
+        if self._is_parked and self._pump.wants_to_write:
+            KEEPER.later(self._update_keeper)
+
+    def _is_reusable(self) -> bool:
+        if self._is_parked:
+            self._is_parked = False
+            KEEPER.later(self._update_keeper)
+        return not (self._is_torn or self._pump.wants_to_write)
+
+    def _move(self, reads: bool) -> None:
+        if self._is_torn:
+            self._close(OutcomeUnknown("the call was interrupted while it was moving bytes, and may have run"))
+        if not self.is_open:
+            return
+        self._is_torn = self._was_used = True
+        pump, connection, steps = self._pump, self._connection, STEPS_PER_TURN
+        try:
+            while reads and self.is_open:
+                steps -= 1
+                reads = pump.read() and (steps > 0 or pump.holds_input())
+                self._deliver()
+            if pump.wants_to_write or connection.has_output:
+                pump.write()
+                if connection.progress:
+                    self._report_progress()
+        except Exception as error:
+            self._fail(error)
+        self._is_torn = False
+
+    def _hang_up(self) -> None:
+        self._pump.shut_down()
+        KEEPER.later(self._update_keeper)
+
+    def _update_keeper(self) -> None:
+        with self._lock:
+            if self._is_parked and self.is_open:
+                self._keepers_watch = self._keepers_watch or Watch(asyncio.get_running_loop(), self)
+                self._keepers_watch.follow_writes()
+                return
+            if self._keepers_watch is not None:
+                self._keepers_watch.stop()
+                self._keepers_watch = None
+            if not (self.is_open or self._is_polled or self._watchers):
+                self._pump.socket.close()
+
+    def _pump_for(self, watch: Watch) -> None:
+        with self._lock:
+            # A late turn of the keeper's must not take the bytes that the next call's own poll is waiting for.
+            if (watch is self._keepers_watch) == self._is_parked:
+                self._move(reads=True)
+            if self.is_open and (watch is self._keepers_watch) == self._is_parked:
+                watch.follow_writes()
+                return
+            watch.stop()
+            if watch is self._keepers_watch:
+                self._keepers_watch = None
+
+
+class Watch:
+    """One loop's interest in one link. Only that loop's thread touches it."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, link: SocketLink) -> None:
+        self._loop = loop
+        self._link = link
+        self._pump = link._pump
+        self._reads, self._writes = True, False
+        loop.add_reader(self._pump.descriptor, link._pump_for, self)
+        self.follow_writes()
+
+    def follow_writes(self) -> None:
+        if self._pump.wants_to_write and not self._writes:
+            self._loop.add_writer(self._pump.descriptor, self._link._pump_for, self)
+        elif self._writes and not self._pump.wants_to_write:
+            self._loop.remove_writer(self._pump.descriptor)
+        else:
+            return
+        self._writes = not self._writes
+
+    def stop(self) -> None:
+        if self._reads:
+            self._loop.remove_reader(self._pump.descriptor)
+        if self._writes:
+            self._loop.remove_writer(self._pump.descriptor)
+        self._reads = self._writes = False

@@ -1,0 +1,143 @@
+"""The client's end of a stream. This is the one place that decides whether a call that broke off may have run.
+
+    GREETING -- Hello --> IDLE -- send_call --> SENDING -- last message --> WAITING -- Iteration --> ITERATING
+                           ^-------------------- Result, Failure or Reply ------'----------------------'
+
+An answer that comes while something is still being sent leads to SPENT. Any state may go to CLOSED.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+from packcall._errors import OutcomeUnknown, PackcallError, ProtocolError, Unavailable
+from packcall._protocol import framing as frames
+from packcall._protocol import names
+from packcall._protocol.connection import Connection, Event
+from packcall._protocol.framing import Framing
+from packcall._protocol.sink import Sink
+from packcall._protocol.slots import Slots
+from packcall._protocol.source import NO_BODY, Source
+from packcall._version import PROTOCOL_VERSION
+from packcall.v1.error_pb2 import ERROR_CODE_PROTOCOL_ERROR
+from packcall.v1.exchange_pb2 import Credit, ExchangeRequest, ExchangeResponse
+
+# The server sends one a second. A proxy also times out a request that has gone quiet.
+_HEARTBEATS_PER_ANSWER = 2
+
+
+class State(enum.Enum):
+    GREETING = enum.auto()
+    IDLE = enum.auto()
+    SENDING = enum.auto()
+    WAITING = enum.auto()
+    ITERATING = enum.auto()
+    # Its call was answered, but it can carry no other.
+    SPENT = enum.auto()
+    CLOSED = enum.auto()
+
+
+# An enum's members are slow to look up.
+GREETING, IDLE, SENDING, WAITING, ITERATING, SPENT, CLOSED = State
+
+_LEGAL_FRAMES = {
+    GREETING: ("hello", "failure"),
+    SENDING: ("failure",),
+    WAITING: ("result", "failure", "items", "iteration", "callback_call", "receipt", "reply"),
+    ITERATING: ("result", "failure", "items", "callback_call"),
+}
+
+
+class ClientConnection(Connection[None]):
+    """Its events are whole frames, with their bodies. `peer` names the server in errors."""
+
+    def __init__(self, framing: Framing, peer: str) -> None:
+        super().__init__(ExchangeResponse, framing)
+        self.state = GREETING
+        self.peer = peer
+        self._calls_sent = 0
+        self._calls_started: int | None = None
+        self._heartbeats = 0
+
+    def send_call(self, frame: bytes, source: Source = NO_BODY, slots: Slots | None = None) -> None:
+        """Send a Call or a Query."""
+        if self.state is not IDLE:
+            raise RuntimeError(f"a call on a stream that is {self.state.name}")
+        self.state, self.slots = SENDING, slots
+        self._calls_sent += 1
+        self._outbox.append((frame, source, None))
+
+    def send_credit(self, items: int, size: int) -> None:
+        if self.state is ITERATING:
+            self._controls.append(ExchangeRequest(credit=Credit(items=items, bytes=size)).SerializeToString())
+
+    def send_answer(self, frame: bytes, source: Source) -> None:
+        """Send a CallbackReturn, unless its call has ended."""
+        if self.state is WAITING or self.state is ITERATING:
+            self._outbox.append((frame, source, None))
+
+    def lost(self, why: str) -> PackcallError:
+        """The stream has ended, after Goodbye or without. Close it, and return what that means for its call."""
+        state, started = self.state, self._calls_started
+        self.close()
+        if state is WAITING or state is ITERATING:
+            if started is None:
+                return OutcomeUnknown(f"lost {self.peer} during the call, which may have run: {why}")
+            if started >= self._calls_sent or state is ITERATING:
+                return OutcomeUnknown(f"{self.peer} shut down during the call, which may have run")
+        if state is SPENT or state is CLOSED:
+            return OutcomeUnknown(f"lost {self.peer} after a call: {why}")
+        if started is not None:
+            return Unavailable(f"{self.peer} is shutting down; the function did not run")
+        moment = "while sending" if state is SENDING else "before the call"
+        return Unavailable(f"lost {self.peer} {moment}, so the function did not run: {why}")
+
+    def close(self) -> None:
+        self.state = CLOSED
+        self._stop_receiving()
+        self._stop_sending()
+
+    def _on_last_message(self) -> None:
+        if self.state is SENDING:
+            self.state = WAITING
+
+    def _on_frame(self, kind: str, message: Any) -> Event | None:
+        state = self.state
+        if kind not in _LEGAL_FRAMES.get(state, ()):
+            return self._on_other_frame(kind, message)
+        if kind == "hello":
+            if (version := message.protocol_version) != PROTOCOL_VERSION:
+                raise ProtocolError(
+                    f"protocol version {version}, and this client speaks {PROTOCOL_VERSION}; upgrade it"
+                )
+            self.framing.joins_first_chunk |= names.FIRST_CHUNK in message.features
+            self.state = IDLE
+        elif kind == "iteration":
+            self.state = ITERATING
+        elif kind == "reply":
+            self.state = IDLE
+        elif kind != "receipt":
+            sink = self._expect(kind, message)
+            return None if sink.missing else self._on_payload(kind, message, sink)
+        return kind, message, None
+
+    def _on_other_frame(self, kind: str, message: Any) -> Event:
+        if self.state is GREETING:
+            raise ProtocolError(f"a {kind} frame before Hello")
+        if kind == "goodbye":
+            self._calls_started = message.calls_started
+        elif kind != "heartbeat":
+            raise ProtocolError(f"a {kind} frame that no call is waiting for")
+        else:
+            self._heartbeats += 1
+            if self._heartbeats % _HEARTBEATS_PER_ANSWER == 0 and not self._controls:
+                self._controls.append(frames.HEARTBEAT)
+        return kind, message, None
+
+    def _on_payload(self, kind: str, message: Any, sink: Sink) -> Event:
+        if kind == "result" or kind == "failure":
+            # The server's Goodbye follows a protocol error, and would fail the next call.
+            is_last = kind == "failure" and (self.state is GREETING or message.error.code == ERROR_CODE_PROTOCOL_ERROR)
+            self.state = SPENT if is_last or self._outbox else IDLE
+        return kind, message, sink

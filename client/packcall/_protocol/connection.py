@@ -1,0 +1,212 @@
+"""What both ends of a stream do alike: queue payloads and cut them into messages, and put arriving ones together.
+
+A link moves the bytes, and one owner at a time drives it all:
+
+    while (message := connection.outgoing()) is not None: ...    # write all of it before asking again
+    connection.framing.receive(message)                          # gRPC; a lane has `buffer` and `filled`
+    while (event := connection.next_event()) is not None: ...
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator
+from typing import Any, Generic, TypeVar
+
+from packcall._errors import ProtocolError
+from packcall._protocol import framing as frames
+from packcall._protocol.framing import Buffers, Framing, RawChunk
+from packcall._protocol.sink import Sink
+from packcall._protocol.slots import Slots, SlotsInFlight
+from packcall._protocol.source import Source
+from packcall.v1.exchange_pb2 import ExchangeRequest, ExchangeResponse, Payload
+
+# (kind, message, sink). The kind is a frame's, or UNPLANNED.
+Event = tuple[str, Any, Any]
+# The sink needs `plan` or `discard` before anything more is read.
+UNPLANNED = "unplanned"
+
+Tag = TypeVar("Tag")
+
+_PROGRESS_STEP_BYTES = 1 << 20
+_CONTROL_FRAMES = frozenset(("heartbeat", "credit", "shared_ack", "goodbye"))
+
+
+class Connection(Generic[Tag]):
+    def __init__(self, frame_class: type[ExchangeRequest] | type[ExchangeResponse], framing: Framing) -> None:
+        self.framing = framing
+        # The mapping of the current call.
+        self.slots: Slots | None = None
+        # The payload whose body is due.
+        self.sink: Sink | None = None
+        # The tags of the payloads that the link has written whole, and so borrows from no more.
+        self.gone: collections.deque[Tag] = collections.deque()
+        # If set, gets ("send" or "receive", bytes done, bytes in all) as a body moves.
+        self.progress: list[tuple[str, int, int]] | None = None
+        self._frame_class: Any = frame_class
+        self._arriving: tuple[str, Any] = ("", None)
+        self._first_chunk: RawChunk | None = None
+        self._frame_size = self._noted = 0
+        self._controls: collections.deque[bytes] = collections.deque()
+        self._acknowledgements_due = 0
+        self._outbox: collections.deque[tuple[bytes, Source, Tag | None]] = collections.deque()
+        self._messages: Iterator[tuple[Buffers, int] | None] | None = None
+        self._unsent = 0
+        self._with_link: Tag | None = None
+        self._in_flight = SlotsInFlight()
+
+    def outgoing(self) -> Buffers | None:
+        """The next message, which borrows from its payload. Asking for it says that the last one has been written."""
+        if self._with_link is not None:
+            self.gone.append(self._with_link)
+            self._with_link = None
+        if self._controls:
+            return self.framing.write(self._controls.popleft())
+        if self._acknowledgements_due:
+            self._acknowledgements_due -= 1
+            return self.framing.write(frames.SHARED_ACK)
+        if not self._outbox:
+            return None
+        frame, source, tag = self._outbox[0]
+        if not source.size:
+            message = self.framing.write(frame)
+        else:
+            if self._messages is None:
+                self._messages = source.messages(frame, self.framing, self.slots, self._in_flight)
+            if (step := next(self._messages)) is None:
+                return None
+            message, done = step
+            self._unsent = source.size - done
+            if done and self.progress is not None:
+                self.progress.append(("send", done, source.size))
+            if self._unsent:
+                return message
+            self._messages = None
+        self._outbox.popleft()
+        self._with_link = tag
+        self._on_last_message()
+        return message
+
+    @property
+    def has_output(self) -> bool:
+        return bool(self._outbox or self._controls or self._acknowledgements_due)
+
+    def next_event(self) -> Event | None:
+        """Act on what has been received, up to the next thing that the owner must know."""
+        while True:
+            if (sink := self.sink) is not None:
+                if self.progress is not None:
+                    self._note_received(self.progress, sink)
+                if sink.unplanned:
+                    return UNPLANNED, self._arriving[0], sink
+                if not sink.missing:
+                    (kind, message), self._arriving, self.sink = self._arriving, ("", None), None
+                    return self._on_payload(kind, message, sink)
+            if (item := self._first_chunk) is not None:
+                self._first_chunk = None
+                self._write_chunk(item)
+            elif (received := self.framing.read(sink)) is None:
+                return None
+            elif type(received) is bytes:
+                if (event := self._read_frame(received)) is not None:
+                    return event
+            elif isinstance(received, tuple):
+                self._write_chunk(received)
+
+    def _read_frame(self, data: bytes) -> Event | None:
+        frame = frames.parse(self._frame_class, data)
+        self._frame_size = len(data)
+        kind = frame.WhichOneof("frame")
+        brings_chunk = self.framing.brings_chunk
+        if frame.HasField("first_chunk"):
+            brings_chunk, self._first_chunk = True, _raw(frame.first_chunk)
+            self._frame_size -= len(self._first_chunk[2])
+        if brings_chunk and not _has_body(kind, frame):
+            raise ProtocolError("a first chunk that belongs to no body")
+        if kind is None:
+            raise ProtocolError("a frame of no known kind")
+        message = getattr(frame, kind)
+        if kind == "chunk":
+            self._write_chunk(_raw(message))
+        elif kind == "shared_chunk":
+            if self.slots is None:
+                raise ProtocolError("a shared chunk, but no shared mapping")
+            self._write_chunk((message.segment.begin, message.segment.end, self.slots.view(message)))
+            self.slots.confirm(message)
+            self._acknowledgements_due += 1
+        elif kind == "shared_ack":
+            self._in_flight.acknowledge()
+        elif self.sink is not None and kind not in _CONTROL_FRAMES:
+            raise ProtocolError(f"a {kind} frame while {self.sink.missing} bytes of a body are due")
+        else:
+            return self._on_frame(kind, message)
+        return None
+
+    def _expect(self, kind: str, message: Any) -> Sink:
+        """Begin the payload of the frame that was just read. If it has a body, `_on_payload` follows."""
+        sink = Sink(_payload_of(kind, message), self._frame_size)
+        if sink.missing:
+            self.sink, self._arriving, self._noted = sink, (kind, message), 0
+        return sink
+
+    def _write_chunk(self, chunk: RawChunk) -> None:
+        if self.sink is None:
+            raise ProtocolError("a chunk that belongs to no body")
+        self.sink.write(*chunk)
+
+    def _note_received(self, progress: list[tuple[str, int, int]], sink: Sink) -> None:
+        done = sink.size - sink.missing
+        if done - self._noted >= _PROGRESS_STEP_BYTES or not sink.missing:
+            self._noted = done
+            progress.append(("receive", done, sink.size))
+
+    def _stop_receiving(self) -> None:
+        self.sink = self._first_chunk = None
+        self._arriving = ("", None)
+
+    def _stop_sending(self) -> list[Tag]:
+        """Borrow nothing more. Return the tags of the payloads that did not leave whole."""
+        tags = [self._with_link, *(tag for _, _, tag in self._outbox)]
+        self._outbox.clear()
+        self._controls.clear()
+        self._messages = self._with_link = self.slots = None
+        self._acknowledgements_due = self._unsent = 0
+        self._in_flight.close()
+        return [tag for tag in tags if tag is not None]
+
+    def _on_frame(self, kind: str, message: Any) -> Event | None:
+        raise NotImplementedError
+
+    def _on_payload(self, kind: str, message: Any, sink: Sink) -> Event:
+        raise NotImplementedError
+
+    def _on_last_message(self) -> None:
+        """A payload's last message is about to go to the link."""
+
+
+def _raw(chunk: Any) -> RawChunk:
+    return chunk.segment.begin, chunk.segment.end, memoryview(chunk.data)
+
+
+def _has_body(kind: str | None, frame: Any) -> bool:
+    if kind not in _PAYLOAD_FIELDS:
+        return False
+    payload = _payload_of(kind, getattr(frame, kind))
+    return bool(payload.body_size or payload.tree_size)
+
+
+def _payload_of(kind: str, message: Any) -> Payload:
+    if kind == "callback_return" and message.HasField("failure"):
+        kind, message = "failure", message.failure
+    payload: Payload = getattr(message, _PAYLOAD_FIELDS[kind])
+    return payload
+
+
+_PAYLOAD_FIELDS = {
+    "call": "arguments",
+    "callback_call": "arguments",
+    "callback_return": "result",
+    "result": "payload",
+    "items": "payload",
+    "failure": "full_text",
+}

@@ -1,0 +1,129 @@
+"""The bytes of the direct lane: its preface, the proof of its key, and its messages. See LaneOffer in the protos."""
+
+from __future__ import annotations
+
+import hmac
+import struct
+from collections.abc import Iterable
+
+from packcall._errors import ProtocolError
+from packcall._protocol.framing import MAX_FRAME_BYTES, Buffers, Framing
+from packcall._protocol.sink import Sink
+from packcall._version import PROTOCOL_VERSION
+
+PREFACE = b"PACKLANE" + bytes([PROTOCOL_VERSION])
+KEY_ID_BYTES = NONCE_BYTES = 16
+PROOF_BYTES = 32
+FOR_CALLS, FOR_QUERIES = b"C", b"Q"
+INTRODUCTION_BYTES = KEY_ID_BYTES + NONCE_BYTES + 1
+
+_SIZES = struct.Struct("<II")
+_PREFIX_BYTES = _SIZES.size
+_SCRATCH_BYTES = 32 << 10
+_MOST_KEPT_SCRATCH_BYTES = 512 << 10
+# A smaller part of a body is cheaper to copy than to read by itself.
+_LEAST_LENT_BYTES = 8 << 10
+
+
+def proofs(key: bytes, introduction: bytes, server_nonce: bytes) -> tuple[bytes, bytes]:
+    """The server's and the client's. Their labels differ, so neither can be sent back as the other."""
+    server, client = (
+        hmac.digest(key, b"packcall lane " + role + introduction + server_nonce, "sha256")
+        for role in (b"server", b"client")
+    )
+    return server, client
+
+
+class LaneFraming(Framing):
+    """Receive into `buffer`, say how much was `filled`, and take the connection's events before the next."""
+
+    joins_first_chunk = True
+    has_heartbeats = False
+
+    def __init__(self) -> None:
+        self._scratch = memoryview(bytearray(_SCRATCH_BYTES))
+        # What has been received and not yet read is _scratch[_begin:_end].
+        self._begin = self._end = 0
+        self._data_left = 0
+        self._is_data_checked = False
+        self._lent_to: Sink | None = None
+        self._is_ignoring = False
+
+    def write(self, frame: bytes) -> Buffers:
+        return [_SIZES.pack(len(frame), 0) + frame]
+
+    def write_chunk(self, frame: bytes, begin: int, end: int, pieces: Iterable[memoryview]) -> Buffers:
+        return [_SIZES.pack(len(frame), end - begin) + frame, *pieces]
+
+    def buffer(self, sink: Sink | None) -> memoryview:
+        """Where the next bytes belong: in the tensor itself, or in our own space."""
+        if self._end:
+            return self._scratch[self._end :]
+        if self._data_left >= _LEAST_LENT_BYTES and sink is not None and len(room := sink.room()) >= _LEAST_LENT_BYTES:
+            self._lent_to = sink
+            return room[: self._data_left]
+        self._lent_to = None
+        return self._scratch
+
+    def filled(self, size: int) -> None:
+        if (sink := self._lent_to) is not None:
+            self._lent_to = None
+            sink.filled(size)
+            self._data_left -= size
+        elif not self._is_ignoring:
+            self._end += size
+
+    def read(self, sink: Sink | None) -> bytes | bool | None:
+        while True:
+            if self._data_left:
+                return self._read_data(sink) or None
+            begin, available = self._begin, self._end - self._begin
+            if available < _PREFIX_BYTES:
+                if available:
+                    self._make_room(_PREFIX_BYTES)
+                return None
+            frame_size, data_size = _SIZES.unpack_from(self._scratch, begin)
+            if not 0 < (frame_size or data_size) <= MAX_FRAME_BYTES or data_size > MAX_FRAME_BYTES:
+                sizes = f"{frame_size} and {data_size} bytes"
+                raise ProtocolError(f"a message of {sizes}; the most is {MAX_FRAME_BYTES} of each, and the least 1")
+            if available < (size := _PREFIX_BYTES + frame_size):
+                self._make_room(size)
+                return None
+            frame = self._scratch[begin + _PREFIX_BYTES : begin + size].tobytes()
+            self._data_left, self._is_data_checked, self.brings_chunk = data_size, False, data_size > 0
+            self._consume(size)
+            if frame:
+                return frame
+
+    def ignore_input(self) -> None:
+        self._is_ignoring, self._lent_to = True, None
+        self._begin = self._end = self._data_left = 0
+
+    def _read_data(self, sink: Sink | None) -> bool:
+        if sink is None:
+            raise ProtocolError("a chunk that belongs to no body")
+        if not self._is_data_checked:
+            sink.check_next(self._data_left)
+            self._is_data_checked = True
+        size = min(self._data_left, self._end - self._begin)
+        if size:
+            sink.append(self._scratch[self._begin : self._begin + size])
+            self._consume(size)
+            self._data_left -= size
+        return size > 0
+
+    def _consume(self, size: int) -> None:
+        self._begin += size
+        if self._begin == self._end:
+            self._begin = self._end = 0
+            if len(self._scratch) > _MOST_KEPT_SCRATCH_BYTES:
+                self._scratch = memoryview(bytearray(_SCRATCH_BYTES))
+
+    def _make_room(self, size: int) -> None:
+        """For a message of `size` bytes, whose start is here."""
+        if self._begin + size > len(self._scratch):
+            start = self._scratch[self._begin : self._end].tobytes()
+            if size > len(self._scratch):
+                self._scratch = memoryview(bytearray(size))
+            self._scratch[: len(start)] = start
+            self._begin, self._end = 0, len(start)
