@@ -27,6 +27,7 @@ _STATUS = {
     pb.ERROR_CODE_DEADLINE_EXCEEDED: grpc.StatusCode.DEADLINE_EXCEEDED,
     pb.ERROR_CODE_CANCELLED: grpc.StatusCode.CANCELLED,
     pb.ERROR_CODE_PROTOCOL_ERROR: grpc.StatusCode.INTERNAL,
+    pb.ERROR_CODE_PERMISSION_DENIED: grpc.StatusCode.PERMISSION_DENIED,
 }
 
 # Clients refuse trailers past 8 KiB, and encoding can triple a status message.
@@ -53,6 +54,6 @@ def set_status(context: Context, error: PackcallError, tracebacks: bool = False)
     detail = pb.Error()
     failures.write_error(error, detail, _DETAIL_TEXT_BYTES, tracebacks)
     message = f"{detail.kind}: {detail.message}" if isinstance(error, RemoteError) else detail.message
-    context.set_code(_STATUS[detail.code])
+    context.set_code(_STATUS.get(detail.finer_code) or _STATUS[detail.code])
     context.set_details(message.encode()[:_MESSAGE_BYTES].decode(errors="ignore"))
     context.set_trailing_metadata(((names.ERROR_TRAILER, detail.SerializeToString()),))
