@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import hashlib
 import os
@@ -14,6 +15,7 @@ from pathlib import Path
 from packcall import _addresses
 from packcall._errors import Unauthenticated
 from packcall._io import memfd
+from packcall._io.key_types import check_key_type
 
 Pem = str | bytes | os.PathLike[str]
 
@@ -39,8 +41,10 @@ def read_pem(source: Pem | None) -> bytes | None:
     path = _path_of(source)
     pem = path.read_bytes() if path else os.fsencode(source)
     if _PEM_MARK.encode() not in pem:
-        raise ValueError(f"{f'{path} is' if path else 'the given bytes are'} not in PEM format")
-    return pem
+        raise ValueError(f"{f'{path} is' if path else 'the given bytes are'} not in PEM format, as ASCII or UTF-8 text")
+    # grpcio finds a block only at the very start of a line. Files that were joined may have a BOM in the middle.
+    lines = pem.replace(codecs.BOM_UTF8, b"").replace(b"----------BEGIN", b"-----\n-----BEGIN").splitlines()
+    return b"".join(line.strip() + b"\n" for line in lines)
 
 
 def check_authority(pem: bytes, name: str) -> None:
@@ -51,13 +55,26 @@ def check_authority(pem: bytes, name: str) -> None:
         raise ValueError(f"{name} holds no certificate: {error}") from None
 
 
-def check_identity(cert: Pem, key: Pem, names: str) -> None:
-    """Python can check only files, and a key that is not in one must not be put there."""
-    if (cert_path := _path_of(cert)) and (key_path := _path_of(key)):
+def read_identity(
+    cert: Pem | None, key: Pem | None, cert_name: str, key_name: str
+) -> tuple[bytes | None, bytes | None]:
+    """A certificate's chain and its key, if both are given, checked to be of use together."""
+    if cert is None or key is None:
+        return None, None
+    chain, secret = read_pem(cert) or b"", read_pem(key) or b""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
         try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(cert_path, key_path, password="")
-        except ssl.SSLError as error:
-            raise ValueError(f"{names} are not a certificate and its unencrypted key: {error}") from None
+            load_identity(context, chain, secret)
+        except ssl.SSLError:
+            raise
+        except OSError:  # With no files in memory, only those on disk can be checked.
+            if (cert_path := _path_of(cert)) and (key_path := _path_of(key)):
+                context.load_cert_chain(cert_path, key_path, password="")
+    except ssl.SSLError as error:
+        raise ValueError(f"{cert_name} and {key_name} are not a certificate and its unencrypted key: {error}") from None
+    check_key_type(chain, cert_name)
+    return chain, secret
 
 
 def _path_of(source: Pem) -> Path | None:
@@ -98,11 +115,10 @@ class Credentials:
         files = tls if isinstance(tls, TLS) else TLS()
         # The system's authorities, which honour SSL_CERT_FILE, before the bundle inside grpcio.
         authority = files.ca or (ssl.get_default_verify_paths().cafile if tls else None)
-        self.authority, self.key, self.cert = map(read_pem, (authority, files.key, files.cert))
+        self.authority = read_pem(authority)
         if files.ca and self.authority:
             check_authority(self.authority, "the TLS authority")
-        if files.cert and files.key:
-            check_identity(files.cert, files.key, "the TLS cert and key")
+        self.cert, self.key = read_identity(files.cert, files.key, "the TLS cert", "key")
         everything = self.metadata, self.uses_tls, self.authority, self.key, self.cert
         self.fingerprint = hashlib.sha256(repr(everything).encode()).digest()
         self._context: ssl.SSLContext | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ssl
 from dataclasses import dataclass, field
 
-from packcall._io.credentials import check_authority, check_identity, load_identity, read_pem
+from packcall._io.credentials import check_authority, load_identity, read_identity, read_pem
 from packcall_server._settings import Settings
 
 
@@ -28,10 +28,10 @@ class Certificates:
 
 
 def read_certificates(settings: Settings) -> Certificates | None:
-    key, chain, authority = map(read_pem, (settings.tls_key, settings.tls_cert, settings.tls_client_ca))
+    chain, key = read_identity(settings.tls_cert, settings.tls_key, "--tls-cert", "--tls-key")
+    authority = read_pem(settings.tls_client_ca)
     if key is None or chain is None:
         return None
-    check_identity(settings.tls_cert or "", settings.tls_key or "", "--tls-cert and --tls-key")
     if authority is not None:
         check_authority(authority, "--tls-client-ca")
     return Certificates(chain, key, authority)
