@@ -33,7 +33,6 @@ class CallContext:
     _in_place: Collection[int] = ()
     _has_callbacks = False
     _is_in_forked_child = False
-    _trace_context: Mapping[str, str] = {}
     # By the id of each copy that an annotation made of a stored value: that copy, and the value.
     _originals: Mapping[int, tuple[object, object]] = {}
 

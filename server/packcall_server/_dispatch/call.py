@@ -91,7 +91,6 @@ class Call(CallContext):
         # Those whose refs are not yet on their way to the caller.
         self.exporters: list[ResultExporter] = []
         self._in_place: set[int] = set()
-        self._trace_context = request.trace_context
         # The service and, while it runs, the function. What the call holds is freed when both are done.
         self.users = 1
 
