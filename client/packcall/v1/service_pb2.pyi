@@ -88,30 +88,72 @@ class ListFunctionsResponse(_message.Message):
     def __init__(self, functions: _Optional[_Iterable[_Union[FunctionInfo, _Mapping]]] = ..., more: bool = ...) -> None: ...
 
 class FunctionInfo(_message.Message):
-    __slots__ = ("name", "doc", "parameters", "returns")
+    __slots__ = ("name", "doc", "parameters", "returns", "result", "is_class", "methods", "records")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DOC_FIELD_NUMBER: _ClassVar[int]
     PARAMETERS_FIELD_NUMBER: _ClassVar[int]
     RETURNS_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    IS_CLASS_FIELD_NUMBER: _ClassVar[int]
+    METHODS_FIELD_NUMBER: _ClassVar[int]
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
     name: str
     doc: str
     parameters: _containers.RepeatedCompositeFieldContainer[Parameter]
     returns: str
-    def __init__(self, name: _Optional[str] = ..., doc: _Optional[str] = ..., parameters: _Optional[_Iterable[_Union[Parameter, _Mapping]]] = ..., returns: _Optional[str] = ...) -> None: ...
+    result: Type
+    is_class: bool
+    methods: _containers.RepeatedCompositeFieldContainer[FunctionInfo]
+    records: _containers.RepeatedCompositeFieldContainer[RecordInfo]
+    def __init__(self, name: _Optional[str] = ..., doc: _Optional[str] = ..., parameters: _Optional[_Iterable[_Union[Parameter, _Mapping]]] = ..., returns: _Optional[str] = ..., result: _Optional[_Union[Type, _Mapping]] = ..., is_class: bool = ..., methods: _Optional[_Iterable[_Union[FunctionInfo, _Mapping]]] = ..., records: _Optional[_Iterable[_Union[RecordInfo, _Mapping]]] = ...) -> None: ...
+
+class Type(_message.Message):
+    __slots__ = ("kind", "parts", "values", "name")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    parts: _containers.RepeatedCompositeFieldContainer[Type]
+    values: _containers.RepeatedCompositeFieldContainer[_value_pb2.Value]
+    name: str
+    def __init__(self, kind: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[Type, _Mapping]]] = ..., values: _Optional[_Iterable[_Union[_value_pb2.Value, _Mapping]]] = ..., name: _Optional[str] = ...) -> None: ...
+
+class RecordInfo(_message.Message):
+    __slots__ = ("name", "fields", "is_class")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    IS_CLASS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    fields: _containers.RepeatedCompositeFieldContainer[RecordField]
+    is_class: bool
+    def __init__(self, name: _Optional[str] = ..., fields: _Optional[_Iterable[_Union[RecordField, _Mapping]]] = ..., is_class: bool = ...) -> None: ...
+
+class RecordField(_message.Message):
+    __slots__ = ("name", "type", "is_optional")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    IS_OPTIONAL_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    type: Type
+    is_optional: bool
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[Type, _Mapping]] = ..., is_optional: bool = ...) -> None: ...
 
 class Parameter(_message.Message):
-    __slots__ = ("name", "kind", "annotation", "default_text", "default_value")
+    __slots__ = ("name", "kind", "annotation", "default_text", "default_value", "type")
     NAME_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     ANNOTATION_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_TEXT_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_VALUE_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
     name: str
     kind: ParameterKind
     annotation: str
     default_text: str
     default_value: _value_pb2.Value
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[ParameterKind, str]] = ..., annotation: _Optional[str] = ..., default_text: _Optional[str] = ..., default_value: _Optional[_Union[_value_pb2.Value, _Mapping]] = ...) -> None: ...
+    type: Type
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[_Union[ParameterKind, str]] = ..., annotation: _Optional[str] = ..., default_text: _Optional[str] = ..., default_value: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., type: _Optional[_Union[Type, _Mapping]] = ...) -> None: ...
 
 class GetInfoRequest(_message.Message):
     __slots__ = ()

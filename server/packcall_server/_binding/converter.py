@@ -98,7 +98,7 @@ class Preferred(Converter):
     """Converts a value that fits, and lets any other pass."""
 
     def __init__(self, inner: Converter) -> None:
-        super().__init__(f"{inner.text} | Any")
+        super().__init__(inner.text)
         self._inner = inner
         self.passes = inner.passes
 

@@ -7,6 +7,7 @@ import collections
 import functools
 import inspect
 import sys
+from pathlib import PurePath
 from typing import Any
 
 # Often imported only under TYPE_CHECKING, or inside the function. It would then get NumPy's arrays, and fail.
@@ -20,6 +21,11 @@ class Namespace:
         # The class's own names come last: a field's default must not hide the type that it is named after.
         own = [{cls.__name__: cls}, module, vars(builtins), vars(cls)] if isinstance(cls, type) else [module]
         self.names: collections.ChainMap[str, Any] = collections.ChainMap(*own)
+
+    @property
+    def is_installed(self) -> bool:
+        """Whether its module is part of an installed package."""
+        return not {"site-packages", "dist-packages"}.isdisjoint(PurePath(str(self.module.get("__file__"))).parts)
 
     def evaluate(self, annotation: str) -> Any:
         """The text is from the served source code, never from a caller."""

@@ -17,7 +17,8 @@ from packcall_server._binding import records, scalars, unions
 from packcall_server._binding.compiler import Compiler, form_name
 from packcall_server._binding.converter import ANYTHING, Converter, brief
 from packcall_server._binding.namespaces import Namespace, namespace_of
-from packcall_server._binding.reading import as_called, signature_of
+from packcall_server._binding.reading import as_called, body_of, signature_of
+from packcall_server._binding.wrappers import Hint
 
 _Source = inspect.Parameter
 
@@ -76,6 +77,7 @@ class Parameters:
     """Laid out so that binding a call needs no search."""
 
     def __init__(self, function: Callable[..., Any], is_method: bool, tensors: str) -> None:
+        served, function = function, body_of(function)
         try:
             signature = signature_of(as_called(function))
         except Exception:  # A callable's attributes may be anything.
@@ -88,7 +90,11 @@ class Parameters:
         if isinstance(function, type):
             self.result = Converter(function.__name__)
         else:
-            self.result = Compiler().compile(signature.return_annotation, namespace)
+            # A module's hooks may change its result, and a library's wrong annotation is not the user's to mend.
+            is_own = not namespace.is_installed or (inspect.isfunction(function) and not is_method)
+            is_binding = function is served and is_own
+            annotation = signature.return_annotation
+            self.result = Compiler().compile(annotation if is_binding else Hint(annotation), namespace)
         self.item = self.result.yielded() or ANYTHING
 
         self.positional = self._of_kind(pb.PARAMETER_KIND_POSITIONAL_ONLY, pb.PARAMETER_KIND_UNSPECIFIED)

@@ -43,7 +43,7 @@ def has_forward(cls: type) -> bool:
 
 
 def body_of(function: Any) -> Any:
-    """What holds a callable's annotations and docstring: for a torch module, compiled or not, its `forward`."""
+    """What holds a callable's annotations: for a torch module, compiled or not, its `forward`."""
     if isinstance(function, functools.partial) and (body := body_of(function.func)) is not function.func:
         return functools.partial(body, *function.args, **function.keywords)
     if "torch" in sys.modules and isinstance(function, sys.modules["torch"].nn.Module):

@@ -15,7 +15,6 @@ from packcall_server._binding import advice
 from packcall_server._binding.containers import convert_each
 from packcall_server._binding.converter import Converter, Scope, suggestion
 from packcall_server._binding.parameters import Parameter, Parameters, sendable
-from packcall_server._binding.reading import body_of
 from packcall_server._binding.tensor_spec import TensorSpec
 
 _TOO_DEEP = "a value that contains itself or is nested too deep"
@@ -126,7 +125,7 @@ class Signature:
 
     def _parameters(self) -> Parameters:
         if self._compiled is None:
-            self._compiled = Parameters(body_of(self._function), self._is_method, self._tensors)
+            self._compiled = Parameters(self._function, self._is_method, self._tensors)
         return self._compiled
 
     def _check_arity(self, parameters: Parameters, count: int, kwargs: dict[str, Any]) -> None:

@@ -20,6 +20,7 @@ from packcall_server._refs.objects import HeldObject
 from packcall_server._refs.table import STALE, Entry, RefTable
 from packcall_server._registry import members
 from packcall_server._registry.catalog import Catalog, not_found
+from packcall_server._registry.listed_types import ListedTypes
 from packcall_server._registry.served import Routine
 from packcall_server._workers.handles import WorkerFunction, WorkerHandle
 
@@ -94,6 +95,8 @@ class Callees:
         descriptions = [routine.signature.describe() for routine in routines.values()]
         for function_name, description in zip(routines, descriptions, strict=True):
             description.name = function_name
+        if not ref and (served := self._catalog.all().get(name)):
+            ListedTypes(self._catalog).add_to(descriptions[0], routines[name], served)
         return descriptions
 
 

@@ -27,7 +27,7 @@ def reachable(cls: type, expose: tuple[str, ...]) -> Iterator[tuple[str, Callabl
             if callable(member) or is_method:
                 yield name, getattr(cls, "forward" if has_forward(cls) else name), _takes_instance(member)
         elif name == "__iter__" and name in expose:
-            yield name, _items, True
+            yield name, _declared_like(member) if inspect.isfunction(member) else _items, True
         elif is_method and (name in expose or not (name.startswith("_") or name == "close")):
             yield name, getattr(cls, name), _takes_instance(member)
         elif name in expose and name not in SPECIAL_METHODS:
@@ -59,6 +59,16 @@ def _items(instance: Any) -> Iterator[Any]:
     # Not the instance's own iterator, which may be the instance, and would then travel as a ref.
     for item in instance:  # noqa: UP028
         yield item
+
+
+def _declared_like(iterate: Callable[..., Any]) -> Callable[..., Any]:
+    """A generator function, whatever the class's own `__iter__` is, but with its annotations."""
+
+    @functools.wraps(iterate)
+    def items(self: Any) -> Iterator[Any]:
+        yield from _items(self)
+
+    return items
 
 
 def _attribute(instance: Any) -> Any: ...
