@@ -158,3 +158,14 @@ async def test_an_iterator_has_one_reader_and_anyone_may_close_it(app, client, l
         await reader
     await until(lambda: latch.cancelled)
     assert await step(iterator) is None
+
+
+async def test_large_items_after_a_small_one_keep_to_the_bytes_of_the_backlog(app, client):
+    producer = Producer(app, is_async=False)
+    producer.items = lambda: itertools.chain(["header"], itertools.repeat(np.zeros(12 * MIB, np.uint8)))
+    iterator = await got(client.call("produce"))
+    assert await step(iterator) == "header"
+    await until(lambda: producer.produced > 3)
+    await asyncio.sleep(0.1)
+    assert producer.produced == 1 + 3
+    assert [len(await step(iterator)) for _ in range(6)] == [12 * MIB] * 6

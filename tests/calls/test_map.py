@@ -1,3 +1,4 @@
+import asyncio
 import itertools
 import threading
 import time
@@ -213,3 +214,38 @@ async def test_closing_the_client_ends_it(app, client, latch):
     with pytest.raises(packcall.Cancelled):
         await reader
     assert set(await outcomes(results)) <= {"Cancelled"}
+
+
+async def test_a_slow_item_in_a_shared_frame_fails_alone_and_its_neighbours_run_once(app, client, latch):
+    runs, frames = [], []
+
+    @app.function
+    def work(number):
+        runs.append(number)
+        if number == 1500:
+            latch.hold_regardless()
+        return number
+
+    results = client.function("work").options(timeout=2, on_stats=frames.append).map(range(2000))
+    assert await outcomes(results) == [*range(1500), "DeadlineExceeded", *range(1501, 2000)]
+    assert sorted(runs) == list(range(2000)) and len(frames) < 1500
+
+
+async def test_results_that_turn_large_are_not_all_made_ahead_of_the_reader(app, client):
+    large, array = [], np.zeros(4 * MIB, np.uint8)
+    app.function("grow")(lambda number: number if number < 3000 else large.append(number) or array)
+    async with using(client.function("grow").map(itertools.count())) as results:
+        while isinstance(await step(results), int):
+            pass
+        await asyncio.sleep(0.3)
+        # Eight frames, each of which stops once it is past 8 MiB.
+        assert len(large) <= 8 * 3
+
+
+async def test_a_server_that_never_says_hello_costs_each_item_one_wait(server, connect, relay_to):
+    relay = relay_to(server)
+    relay.freeze()
+    pulled = itertools.count()
+    with pytest.raises(packcall.DeadlineExceeded):
+        await step(connect(relay.address).function("echo").options(timeout=0.05).map(pulled))
+    assert next(pulled) == 1

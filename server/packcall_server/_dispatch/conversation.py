@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import concurrent.futures
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from packcall._errors import PackcallError, UnsupportedValue
@@ -49,8 +49,12 @@ class Conversation(abc.ABC):
     def seal(self, reply: Any, timings: Timings) -> Any:
         """Finish the last reply. `Dispatcher.run` returns what this does."""
 
-    def read_each(self, importer: Importer) -> Iterator[tuple[Any, ...]]:
-        """The arguments of each call of a map."""
+    def read_each(self, importer: Importer) -> Iterator[tuple[tuple[Any, ...], bool]]:
+        """The arguments of each call of a map, and whether it is the last."""
+        raise needs_exchange("map")
+
+    def call_later(self, seconds: float, action: Callable[[], None]) -> None:
+        """Run `action` on the server's loop."""
         raise needs_exchange("map")
 
     def begin_iteration(self) -> None:

@@ -19,6 +19,7 @@ from packcall_server._dispatch.arguments import ArgumentImporter
 from packcall_server._dispatch.call import Call
 from packcall_server._dispatch.conversation import Reply, Signal
 from packcall_server._dispatch.iteration import END, PLAIN, close_items, is_stream, next_item
+from packcall_server._dispatch.mapping import MapResults
 from packcall_server._dispatch.resources import Resources
 from packcall_server._hosting.advice import with_advice
 from packcall_server._refs.disposal import memory_has_destructor
@@ -26,10 +27,6 @@ from packcall_server._refs.exporter import ResultExporter
 from packcall_server._refs.kept import Kept
 from packcall_server._runners.contexts import run_in
 from packcall_server._runners.runner import Runner
-
-_MAP_FLUSH_SECONDS = 0.05
-# With less than this share of the timeout left, the rest of a frame is left for the client to send again.
-_MAP_LEAST_TIME_LEFT = 0.9
 
 
 class Execution:
@@ -154,29 +151,30 @@ class Execution:
             raise (fresh(error) if callee.is_builtin else undeliverable(error)) from None
 
     async def _map(
-        self, calls: Iterator[tuple[Any, ...]], reply: Reply, exporter: ResultExporter
+        self, calls: Iterator[tuple[tuple[Any, ...], bool]], reply: Reply, exporter: ResultExporter
     ) -> tuple[Reply, ResultExporter]:
-        unsent, flushed_at = 0, time.perf_counter()
-        timeout = self.call.request.timeout
+        results = MapResults(self.call, reply, exporter, self._resources.exporter_for)
+        del reply
         try:
-            for args in calls:
-                # A result that borrows memory must be gone before the function runs again.
-                if unsent and (reply.body_size or time.perf_counter() - flushed_at > _MAP_FLUSH_SECONDS):
-                    unsent, flushed_at = 0, time.perf_counter()
-                    await self._until(self._conversation.send_items(reply, exporter), self.runner)
-                    exporter = self._resources.exporter_for(self.call)
-                    reply = self._conversation.new_reply(exporter)
+            for args, is_last in calls:
                 result = await run_in(contextvars.copy_context(), self._run(list(args), {}))
-                self._marshal(result, reply, exporter, "result")
-                del result
-                unsent += 1
-                if timeout is not None and (self.call.time_left or 0) < timeout * _MAP_LEAST_TIME_LEFT:
-                    break
+                with results.lock:
+                    self._marshal(result, results.reply, results.exporter, "result")
+                    del result
+                    results.unsent += 1
+                    if is_last or results.must_stop():
+                        break
+                    sent = results.flush() if results.must_flush() else None
+                if sent is not None:
+                    await self._until(sent, self.runner)
         except PackcallError:
-            if unsent and not self.call.cancelled:
-                await self._until(self._conversation.send_items(reply, exporter), self.runner)
+            results.close()
+            if results.unsent and not self.call.cancelled:
+                await self._until(results.flush(), self.runner)
             raise
-        return reply, exporter
+        finally:
+            results.close()
+        return results.reply, results.exporter
 
     async def _stream(self, items: Any) -> None:
         """A generator keeps one thread, or one task, for its whole life, so what it sets survives its yields."""

@@ -55,12 +55,16 @@ class ExchangeCall(Conversation):
     def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
         return self._sink.decoder(importer).arguments()
 
-    def read_each(self, importer: Importer) -> Iterator[tuple[Any, ...]]:
+    def read_each(self, importer: Importer) -> Iterator[tuple[tuple[Any, ...], bool]]:
         decoder = self._sink.decoder(importer)
-        for message in decoder.payload.values:
+        count = len(decoder.payload.values)
+        for number, message in enumerate(decoder.payload.values, 1):
             if not message.HasField("tuple"):
                 raise ProtocolError("a map call whose values are not tuples")
-            yield tuple(decoder.values(message.tuple.items, "args"))
+            yield tuple(decoder.values(message.tuple.items, "args")), number == count
+
+    def call_later(self, seconds: float, action: Callable[[], None]) -> None:
+        self._on_loop(None, self._exchange.loop.call_later, seconds, action)
 
     def new_reply(self, exporter: Exporter) -> FrameReply:
         return FrameReply(exporter)
