@@ -33,7 +33,8 @@ class Placements:
         settings: Settings,
         argv: Sequence[str],
         on_batch: Callable[[str, int], None],
-        in_worker: StartThread | bool,
+        loop: LoopRunner,
+        worker_thread: StartThread | None,
     ) -> None:
         self.worker_orders: dict[str, Any] = {
             "limits": settings.limits(),
@@ -43,17 +44,16 @@ class Placements:
         }
         self.loaded_versions: Callable[[], list[LoadedVersion]] = list
         self._pool = ThreadPool(settings.threads, "packcall-call")
-        self._loop = LoopRunner()
+        self._loop = loop
         self.shared = Placement(ThreadRunner(self._pool, self._loop), self._loop)
         self._catalog = catalog
         self._on_batch = on_batch
-        self._in_worker = in_worker
         self._by_served: weakref.WeakKeyDictionary[Served, Placement] = weakref.WeakKeyDictionary()
         self._by_artifact: weakref.WeakValueDictionary[str, Placement] = weakref.WeakValueDictionary()
         self._own_runners: weakref.WeakSet[Runner] = weakref.WeakSet()
         self._lock = threading.RLock()
         # A worker runs one call at a time, and keeps all of them to one thread.
-        self._worker_thread = self._pinned("worker", in_worker) if callable(in_worker) else None
+        self._worker_thread = self._pinned("worker", worker_thread) if worker_thread else None
 
     def of(self, served: Served) -> Placement:
         placement = self._by_served.get(served)
@@ -64,7 +64,7 @@ class Placements:
 
     def of_local_instance(self, served: Served) -> Placement:
         """An instance that was made in this process stays here, wherever its class's constructor is served."""
-        return self.shared if served.policy.process and not self._in_worker else self.of(served)
+        return self.shared if served.policy.process and self._worker_thread is None else self.of(served)
 
     def in_workers(self, workers: WorkerPool, size: int) -> Placement:
         runner = ProcessRunner(self._pool, self._loop, workers)
@@ -89,7 +89,6 @@ class Placements:
         for runner in runners:
             runner.join()
         self._pool.close()
-        self._loop.close()
 
     def _place(self, served: Served) -> Placement:
         policy = served.policy

@@ -12,12 +12,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from typing_extensions import Self
 
 from packcall_server._dispatch.dispatch import Dispatcher, State
+from packcall_server._hosting import exits
 from packcall_server._listeners.host import Host
 from packcall_server._observe import Monitor
 from packcall_server._placements import Placements
 from packcall_server._registry import Registry
+from packcall_server._registry.async_hooks import SharedLoop
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.hooks import Startup
+from packcall_server._runners.loop import LoopRunner
+from packcall_server._runners.pool import StartThread
 from packcall_server._settings import Settings
 
 if TYPE_CHECKING:
@@ -44,10 +48,15 @@ def refuse_to_start() -> Iterator[None]:
         _is_importing_for_worker = False
 
 
+def new_startup(registries: Sequence[Registry], argv: list[str]) -> Startup:
+    return Startup([registry._hooks for registry in registries], argv, SharedLoop(LoopRunner))
+
+
 class Server:
     """Serves registries over gRPC. Each flag of `packcall serve` is a keyword, and `argv` goes to the init hooks."""
 
-    _in_worker = False
+    # In a worker process: how to get the one thread that runs its functions.
+    _worker_thread: StartThread | None = None
 
     def __init__(self, *registries: Registry, argv: Sequence[str] = (), **settings: Any) -> None:
         self._settings = Settings(**settings)
@@ -78,7 +87,7 @@ class Server:
 
     def start(self) -> Self:
         """Run the early hooks, listen, run the other hooks, and return once it is ready."""
-        self._start(Startup([registry._hooks for registry in self._catalog.registries], self._argv))
+        self._start(new_startup(self._catalog.registries, self._argv))
         return self
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -110,12 +119,13 @@ class Server:
         if self._loop is not None or self._stopped.is_set():
             raise RuntimeError("a Server starts only once; make a new one")
         try:
+            self._undo.callback(exits.stop_at_exit(lambda: self.stop(0)))
             self._undo.callback(self._catalog.close)
             self._undo.callback(startup.shut_down)
             self._catalog.open()
             startup.run_early()
             with self._lock:
-                host, placements = self._listen(startup.given_argv)
+                host, placements = self._listen(startup.given_argv, startup.functions_loop())
             startup.run_normal()
             placements.start_workers()
             with self._lock:
@@ -125,7 +135,7 @@ class Server:
             self.stop(0)
             raise
 
-    def _listen(self, argv: Sequence[str]) -> tuple[Host, Placements]:
+    def _listen(self, argv: Sequence[str], functions_loop: LoopRunner) -> tuple[Host, Placements]:
         self._loop = loop = new_event_loop()
         thread = threading.Thread(target=_run_loop, args=[loop], name="packcall-server", daemon=True)
         thread.start()
@@ -133,7 +143,9 @@ class Server:
         self._undo.callback(loop.call_soon_threadsafe, loop.stop)
         monitor = Monitor()
         self._undo.callback(monitor.close)
-        placements = Placements(self._catalog, self._settings, argv, monitor.batch_ran, self._in_worker)
+        placements = Placements(
+            self._catalog, self._settings, argv, monitor.batch_ran, functions_loop, self._worker_thread
+        )
         self._undo.callback(placements.close)
 
         async def build() -> Host:

@@ -9,6 +9,7 @@ import importlib.util
 import logging
 import os
 import queue
+import secrets
 import signal
 import socket
 import sys
@@ -22,11 +23,11 @@ from typing import Any
 from packcall_server import _heap
 from packcall_server._hosting import exits, forks, logs, sources, stdout
 from packcall_server._hosting.channel import Channel
+from packcall_server._listeners.host import Host
 from packcall_server._loaders import targets
 from packcall_server._registry import Registry
-from packcall_server._registry.hooks import Startup
 from packcall_server._registry.served import Policy, Served
-from packcall_server._server import Server, refuse_to_start
+from packcall_server._server import Server, new_startup, refuse_to_start
 from packcall_server._store.lending import accept_loans
 from packcall_server._workers.borrowed import Borrowed
 from packcall_server._workers.recipes import CHANGES, RUN_INIT, SCRIPT
@@ -39,7 +40,17 @@ _main_threads_work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQ
 
 class _WorkerServer(Server):
     # Only there can a function set a signal handler, and it keeps what the hooks have set for the thread.
-    _in_worker: Any = _main_threads_work.put
+    _worker_thread = _main_threads_work.put
+    # What lets our server in, and nobody else.
+    way_in: dict[str, str]
+
+    async def _open_listeners(self, host: Host) -> None:
+        if sys.platform == "linux":
+            self.way_in = {"lane": (await host.listen_on_lane_alone()).hex()}
+        else:  # No other system has the lane's kind of Unix socket.
+            await host.listen()
+            assert host.grpc is not None
+            self.way_in = {"address": host.grpc.address, "token": str(self._settings.token)}
 
 
 def main() -> None:
@@ -56,7 +67,7 @@ def main() -> None:
         os._exit(1)
     slow_start.cancel()
     # The last to let go runs the hooks' remainders, and that is to be this thread.
-    hooks = Startup([registry._hooks for registry in server._catalog.registries], [])
+    hooks = new_startup(server._catalog.registries, [])
     hooks.run_normal()
 
     def stop_when_told() -> None:
@@ -69,14 +80,14 @@ def main() -> None:
     threading.Thread(target=stop_when_told, name="packcall-orders", daemon=True).start()
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         forks.handle_signal(signal.SIGTERM, lambda *_: channel.finish(socket.SHUT_RD))
-    channel.send(address=server.address)
+    channel.send(**server.way_in)
     while work := _main_threads_work.get():
         work()
     hooks.shut_down()
     exits.exit_past_running_calls()
 
 
-def _start(orders: dict[str, Any], channel: Channel) -> Server:
+def _start(orders: dict[str, Any], channel: Channel) -> _WorkerServer:
     sys.path[:], sys.argv[:] = orders["path"], orders["sys_argv"]
     stdout.flush_each_line()
     logs.forward(orders["logging"], lambda message: channel.send(**message))
@@ -92,7 +103,7 @@ def _start(orders: dict[str, Any], channel: Channel) -> Server:
     # Other targets' hooks, which do not run here, may have been the ones to consume some arguments.
     own.init("other arguments")(lambda argv: argv.clear())
     server = _WorkerServer(
-        *registries, own, argv=orders["argv"], listen="127.0.0.1:0", token=orders["token"], **orders["limits"]
+        *registries, own, argv=orders["argv"], listen="127.0.0.1:0", token=secrets.token_urlsafe(24), **orders["limits"]
     )
     server.start()
     if os.path.samestat(directory, os.stat(".")):

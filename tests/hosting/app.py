@@ -55,6 +55,11 @@ def say(text):
     ctypes.CDLL(None).puts(f"{text} from C".encode())
 
 
+def say_and_crash(text):
+    print(text)
+    os.abort()
+
+
 def log(text):
     logging.getLogger("model." + text).info("%s!", text, extra={"step": 3})
     alone = logging.getLogger("alone." + text)
@@ -88,7 +93,7 @@ def arguments():
 
 FUNCTIONS = {each.__name__: each for each in (
     forked_exit_codes, terminate_a_child, in_a_pool, fork_and_leave, say, log, silence, take_a_signal,
-    run_a_subprocess, arguments,
+    run_a_subprocess, arguments, say_and_crash,
 )}  # fmt: skip
 
 

@@ -1,6 +1,7 @@
 import concurrent.futures
 import inspect
 import signal
+import sys
 
 import numpy as np
 import psutil
@@ -45,6 +46,13 @@ def test_a_worker_checks_the_signature_and_has_run_the_hooks(client):
     with pytest.raises(packcall.BadArgument, match=r"expected str, got int at args\[0\]"):
         client.call("act", 1)
     assert list(inspect.signature(client.function("act")).parameters) == ["what", "value", "mode"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a worker listens on loopback")
+def test_a_worker_has_no_port_and_no_grpc(client):
+    worker = psutil.Process(client.call("act", "pid"))
+    assert worker.net_connections("inet") == []
+    assert [mapping.path for mapping in worker.memory_maps() if "cygrpc" in mapping.path] == []
 
 
 def test_a_segfault_costs_only_its_own_call(client, tmp_path):

@@ -18,7 +18,8 @@ from packcall_server._cli.parsing import CommandWithTail
 from packcall_server._cli.signals import StopRequest
 from packcall_server._hosting import exits, hangup, logs, sources, stdout
 from packcall_server._loaders import targets
-from packcall_server._registry.hooks import HookError, Startup
+from packcall_server._registry.hooks import HookError
+from packcall_server._server import new_startup
 from packcall_server._supervisor.child import Supervised, find_supervisor
 from packcall_server._workers import launch
 
@@ -78,7 +79,7 @@ def _start(
     with stop_request.importing():
         # Two targets may be one registry, as when a module adds functions to another's.
         registries = list(dict.fromkeys(targets.load(name, isolate=isolate) for name in names))
-    startup = Startup([registry._hooks for registry in registries], argv)
+    startup = new_startup(registries, argv)
     shutdown.callback(startup.shut_down)
     startup.run_early()
     _configure_logs(given)  # Again, since early hooks may have set the variables.

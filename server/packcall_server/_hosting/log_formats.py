@@ -35,6 +35,11 @@ class JsonFormatter(logging.Formatter):
         return json.dumps(entry | extras, default=repr)
 
 
+def for_caller(record: logging.LogRecord, *, has_traceback: bool) -> str:
+    traceback = _traceback(logging.Formatter(), record) if has_traceback else ""
+    return f"{record.levelname} {record.name}: {record.getMessage()}\n{traceback}".rstrip("\n")
+
+
 def flattened(record: logging.LogRecord) -> dict[str, Any]:
     """What `logging.makeLogRecord` needs to make the record again, with its arguments and exception as text."""
     exception = logging.Formatter().formatException(record.exc_info) if record.exc_info else record.exc_text

@@ -41,6 +41,8 @@ class _Hook:
         self.registered_at = next(_ticks)
         self.state = "pending"
         self.ran_at = 0
+        # A plain def may turn out to return a coroutine.
+        self.is_async = async_hooks.is_async(function)
         self._remainder: Generator[Any, Any, Any] | None = None
 
     def run(self, argv: list[str], loop: SharedLoop[Any] | None) -> None:
@@ -64,7 +66,7 @@ class _Hook:
             if loop is None:
                 getattr(outcome, "close", lambda: None)()
                 raise RuntimeError("an `async def` hook runs on a server's loop, and no server has been started")
-            outcome = async_hooks.as_generator(outcome, loop)
+            outcome, self.is_async = async_hooks.as_generator(outcome, loop), True
         if isinstance(outcome, contextlib.AbstractContextManager) and _is_written_as_generator(self.function):
             outcome = _inside(outcome)
         if not inspect.isgenerator(outcome):
@@ -168,7 +170,7 @@ class Hooks:
             return list(self._by_name.values())
 
     def _async_hooks(self) -> list[_Hook]:
-        return [hook for hook in self._all() if async_hooks.is_async(hook.function)]
+        return [hook for hook in self._all() if hook.is_async]
 
     def _refuse_to_wait_on_a_loop(self, hook: _Hook) -> None:
         in_the_way = any(each is hook or each.state == "running" for each in self._async_hooks())
@@ -201,8 +203,7 @@ class Startup:
     """One server's run through the hooks. A failure shuts it down, and the next start needs a new one."""
 
     def __init__(self, hooks: Sequence[Hooks], argv: list[str], loop: SharedLoop[Any] | None = None) -> None:
-        # That of the `async def` hooks and functions.
-        self.loop = loop
+        self._loop = loop
         # Every Startup takes the registries' locks in the same order.
         self._registries = sorted(set(hooks), key=id)
         self.given_argv = tuple(argv)
@@ -210,6 +211,12 @@ class Startup:
         self._has_joined = False
         self._phases_run: set[bool] = set()
         self._stopped_because = ""
+
+    def functions_loop(self) -> Any:
+        """That of the `async def` hooks and functions. Ask after the early hooks; it lasts until `shut_down`."""
+        if (loop := self._loop) is None:
+            raise HookError(self._stopped_because)
+        return loop.runner
 
     def run_early(self) -> None:
         self._run_phase(early=True)
@@ -224,7 +231,7 @@ class Startup:
         with _holding(registry._turn for registry in self._registries):
             if not self._has_joined:
                 return
-            self._has_joined, self.loop = False, None
+            self._has_joined, self._loop = False, None
             hooks = [hook for registry in self._registries for hook in registry._leave()]
             with contextlib.ExitStack() as in_reverse:
                 for hook in sorted(hooks, key=lambda hook: hook.ran_at):
@@ -236,7 +243,7 @@ class Startup:
                 return
             try:
                 while hook := self._next_hook(early):
-                    hook.run(self._argv, self.loop)
+                    hook.run(self._argv, self._loop)
                 if self._argv and not early:
                     raise HookError(f"no init hook consumed these arguments: {shlex.join(self._argv)}")
             except BaseException as error:
@@ -253,9 +260,9 @@ class Startup:
             self._has_joined = True
             # Another server has run these hooks, and what they opened belongs to its loop.
             taken = (registry._loop for registry in self._registries if registry._loop and registry._async_hooks())
-            self.loop = next(taken, self.loop)
+            self._loop = next(taken, self._loop)
             for registry in self._registries:
-                registry._join(self.loop)
+                registry._join(self._loop)
         with _holding(registry._lock for registry in self._registries):
             unfinished = [registry for registry in self._registries if not registry._phase_is_over[early]]
             hooks = (hook for registry in unfinished for hook in registry._by_name.values())

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import logging
 import os
-import secrets
 import signal
 import socket
 import subprocess
@@ -16,6 +15,7 @@ from typing import Any
 
 from packcall._client import Client
 from packcall._cluster.cluster import Cluster
+from packcall._errors import Unavailable
 from packcall._io.blocking import run_now
 from packcall._io.errands import errand
 from packcall._io.waiter import seconds_until
@@ -120,14 +120,14 @@ class WorkerProcess:
         threading.Thread(target=self._watch, args=[self._process, self._channel], daemon=True).start()
         if self._is_stopping:
             self.kill()
-        token = secrets.token_urlsafe(24)
-        self._channel.send(**self._launcher.orders(), **source, token=token)
+        self._channel.send(**self._launcher.orders(), **source)
         report = self._listen()
-        if "address" in report:
-            client = Client(report["address"], token=token)
-            client._core.wrap_ref = functools.partial(wrap_ref, self)
-            self.client = client
-        return str(report.get("error", ""))
+        if not report or "error" in report:
+            return str(report.get("error", ""))
+        client = Client._of_lane(bytes.fromhex(report["lane"]), "worker") if "lane" in report else Client(**report)
+        client._core.wrap_ref = functools.partial(wrap_ref, self)
+        self.client = client
+        return ""
 
     def _listen(self) -> dict[str, Any]:
         """Until it has started or failed to, or has gone."""
@@ -158,9 +158,10 @@ class WorkerProcess:
 
 
 async def _ask_status(cluster: Cluster, timeout: float | None) -> GetStatusResponse:
-    return await cluster.directory.current()[0].ask(
-        "GetStatus", GetStatusRequest(), GetStatusResponse, "worker", timeout
-    )
+    replicas, _ = await cluster.find_all()
+    if not replicas:
+        raise Unavailable("the worker process does not answer")
+    return await replicas[0].ask("GetStatus", GetStatusRequest(), GetStatusResponse, timeout)
 
 
 def _signal_name(number: int) -> str:
