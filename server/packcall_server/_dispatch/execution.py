@@ -120,7 +120,7 @@ class Execution:
         except BaseException as error:
             if type(error) is CarriedError:
                 raise fresh(error.error) from None
-            raise signature.capture(error, bound_args, bound_kwargs) from None
+            raise with_advice(signature.capture(error, bound_args, bound_kwargs)) from None
 
     def _marshal(self, value: Any, reply: Reply, exporter: ResultExporter, role: str | None) -> None:
         minted = len(exporter.minted)
