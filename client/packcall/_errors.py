@@ -8,13 +8,19 @@ import os
 import traceback as tracebacks
 from collections.abc import Callable, Mapping
 from types import TracebackType
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+if TYPE_CHECKING:
+    from packcall._calls.options import CallStats
 
 T = TypeVar("T")
 
 
 class PackcallError(Exception):
     """The base of all of packcall's errors."""
+
+    # Where the failed call's time went. None if the error is not that of a call.
+    stats: CallStats | None = None
 
 
 class UnsupportedValue(PackcallError, TypeError):
@@ -95,7 +101,8 @@ class RemoteError(PackcallError):
         return f"{self.kind}: {self.message}" if self.message else self.kind
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return remote_error, (self.kind, self.message, self.traceback, nearest_builtin(self), os_fields_of(self))
+        fields = self.kind, self.message, self.traceback, nearest_builtin(self), os_fields_of(self)
+        return remote_error, fields, self.stats and {"stats": self.stats}
 
 
 # No control-flow exception belongs here: a remote StopIteration or SystemExit must not steer the caller.

@@ -12,6 +12,7 @@ from packcall._calls.callbacks import Callbacks
 from packcall._calls.core import ClientCore
 from packcall._calls.destination import Destination
 from packcall._calls.handles import ArgumentExporter, Handle, ResultImporter
+from packcall._calls.latest import Series, join_series
 from packcall._calls.options import CallStats, Options
 from packcall._calls.order import Ticket
 from packcall._calls.progress import ProgressReporter
@@ -39,7 +40,7 @@ from packcall._values.decode import Decoder
 from packcall._values.encode import Encoder
 from packcall._values.problems import ValueProblem
 from packcall.v1.exchange_pb2 import Call as Header
-from packcall.v1.exchange_pb2 import CallbackCall, ExchangeRequest
+from packcall.v1.exchange_pb2 import CallbackCall, ExchangeRequest, Timings
 
 _MOST_REPLICAS_TRIED = 8
 _MOST_LINKS_TRIED = 256
@@ -65,6 +66,7 @@ class Call:
     _link: Link | None = None
     _tried: tuple[Replica, ...] = ()
     _required: tuple[tuple[str, str], ...] = ()
+    _last_transport = names.GRPC
     _payloads_received = 0
     _is_answered = False
     _is_read_to_the_end = False
@@ -74,6 +76,7 @@ class Call:
     _progress: ProgressReporter | None = None
     _destination: Destination | None = None
     _span: Any = None
+    _series: Series | None = None
 
     def __init__(self, core: ClientCore, waiter: Waiter, target: Target, options: Options, deadline: float | None):
         self.waiter = waiter
@@ -100,10 +103,18 @@ class Call:
             self._destination = Destination(options.out)
         if options.progress:
             self._progress = ProgressReporter(options.progress)
+        if options.metadata:
+            self.header.metadata.update(options.metadata)
+            self.require(names.METADATA, "metadata=")
 
     def require(self, feature: str, what: str) -> None:
         """Refuse to send this call to a server that has not advertised `feature`, and would ignore `what`."""
         self._required += ((feature, what),)
+
+    def replace_older(self) -> None:
+        """For `latest`, once its arguments are known to be sound."""
+        self._series, self.header.latest = join_series(self._session, self._target.name, self.header.ref)
+        self.require(names.LATEST, "latest=")
 
     def join_line(self) -> None:
         """Run after the earlier calls to the same object. A callback's call may be what those are waiting for."""
@@ -138,7 +149,7 @@ class Call:
             elif kind is BROKEN:
                 await self._retry_or_raise(message)
             elif kind == "failure":
-                self._is_read_to_the_end = True
+                self._is_read_to_the_end, self.message = True, message
                 await self._retry_or_raise(failures.read_failure(message, sink))
             else:
                 self._is_answered = True
@@ -210,6 +221,8 @@ class Call:
     def close(self, error: BaseException | None) -> None:
         """Let the link go. With an error, that cancels whatever is still running."""
         replica = self.replica
+        if error is not None and isinstance(error, PackcallError) and error.stats is None:
+            error.stats = self._stats()
         if error is not None and replica is not None and self._link is not None and not self._is_read_to_the_end:
             replica.lease.abandon(self.header.number, self._payloads_received)
             self._session.cluster.unsettled.add(replica)
@@ -226,11 +239,11 @@ class Call:
             _tracing.end_span(span, error, replica.endpoint.address if replica else "")
 
     def _stats(self) -> CallStats:
-        assert self._attempt is not None and self._link is not None
-        timings, total = self.message.timings, time.perf_counter() - self._started_at
+        timings, total = getattr(self.message, "timings", Timings()), time.perf_counter() - self._started_at
         queued, ran = timings.queue_seconds, timings.run_seconds
-        sent, received = self._attempt.bytes_sent, self._attempt.bytes_received
-        return CallStats(sent, received, max(0.0, total - queued - ran), queued, ran, total, self._link.transport)
+        attempt, transport = self._attempt or Attempt(), self._link.transport if self._link else self._last_transport
+        sent, received = attempt.bytes_sent, attempt.bytes_received
+        return CallStats(sent, received, max(0.0, total - queued - ran), queued, ran, total, transport)
 
     async def _send(self) -> None:
         cluster, owner, waiter = self._session.cluster, self.exporter.owner, self.waiter
@@ -241,7 +254,11 @@ class Call:
                 raise fresh(self._stopped_by)
             if self.deadline is not None:
                 self._time_left(self.deadline)
-            replica = owner or cluster.choose(self._tried, wants_home)
+            replica = owner
+            if (series := self._series) is not None:
+                series.check_newest(self.header.latest)
+                replica = series.replica = owner or series.choose_replica(cluster, self._tried)
+            replica = replica or cluster.choose(self._tried, wants_home)
             if replica is None:
                 await errand(functools.partial(cluster.discover, self._tried), waiter, self.deadline)
                 continue
@@ -307,6 +324,7 @@ class Call:
         assert self.replica is not None
         if not isinstance(error, Unavailable) or self._is_answered:
             raise fresh(error)
+        self._last_transport = self._link.transport if self._link else self._last_transport
         self._let_go()
         self._tried += (self.replica,)
         stays = self._target.name in _KEPT_AT_HOME and self._session.cluster.stays_home(self.replica, error)

@@ -8,7 +8,8 @@ from typing import Any
 from packcall._calls.call import Call, Target, cancelled
 from packcall._calls.core import ClientCore
 from packcall._calls.options import Options
-from packcall._errors import Cancelled, ProtocolError
+from packcall._calls.reading import Reading, current_reader, declare_readings, open_readings
+from packcall._errors import Cancelled, PackcallError, ProtocolError
 from packcall._io.keeper import SUBMITTED
 from packcall._io.waiter import Waiter
 
@@ -28,6 +29,10 @@ async def invoke(
     call = Call(core, waiter, target, options, deadline)
     try:
         call.encoder.add_arguments(args, kwargs)
+        if options.latest:
+            call.replace_older()
+        if open_readings:
+            declare_readings(call.header, core.session, waiter)
         # From a future's callback, it would be waiting for the thread that it is on.
         if target.handle is not None and target.handle.line and not SUBMITTED.is_here():
             call.join_line()
@@ -43,7 +48,7 @@ async def _conduct(call: Call, core: ClientCore) -> Any:
     kind, sink = await call.receive()
     if kind == "iteration":
         call.park()
-        return core.driver.iterate(GeneratorFeed(call, core.driver))
+        return core.driver.iterate(GeneratorFeed(call, core))
     if kind != "result":
         raise ProtocolError(f"the server sent {kind} for a call that is not a generator")
     result = await call.decode_result(sink)
@@ -64,8 +69,12 @@ class SubmittedCall:
         try:
             self._call = call = Call(self._core, self._core.driver, target, options, self.deadline)
             call.encoder.add_arguments(args, kwargs)
+            if options.latest:
+                call.replace_older()
             call.join_line()
         except Exception as error:
+            if self._call is not None:
+                self._call.close(error)
             # Its traceback would hold the arguments for as long as the future lives.
             self._errors.append(error.with_traceback(None))
             error.__context__ = None
@@ -75,7 +84,11 @@ class SubmittedCall:
             raise self._errors.pop()
         assert self._call is not None
         self._call.waiter = waiter
-        await self._call.wait_for_turn()
+        try:
+            await self._call.wait_for_turn()
+        except PackcallError as error:
+            self._call.close(error)
+            raise
 
     async def run(self, waiter: Waiter) -> Any:
         assert self._call is not None
@@ -97,10 +110,12 @@ def iterator_closed() -> Cancelled:
 class GeneratorFeed:
     """Reads a generator's items, and gives credit for more only as they are taken."""
 
-    def __init__(self, call: Call, waiter: Waiter) -> None:
+    def __init__(self, call: Call, core: ClientCore) -> None:
         self._call: Call | None = call
+        self._reading = Reading(core.session, call.header.number, current_reader(call.waiter))
+        open_readings.add(self._reading)
         # A submitted call began on another thread than the one that reads it.
-        call.waiter = waiter
+        call.waiter = core.driver
         self._credit = 0
         self._bytes_to_grant = _BACKLOG_BYTES
 
@@ -109,6 +124,7 @@ class GeneratorFeed:
         if call is None:
             return []
         try:
+            self._note_reader(call)
             # As with a local generator, nothing runs before the first item is asked for.
             self._top_up(call, 1)
             kind, sink = await call.receive()
@@ -116,7 +132,7 @@ class GeneratorFeed:
                 if sink.payload.values:
                     raise ProtocolError("the server ended an iteration with a value")
                 call.succeed()
-                self._call = None
+                self._end()
                 return []
             self._credit -= 1
             self._bytes_to_grant += sink.size
@@ -125,7 +141,7 @@ class GeneratorFeed:
             self._top_up(call, min(_BACKLOG_ITEMS, _BACKLOG_BYTES // sink.decoded_size))
             return [item]
         except BaseException as error:
-            self._call = None
+            self._end()
             call.close(error)
             raise
 
@@ -136,11 +152,25 @@ class GeneratorFeed:
     def close(self) -> None:
         if (call := self._call) is not None:
             call.close(iterator_closed())
-            self._call = None
+            self._end()
+
+    def _end(self) -> None:
+        self._call = None
+        open_readings.discard(self._reading)
+
+    def _note_reader(self, call: Call) -> None:
+        reading, reader = self._reading, current_reader(call.waiter)
+        if reading.was_declared and reading.reader != reader:
+            self._grant(call, 1)  # This takes back what the last reader said.
+        reading.reader, reading.was_declared = reader, False
 
     def _top_up(self, call: Call, backlog: int) -> None:
         items = backlog - self._credit if self._credit <= backlog // 2 else 0
         if items or self._bytes_to_grant >= _BACKLOG_BYTES // 4:
-            call.grant(items, self._bytes_to_grant)
-            self._credit += items
-            self._bytes_to_grant = 0
+            self._grant(call, items)
+
+    def _grant(self, call: Call, items: int) -> None:
+        call.grant(items, self._bytes_to_grant)
+        self._credit += items
+        self._reading.credit += items
+        self._bytes_to_grant = 0

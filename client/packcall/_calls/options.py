@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from packcall._protocol.metadata import metadata_problem
 
 Progress = bool | Callable[[int, int], object] | None
 
@@ -33,6 +35,8 @@ class Options:
     keep: bool = False
     on_stats: Callable[[CallStats], object] | None = None
     time_repeat: int = 0
+    latest: bool = False
+    metadata: Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
         check_timeout(self.timeout)
@@ -42,8 +46,21 @@ class Options:
         for name, observer in (("on_stats", self.on_stats), ("progress", self.progress)):
             if observer and inspect.iscoroutinefunction(observer):
                 raise TypeError(f"{name}= takes a plain function; an `async def` would never be awaited")
+        if self.metadata is not None:
+            object.__setattr__(self, "metadata", _checked_copy(self.metadata))
         if self.keep and self.out is not None:
             raise ValueError("keep=True leaves the result on the server, so there is nothing to receive into out=")
+
+
+def _checked_copy(metadata: Any) -> dict[str, str]:
+    if not isinstance(metadata, Mapping):
+        raise TypeError(f"metadata= takes a dict of str to str, not {type(metadata).__name__}")
+    for key, value in metadata.items():
+        if not (isinstance(key, str) and isinstance(value, str)):
+            raise TypeError(f"metadata= takes only str, but has {type(value).__name__} under {key!r}")
+    if problem := metadata_problem(metadata):
+        raise ValueError(problem)
+    return dict(metadata)
 
 
 def check_timeout(timeout: float | None) -> None:

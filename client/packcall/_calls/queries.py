@@ -86,8 +86,13 @@ class ServerStatus:
 
 
 async def functions(core: ClientCore, waiter: Waiter) -> list[FunctionInfo]:
-    response = await _ask(core, waiter, "ListFunctions", pb.ListFunctionsRequest(), pb.ListFunctionsResponse)
-    return [_function_info(function) for function in response.functions]
+    found: list[FunctionInfo] = []
+    while True:
+        request = pb.ListFunctionsRequest(after=found[-1].name if found else "")
+        page = await _ask(core, waiter, "ListFunctions", request, pb.ListFunctionsResponse)
+        found += map(_function_info, page.functions)
+        if not (page.more and page.functions and found[-1].name > request.after):
+            return found
 
 
 async def describe(core: ClientCore, target: Target, waiter: Waiter) -> FunctionInfo:

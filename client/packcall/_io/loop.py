@@ -12,7 +12,7 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from typing import Any
 
-from packcall._errors import PackcallError, capture
+from packcall._errors import DeadlineExceeded, PackcallError, capture
 from packcall._io.items import Items
 from packcall._io.waiter import Feed, Mailbox, Start, Submission, T, Work, seconds_until, timed_out, waiting_call
 
@@ -131,7 +131,10 @@ class LoopDriver:
         if places.free:
             places.free -= 1
         else:
-            await places.wait(deadline)
+            try:
+                await places.wait(deadline)
+            except DeadlineExceeded:
+                return await start(self)  # It fails at once, as a call does that is out of time.
         try:
             return await start(self)
         finally:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import statistics
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping
 from functools import partial
 from typing import Any, TypedDict
 
@@ -31,6 +31,8 @@ class CallOptions(TypedDict, total=False):
     out: Any
     keep: bool
     on_stats: Callable[[CallStats], object] | None
+    latest: bool
+    metadata: Mapping[str, str] | None
 
 
 @dataclasses.dataclass(frozen=True)

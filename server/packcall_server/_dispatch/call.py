@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import time
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 from packcall._errors import PackcallError
 from packcall._protocol import names
+from packcall.v1.exchange_pb2 import Timings
 from packcall_server._context import CallContext
 from packcall_server._dispatch.budget import Claim
 from packcall_server._dispatch.conversation import Conversation
@@ -46,6 +48,10 @@ class Request:
     transport: str = names.GRPC
     # What the client has advertised.
     features: Container[str] = ()
+    metadata: Mapping[str, str] | None = None
+    latest: int = 0
+    # The credit of each generator that the caller is reading, by its call's number.
+    reading: Mapping[int, int] | None = None
 
 
 class Callee(NamedTuple):
@@ -79,6 +85,9 @@ class Call(CallContext):
     on_outcome: Callable[[Call, Outcome], None] | None = None
     # While it may still be waiting for a thread.
     execution: Any = None
+    has_waited = False
+    # If it waits in the place of older calls, when the first of those arrived.
+    waits_since = 0.0
 
     def __init__(self, request: Request, claim: Claim) -> None:
         super().__init__(None if request.timeout is None else time.monotonic() + request.timeout)
@@ -104,6 +113,13 @@ class Call(CallContext):
         on_outcome, self.on_outcome = self.on_outcome, None
         if on_outcome is not None:
             on_outcome(self, self._error or outcome)
+
+    def write_timings(self, timings: Timings) -> None:
+        """Of a call that has failed, as far as it got."""
+        moments = self.admitted_at, self.received_at, self.started_at, self.finished_at
+        now = time.perf_counter()
+        spans = (begin and (end or now) - begin for begin, end in itertools.pairwise(moments))
+        timings.receive_seconds, timings.queue_seconds, timings.run_seconds = spans
 
     def mark_sent(self, exporter: ResultExporter, payload_index: int) -> None:
         """The refs are now the caller's, unless it reports that this payload never arrived."""

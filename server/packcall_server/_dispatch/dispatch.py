@@ -17,21 +17,26 @@ import asyncio
 import enum
 import functools
 import time
-from collections.abc import Mapping
+import types
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol
 
 from packcall._errors import BadArgument, Cancelled, LimitExceeded, PackcallError, Unavailable, fresh
 from packcall._io.loop import call_soon
 from packcall._io.waiter import timed_out
 from packcall._protocol import names
+from packcall._protocol.metadata import metadata_problem
 from packcall._values.decode import ValueLimits
 from packcall_server._dispatch.budget import Budget, Claim
 from packcall_server._dispatch.call import Call, Outcome, Request
 from packcall_server._dispatch.callees import Callees
 from packcall_server._dispatch.closing import Closer
 from packcall_server._dispatch.conversation import Conversation, needs_exchange
+from packcall_server._dispatch.deadlocks import refuse_deadlocked
 from packcall_server._dispatch.execution import Execution
 from packcall_server._dispatch.resources import Resources
+from packcall_server._dispatch.vitals import Vitals
+from packcall_server._dispatch.waiting import LatestCalls, Shedder, take_older_place
 from packcall_server._placements import Placements
 from packcall_server._refs.exporter import RefMaker, ResultExporter
 from packcall_server._refs.table import RefTable
@@ -41,6 +46,7 @@ from packcall_server._settings import Settings
 
 _MOST_TIMED_RUNS = 1_000_000
 _LEAST_CLOSE_SECONDS = 5.0
+_WATCH_SECONDS = 0.25
 # The loop rounds to milliseconds, and a deadline must not come early.
 _TIMER_RESOLUTION = 0.002
 
@@ -79,7 +85,13 @@ class Dispatcher:
         self.observer = observer
         self._loop = asyncio.get_running_loop()
         self._at_gates: set[Call] = set()
+        self._shedder, self._latest = Shedder(), LatestCalls()
+        self.vitals = Vitals(catalog, placements)
         self._on_executed = functools.partial(call_soon, self._loop, self._executed)
+
+    @property
+    def is_ready(self) -> bool:
+        return self.state is SERVING and not self.vitals.is_stuck
 
     def check_serving(self) -> None:
         if self.state is not SERVING:
@@ -93,7 +105,9 @@ class Dispatcher:
             call.callee = self.callees.find(request.function, request.ref, request.lease, call.borrowed)
             self._check_request(call)
             call.claim.add(request.size, streamed=request.streamed)
-            if request.streamed:
+            if request.latest:
+                self._latest.add(call)
+            elif request.streamed:
                 self._check_queue(call)
         except PackcallError as error:
             self.finish(call, error)
@@ -125,10 +139,14 @@ class Dispatcher:
             call.received_at = time.perf_counter()
             if call.request.streamed:
                 call.claim.end_streaming()
-            self._check_queue(call)
+            if call.request.latest:
+                self._latest.arrive(call)
+            must_wait = self._check_queue(call)
         except PackcallError as error:
             call.settle(fresh(error))
         else:
+            if must_wait:
+                self._shedder.add(call)
             self._advance(call)
 
     def finish(self, call: Call, error: BaseException | None) -> None:
@@ -136,6 +154,10 @@ class Dispatcher:
         call.on_outcome = None
         if call.timer is not None:
             call.timer.cancel()
+        if call.has_waited:
+            self._shedder.remove(call)
+        if call.request.latest:
+            self._latest.remove(call)
         if self._at_gates:
             self._at_gates.discard(call)
         if (execution := call.execution) is not None and execution.runner.withdraw(execution):
@@ -158,14 +180,30 @@ class Dispatcher:
             await asyncio.sleep(tick)
             self.refs.age(tick, {call.request.lease for call in self.calls if not call.cancelled})
 
+    async def watch(self, on_change: Callable[[], Awaitable[None]]) -> None:
+        """Look for what can never end. `on_change` is told when `vitals.is_stuck` changes."""
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            refuse_deadlocked(self._at_gates, self.calls)
+            if self.vitals.check(self.calls):
+                await on_change()
+
     async def close(self, grace_left: float) -> None:
         self.refs.close_all()
-        await self._closer.finish(max(grace_left, _LEAST_CLOSE_SECONDS))
+        deadline = time.monotonic() + max(grace_left, _LEAST_CLOSE_SECONDS)
+        await self._closer.finish(deadline - time.monotonic())
+        await self.refs.disposer.finish(deadline - time.monotonic())
 
     def _check_request(self, call: Call) -> None:
         request, callee = call.request, call.callee
         if request.lease and not 16 <= len(request.lease) <= 128:
             raise BadArgument("a lease must be a random secret of 16 to 128 characters")
+        if request.metadata:
+            if problem := metadata_problem(request.metadata):
+                raise LimitExceeded(problem)
+            call.metadata = types.MappingProxyType(dict(request.metadata))
+        if request.latest and (request.is_map or not request.lease):
+            raise BadArgument("latest needs a lease, and does not go with map")
         if request.is_map or request.time_repeat:
             if callee.routine.is_generator or (request.is_map and request.time_repeat):
                 raise BadArgument(f"{callee.label} cannot be {'mapped' if request.is_map else 'timed'} as it streams")
@@ -174,7 +212,8 @@ class Dispatcher:
         if request.keep or callee.makes_ref:
             self.refs.check_room(request.streamed if callee.label == names.PUT else 0)
 
-    def _check_queue(self, call: Call) -> None:
+    def _check_queue(self, call: Call) -> bool:
+        """Return whether it must wait."""
         callee = call.callee
         gate = callee.placement.gate
         must_wait = (
@@ -183,8 +222,9 @@ class Dispatcher:
             or (callee.owner is not None and callee.owner.turn.is_full())
         )
         limit = self.settings.max_queued_calls
-        if must_wait and len(self._at_gates) + self._placements.backlog() >= limit:
+        if must_wait and not call.waits_since and len(self._at_gates) + self._placements.backlog() >= limit:
             raise Unavailable(f"{names.BUSY}: {limit} calls are waiting, its --max-queued-calls; try again")
+        return must_wait
 
     def _advance(self, call: Call) -> None:
         """Through its object's turn and its function's gate, as far as it can go, and then to its runner."""
@@ -199,6 +239,8 @@ class Dispatcher:
             return call.settle(Unavailable(f"the server cannot start a thread ({error}); lower --threads"))
         call.execution = execution
         call.users += 1
+        if call.waits_since:
+            take_older_place(call, None)
 
     def _enter(self, call: Call, gate: Gate) -> bool:
         call.gates.append(gate)
@@ -210,6 +252,8 @@ class Dispatcher:
         else:
             self._at_gates.add(call)
             entry.add_done_callback(lambda _: self._entered(call))
+            if call.waits_since:
+                take_older_place(call, gate)
         return False
 
     def _entered(self, call: Call) -> None:

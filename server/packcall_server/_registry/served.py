@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import importlib.util
@@ -57,6 +58,8 @@ class Routine:
         body = _body(function)
         self.is_async = inspect.iscoroutinefunction(body) or inspect.isasyncgenfunction(body)
         self.is_generator = inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)
+        # How long its last calls took.
+        self.run_seconds: collections.deque[float] = collections.deque(maxlen=32)
 
 
 class Served:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, Protocol
 
 
 class Visitor(Protocol):
@@ -16,16 +17,16 @@ class Visitor(Protocol):
 class Gate:
     def __init__(self, places: int) -> None:
         self._places = places
-        self._inside: list[Visitor] = []
+        self.inside: list[Visitor] = []
         self._queue: dict[Visitor, asyncio.Future[None]] = {}
 
     def is_full(self) -> bool:
-        return len(self._inside) >= self._places
+        return len(self.inside) >= self._places
 
     def try_enter(self, visitor: Visitor) -> bool:
         if self.is_full():
             return False
-        self._inside.append(visitor)
+        self.inside.append(visitor)
         return True
 
     def join_queue(self, visitor: Visitor) -> asyncio.Future[None] | None:
@@ -42,14 +43,24 @@ class Gate:
         """Leave the gate or its queue."""
         if visitor in self._queue:
             self._leave_queue(visitor)
-        elif visitor in self._inside:
-            self._inside.remove(visitor)
+        elif visitor in self.inside:
+            self.inside.remove(visitor)
             if self._queue:
                 following = next(iter(self._queue))
-                self._inside.append(following)
+                self.inside.append(following)
                 entry = self._leave_queue(following)
                 if not entry.done():
                     entry.set_result(None)
+
+    def promote(self, visitor: Visitor, may_pass: Callable[[Any], bool]) -> None:
+        """Move the queue's last visitor forward, for as long as it may pass the one before it."""
+        if visitor in self._queue:
+            queue = list(self._queue.items())
+            place = len(queue) - 1
+            while place and may_pass(queue[place - 1][0]):
+                place -= 1
+            queue.insert(place, queue.pop())
+            self._queue = dict(queue)
 
     def _leave_queue(self, visitor: Visitor) -> asyncio.Future[None]:
         for waiting in (visitor, *visitor.callers):
@@ -61,5 +72,5 @@ class Gate:
         assumed |= {self}
         return all(
             any(gate in assumed or gate._is_deadlocked(assumed) for gate in set(visitor.blocked_at))
-            for visitor in self._inside
+            for visitor in self.inside
         )

@@ -10,6 +10,7 @@ import concurrent.futures
 import contextlib
 import contextvars
 import functools
+import itertools
 import logging
 import queue
 import threading
@@ -100,6 +101,14 @@ class ThreadPool:
             self.backlog.remove(job)
             return True
         return False
+
+    def promote(self, job: Job, may_pass: Callable[[object], bool]) -> None:
+        """Move a job that waits to before the first that it may pass."""
+        with self._lock, contextlib.suppress(ValueError):
+            place = self.backlog.index(job)
+            del self.backlog[place]
+            ahead = itertools.islice(self.backlog, place)
+            self.backlog.insert(next((n for n, other in enumerate(ahead) if may_pass(other)), place), job)
 
     def close(self) -> None:
         with self._lock:

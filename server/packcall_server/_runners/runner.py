@@ -104,6 +104,9 @@ class Runner(abc.ABC):
         """Take back a job that has not begun."""
         return False
 
+    def promote(self, job: Job, may_pass: Callable[[object], bool]) -> None:  # noqa: B027
+        """Move a job that has not begun ahead of such others."""
+
     def wait_until_ready(self) -> None:  # noqa: B027
         """Raise if it never will be."""
 

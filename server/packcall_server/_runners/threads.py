@@ -59,6 +59,9 @@ class ThreadRunner(Runner):
     def is_stuck(self, is_deserted: Callable[[Job], bool]) -> bool:
         return self._pool.is_stuck(is_deserted)
 
+    def promote(self, job: Job, may_pass: Callable[[object], bool]) -> None:
+        self._pool.promote(job, may_pass)
+
     def withdraw(self, job: Job) -> bool:
         return self._pool.withdraw(job)
 

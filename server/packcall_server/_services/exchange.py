@@ -20,6 +20,7 @@ from packcall._protocol.server import ARRIVED, ServerConnection
 from packcall._protocol.sink import Sink
 from packcall._protocol.slots import Slots
 from packcall._protocol.source import NO_BODY, Source
+from packcall._protocol.tree_size import SMALL_MESSAGE_BYTES, growth_of
 from packcall.v1 import exchange_pb2 as pb
 from packcall_server._dispatch.budget import Claim
 from packcall_server._dispatch.call import Call, Outcome, Request
@@ -147,6 +148,14 @@ class Exchange:
             header.number, header.map, header.time_repeat, header.caller, header.trace_context, sink.decoded_size,
             sink.size, sink.wire_size, self.identity, self.transport, header.features,
         )  # fmt: skip
+        if header.latest or header.metadata or header.reading:
+            request.latest, request.metadata = header.latest, header.metadata
+            request.reading = {each.number: each.credit for each in header.reading}
+        if (frame_size := sink.wire_size - sink.size) > SMALL_MESSAGE_BYTES:
+            rest = sum(map(len, (*header.release, *header.metadata.values())))
+            request.size += growth_of(
+                sink.payload.values, sink.payload.keywords, frame_size - rest - _FIELD_BYTES * len(header.release)
+            )
         if header.release:
             self._dispatcher.refs.release(header.lease, header.release)
             request.size -= sum(len(ref) + _FIELD_BYTES for ref in header.release)
@@ -177,7 +186,7 @@ class Exchange:
         current = self._let_go_of_call()
         if isinstance(outcome, PackcallError):
             self._dispatcher.finish(call, outcome)
-            self._send_failure(outcome)
+            self._send_failure(outcome, call)
         else:
             (frame, source), exporter = outcome
             current.count_payload(exporter, len(frame) + source.size)
@@ -206,13 +215,15 @@ class Exchange:
                 self.connection.sink.discard()
         return current
 
-    def _send_failure(self, error: PackcallError) -> None:
-        self.connection.send_last(*self._failure(error))
+    def _send_failure(self, error: PackcallError, call: Call | None = None) -> None:
+        self.connection.send_last(*self._failure(error, call))
         if isinstance(error, ProtocolError):
             self.end(None)
 
-    def _failure(self, error: PackcallError) -> tuple[bytes, Source]:
+    def _failure(self, error: PackcallError, call: Call | None = None) -> tuple[bytes, Source]:
         frame = pb.ExchangeResponse()
+        if call is not None:
+            call.write_timings(frame.failure.timings)
         source = failures.write_failure(error, frame.failure, self._dispatcher.settings.tracebacks)
         return frame.SerializeToString(), source
 

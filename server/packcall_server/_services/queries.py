@@ -16,10 +16,9 @@ from packcall.v1 import service_pb2 as pb
 from packcall_server import _engines
 from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._identity import Identity
+from packcall_server._services.fitting import MOST_REPLY_BYTES, fitted, listing
 
 Answer = Callable[[Any, Identity], Awaitable[Message]]
-
-_MOST_REPLY_BYTES = framing.MAX_FRAME_BYTES - 64
 
 
 class Queries:
@@ -43,7 +42,7 @@ class Queries:
                 raise ProtocolError(f"a query for the unknown method {quoted(method)}")
             request_class, answer = self.methods[method]
             response = (await answer(framing.parse(request_class, request), identity)).SerializeToString()
-            if len(response) > _MOST_REPLY_BYTES:
+            if len(response) > MOST_REPLY_BYTES:
                 raise LimitExceeded(f"the answer to {method} takes {len(response)} bytes, more than a message holds")
         except PackcallError as error:
             return fresh(error)
@@ -65,11 +64,13 @@ class Queries:
         )
 
     async def _list_functions(self, request: pb.ListFunctionsRequest, identity: Identity) -> pb.ListFunctionsResponse:
-        functions = self._dispatcher.callees.describe(request.function, request.ref, request.lease)
-        return pb.ListFunctionsResponse(functions=functions)
+        # Describing a default or an annotation runs the user's code.
+        describe = self._dispatcher.callees.describe
+        functions = await asyncio.to_thread(describe, request.function, request.ref, request.lease)
+        return listing(functions, request)
 
     async def _get_info(self, request: pb.GetInfoRequest, identity: Identity) -> pb.GetInfoResponse:
-        return pb.GetInfoResponse(
+        info = pb.GetInfoResponse(
             runtime="packcall",
             version=__version__,
             protocol_version=PROTOCOL_VERSION,
@@ -78,6 +79,7 @@ class Queries:
             hooks=self._dispatcher.catalog.hooks(),
             artifacts=self._dispatcher.catalog.artifacts() + self._dispatcher.callees.uploads.artifacts(),
         )
+        return fitted(info)
 
     async def _get_status(self, request: pb.GetStatusRequest, identity: Identity) -> pb.GetStatusResponse:
         return self.status()

@@ -9,6 +9,7 @@ from packcall._errors import LimitExceeded, undeliverable
 from packcall._protocol import framing
 from packcall._protocol.framing import MAX_FRAME_BYTES
 from packcall._protocol.source import LARGE_TREE_BYTES
+from packcall._protocol.tree_size import growth_of
 from packcall._values.decode import Decoder, Importer
 from packcall._values.encode import Encoder, Exporter
 from packcall.v1.exchange_pb2 import Payload, Timings
@@ -27,7 +28,9 @@ class UnaryCall(Conversation):
         self._exporter: Exporter | None = None
 
     def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
-        return Decoder(Payload(values=self._message.args, keywords=self._message.kwargs), {}, importer).arguments()
+        payload = Payload(values=self._message.args, keywords=self._message.kwargs)
+        del self._message  # It takes far more than the values do.
+        return Decoder(payload, {}, importer).arguments()
 
     def new_reply(self, exporter: Exporter) -> Encoder:
         self._exporter = exporter
@@ -49,4 +52,6 @@ def prepare_call(lease_seconds: float, data: bytes) -> tuple[Request, Conversati
     message = framing.parse(CallRequest, data)
     lease = message.lease or secrets.token_urlsafe(16)
     request = Request(message.function, message.ref, lease, keep=message.keep, size=len(data), wire_size=len(data))
+    request.size += growth_of(message.args, message.kwargs, len(data))
+    request.metadata = dict(message.metadata)
     return request, UnaryCall(message, len(data), lease, lease_seconds)

@@ -1,0 +1,41 @@
+"""When a call that waits can no longer finish in its time, judged by its function's last runs.
+
+Without this, an overloaded queue serves each call just too late, and the server works for nobody.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from packcall._errors import DeadlineExceeded
+
+_SLACK = 1.25
+# For the network, whose time the caller's clock counts and ours does not.
+_TRAVEL_SHARE, _MOST_TRAVEL_SECONDS = 0.1, 0.1
+
+
+class Needed(NamedTuple):
+    """The seconds that a waiting call must have left, to be worth starting."""
+
+    # With nobody behind it, a try costs nothing, so it goes by the quickest run.
+    alone: float
+    # With others behind it, the place should go to one that is sure to be in time.
+    crowded: float
+
+
+def time_needed(run_seconds: Iterable[float], timeout: float) -> Needed:
+    runs = sorted(run_seconds)
+    if not runs:
+        return Needed(0.0, 0.0)
+    # A timeout that no run would have met says that this call is unlike them, or that they were warming up.
+    alone = runs[0] if runs[0] < timeout else 0.0
+    safe = _SLACK * runs[len(runs) * 3 // 4] + min(_TRAVEL_SHARE * timeout, _MOST_TRAVEL_SECONDS)
+    return Needed(alone, max(alone, min(safe, timeout / 2)))
+
+
+def too_late() -> DeadlineExceeded:
+    return DeadlineExceeded(
+        "the call waited until it could no longer finish within its timeout, so the server dropped it; "
+        "the function did not run"
+    )
