@@ -126,6 +126,11 @@ def test_the_client_receives_a_payload(case):
     check_client(case, ScriptedServer(as_result(case)), about_payload=True)
 
 
+@cases("repeats")
+def test_the_client_receives_repeats(case):
+    check_client(case, ScriptedServer(as_result(case)), about_payload=True)
+
+
 @cases("server_frames")
 def test_the_client_is_answered_with(case):
     check_client(case, ScriptedServer(case["frames"], case.get("status", "OK")), about_payload=False)
@@ -181,6 +186,11 @@ def test_the_server_receives_a_payload(case, exchange):
 @cases("values", is_sent)
 def test_the_server_sends_a_value(case, exchange):
     assert exchange(as_call("echo", case)).SerializeToString() == serialize(case["wire"], Value)
+
+
+@cases("repeats")
+def test_the_server_receives_repeats(case, exchange):
+    check_server(case, exchange)
 
 
 @cases("client_frames")

@@ -1,16 +1,26 @@
+import contextlib
+
 import pytest
 
 import packcall
 from packcall_server import Registry, Server
+from tests.support import on_link
 
 
 @pytest.fixture(scope="module")
-def echo():
-    """Sends a value to a server, which unpacks it, packs it again and sends it back."""
+def echoes():
+    """For each link, a function whose server unpacks a value, packs it again and sends it back."""
     app = Registry()
     app.function("echo")(lambda value: value)
-    with Server(app, listen="127.0.0.1:0") as server, packcall.connect(server.address, timeout=120) as client:
-        yield client.function("echo")
+    with contextlib.ExitStack() as stack:
+        address = stack.enter_context(Server(app, listen="127.0.0.1:0")).address
+        clients = {link: packcall.connect(address, timeout=120, direct=link == "direct") for link in ("direct", "grpc")}
+        yield {link: on_link(stack.enter_context(client), link).function("echo") for link, client in clients.items()}
+
+
+@pytest.fixture
+def echo(echoes, link):
+    return echoes[link]
 
 
 @pytest.fixture

@@ -126,5 +126,6 @@ VALUES = st.recursive(
 
 @settings(max_examples=60)
 @given(value=VALUES)
-def test_any_value_comes_back_the_same(echo, value):
-    assert_same(echo(value), value)
+def test_any_value_comes_back_the_same_over_both_links(echoes, value):
+    for echo in echoes.values():
+        assert_same(echo(value), value)

@@ -182,9 +182,12 @@ class Call:
         assert self.replica is not None
         if self._session is not self._core.session:
             raise PackcallError("this call was begun before the fork, and goes on in the parent alone")
-        decoder = sink.decoder(ResultImporter(self._core, self.replica))
+        importer = ResultImporter(self._core, self.replica)
         try:
-            value = await self.waiter.offload(lambda: read(decoder)) if sink.is_large else read(decoder)
+            if sink.is_large:
+                value = await self.waiter.offload(lambda: read(sink.decoder(importer)))
+            else:
+                value = read(sink.decoder(importer))
         except ProtocolError:
             raise
         except PackcallError as error:
@@ -291,6 +294,8 @@ class Call:
         if self.deadline is not None:
             header.timeout_seconds = self._time_left(self.deadline)
         header.shared_memory = slots.name if slots else ""
+        if self._source.size:
+            self._source.fit_to(replica.features)
         self._is_read_to_the_end = False
         return link.begin(attempt, self._frame.SerializeToString(), self._source, slots)
 
@@ -346,13 +351,14 @@ class Call:
         raise fresh(refusal)
 
     async def _start_callback(self, message: CallbackCall, sink: Sink) -> None:
-        assert self._link is not None and self._attempt is not None
+        assert self._link is not None and self._attempt is not None and self.replica is not None
         if not 0 < message.callback <= len(self.exporter.callbacks):
             raise ProtocolError(f"the server called callback {message.callback}, which this call does not have")
         if self._callbacks is None:
             self.park()
             self.exporter.owner = self.replica
-            self._callbacks = Callbacks(self.exporter, functools.partial(self._link.send_answer, self._attempt))
+            send = functools.partial(self._link.send_answer, self._attempt)
+            self._callbacks = Callbacks(self.exporter, send, self.replica.features)
         try:
             arguments = await self.decode(sink, Decoder.arguments)
         except PackcallError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from packcall._calls.handles import ArgumentExporter
@@ -16,9 +16,12 @@ from packcall.v1.exchange_pb2 import CallbackCall, ExchangeRequest
 
 
 class Callbacks:
-    def __init__(self, exporter: ArgumentExporter, send: Callable[[bytes, Source], None]) -> None:
+    def __init__(
+        self, exporter: ArgumentExporter, send: Callable[[bytes, Source], None], features: Container[str]
+    ) -> None:
         self._exporter = exporter
         self._send = send
+        self._server_features = features
         # What cancels each.
         self._running: dict[int, Callable[[], object] | None] = {}
 
@@ -48,7 +51,7 @@ class Callbacks:
                 return self.answer(number, None, undeliverable(error))
             except Exception as error:  # From the result's own code, such as a Mapping's.
                 return self.answer(number, None, capture(error))
-            source = Source(encoder)
+            source = Source(encoder, self._server_features)
         self._send(frame.SerializeToString(), source)
 
     async def _run(

@@ -7,12 +7,13 @@ DIALLED_HEADER = "packcall-dialled"
 
 FIRST_CHUNK = "first_chunk"
 RECEIPT = "receipt"
+REPEATS = "repeats"
 CUT_SHORT = "cut_short"
 METADATA = "metadata"
 LATEST = "latest"
 # What each end advertises.
-SERVER_FEATURES = (FIRST_CHUNK, RECEIPT, METADATA, LATEST)
-CLIENT_FEATURES = (FIRST_CHUNK, CUT_SHORT)
+SERVER_FEATURES = (FIRST_CHUNK, REPEATS, RECEIPT, METADATA, LATEST)
+CLIENT_FEATURES = (FIRST_CHUNK, REPEATS, CUT_SHORT)
 
 # The two kinds of link, as stats and metrics name them.
 GRPC, DIRECT = "grpc", "direct"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from packcall._errors import ProtocolError
-from packcall._protocol import framing
+from packcall._protocol import framing, repeats
 from packcall._protocol.source import LARGE_TREE_BYTES
 from packcall._values import buffers
 from packcall._values.decode import Decoder, Filled, Importer, Span, ValueLimits
@@ -19,7 +19,7 @@ class Sink:
     """One payload on its way in. Whenever it is `unplanned`, its owner calls `plan` or `discard`."""
 
     __slots__ = (
-        "_body_size", "_discarding", "_parts", "_position", "_target", "_targets", "_tree", "_tree_size",
+        "_body_size", "_discarding", "_originals", "_parts", "_position", "_target", "_targets", "_tree", "_tree_size",
         "decoded_size", "is_large", "limits", "missing", "payload", "size", "unplanned", "wire_size",
     )  # fmt: skip
 
@@ -35,6 +35,9 @@ class Sink:
         self.wire_size = frame_size + self.size
         # An upper bound on the memory that it takes before its values are built.
         self.decoded_size = frame_size + body_size + tree_size * _TREE_GROWTH
+        self._originals = repeats.read(payload) if body_size and payload.repeats else None
+        if self._originals:
+            self.decoded_size += repeats.size_of(self._originals)
         self.unplanned = self.size > 0
         # Worth planning and decoding away from an event loop.
         self.is_large = max(tree_size, frame_size) > LARGE_TREE_BYTES
@@ -56,20 +59,18 @@ class Sink:
             return
         if self._tree is not None:
             self.payload, self._tree = framing.parse(Payload, self._tree.finish()), None
-            if self.payload.tree_size or self.payload.body_size:
+            if self.payload.tree_size or self.payload.body_size or self.payload.repeats:
                 raise ProtocolError("a tree that declares sizes of its own")
         if not self._body_size:
             return  # Nothing to allocate, and the decoder checks the limits too.
-        covered = 0
-        spans, binary_spans = find_segments(self.payload, self.limits)
+        spans, binary_spans, is_slow = find_segments(self.payload, self.limits)
         spans.sort()
-        for begin, end in spans:
-            if begin != covered or not begin < end <= self._body_size:
-                raise ProtocolError(f"the segment [{begin}, {end}) {self._fault(begin, end, covered)}")
-            covered = end
-        if covered != self._body_size:
-            raise ProtocolError(f"the segments leave a gap from {covered} to the body's end at {self._body_size}")
-        if into is not None and spans == [(0, len(into))]:
+        _check_tiling(spans, self._body_size + repeats.size_of(self._originals or {}))
+        if self._originals:
+            spans = repeats.without(self._originals, spans, binary_spans)
+        if is_slow or self._originals:
+            self.is_large = True
+        if into is not None and spans == [(0, len(into))] and not self._originals:
             self._parts = {spans[0]: into}
         else:
             self._parts = {
@@ -124,6 +125,8 @@ class Sink:
     def decoder(self, importer: Importer) -> Decoder:
         """Hand the bytes over, so that they live no longer than the values that are made of them."""
         parts, self._parts = self._parts, {}
+        if self._originals:
+            repeats.fill(self._originals, parts)
         return Decoder(self.payload, parts, importer)
 
     def _copy(self, data: memoryview) -> None:
@@ -135,10 +138,18 @@ class Sink:
             target[:] = data[position : position + len(target)]
             position += len(target)
 
-    def _fault(self, begin: int, end: int, covered: int) -> str:
-        if not 0 <= begin < end <= self._body_size:
-            return f"is empty or lies outside a body of {self._body_size} bytes"
-        return "overlaps another" if begin < covered else f"leaves a gap from {covered}"
+
+def _check_tiling(spans: list[Span], size: int) -> None:
+    covered = 0
+    for begin, end in spans:
+        if not 0 <= begin < end <= size:
+            raise ProtocolError(f"the segment [{begin}, {end}) is empty or lies outside a body of {size} bytes")
+        if begin != covered:
+            fault = "overlaps another" if begin < covered else f"leaves a gap from {covered}"
+            raise ProtocolError(f"the segment [{begin}, {end}) {fault}")
+        covered = end
+    if covered != size:
+        raise ProtocolError(f"the segments leave a gap from {covered} to the body's end at {size}")
 
 
 _NOTHING = memoryview(bytearray())

@@ -10,7 +10,7 @@ from packcall._values.elements import Array
 # For a smaller one, the search would cost as much as sending it.
 _SMALLEST = 32 << 10
 # Their list goes in a frame.
-_MOST = 4096
+MOST = 4096
 
 
 def find(parts: Sequence[Array | bytes]) -> dict[int, int]:
@@ -28,7 +28,7 @@ def find(parts: Sequence[Array | bytes]) -> dict[int, int]:
     for index, array in arrays.items():
         size = array.nbytes
         first = firsts.setdefault(_place(array) if size in with_views and sizes[size] > 1 else id(array), index)
-        if first != index and len(found) < _MOST:
+        if first != index and len(found) < MOST:
             found[index] = first
     return found
 

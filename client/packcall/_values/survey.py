@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
-from packcall._values import runs
+from packcall._values import runs, well_known
 from packcall._values.decode import SCALAR_KINDS, Span, ValueLimits, past_limit, span_of
 from packcall._values.problems import ValueProblem
 from packcall.v1 import value_pb2 as pb
@@ -15,8 +15,8 @@ _VALUE = attrgetter("value")
 _UNLIMITED = ValueLimits(1 << 62, 1 << 62, 1 << 62)
 
 
-def find_segments(payload: Payload, limits: ValueLimits | None) -> tuple[list[Span], set[Span]]:
-    """Return all of the segments, and those of them that will be `bytes`."""
+def find_segments(payload: Payload, limits: ValueLimits | None) -> tuple[list[Span], set[Span], bool]:
+    """Return all of the segments, and those of them that will be `bytes`, and whether a value will be slow to build."""
     survey = _Survey(limits or _UNLIMITED)
     try:
         survey.visit(payload.values, len(payload.values), 0)
@@ -24,7 +24,7 @@ def find_segments(payload: Payload, limits: ValueLimits | None) -> tuple[list[Sp
             survey.visit(map(_VALUE, keywords), len(keywords), 0)
     except ValueProblem as problem:
         raise problem.error_class(f"the arguments have {problem.what}") from None
-    return survey.spans, survey.binary_spans
+    return survey.spans, survey.binary_spans, survey.is_slow
 
 
 def _keys_and_values(entries: Iterable[pb.DictEntry]) -> Iterator[pb.Value]:
@@ -39,6 +39,7 @@ class _Survey:
     def __init__(self, limits: ValueLimits) -> None:
         self.spans: list[Span] = []
         self.binary_spans: set[Span] = set()
+        self.is_slow = False
         self._limits = limits
         self._values = 0
 
@@ -71,4 +72,5 @@ class _Survey:
                 entries = message.dict.entries
                 self.visit(_keys_and_values(entries), 2 * len(entries), depth + 1)
             elif kind == "extension":
+                self.is_slow = self.is_slow or message.extension.name in well_known.SLOW_TO_BUILD
                 self.visit((message.extension.value,), 0, depth + 1)

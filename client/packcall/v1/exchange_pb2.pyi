@@ -62,16 +62,26 @@ class ExchangeResponse(_message.Message):
     def __init__(self, chunk: _Optional[_Union[Chunk, _Mapping]] = ..., shared_chunk: _Optional[_Union[SharedChunk, _Mapping]] = ..., shared_ack: _Optional[_Union[SharedAck, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., iteration: _Optional[_Union[Iteration, _Mapping]] = ..., items: _Optional[_Union[Items, _Mapping]] = ..., callback_call: _Optional[_Union[CallbackCall, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., first_chunk: _Optional[_Union[Chunk, _Mapping]] = ...) -> None: ...
 
 class Payload(_message.Message):
-    __slots__ = ("values", "keywords", "body_size", "tree_size")
+    __slots__ = ("values", "keywords", "body_size", "tree_size", "repeats")
     VALUES_FIELD_NUMBER: _ClassVar[int]
     KEYWORDS_FIELD_NUMBER: _ClassVar[int]
     BODY_SIZE_FIELD_NUMBER: _ClassVar[int]
     TREE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    REPEATS_FIELD_NUMBER: _ClassVar[int]
     values: _containers.RepeatedCompositeFieldContainer[_value_pb2.Value]
     keywords: _containers.RepeatedCompositeFieldContainer[_value_pb2.Keyword]
     body_size: int
     tree_size: int
-    def __init__(self, values: _Optional[_Iterable[_Union[_value_pb2.Value, _Mapping]]] = ..., keywords: _Optional[_Iterable[_Union[_value_pb2.Keyword, _Mapping]]] = ..., body_size: _Optional[int] = ..., tree_size: _Optional[int] = ...) -> None: ...
+    repeats: _containers.RepeatedCompositeFieldContainer[Repeat]
+    def __init__(self, values: _Optional[_Iterable[_Union[_value_pb2.Value, _Mapping]]] = ..., keywords: _Optional[_Iterable[_Union[_value_pb2.Keyword, _Mapping]]] = ..., body_size: _Optional[int] = ..., tree_size: _Optional[int] = ..., repeats: _Optional[_Iterable[_Union[Repeat, _Mapping]]] = ...) -> None: ...
+
+class Repeat(_message.Message):
+    __slots__ = ("segment", "source")
+    SEGMENT_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    segment: _value_pb2.Segment
+    source: int
+    def __init__(self, segment: _Optional[_Union[_value_pb2.Segment, _Mapping]] = ..., source: _Optional[int] = ...) -> None: ...
 
 class Chunk(_message.Message):
     __slots__ = ("segment", "data")

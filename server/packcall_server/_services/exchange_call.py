@@ -47,10 +47,13 @@ class ExchangeCall(Conversation):
 
     def __init__(self, call: Call, sink: Sink, exchange: Exchange) -> None:
         self.call = call
-        self.is_large = sink.is_large
         self._sink = sink
         self._exchange = exchange
         self._answers: dict[int, Answer] = {}
+
+    @property
+    def is_large(self) -> bool:  # type: ignore[override]
+        return self._sink.is_large
 
     def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
         return self._sink.decoder(importer).arguments()
@@ -70,7 +73,7 @@ class ExchangeCall(Conversation):
         return FrameReply(exporter)
 
     def seal(self, reply: FrameReply, timings: Timings) -> tuple[bytes, Source]:
-        source = Source(reply)
+        source = Source(reply, self.call.request.features)
         reply.frame.result.timings.CopyFrom(timings)
         return reply.frame.SerializeToString(), source
 
@@ -83,7 +86,7 @@ class ExchangeCall(Conversation):
         return signal
 
     def send_items(self, reply: FrameReply, exporter: ResultExporter, cut_short: bool = False) -> Signal:
-        source = Source(reply)
+        source = Source(reply, self.call.request.features)
         frame = ExchangeResponse()
         frame.items.payload.CopyFrom(reply.payload)
         frame.items.cut_short = cut_short
@@ -99,7 +102,7 @@ class ExchangeCall(Conversation):
         message.number, message.callback, message.caller = next(self._exchange.callback_numbers), callback, token
         encoder = Encoder(message.arguments, exporter)
         encoder.add_arguments(args, kwargs)
-        source = Source(encoder)
+        source = Source(encoder, self.call.request.features)
         answer: Answer = _pending()
         self._on_loop(answer, self._expect_answer, message.number, answer)
         self._post(frame.SerializeToString(), source, exporter, None)

@@ -48,6 +48,12 @@ _TYPES: dict[str, tuple[str, ...]] = {
     "torch_sparse": ("torch_sparse",),
 }
 NAMES = frozenset(PREFIX + name for name in _TYPES)
+# Their bulk is copied, checked or decompressed.
+SLOW_TO_BUILD = frozenset(
+    PREFIX + name
+    for name, (family, *_) in _TYPES.items()
+    if family not in ("times", "standard", "arrays") or name in ("bytearray", "records")
+)
 
 
 def name_for(value: Any) -> str | None:
