@@ -36,6 +36,10 @@ class CallContext:
     # By the id of each copy that an annotation made of a stored value: that copy, and the value.
     _originals: Mapping[int, tuple[object, object]] = {}
 
+    @property
+    def _timeout(self) -> float | None:
+        return None
+
     def _stored_id(self, value: object) -> int | None:
         """The id of the stored value that this is, or was converted from."""
         if id(value) in self._originals:

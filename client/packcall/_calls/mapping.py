@@ -15,6 +15,7 @@ from packcall._calls.core import ClientCore
 from packcall._calls.handles import ArgumentExporter
 from packcall._calls.invoke import iterator_closed
 from packcall._calls.options import Options
+from packcall._calls.reading import declare_readings, open_readings
 from packcall._errors import (
     BadArgument,
     FunctionNotFound,
@@ -39,6 +40,10 @@ _FRAME_SECONDS = 0.005
 
 # After one of these, the calls behind the failed one did not run.
 _STOPS_AT_ITS_PLACE = (RemoteError, BadArgument, UnsupportedValue, StaleRef, LimitExceeded, FunctionNotFound)
+
+
+class NotYet(BaseException):
+    """From a source whose next item has yet to come."""
 
 
 @dataclass
@@ -81,6 +86,8 @@ class MapFeed:
     ) -> None:
         if options.out is not None:
             raise BadArgument("map makes many results, so it cannot take out=")
+        if options.latest:
+            raise BadArgument("map makes every one of its calls, so it cannot take latest=")
         self._core = core
         self._target = target
         self._options = options
@@ -128,15 +135,19 @@ class MapFeed:
         for waiting in list(itertools.islice(self._frames, self._window)):
             if waiting.call is None and not self._is_serial() and not await self._send(waiting):
                 return
+        await self._add_frames()
+
+    async def _add_frames(self) -> None:
         while self._arguments is not None and self._has_room() and not self._is_worth_waiting():
             pulling_since = time.perf_counter()
-            frame = self._gather(self._arguments, pulling_since + _FRAME_SECONDS)
-            if frame is not None:
-                self._source_pace = (time.perf_counter() - pulling_since) / frame.count
-                self._frames.append(frame)
-                # Callbacks are served only for the first frame, and until then theirs could hold the function's slot.
-                if (len(self._frames) == 1 or not frame.references.callbacks) and not await self._send(frame):
-                    return
+            frame = await self._gather(self._arguments, pulling_since + _FRAME_SECONDS)
+            if frame is None:
+                return
+            self._source_pace = (time.perf_counter() - pulling_since) / frame.count
+            self._frames.append(frame)
+            # Callbacks are served only for the first frame, and until then theirs could hold the function's slot.
+            if (len(self._frames) == 1 or not frame.references.callbacks) and not await self._send(frame):
+                return
             # A slow source must not keep the caller from results that are already here.
             is_slow = time.perf_counter() - pulling_since > _FRAME_SECONDS
             if is_slow and self._frames and (self._frames[0].call is None or self._frames[0].call.is_ready()):
@@ -160,7 +171,11 @@ class MapFeed:
         window = itertools.islice(self._frames, self._window)
         return self._target.handle is not None or any(frame.references.callbacks for frame in window)
 
-    def _gather(self, source: Iterator[tuple[Any, ...]], until: float) -> _Frame | None:
+    async def _comes_at_once(self) -> bool:
+        """After NotYet: whether the item is there now."""
+        return False
+
+    async def _gather(self, source: Iterator[tuple[Any, ...]], until: float) -> _Frame | None:
         references = self._new_call().exporter
         frame = _Frame(Encoder(Payload(), references), 0, references)
         encoder = frame.arguments
@@ -173,6 +188,10 @@ class MapFeed:
             try:
                 args = self._carried.pop() if self._carried else next(source)
                 encoder.add(args, "args")
+            except NotYet:
+                if await self._comes_at_once():
+                    continue
+                break
             except StopIteration:
                 self._arguments = None
                 break
@@ -205,6 +224,8 @@ class MapFeed:
             return False
         frame.call = call = self._new_call()
         call.header.map = True
+        if open_readings and self._frames and frame is self._frames[0]:
+            declare_readings(call.header, self._core.session, call.waiter)
         call.exporter = frame.references
         payload = call.encoder.payload
         payload.CopyFrom(frame.arguments.payload)

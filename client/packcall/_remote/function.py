@@ -5,13 +5,14 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import statistics
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Generator, Mapping
 from functools import partial
 from typing import Any, TypedDict
 
 from typing_extensions import Self, Unpack
 
 from packcall._calls import queries
+from packcall._calls.async_mapping import AnyIterable, AsyncMapFeed
 from packcall._calls.call import Target
 from packcall._calls.core import ClientCore
 from packcall._calls.invoke import SubmittedCall, invoke
@@ -87,9 +88,14 @@ class Function:
             call.stop()
             raise
 
-    def map(self, first: Iterable[Any], /, *others: Iterable[Any]) -> Any:
+    def map(self, first: AnyIterable, /, *others: AnyIterable) -> Any:
         """Like the builtin, lazy and in order, but it reads a bounded way ahead and runs calls side by side."""
-        feed = MapFeed(self._core, self._target, self._options, zip(first, *others, strict=False))
+        iterables: list[Any] = [first, *others]
+        feed: MapFeed
+        if isinstance(self._core.driver, LoopDriver) and any(isinstance(each, AsyncIterable) for each in iterables):
+            feed = AsyncMapFeed(self._core, self._target, self._options, iterables)
+        else:
+            feed = MapFeed(self._core, self._target, self._options, zip(*iterables, strict=False))
         return self._core.driver.iterate(feed)
 
     def options(self, **options: Unpack[CallOptions]) -> Function:

@@ -103,6 +103,11 @@ class Call(CallContext):
         # The service and, while it runs, the function. What the call holds is freed when both are done.
         self.users = 1
 
+    @property
+    def _timeout(self) -> float | None:
+        """That by which it may be dropped. The calls of a map each have their own."""
+        return None if self.request.is_map else self.request.timeout
+
     def abort(self, error: PackcallError) -> None:
         """Tell the function, and then the service."""
         self._cancel(error)

@@ -27,12 +27,14 @@ from packcall_server._refs.exporter import ResultExporter
 from packcall_server._refs.kept import Kept
 from packcall_server._runners.contexts import run_in
 from packcall_server._runners.runner import Runner
+from packcall_server._runners.shedding import check_in_time
 
 
 class Execution:
     """Calls `on_done` with an error, or with the sealed reply and the exporter of its refs."""
 
     _credit: Signal | None = None
+    _credit_asked_at = 0.0
     _items_sent = 0
     _instances: Collection[int] = ()
     _copies: StoredCopies | None = None
@@ -69,6 +71,9 @@ class Execution:
 
     async def _execute(self) -> tuple[Any, ResultExporter]:
         call, conversation = self.call, self._conversation
+        if call._deadline is not None and self._callee.routine.is_async:
+            # Functions that block their loop make a queue of it, from which nothing can be taken back.
+            check_in_time(call, self._callee.routine.run_seconds, call.started_at - call.received_at)
         self._check_wanted()
         importer = ArgumentImporter(self._resources, call, call.claim)
         self._instances = importer.instances
@@ -76,6 +81,7 @@ class Execution:
         reply = conversation.new_reply(exporter)
         if call.request.is_map:
             reply, exporter = await self._map(conversation.read_each(importer), reply, exporter)
+            self._check_wanted()
         else:
             if conversation.is_large:
                 args, kwargs = await self.runner.offload(lambda: conversation.read_arguments(importer))
@@ -89,10 +95,12 @@ class Execution:
                 and is_stream(result, is_kept=call.request.keep)
             ):
                 await self._stream(result)
+                self._check_wanted()
             else:
                 call.finished_at = time.perf_counter()
+                if not call.request.time_repeat:
+                    self._callee.routine.run_seconds.append(call.finished_at - call.started_at)
                 self._marshal(result, reply, exporter, None if call.request.time_repeat else "result")
-        self._check_wanted()
         if self._callee.placement.gate is not None and self._callee.owner is None and not self._is_remote:
             # Its slot passes on before the result is sent, and the next call may reuse its buffer.
             reply.snapshot()
@@ -193,7 +201,7 @@ class Execution:
             except PackcallError as error:
                 raise undeliverable(error) from None
             while True:
-                self._credit = conversation.await_credit()
+                self._credit_asked_at, self._credit = time.perf_counter(), conversation.await_credit()
                 await self._until(self._credit, runner)
                 self._credit = None
                 try:
@@ -215,10 +223,15 @@ class Execution:
         finally:
             await close_items(items, runner, self._callee.label)
 
-    def is_paused_after(self, items: int) -> bool:
-        """Whether it is a generator that has sent this many items, and waits for its reader to allow more."""
+    def is_paused(self, since: float, most_items: int) -> bool:
+        """Whether it is a generator that has waited for credit since then, having sent no more than so many items."""
         credit = self._credit
-        return credit is not None and not credit.done() and self._items_sent == items
+        return (
+            credit is not None
+            and not credit.done()
+            and self._credit_asked_at < since
+            and self._items_sent <= most_items
+        )
 
     async def _until(self, signal: Signal, runner: Runner) -> None:
         if (error := await runner.wait_for_client(signal)) is not None:

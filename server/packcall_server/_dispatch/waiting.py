@@ -52,9 +52,8 @@ class Shedder:
         line.timers[call], call.has_waited = None, True
         while line.doubtful:
             drop(line.doubtful.pop(), too_late())
-        request = call.request
-        if request.timeout is not None and not request.is_map:
-            self._review(call, line, request.timeout)
+        if (timeout := call._timeout) is not None:
+            self._review(call, line, timeout)
 
     def remove(self, call: Call) -> None:
         line, call.has_waited = self._lines[call.callee.routine], False

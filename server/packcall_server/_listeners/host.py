@@ -41,6 +41,7 @@ class Host:
         self.lane: LaneListener | None = None
         self._listeners: list[Listener] = []
         self._chores = [asyncio.create_task(work) for work in (dispatcher.expire_leases(), self.streams.keep_time())]
+        self._chores.append(asyncio.create_task(dispatcher.watch(self._show_health)))
 
     async def listen(self) -> None:
         from packcall_server._listeners.grpc.listener import GrpcListener
@@ -67,8 +68,11 @@ class Host:
     async def set_state(self, state: State) -> None:
         if self.dispatcher.state is not State.DRAINING:
             self.dispatcher.state = state
-            if self.grpc is not None:
-                await self.grpc.show_readiness(state is State.SERVING)
+            await self._show_health()
+
+    async def _show_health(self) -> None:
+        if self.grpc is not None:
+            await self.grpc.show_health()
 
     async def drain(self, grace: float) -> None:
         """The ports stay open meanwhile, for health checks and queries, and so that new calls are told why."""

@@ -9,7 +9,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from packcall._errors import DeadlineExceeded
+from packcall_server._context import CallContext
 
+_NOTICEABLE_SECONDS = 0.002
 _SLACK = 1.25
 # For the network, whose time the caller's clock counts and ours does not.
 _TRAVEL_SHARE, _MOST_TRAVEL_SECONDS = 0.1, 0.1
@@ -32,6 +34,20 @@ def time_needed(run_seconds: Iterable[float], timeout: float) -> Needed:
     alone = runs[0] if runs[0] < timeout else 0.0
     safe = _SLACK * runs[len(runs) * 3 // 4] + min(_TRAVEL_SHARE * timeout, _MOST_TRAVEL_SECONDS)
     return Needed(alone, max(alone, min(safe, timeout / 2)))
+
+
+def is_too_late(call: CallContext, run_seconds: Iterable[float], *, is_crowded: bool) -> bool:
+    timeout, left = call._timeout, call.time_left
+    if timeout is None or left is None:
+        return False
+    needed = time_needed(run_seconds, timeout)
+    return left < (needed.crowded if is_crowded else needed.alone)
+
+
+def check_in_time(call: CallContext, run_seconds: Iterable[float], waited: float) -> None:
+    """Where there is no telling whether others wait too."""
+    if waited > _NOTICEABLE_SECONDS and is_too_late(call, run_seconds, is_crowded=True):
+        raise too_late()
 
 
 def too_late() -> DeadlineExceeded:

@@ -108,7 +108,9 @@ class _Visit:
         with self._leaving_on_error():
             args, kwargs = Lender(self._process.loans, call).lend((args, kwargs))
             target = Target(function.name, function.handle._handle if function.handle else None)
-            remote = Function(self._client._core, target, Options(call.time_left, time_repeat=repeat))
+            remote = Function(
+                self._client._core, target, Options(call.time_left, time_repeat=repeat, metadata=call.metadata)
+            )
             self._began_at = time.monotonic()
             result = self._await(remote.submit(*args, **kwargs))
             if isinstance(result, BlockingItems):

@@ -9,7 +9,7 @@ import grpc
 
 from packcall._errors import FunctionNotFound, UnsupportedValue
 from packcall._version import __version__
-from packcall_server._dispatch.dispatch import Dispatcher, State
+from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._identity import Identity
 from packcall_server._listeners.access import Access
 from packcall_server._listeners.grpc.status import Context, rpc_handler
@@ -49,7 +49,7 @@ class InferenceService:
         )
 
     async def _server_live(self, context: Context) -> None:
-        await context.write(messages.ServerLiveResponse(live=True).SerializeToString())
+        await context.write(messages.ServerLiveResponse(live=not self._dispatcher.vitals.is_stuck).SerializeToString())
 
     async def _server_ready(self, context: Context) -> None:
         await context.write(messages.ServerReadyResponse(ready=self._is_serving()).SerializeToString())
@@ -71,4 +71,4 @@ class InferenceService:
         return Model(self._dispatcher.catalog, request.name, request.version).config()
 
     def _is_serving(self) -> bool:
-        return self._dispatcher.state is State.SERVING
+        return self._dispatcher.is_ready

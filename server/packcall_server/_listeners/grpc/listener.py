@@ -32,6 +32,10 @@ from packcall_server._services.unary import prepare_call
 _OPTIONS = (
     *SHARED_OPTIONS,
     ("grpc.so_reuseport", 0),
+    # Past these, gRPC would cancel RPCs that we have yet to take up, which does not tell that they never ran.
+    ("grpc.server.max_pending_requests", 2**31 - 1),
+    ("grpc.server.max_pending_requests_hard_limit", 2**31 - 1),
+    ("grpc.server_max_unrequested_time_in_server", 3600),
     # Never answer a client's keepalive with too_many_pings.
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
@@ -61,8 +65,7 @@ class GrpcListener:
 
     async def start(self) -> None:
         dispatcher, access, settings = self._dispatcher, self._access, self._dispatcher.settings
-        await self._health.set("liveness", health_pb2.HealthCheckResponse.SERVING)
-        await self.show_readiness(False)
+        await self.show_health()
         checks: list[Any] = [] if access.is_open_to_all else [TokenCheck(access, self._streams.note_refusal)]
         server = self._new_server(max(settings.max_message_bytes, MAX_FRAME_BYTES), checks)
         server.add_generic_rpc_handlers([self._handler(), InferenceService(dispatcher, self._streams).handler(access)])
@@ -75,8 +78,10 @@ class GrpcListener:
             self.health_address = ports.bind(server, settings.health_listen, None)
             await self._start(server)
 
-    async def show_readiness(self, is_ready: bool) -> None:
+    async def show_health(self) -> None:
         statuses = health_pb2.HealthCheckResponse
+        is_ready, is_stuck = self._dispatcher.is_ready, self._dispatcher.vitals.is_stuck
+        await self._health.set("liveness", statuses.NOT_SERVING if is_stuck else statuses.SERVING)
         for service in ("", names.SERVICE, inference.SERVICE):
             await self._health.set(service, statuses.SERVING if is_ready else statuses.NOT_SERVING)
 

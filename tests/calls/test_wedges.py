@@ -1,0 +1,125 @@
+"""What can never end is refused, or shows in the server's health."""
+
+import asyncio
+import threading
+import time
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+import packcall
+from packcall_server._dispatch import deadlocks, dispatch, vitals
+from tests.calls.either import PATIENCE, finished, got, listed, step, until
+
+
+@pytest.fixture(autouse=True)
+def quick_watch(monkeypatch):
+    monkeypatch.setattr(dispatch, "_WATCH_SECONDS", 0.01)
+    monkeypatch.setattr(deadlocks, "_LEAST_PAUSE_SECONDS", 0.03)
+    monkeypatch.setattr(vitals, "STUCK_SECONDS", 0.05)
+
+
+@pytest.fixture
+def client(app, server, connect):
+    @app.object
+    class Chat:
+        def tokens(self, count):
+            yield from range(1, count + 1)
+
+        def usage(self):
+            return "answered"
+
+    app.function("limited", concurrency=1)(Chat().tokens)
+    return connect(server.address, timeout=PATIENCE)
+
+
+async def test_a_call_that_waits_for_its_callers_own_generator_is_refused(client):
+    chat = await got(client.call("Chat"))
+    for start, inside in ((chat.tokens, chat.usage), (client.function("limited"), lambda: client.call("limited", 1))):
+        items = await got(start(100))
+        for expected in (1, 2):
+            with pytest.raises(packcall.BadArgument, match=r"would deadlock: .* generator .* close the iterator"):
+                await got(inside())
+            assert await step(items) == expected
+        assert len(await listed(items)) == 98
+
+
+async def test_a_call_that_can_end_is_left_to_wait(client, monkeypatch):
+    chat, other = await got(client.call("Chat")), await got(client.call("Chat"))
+    items = await got(chat.tokens(100))
+    await step(items)
+    submitted = chat.usage.submit()
+    assert await got(other.usage()) == "answered"
+    await asyncio.sleep(0.1)
+    await listed(items)
+    assert await finished(submitted) == "answered"
+
+    monkeypatch.setattr(deadlocks, "_LEAST_PAUSE_SECONDS", 1)
+    short = await got(chat.tokens(5))
+    await step(short)
+    assert await got(chat.usage()) == "answered"
+
+
+@pytest.mark.parametrize("connect", [packcall.connect], indirect=True)
+async def test_a_generator_that_another_thread_has_taken_over_is_waited_for(client, monkeypatch):
+    chat, taken = client.call("Chat"), threading.Event()
+    items = chat.tokens(100)
+    next(items)
+
+    def read_slowly():
+        next(items)
+        taken.set()
+        time.sleep(0.2)
+        list(items)
+
+    threading.Thread(target=read_slowly).start()
+    taken.wait()
+    assert chat.usage() == "answered"
+
+
+@pytest.mark.parametrize("connect", [packcall.aio.connect], indirect=True)
+async def test_of_two_readers_that_want_each_others_object_one_is_refused(client):
+    chats, reading = [await client.call("Chat") for _ in range(2)], []
+
+    async def cross(mine, theirs):
+        async with mine.tokens(100) as items:
+            reading.append(await anext(items))
+            await until(lambda: len(reading) == 2)
+            return await theirs.usage()
+
+    results = await asyncio.gather(cross(*chats), cross(*reversed(chats)), return_exceptions=True)
+    assert {type(result) for result in results} == {str, packcall.BadArgument}
+
+
+def health(server):
+    with grpc.insecure_channel(server.address) as channel:
+        check = health_pb2_grpc.HealthStub(channel).Check
+        answers = [check(health_pb2.HealthCheckRequest(service=name), timeout=PATIENCE) for name in ("", "liveness")]
+    return {answer.status == answer.SERVING for answer in answers}
+
+
+@pytest.mark.one_link
+@pytest.mark.parametrize("kind", ["threads", "only slot", "only loop"])
+async def test_health_fails_while_nothing_can_run_for_calls_that_nobody_waits_for(app, serve, latch, caplog, kind):
+    async def block():
+        latch.hold_regardless()
+
+    app.function("hold", concurrency=1 if kind == "only slot" else None)(
+        block if kind == "only loop" else latch.hold_regardless
+    )
+    server, count = serve(threads=2), 2 if kind == "threads" else 1
+    with packcall.connect(server.address) as client:
+        futures = [client.function("hold").submit() for _ in range(count)]
+        await latch.reached(count)
+        for future in futures:
+            await asyncio.sleep(0.15)
+            assert health(server) == {True}
+            future.cancel()
+        await until(lambda: health(server) == {False})
+        assert "calls of hold go on long after their callers left" in caplog.text
+        if kind != "threads":
+            app.function("ping")(lambda: "pong")
+            await until(lambda: health(server) == {True})
+        latch.open()
+        await until(lambda: health(server) == {True})
