@@ -47,6 +47,9 @@ def test_a_checker_takes_the_right_calls_and_refuses_each_wrong_one(serve, tmp_p
     pytest.importorskip(checker[0])
     stubs_of(serve(served.app), tmp_path)
     (tmp_path / "usage.py").write_text(USAGE)
+    (tmp_path / "mypy.ini").write_text(
+        "[mypy]\n[mypy-torch.*,pandas.*,pyarrow.*,scipy.*,PIL.*]\nfollow_imports = skip\n"
+    )
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "client"))
     monkeypatch.setenv("PYRIGHT_PYTHON_IGNORE_WARNINGS", "1")  # Or it asks for its newest version.
     flags = ["--pythonpath", sys.executable] if checker == ["pyright"] else []
