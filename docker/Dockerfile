@@ -29,11 +29,12 @@ ENV PATH=/opt/packcall/bin:$PATH \
     PYTHONUNBUFFERED=1 \
     PYTHONDONTWRITEBYTECODE=1 \
     PACKCALL_LISTEN=0.0.0.0:50051 \
+    PACKCALL_DIRECT_LISTEN=:50053 \
     PACKCALL_HEALTH_LISTEN=127.0.0.1:50052
 WORKDIR /app
 # A number, so that Kubernetes can see that it is not root.
 USER 10001:10001
-EXPOSE 50051
+EXPOSE 50051 50053
 # The health port is plaintext, so this works with TLS and client certificates too.
 HEALTHCHECK --interval=15s --timeout=10s --start-period=5m \
     CMD ["sh", "-c", "exec packcall health --server \"127.0.0.1:${PACKCALL_HEALTH_LISTEN##*:}\""]

@@ -48,6 +48,7 @@ spec:
             - {name: PACKCALL_LOG_FORMAT, value: json}
           ports:
             - {name: grpc, containerPort: 50051}
+            - {name: direct, containerPort: 50053}
             - {name: health, containerPort: 50052}
             - {name: metrics, containerPort: 9464}
           # Covers imports and early hooks, which come before the port opens. Later hooks may take any time.

@@ -9,3 +9,4 @@ spec:
     app.kubernetes.io/name: packcall
   ports:
     - {name: grpc, port: 50051, targetPort: grpc, appProtocol: kubernetes.io/h2c}
+    - {name: direct, port: 50053, targetPort: direct, appProtocol: tcp}

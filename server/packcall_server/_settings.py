@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from packcall import _resources
-from packcall._addresses import is_loopback, is_unix
+from packcall._addresses import is_loopback, is_unix, split
 from packcall._values.decode import ValueLimits
 from packcall._values.encode import MAX_DEPTH
 
@@ -41,7 +41,7 @@ class Settings:
     )
     direct: bool = _setting(True, "switch", "Offer clients the direct lane, a plain socket that is quicker than gRPC.")
     direct_listen: str | None = _setting(
-        None, "address", "The lane's HOST:PORT. By default, --listen's host and a free port."
+        None, "port", "The lane's HOST:PORT, or :PORT on --listen's host. By default, a free port there."
     )
     metrics: str | None = _setting(None, "address", "Serve Prometheus metrics over HTTP at this HOST:PORT.")
 
@@ -90,8 +90,10 @@ class Settings:
         for name in ("max_depth", "max_rank"):
             if getattr(self, name) > getattr(_VALUE_LIMITS, name):
                 raise ValueError(f"{flag(name)} can be at most {getattr(_VALUE_LIMITS, name)}")
-        if self.direct_listen and (is_unix(self.direct_listen) or is_unix(self.listen)):
-            raise ValueError("--direct-listen takes HOST:PORT, beside such a --listen; on one host, no port is needed")
+        if self.direct_listen:
+            if is_unix(self.direct_listen):
+                raise ValueError("--direct-listen takes HOST:PORT or :PORT; the lane's Unix socket needs no address")
+            split(f"localhost{self.direct_listen}" if self.direct_listen.startswith(":") else self.direct_listen)
         if (self.tls_cert is None) != (self.tls_key is None):
             raise ValueError("--tls-cert and --tls-key go together")
         if self.tls_client_ca and not self.tls_cert:

@@ -266,6 +266,8 @@ def test_an_address_that_was_chosen_must_be_free(serve):
     server = serve(direct_listen="127.0.0.1:0")
     with pytest.raises(OSError, match=f"cannot listen on {server.direct_address}"):
         serve(direct_listen=server.direct_address)
+    moved = serve(direct_listen=server.direct_address.removeprefix("127.0.0.1")).direct_address
+    assert moved.startswith("127.0.0.1:") and moved != server.direct_address
     with pytest.raises(ValueError, match="--direct-listen takes HOST:PORT"):
         serve(direct_listen="unix:/tmp/lane")
 

@@ -243,3 +243,17 @@ def test_one_trace_spans_the_client_and_the_function(serve_process, tmp_path):
         assert {span["status"]["status_code"] for span in (served, called)} == {
             "ERROR" if name == "failing" else "UNSET"
         }
+
+
+def test_it_works_under_opentelemetrys_grpc_instrumentation(serve, ran):
+    instrumentation = pytest.importorskip("opentelemetry.instrumentation.grpc")
+    instrumentor = instrumentation.GrpcAioInstrumentorServer()
+    instrumentor.instrument()
+    try:
+        server = serve(token="sesame")
+    finally:
+        instrumentor.uninstrument()
+    with packcall.connect(server.address, token="sesame") as client, packcall.connect(server.address) as stranger:
+        assert client.call("echo", 1) == 1 and client.status().state == "serving" and stranger._health() == "SERVING"
+        with pytest.raises(packcall.Unauthenticated):
+            stranger.call("echo")

@@ -16,6 +16,7 @@ from packcall_server._settings import Settings, flag
 # For each kind of setting: how to read it, and what to call its value in the help.
 _KINDS: dict[str, tuple[Any, str | None]] = {
     "address": (parsing.address, "ADDRESS"),
+    "port": (str.strip, "ADDRESS"),
     "file": (click.Path(), "FILE"),
     "store": (click.STRING, "LOCATION"),
     "switch": (click.BOOL, None),

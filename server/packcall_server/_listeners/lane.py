@@ -12,6 +12,7 @@ import secrets
 import socket
 import ssl
 import sys
+from collections.abc import Iterator
 
 from packcall import _addresses
 from packcall._errors import PackcallError
@@ -52,21 +53,26 @@ class LaneListener:
 
     async def start(self, is_local_only: bool = False) -> None:
         """Only an address that the user chose is worth failing for. Without a lane, gRPC carries the calls."""
-        chosen, listen = self._settings.direct_listen, self._settings.listen
+        settings = self._settings
+        chosen = settings.direct_listen or ":0"
         try:
             self._tls = self._certificates.context() if self._certificates else None
-            if not (is_local_only or _addresses.is_unix(listen)):
-                self._listen_on_tcp(*(_addresses.split(chosen) if chosen else (_addresses.split(listen)[0], 0)))
-            if sys.platform == "linux":
+        except OSError as error:
+            return logger.warning("there is no direct lane, since its TLS cannot be set up: %s", error)
+        if not (is_local_only or _addresses.is_unix(settings.listen)):
+            if not chosen.startswith(":"):
+                self._listen_on_tcp(*_addresses.split(chosen))
+            else:
+                host = _addresses.split(settings.listen)[0]
+                for port in dict.fromkeys((int(chosen[1:]), 0)):
+                    with _warning_of_failure():
+                        self._listen_on_tcp(host, port)
+                        break
+        if sys.platform == "linux":
+            with contextlib.nullcontext() if is_local_only else _warning_of_failure():
                 name = names.SOCKET_PREFIX + secrets.token_hex(16)
                 self._listen(socket.AF_UNIX, "\0" + name)
                 self._socket_name = name
-        except OSError as error:
-            if is_local_only or (chosen and not self._port):
-                raise OSError(
-                    error.errno, f"cannot listen on {chosen or 'a lane'}: {error.strerror or error}"
-                ) from None
-            logger.warning("some calls will not take the direct lane: %s", error)
 
     def offer(self, identity: Identity, dialled: str, own_address: str) -> LaneOffer | None:
         """For a caller that reached gRPC, which listens on `own_address`, by dialling `dialled`."""
@@ -105,7 +111,7 @@ class LaneListener:
             except OSError as error:
                 failure = error
         if not self._port:
-            raise failure
+            raise OSError(failure.errno, f"cannot listen on {_addresses.join(host, port)}: {failure.strerror}")
         self.address = _addresses.join(host, self._port)
         logger.info("the direct lane is at %s", self.address)
 
@@ -164,6 +170,14 @@ class LaneListener:
         exchange = self._streams.open(link, identity, None, takes_calls)
         on_close.callback(self._streams.close, exchange)
         link.serve(exchange)
+
+
+@contextlib.contextmanager
+def _warning_of_failure() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        logger.warning("for the direct lane: %s", error.strerror)
 
 
 def _is_wildcard(host: str) -> bool:
