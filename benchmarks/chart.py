@@ -19,7 +19,7 @@ def draw(results: Iterable[Result], path: Path) -> None:
     charted = [result for result in results if result.row.charted]
     columns = min(2, len(charted))
     lines = -(-len(charted) // columns)
-    figure = Figure(figsize=(5 * columns, 2.7 * lines), layout="constrained")
+    figure = Figure(figsize=(5 * columns, 3.6 * lines), layout="constrained")
     for index, result in enumerate(charted, 1):
         draw_panel(figure.add_subplot(lines, columns, index), result)
     figure.supxlabel("Median time for one call; shorter is better. Hatched bars are cut short.", fontsize=9)
@@ -31,7 +31,7 @@ def draw(results: Iterable[Result], path: Path) -> None:
 def draw_panel(axes: Axes, result: Result) -> None:
     _, name = next(iter(result.figures))
     times = {peer: spread.median for (peer, measured), spread in result.figures.items() if measured == name}
-    ours = [seconds for peer, seconds in times.items() if peer.startswith("packcall")]
+    ours = [seconds for peer, seconds in times.items() if peer in ("packcall", "packcall-tcp")]
     limit = min(max(times.values()), LONGEST_BAR * max(ours or times.values()))
     for peer, seconds in sorted(times.items(), key=lambda item: -item[1]):
         color = OURS if peer.startswith("packcall") else FLOOR if peer == "socket" else THEIRS

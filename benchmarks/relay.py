@@ -4,10 +4,12 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from queue import SimpleQueue
 
 BUFFER_BYTES = 2**19
+HOST = "127.0.0.2"
 
 
 class Direction:
@@ -45,20 +47,24 @@ def in_background(function: Callable[[], None]) -> None:
 
 @contextmanager
 def relay(address: str, delay: float) -> Iterator[str]:
-    """Yields an address that leads to `address`, `delay` seconds later in each direction."""
+    """Yields an address that leads to `address`, `delay` seconds later in each direction.
+
+    Like a router, it stands at another host with the same ports, so it carries packcall's lane too.
+    """
     host, port = address.split(":")
 
-    def accept() -> None:
+    def accept(listener: socket.socket) -> None:
         with suppress(OSError):
             while True:
                 near, _ = listener.accept()
-                far = socket.create_connection((host, int(port)))
+                far = socket.create_connection((host, listener.getsockname()[1]))
                 for source, sink in (near, far), (far, near):
                     sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
                     direction = Direction(source, sink, delay)
                     in_background(direction.read)
                     in_background(direction.write)
 
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        in_background(accept)
-        yield f"127.0.0.1:{listener.getsockname()[1]}"
+    with ExitStack() as listeners:
+        for each in filter(None, (int(port), getattr(address, "lane_port", None))):
+            in_background(partial(accept, listeners.enter_context(socket.create_server((HOST, each)))))
+        yield f"{HOST}:{port}"

@@ -10,7 +10,7 @@ from benchmarks.measure import Result, Spread
 from benchmarks.peers import PEERS
 
 RELATIONS = {"≤": operator.le, "<": operator.lt, "≥": operator.ge, ">": operator.gt}
-DISTRIBUTIONS = ("packcall", "grpcio", "numpy", "pyarrow", "torch", "apache-tvm")
+DISTRIBUTIONS = ("packcall", "grpcio", "numpy", "pyarrow", "torch", "apache-tvm", "pyzmq", "msgspec", "portal")
 
 
 def table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:

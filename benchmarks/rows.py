@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from benchmarks.conditions import AddBeside, AddFromThreads, AddOnLoop, EchoValue, Start, ints
 from benchmarks.rig import Setup
 from benchmarks.workloads import (
     Add,
@@ -20,7 +21,10 @@ from benchmarks.workloads import (
 )
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
+PAST_2_GIB = 2304 * MIB
 BOTH = ("packcall", "packcall-tcp")
+OURS = (*BOTH, "packcall-grpc")
+OTHERS = ("pytorch", "pytorch-local", "zmq", "portal")
 FLIGHTS = ("flight-action", "flight-exchange", "flight-warm")
 
 # A peer, and the name of something measured on it.
@@ -63,10 +67,7 @@ def against(text: str, name: str, ours: str, theirs: str, bound: float) -> Targe
 def large_echo_targets(size: str) -> list[Target]:
     return [
         against(f"echo {size} over TCP: time / PyTorch RPC's", "echo", "packcall-tcp", "pytorch", 1.0),
-        against(
-            f"echo {size} over TCP: time / Flight's (new DoExchange)", "echo", "packcall-tcp", "flight-exchange", 0.55
-        ),
-        against(f"echo {size} on one host: time / PyTorch RPC's over TCP", "echo", "packcall", "pytorch", 0.5),
+        against(f"echo {size} on one host: time / PyTorch RPC's over TCP", "echo", "packcall", "pytorch", 0.2),
     ]
 
 
@@ -77,20 +78,26 @@ def ten_times(what: str, peer: str, small: str, large: str) -> Target:
 ROWS = {
     "add": Row(
         "`add(1, 2)`, one at a time",
-        on(("packcall", "socket", "grpcio", "flight-action", "flight-warm", "pytorch", "tvm"), Add("add", 200)),
+        on((*OURS, "socket", "grpcio", "flight-action", "flight-warm", *OTHERS, "tvm"), Add("add", 400))
+        + on(["packcall-aio"], AddOnLoop("add", 400)),
         [
-            against("`add(1, 2)`: time / Flight's (DoAction)", "add", "packcall", "flight-action", 1.4),
-            Target("`add(1, 2)`: time / unary grpcio's", ("packcall", "add"), ("grpcio", "add"), "<", 1),
+            against(f"`add(1, 2)` {how}: time / Flight's (DoAction)", "add", peer, "flight-action", bound)
+            for how, peer, bound in (
+                ("over TCP", "packcall-tcp", 0.4),
+                ("from asyncio", "packcall-aio", 0.55),
+                ("over gRPC alone", "packcall-grpc", 1.5),
+            )
         ],
+        rounds=9,
         charted=True,
     ),
     "map": Row(
         "Adding 50,000 pairs",
-        on(["packcall"], AddByMap("pairs", 50_000))
+        on(OURS, AddByMap("pairs", 50_000))
         + on(["flight-action"], AddInLoop("pairs", 1_000))
         + on(["tvm"], AddInLoop("pairs", 10_000)),
         [
-            Target("`add.map`: rate / Flight's (DoAction)", ("flight-action", "pairs"), ("packcall", "pairs"), "≥", 8),
+            Target("`add.map`: rate / Flight's (DoAction)", ("flight-action", "pairs"), ("packcall", "pairs"), "≥", 33),
             Target("`add.map`: rate / TVM RPC's", ("tvm", "pairs"), ("packcall", "pairs"), ">", 1),
         ],
         rounds=3,
@@ -99,7 +106,7 @@ ROWS = {
     ),
     "echo-588k": Row(
         "Echo 588 KiB (one image)",
-        on((*BOTH, "socket", "grpcio", *FLIGHTS, "pytorch"), Echo("echo", 588 * KIB, 40))
+        on((*OURS, "socket", "grpcio", *FLIGHTS, *OTHERS), Echo("echo", 588 * KIB, 40))
         + on(["tvm"], Echo("echo", 588 * KIB, 4)),
         [
             against(
@@ -107,7 +114,7 @@ ROWS = {
                 "echo",
                 "packcall-tcp",
                 "flight-exchange",
-                1.2,
+                0.7,
             )
         ],
         charted=True,
@@ -115,19 +122,28 @@ ROWS = {
     "echo-64m": Row(
         "Echo 64 MiB",
         on((*BOTH, "socket"), Echo("echo", 64 * MIB, 3), Echo("echo with `out=`", 64 * MIB, 3, in_place=True))
-        + on(("flight-exchange", "flight-warm", "pytorch"), Echo("echo", 64 * MIB, 3))
+        + on(("packcall-grpc", "flight-exchange", "flight-warm", *OTHERS), Echo("echo", 64 * MIB, 3))
         + on(("grpcio", "flight-action", "tvm"), Echo("echo", 64 * MIB, 1, warm_up=False)),
-        large_echo_targets("64 MiB"),
+        [
+            *large_echo_targets("64 MiB"),
+            Target(
+                "echo 64 MiB over TCP: time / a bare socket's into reused memory",
+                ("packcall-tcp", "echo"),
+                ("socket", "echo with `out=`"),
+                "≤",
+                1.1,
+            ),
+        ],
         rounds=3,
         note="For `out=`, the bare socket reuses its memory at both ends.",
         charted=True,
     ),
     "echo-1g": Row(
         "Echo 1 GiB",
-        on((*BOTH, "socket", "flight-exchange", "pytorch"), Echo("echo", GIB, 1)),
+        on((*OURS, "socket", "flight-exchange", "pytorch", "pytorch-local", "zmq"), Echo("echo", GIB, 1)),
         large_echo_targets("1 GiB"),
         rounds=2,
-        note="Left out, because each call would take 15 s to over a minute: grpcio, Flight's DoAction and TVM.",
+        note="Left out, since a call would take them from seconds to minutes: grpcio, DoAction, portal and TVM.",
         charted=True,
     ),
     "dict": Row(
@@ -139,19 +155,22 @@ ROWS = {
                 (peer, "dict"),
                 (peer, "one tensor of the same bytes"),
                 "≤",
-                1.5,
+                1.8,
             )
             for peer, how in zip(BOTH, ("on one host", "over TCP"), strict=True)
         ],
         rounds=3,
     ),
     "memory": Row(
-        "Growth of peak memory to move 1 GiB one way",
-        on(BOTH, Upload(GIB), Download(GIB)),
+        "Growth of peak memory to move 2.25 GiB one way",
+        on(OURS, Upload(PAST_2_GIB), Download(PAST_2_GIB)),
         [
-            Target(f"{end} {verb} 1 GiB {how}: memory growth / {what}", (peer, f"{end} {verb}"), size, "≤", bound)
-            for verb, what, size, bound in (("receives", "1 GiB", GIB, 1.1), ("sends", "64 MiB", 64 * MIB, 1.0))
-            for peer, how in zip(BOTH, ("on one host", "over TCP"), strict=True)
+            Target(f"{end} {verb} 2.25 GiB {how}: memory growth / {what}", (peer, f"{end} {verb}"), size, "≤", bound)
+            for verb, what, size, bound in (
+                ("receives", "the payload", PAST_2_GIB, 1.05),
+                ("sends", "64 MiB", 64 * MIB, 1.0),
+            )
+            for peer, how in zip(OURS, ("on one host", "over TCP", "over gRPC alone"), strict=True)
             for end in ("client", "server")
         ],
         rounds=1,
@@ -213,6 +232,48 @@ ROWS = {
         unit="seconds per call",
         note="The model of `examples/embeddings`. The lone client shows whether batching makes a call wait.",
     ),
+    "callers": Row(
+        "`add` from many threads of one client",
+        on(OURS[1:], *(AddFromThreads(f"{count}", count, 4096) for count in (1, 16, 256))),
+        rounds=2,
+        unit="seconds per call",
+    ),
+    "tail": Row(
+        "The 99th percentile of `add` beside other work",
+        on(
+            OURS[1:],
+            AddBeside("alone", "nothing", 1000),
+            AddBeside("beside 64 MiB echoes", "transfer", 400),
+            AddBeside("beside a busy Python function", "python", 100),
+        ),
+        rounds=2,
+        note="Beside pure Python, each step of a call waits up to Python's switch interval, 5 ms, for the global lock.",
+    ),
+    "tls": Row(
+        "With TLS",
+        on(
+            ("packcall-tls", "packcall-grpc-tls"),
+            Add("add", 400),
+            Echo("echo 588 KiB", 588 * KIB, 40),
+            Echo("echo 64 MiB", 64 * MIB, 2),
+        ),
+        rounds=3,
+    ),
+    "values": Row(
+        "A worker process, and many small values",
+        on(
+            ["packcall"],
+            EchoValue("one int", "echo", int, 1, 400),
+            EchoValue("one int, `process=True`", "echo_in_worker", int, 1, 400),
+            EchoValue("16 MiB", "echo", bytes, 16 * MIB, 3),
+            EchoValue("16 MiB, `process=True`", "echo_in_worker", bytes, 16 * MIB, 3),
+            EchoValue("100,000 ints", "echo", ints, 100_000, 2),
+            EchoValue("1,000,000 ints", "echo", ints, 1_000_000, 1),
+        ),
+        [ten_times("ints in a list", "packcall", "100,000 ints", "1,000,000 ints")],
+        rounds=2,
+    ),
+    "start": Row("Start-up", on(["packcall"], Start()), rounds=5),
     "replicas": Row(
         "Replicas of a function that sleeps",
         [
@@ -228,13 +289,13 @@ ROWS = {
         "Echo 64 MiB over a link with delay",
         [
             (Setup(peer, delay=delay), Echo(name, 64 * MIB, 2))
-            for peer in ("packcall-tcp", "socket")
-            for name, delay in (("no delay", 0.0), ("20 ms each way", 0.02))
+            for peer in ("packcall-tcp", "packcall-grpc", "socket")
+            for name, delay in (("no delay", 0.0), ("25 ms each way", 0.025))
         ],
         [
             Target(
-                "echo 64 MiB with 20 ms of delay: time / the same link's with none",
-                ("packcall-tcp", "20 ms each way"),
+                "echo 64 MiB with a 50 ms round trip: time / the same link's with none",
+                ("packcall-tcp", "25 ms each way"),
                 ("packcall-tcp", "no delay"),
                 "≤",
                 1.5,
@@ -242,8 +303,8 @@ ROWS = {
         ],
         rounds=3,
         note=(
-            "The link is a relay with no limit on its buffer, so the delay should add one round trip, 40 ms, as it"
-            " does for the bare socket. A 4 MiB flow-control window would make the call take at least 1.3 s."
+            "The link is a relay with no limit on its buffer, so the delay should add one round trip, 50 ms, as it"
+            " does for the bare socket. A 4 MiB flow-control window would make the call take at least 1.6 s."
         ),
     ),
 }

@@ -15,10 +15,9 @@ from benchmarks.workloads import Echo, Session, WrongResult
 
 
 def test_a_row_runs_in_real_processes_with_the_chosen_peers():
-    command = [sys.executable, "-m", "benchmarks", "--only", "add", "packcall", "grpcio", "--rounds", "1"]
+    command = [sys.executable, "-m", "benchmarks", "--only", "add", "packcall-tcp", "grpcio", "--rounds", "1"]
     output = subprocess.run(command, cwd=Path(__file__).parents[1], check=True, stdout=subprocess.PIPE).stdout.decode()
-    assert re.findall(r"^\| (\S+) \| [\d.,]+ [µm]?s \|$", output, re.MULTILINE) == ["packcall", "grpcio"]
-    assert re.search(r"unary grpcio's .* \| (met|\*\*missed\*\*) \|", output)
+    assert re.findall(r"^\| (\S+) \| [\d.,]+ [µm]?s \|$", output, re.MULTILINE) == ["packcall-tcp", "grpcio"]
     assert re.search(r"Flight's .* \| not run \|", output)
 
 
@@ -35,8 +34,8 @@ def test_an_echo_that_repeats_an_earlier_answer_is_caught():
 
 
 def test_a_target_on_rates_is_met_by_being_faster():
-    seconds = {"packcall": 1.0, "flight-action": 10.0, "tvm": 0.5}
+    seconds = {"packcall": 1.0, "flight-action": 40.0, "tvm": 0.5}
     figures = {(peer, "pairs"): Spread(each, each, each) for peer, each in seconds.items()}
     flight, tvm = report.targets([Result(ROWS["map"], figures)]).splitlines()[-2:]
-    assert flight.endswith("| ≥ 8× | 10.0× | met |")
+    assert flight.endswith("| ≥ 33× | 40.0× | met |")
     assert tvm.endswith("| > 1× | 0.500× | **missed** |")

@@ -18,6 +18,13 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[np.float32]
 
 
+class Address(str):
+    """HOST:PORT, with what else a client or a relay must know."""
+
+    lane_port: int | None = None
+    authority: bytes | None = None
+
+
 class Client(Protocol):
     def add(self, a: int, b: int) -> int: ...
 
@@ -33,9 +40,10 @@ class Peer:
     description: str
     # It takes so long to import that its processes are kept from one row to the next.
     slow_to_start: bool = False
+    server: str = "serve"
 
     def serve(self) -> AbstractContextManager[str]:
-        server: AbstractContextManager[str] = self._import().serve()
+        server: AbstractContextManager[str] = getattr(self._import(), self.server)()
         return server
 
     def client_class(self) -> Callable[[Any], Client]:
@@ -47,8 +55,14 @@ class Peer:
 
 
 PEERS = {
-    "packcall": Peer("packcall_rpc", "Client", "default settings, so shared memory on Linux"),
+    "packcall": Peer("packcall_rpc", "Client", "default settings, so a Unix socket and shared memory on Linux"),
     "packcall-tcp": Peer("packcall_rpc", "TcpClient", "`shared_memory=False`, as between two hosts"),
+    "packcall-aio": Peer(
+        "packcall_rpc", "AsyncClient", "`packcall.aio` with `shared_memory=False`, on asyncio's own loop"
+    ),
+    "packcall-grpc": Peer("packcall_rpc", "GrpcClient", "`direct=False` and `shared_memory=False`: gRPC alone"),
+    "packcall-tls": Peer("packcall_rpc", "TcpClient", "as packcall-tcp, with TLS", server="serve_tls"),
+    "packcall-grpc-tls": Peer("packcall_rpc", "GrpcClient", "as packcall-grpc, with TLS", server="serve_tls"),
     "socket": Peer("bare_socket", "Client", "a length, then `sendall` and `recv_into`; no RPC system, but the floor"),
     "grpcio": Peer("unary_grpcio", "Client", "one unary protobuf message each way, with the size limit lifted"),
     "flight-action": Peer("arrow_flight", "ActionClient", "Arrow Flight's DoAction"),
@@ -60,6 +74,15 @@ PEERS = {
         "PyTorch RPC over TCP only: its own same-host transports are turned off",
         slow_to_start=True,
     ),
+    "pytorch-local": Peer(
+        "pytorch_rpc",
+        "LocalClient",
+        "PyTorch RPC with its defaults, so its same-host transports are on",
+        slow_to_start=True,
+        server="serve_local",
+    ),
+    "zmq": Peer("zero_mq", "Client", "pyzmq's REQ and REP with msgspec, written by hand, copying no array"),
+    "portal": Peer("portal_rpc", "Client", "portal, with its defaults"),
     "tvm": Peer(
         "tvm_rpc", "Client", "TVM RPC; an echo uploads into a tensor that is kept, and downloads it", slow_to_start=True
     ),

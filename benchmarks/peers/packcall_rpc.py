@@ -1,21 +1,28 @@
 """packcall, through its public API alone."""
 
+import asyncio
+import tempfile
 import time
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import packcall
-from benchmarks.peers import Array
+from benchmarks.peers import Address, Array
 
 SLEEPERS_PER_REPLICA = 4
 
 
+def echo_in_worker(value: Any) -> Any:
+    return value
+
+
 @contextmanager
-def serve() -> Iterator[str]:
+def serve(**settings: Any) -> Iterator[Address]:
     from packcall_server import Registry, Server  # Here, so that a client's process does without it.
 
     app = Registry()
@@ -48,6 +55,16 @@ def serve() -> Iterator[str]:
         return tag
 
     @app.function
+    async def nap(seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    @app.function
+    def spin(seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            sum(range(1000))
+
+    @app.function
     def load_model() -> None:
         from examples.embeddings import app as model
 
@@ -61,16 +78,39 @@ def serve() -> Iterator[str]:
     app.function("embed")(embed)
     app.function("embed_batched", batch=32)(embed)
 
-    with Server(app, listen="127.0.0.1:0") as server:
-        yield server.address
+    with Server(app, listen="127.0.0.1:0", **settings) as server:
+        # Only now, so that its worker starts with its first call.
+        app.function(process=True, concurrency=1)(echo_in_worker)
+        address = Address(server.address)
+        address.lane_port = int(str(server.direct_address).rpartition(":")[2])
+        yield address
+
+
+@contextmanager
+def serve_tls() -> Iterator[Address]:
+    import trustme
+
+    authority = trustme.CA()
+    with tempfile.TemporaryDirectory() as folder:
+        pem = Path(folder, "server.pem")
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+        with serve(tls_cert=pem, tls_key=pem) as address:
+            address.authority = authority.cert_pem.bytes()
+            yield address
 
 
 class Client:
     def __init__(self, address: str | list[str], **settings: Any) -> None:
-        self._client = packcall.connect(address, **settings)
+        authority = getattr(address, "authority", None)
+        self.address = address
+        self._client = packcall.connect(address, tls=authority and packcall.TLS(ca=authority), **settings)
         self.call = self._client.call
         self.add = self._client.function("add")
         self.echo = self._client.function("echo")
+        stats: list[packcall.CallStats] = []
+        # The first calls go by gRPC, until the lane is proven.
+        while not stats or (settings.get("direct", True) and stats[-1].transport != "direct"):
+            self.add.options(on_stats=stats.append)(0, 0)
 
     def add_all(self, firsts: Iterable[int], seconds: Iterable[int]) -> list[int]:
         return list(self.add.map(firsts, seconds))
@@ -86,3 +126,31 @@ class Client:
 class TcpClient(Client):
     def __init__(self, address: str | list[str]) -> None:
         super().__init__(address, shared_memory=False)
+
+
+class GrpcClient(Client):
+    def __init__(self, address: str | list[str]) -> None:
+        super().__init__(address, shared_memory=False, direct=False)
+
+
+class AsyncClient:
+    def __init__(self, address: str) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._client = packcall.aio.connect(address, shared_memory=False)
+        self.time_adds(200)
+
+    def time_adds(self, calls: int) -> list[float]:
+        return self._loop.run_until_complete(self._time_adds(calls + calls // 10))[-calls:]
+
+    def close(self) -> None:
+        self._loop.run_until_complete(self._client.close())
+
+    async def _time_adds(self, calls: int) -> list[float]:
+        add, seconds = self._client.function("add"), []
+        for _ in range(calls):
+            start = time.perf_counter()
+            result = await add(1, 2)
+            seconds.append(time.perf_counter() - start)
+            if result != 3:
+                raise ValueError(f"1 + 2 gave {result!r}")
+        return seconds
