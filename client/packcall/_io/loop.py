@@ -27,15 +27,14 @@ async def next_event(mailbox: Mailbox, deadline: float | None) -> Any:
     arrival = loop.create_future()
     seconds = seconds_until(deadline)
     timer = None if seconds is None else loop.call_later(seconds, settle, arrival)
-    watch = lane.watch_from(loop) if lane is not None else None
     try:
+        if lane is not None:
+            lane.watch_from(loop)
         mailbox.wake = functools.partial(_wake, loop, threading.get_ident(), arrival)
         if mailbox.events.empty():
             await arrival
     finally:
         mailbox.wake = None
-        if lane is not None and watch is not None:
-            lane.stop_watching(watch)
         if timer is not None:
             timer.cancel()
     if not mailbox.events.empty():

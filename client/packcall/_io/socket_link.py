@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import select
 import socket
 import time
+from collections.abc import Callable
+from typing import Any
 
 from packcall._errors import OutcomeUnknown
 from packcall._io.keeper import KEEPER
@@ -32,11 +35,10 @@ class SocketLink(Link):
         self._polls_writes = False
         # Set while bytes move. Found set, it means that an interrupt came between a system call and its accounting.
         self._is_torn = False
-        # The keeper pumps it if it is parked, and closes its descriptor once nobody else is watching that.
-        self._is_parked = False
-        self._is_polled = False
-        self._watchers = 0
-        self._keepers_watch: Watch | None = None
+        # It is pumped by a thread that polls it, or else by the keeper if it is parked, or else by a caller's loop.
+        self._is_polled = self._is_parked = False
+        # A loop goes on watching between calls, since starting to is slow. The descriptor is closed when none is left.
+        self._watches: dict[asyncio.AbstractEventLoop, _Watch] = {}
 
     def block_until_event(self, mailbox: Mailbox, deadline: float | None) -> None:
         """Pump on this thread until the mailbox has an event, unless the keeper has the link."""
@@ -60,19 +62,11 @@ class SocketLink(Link):
             if not self.is_open:
                 KEEPER.later(self._update_keeper)
 
-    def watch_from(self, loop: asyncio.AbstractEventLoop) -> Watch | None:
-        """Pump on this loop until `stop_watching`, unless the keeper has the link."""
+    def watch_from(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Pump on this loop, which is the running one, unless the keeper has the link."""
         with self._lock:
-            if self._is_parked or not self.is_open:
-                return None
-            self._watchers += 1
-        return Watch(loop, self)
-
-    def stop_watching(self, watch: Watch) -> None:
-        watch.stop()
-        self._watchers -= 1
-        if not self.is_open:
-            KEEPER.later(self._update_keeper)
+            if self.is_open and not self._is_parked:
+                self._watch(loop)
 
     def park(self) -> None:
         if not self._is_parked:
@@ -137,44 +131,49 @@ class SocketLink(Link):
         KEEPER.later(self._update_keeper)
 
     def _update_keeper(self) -> None:
+        loop = asyncio.get_running_loop()
         with self._lock:
             if self._is_parked and self.is_open:
-                self._keepers_watch = self._keepers_watch or Watch(asyncio.get_running_loop(), self)
-                self._keepers_watch.follow_writes()
-                return
-            if self._keepers_watch is not None:
-                self._keepers_watch.stop()
-                self._keepers_watch = None
-            if not (self.is_open or self._is_polled or self._watchers):
+                return self._watch(loop)
+            if loop in self._watches:
+                self._watches.pop(loop).stop()
+            # Its end wakes the other loops, and each comes back here once it has stopped watching.
+            if not (self.is_open or self._is_polled) and all(other.is_closed() for other in self._watches):
+                self._watches.clear()
                 self._pump.socket.close()
 
-    def _pump_for(self, watch: Watch) -> None:
+    def _watch(self, loop: asyncio.AbstractEventLoop) -> None:
+        if loop not in self._watches:
+            self._watches = {other: watch for other, watch in self._watches.items() if not other.is_closed()}
+            self._watches[loop] = _Watch(loop, self._pump, self._pump_on)
+        self._watches[loop].follow_writes()
+
+    def _pump_on(self, loop: asyncio.AbstractEventLoop) -> None:
         with self._lock:
-            # A late turn of the keeper's must not take the bytes that the next call's own poll is waiting for.
-            if (watch is self._keepers_watch) == self._is_parked:
+            # A loop must not take the bytes that a thread's own poll is waiting for.
+            if not self._is_polled and (loop is KEEPER.loop) == self._is_parked:
                 self._move(reads=True)
-            if self.is_open and (watch is self._keepers_watch) == self._is_parked:
-                watch.follow_writes()
-                return
-            watch.stop()
-            if watch is self._keepers_watch:
-                self._keepers_watch = None
+                if self.is_open:
+                    return self._watches[loop].follow_writes()
+            self._watches.pop(loop).stop()
+            if not self.is_open:
+                KEEPER.later(self._update_keeper)
 
 
-class Watch:
-    """One loop's interest in one link. Only that loop's thread touches it."""
+class _Watch:
+    """One loop's interest in one socket. Only that loop's thread touches it."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, link: SocketLink) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, pump: SocketPump, on_ready: Callable[[Any], None]) -> None:
         self._loop = loop
-        self._link = link
-        self._pump = link._pump
-        self._reads, self._writes = True, False
-        loop.add_reader(self._pump.descriptor, link._pump_for, self)
-        self.follow_writes()
+        self._pump = pump
+        self._on_ready = on_ready
+        self._writes = False
+        # In a context of its own, or it would keep that of the call that began it.
+        contextvars.Context().run(loop.add_reader, pump.descriptor, on_ready, loop)
 
     def follow_writes(self) -> None:
         if self._pump.wants_to_write and not self._writes:
-            self._loop.add_writer(self._pump.descriptor, self._link._pump_for, self)
+            self._loop.add_writer(self._pump.descriptor, self._on_ready, self._loop)
         elif self._writes and not self._pump.wants_to_write:
             self._loop.remove_writer(self._pump.descriptor)
         else:
@@ -182,8 +181,6 @@ class Watch:
         self._writes = not self._writes
 
     def stop(self) -> None:
-        if self._reads:
-            self._loop.remove_reader(self._pump.descriptor)
+        self._loop.remove_reader(self._pump.descriptor)
         if self._writes:
             self._loop.remove_writer(self._pump.descriptor)
-        self._reads = self._writes = False

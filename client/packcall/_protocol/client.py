@@ -27,7 +27,7 @@ from packcall.v1.exchange_pb2 import Credit, ExchangeRequest, ExchangeResponse
 _HEARTBEATS_PER_ANSWER = 2
 
 
-class State(enum.Enum):
+class State(enum.IntEnum):
     GREETING = enum.auto()
     IDLE = enum.auto()
     SENDING = enum.auto()
