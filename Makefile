@@ -34,7 +34,7 @@ $(VENV)/.runtime: pyproject.toml
 	touch $@
 
 $(VENV)/.test: $(VENV)/.runtime
-	$(BIN)/pip install --quiet --editable ".[onnx,native,otel,s3]" --group test --group lint --group examples
+	$(BIN)/pip install --quiet --editable ".[http,onnx,native,otel,s3]" --group test --group lint --group examples
 	touch $@
 
 # This generator's output runs on protobuf 5.27 and everything after; a newer one's does not.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,10 @@ class Settings:
     direct: bool = _setting(True, "switch", "Offer clients the direct lane, a plain socket that is quicker than gRPC.")
     direct_listen: str | None = _setting(
         None, "port", "The lane's HOST:PORT, or :PORT on --listen's host. By default, a free port there."
+    )
+    http: str | None = _setting(None, "address", "Serve JSON and a page at this HOST:PORT. Needs the http extra.")
+    http_origins: str | Sequence[str] | None = _setting(
+        None, "origins", "Let the pages of these sites call --http, with commas between."
     )
     metrics: str | None = _setting(None, "address", "Serve Prometheus metrics over HTTP at this HOST:PORT.")
 
@@ -104,8 +109,21 @@ class Settings:
         how = "set PACKCALL_TOKEN or --token-file, or require client certificates with --tls-client-ca"
         if self.allow_upload and not authenticates:
             raise ValueError(f"--allow-upload lets callers run any code, so even on loopback or with --insecure, {how}")
-        if not (is_loopback(self.listen) or authenticates or self.insecure):
-            raise ValueError(f"anyone who can reach {self.listen} could call this server; {how}, or pass --insecure")
+        for address in filter(None, (self.listen, self.http)):
+            if not (is_loopback(address) or authenticates or self.insecure):
+                raise ValueError(f"anyone who can reach {address} could call this server; {how}, or pass --insecure")
+        if self.http and is_unix(self.http):
+            raise ValueError(f"--http takes HOST:PORT, not {self.http}")
+        self.allowed_origins()
+
+    def allowed_origins(self) -> list[str]:
+        """As a browser writes them."""
+        given = self.http_origins.split(",") if isinstance(self.http_origins, str) else self.http_origins or ()
+        origins = [each.strip().lower().removesuffix("/") for each in given if each.strip()]
+        for origin in origins:
+            if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[a-z0-9._:\[\]-]+", origin):
+                raise ValueError(f"--http-origins takes origins such as https://app.example:8443, not {origin!r}")
+        return [origin.removesuffix(":443" if origin.startswith("https:") else ":80") for origin in origins]
 
     def limits(self) -> dict[str, int]:
         return {

@@ -19,6 +19,7 @@ _KINDS: dict[str, tuple[Any, str | None]] = {
     "port": (str.strip, "ADDRESS"),
     "file": (click.Path(), "FILE"),
     "store": (click.STRING, "LOCATION"),
+    "origins": (click.STRING, "ORIGINS"),
     "switch": (click.BOOL, None),
     "seconds": (parsing.seconds, "SECONDS"),
     "count": (click.INT, "N"),

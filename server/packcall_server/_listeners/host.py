@@ -19,6 +19,7 @@ from packcall_server._services.streams import Streams
 
 if TYPE_CHECKING:
     from packcall_server._listeners.grpc.listener import GrpcListener
+    from packcall_server._listeners.http.listener import HttpListener
 
 _LAST_WORDS_SECONDS = 1.0
 _POLL_SECONDS = 0.01
@@ -39,6 +40,7 @@ class Host:
         self.streams = Streams(dispatcher)
         self.grpc: GrpcListener | None = None
         self.lane: LaneListener | None = None
+        self.http: HttpListener | None = None
         self._listeners: list[Listener] = []
         self._chores = [asyncio.create_task(work) for work in (dispatcher.expire_leases(), self.streams.keep_time())]
         self._chores.append(asyncio.create_task(dispatcher.watch(self._show_health)))
@@ -54,6 +56,9 @@ class Host:
             await self._start(self.lane)
         self.grpc = GrpcListener(self.dispatcher, self.streams, access, certificates, self._offer_lane)
         await self._start(self.grpc)
+        if settings.http:
+            self.http = _http_listener()(self.dispatcher, self.streams, access, certificates, self.grpc.address)
+            await self._start(self.http)
 
     async def listen_on_lane_alone(self) -> bytes:
         """With no port and no gRPC, as a worker does. Return the offer, which alone lets a client in."""
@@ -99,6 +104,18 @@ class Host:
     def _offer_lane(self, identity: Identity, dialled: str) -> LaneOffer | None:
         assert self.grpc is not None
         return self.lane.offer(identity, dialled, self.grpc.address) if self.lane else None
+
+
+def _http_listener() -> type[HttpListener]:
+    try:
+        from packcall_server._listeners.http.listener import HttpListener
+    except ImportError as error:
+        packages = "httptools pillow python-multipart starlette uvicorn"
+        raise ValueError(
+            f"--http needs more than is installed ({error}); "
+            f"install packcall with its `http` extra, packcall[http], or run: pip install {packages}"
+        ) from None
+    return HttpListener
 
 
 async def _until(condition: Callable[[], bool], seconds: float) -> None:
