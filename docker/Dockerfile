@@ -4,7 +4,7 @@
 ARG BASE=python:3.12-slim
 
 FROM ${BASE} AS build
-# Any of onnx, native, torch and otel, with commas between.
+# Any of onnx, native, torch and otel, with commas between. http is always there, and serves once PACKCALL_HTTP is set.
 ARG EXTRAS=""
 # pip reads these, for a mirror or an offline build.
 ARG PIP_INDEX_URL
@@ -15,7 +15,7 @@ COPY pyproject.toml README.md ./
 COPY client/packcall client/packcall
 COPY server/packcall_server server/packcall_server
 RUN python3 -m venv /opt/packcall \
-    && /opt/packcall/bin/pip install --no-cache-dir ".${EXTRAS:+[$EXTRAS]}"
+    && /opt/packcall/bin/pip install --no-cache-dir ".[http${EXTRAS:+,$EXTRAS}]"
 
 FROM ${BASE}
 LABEL org.opencontainers.image.title="packcall" \

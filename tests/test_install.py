@@ -39,6 +39,10 @@ def test_the_demo_runs_from_an_install(tmp_path, source):
     assert run(tmp_path, python, "-c", "import packcall; print(packcall.__file__)").startswith(str(tmp_path))
     assert run(tmp_path, packcall, "demo").endswith("All results are correct.\n")
 
+    (tmp_path / "app.py").write_text("import packcall_server\napp = packcall_server.Registry()\n")
+    serve_http = "serve", "app.py", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"
+    assert "its `http` extra" in run(tmp_path, packcall, *serve_http, exit_code=1)
+
     (tmp_path / "model.onnx").touch()
     assert "its `onnx` extra" in run(tmp_path, packcall, "serve", "model.onnx", exit_code=1)
     assert "its `onnx` extra" in run(tmp_path, packcall, "call", "f", "--out", "y.pb", exit_code=1)

@@ -63,6 +63,20 @@ def test_serves_a_mounted_folder_to_callers_with_the_token(image):
         assert "Unauthenticated" in refused.stderr
 
 
+def test_serves_http_and_the_page_when_asked(image):
+    fetch = (
+        "import sys, urllib.request as web; path, token, *body = sys.argv[1:]; "
+        "request = web.Request('http://127.0.0.1:8000' + path, *map(str.encode, body)); "
+        "request.add_header('Authorization', 'Bearer ' + token); print(web.urlopen(request).read().decode())"
+    )
+    asked = {**WITH_TOKEN, "PACKCALL_HTTP": "0.0.0.0:8000"}
+    with Container(image, flags=[EXAMPLE, "--hostname=web"], env=asked) as container:
+        container.await_log("listening on")
+        assert container.exec("python", "-c", fetch, "/call/hostname", TOKEN, "[]").stdout == '"web"\n'
+        assert "401" in container.exec("python", "-c", fetch, "/call/hostname", "wrong", "[]", check=False).stderr
+        assert "askForToken" in container.exec("python", "-c", fetch, "/page/main.js", "none").stdout
+
+
 def test_serves_an_image_made_by_the_three_line_dockerfile(image, tmp_path):
     dockerfile = tmp_path / "Dockerfile"
     dockerfile.write_text(edited(DOCKER / "example/Dockerfile", {"FROM packcall": f"FROM {image}"}))
