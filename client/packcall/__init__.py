@@ -12,6 +12,7 @@ from packcall._errors import (
     NotFound,
     OutcomeUnknown,
     PackcallError,
+    PartlyDone,
     PermissionDenied,
     ProtocolError,
     RemoteError,
@@ -24,11 +25,13 @@ from packcall._errors import (
 )
 from packcall._io.credentials import TLS
 from packcall._remote.function import Function, Timing
+from packcall._remote.named import Named
 from packcall._remote.proxy import Proxy
 from packcall._remote.ref import Ref, release
 from packcall._values.engine import Engine
 from packcall._values.extensions import Extension, register_type
 from packcall._values.jpeg import Jpeg
+from packcall._values.manifest import Version
 from packcall._version import __version__
 
 __all__ = [
@@ -44,9 +47,11 @@ __all__ = [
     "FunctionNotFound",
     "Jpeg",
     "LimitExceeded",
+    "Named",
     "NotFound",
     "OutcomeUnknown",
     "PackcallError",
+    "PartlyDone",
     "PermissionDenied",
     "ProtocolError",
     "Proxy",
@@ -58,6 +63,7 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
     "UnsupportedValue",
+    "Version",
     "WorkerCrashed",
     "__version__",
     "aio",

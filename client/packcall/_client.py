@@ -12,6 +12,7 @@ from typing_extensions import Self
 from packcall._calls import queries
 from packcall._calls.call import Target
 from packcall._calls.core import ClientCore
+from packcall._calls.named.operations import Operation
 from packcall._calls.options import Options, Progress
 from packcall._cluster.config import Config
 from packcall._errors import BadArgument
@@ -20,6 +21,7 @@ from packcall._io.credentials import TLS
 from packcall._io.waiter import Driver
 from packcall._protocol import names
 from packcall._remote.function import Function, builtin
+from packcall._remote.named import Named
 from packcall._remote.ref import Ref
 from packcall._remote.wrapping import wrap_ref
 from packcall._values.engine import Engine
@@ -64,6 +66,14 @@ class BaseClient:
     def function(self, name: str) -> Function:
         """Return a function by its name. Nothing is sent until it is called or inspected."""
         return Function(self._core, Target(name), self._options)
+
+    def named(self, name: str) -> Named:
+        """Return a named value, whether or not it has been published. Nothing is sent yet."""
+        return Named(self._core, name)
+
+    def names(self, prefix: str = "", *, timeout: float | None = None) -> Any:
+        """Return the names that have a version and begin with `prefix`."""
+        return Operation(self._core, prefix, timeout).run(Operation.names)
 
     def _put(self, value: Any, engine: Engine | str | None, timeout: float | None, progress: Progress) -> Any:
         try:

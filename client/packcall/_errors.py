@@ -79,6 +79,15 @@ class Cancelled(PackcallError):
     """The call was cancelled. The function may have run."""
 
 
+class PartlyDone(PackcallError):
+    """A publish or a delete reached only some replicas: `done` has their addresses, and `failed` the others' errors."""
+
+    # The Version that was published. None for a delete.
+    version: Any = None
+    done: list[str]
+    failed: dict[str, PackcallError]
+
+
 class ProtocolError(PackcallError):
     """The peer broke the contract."""
 

@@ -22,6 +22,7 @@ from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.hooks import Startup
 from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.pool import StartThread
+from packcall_server._services.named import add_named_functions
 from packcall_server._settings import Settings
 
 if TYPE_CHECKING:
@@ -127,6 +128,7 @@ class Server:
             with self._lock:
                 host, placements = self._listen(startup.given_argv, startup.functions_loop())
             startup.run_normal()
+            host.dispatcher.named.shelf.start()
             placements.start_workers()
             with self._lock:
                 if not self._stopped.is_set():
@@ -149,7 +151,9 @@ class Server:
         self._undo.callback(placements.close)
 
         async def build() -> Host:
-            return Host(Dispatcher(self._catalog, placements, self._settings, monitor))
+            dispatcher = Dispatcher(self._catalog, placements, self._settings, monitor)
+            add_named_functions(dispatcher)
+            return Host(dispatcher)
 
         host = self._on_loop(build())
         self._undo.callback(lambda: self._on_loop(host.drain(self._grace)))

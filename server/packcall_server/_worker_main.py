@@ -30,7 +30,7 @@ from packcall_server._registry.served import Policy, Served
 from packcall_server._server import Server, new_startup, refuse_to_start
 from packcall_server._store.lending import accept_loans
 from packcall_server._workers.borrowed import Borrowed
-from packcall_server._workers.recipes import CHANGES, RUN_INIT, SCRIPT
+from packcall_server._workers.recipes import CHANGES, RUN_INIT, RUN_PUBLISH, SCRIPT
 
 logger = logging.getLogger("packcall.workers")
 
@@ -106,6 +106,7 @@ def _start(orders: dict[str, Any], channel: Channel) -> _WorkerServer:
         *registries, own, argv=orders["argv"], listen="127.0.0.1:0", token=secrets.token_urlsafe(24), **orders["limits"]
     )
     server.start()
+    own.function(RUN_PUBLISH)(server._listening().dispatcher.named.load_in_worker)
     if os.path.samestat(directory, os.stat(".")):
         _enter(orders["cwd"])
     return server

@@ -42,7 +42,7 @@ async def failure(client, *arguments):
 def test_the_classes():
     classes = [value for name in packcall.__all__ if isinstance(value := getattr(packcall, name), type)]
     errors = [cls for cls in classes if issubclass(cls, BaseException)]
-    assert len(errors) == 17 and all(issubclass(cls, packcall.PackcallError) for cls in errors)
+    assert len(errors) == 18 and all(issubclass(cls, packcall.PackcallError) for cls in errors)
     assert {cls for cls in errors if issubclass(cls, TypeError)} == {packcall.UnsupportedValue, packcall.BadArgument}
     assert issubclass(packcall.DeadlineExceeded, TimeoutError)
 

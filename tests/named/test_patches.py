@@ -17,6 +17,12 @@ def patch_of(width, count, body):
     return struct.pack("<BI", width, count) + packer.compress(body) + packer.flush()
 
 
+def apply(patch, block):
+    checked = patches.Patch(patch, len(block))
+    for start in range(0, len(block), 1024):
+        checked.apply(block[start : start + 1024], start)
+
+
 @settings(max_examples=60)
 @given(st.sampled_from([1, 2, 4, 8]), st.sets(st.integers(0, 2999), max_size=40), st.integers(0, 2**32 - 1))
 def test_a_patch_makes_the_block_and_undoes_it(width, positions, seed):
@@ -25,15 +31,15 @@ def test_a_patch_makes_the_block_and_undoes_it(width, positions, seed):
     block = base.copy()
     block.reshape(-1, width)[list(positions)] = random.integers(0, 256, (len(positions), width), np.uint8)
     patch, patched = patches.between(base, block, width), base.copy()
-    patches.apply(patch, patched)
+    apply(patch, patched)
     assert np.array_equal(patched, block)
-    patches.apply(patch, patched)
+    apply(patch, patched)
     assert np.array_equal(patched, base)
 
 
 def test_the_format_is_the_one_specified():
     block = np.zeros(1200, np.uint8)
-    patches.apply(patch_of(2, 3, bytes([1, 2, 3, 10, 20, 30, 0, 255, 0, 255, 44])), block)
+    apply(patch_of(2, 3, bytes([1, 2, 3, 10, 20, 30, 0, 255, 0, 255, 44])), block)
     changed = block.view("<u2")
     assert {at: changed[at] for at in np.flatnonzero(changed)} == {0: 0x0A01, 256: 0x1402, 556: 0x1E03}
 
@@ -63,5 +69,5 @@ def test_a_patch_that_would_not_pay_is_not_made():
 def test_a_bad_patch(patch, message):
     block = np.zeros(20, np.uint8)
     with pytest.raises(packcall.BadArgument, match=message):
-        patches.apply(patch, block)
+        apply(patch, block)
     assert not block.any()

@@ -128,6 +128,8 @@ class Call:
 
     async def start(self) -> None:
         self._session.check_usable()
+        if self.exporter.floors or self._core.named.hooked_floors:
+            self._carry_floors()
         self._source = Source(self.encoder)
         if _tracing.is_active():
             self._span = _tracing.start_client_span(self.header.function, self.header.trace_context)
@@ -161,6 +163,8 @@ class Call:
                     await self._start_callback(message, sink)
                 elif kind != "receipt":
                     self.message = message
+                    if kind == "result" and message.versions:
+                        self._core.named.ran_on(message.versions)
                     return kind, sink
 
     def park(self) -> None:
@@ -241,12 +245,21 @@ class Call:
             span, self._span = self._span, None
             _tracing.end_span(span, error, replica.endpoint.address if replica else "")
 
+    def _carry_floors(self) -> None:
+        is_builtin = self._target.name.startswith(names.BUILTIN_PREFIX)
+        if floors := {**({} if is_builtin else self._core.named.hooked_floors), **(self.exporter.floors or {})}:
+            self.require(names.NAMED, "named values")
+            self.header.floors.update(floors)
+
     def _stats(self) -> CallStats:
         timings, total = getattr(self.message, "timings", Timings()), time.perf_counter() - self._started_at
         queued, ran = timings.queue_seconds, timings.run_seconds
         attempt, transport = self._attempt or Attempt(), self._link.transport if self._link else self._last_transport
         sent, received = attempt.bytes_sent, attempt.bytes_received
-        return CallStats(sent, received, max(0.0, total - queued - ran), queued, ran, total, transport)
+        versions = {version.name: version.number for version in getattr(self.message, "versions", ())}
+        return CallStats(
+            sent, received, max(0.0, total - queued - ran), queued, ran, total, transport, versions=versions
+        )
 
     async def _send(self) -> None:
         cluster, owner, waiter = self._session.cluster, self.exporter.owner, self.waiter

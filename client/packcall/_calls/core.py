@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from packcall._calls.named.knowledge import Knowledge
 from packcall._cluster.config import Config
 from packcall._cluster.replica import Replica
 from packcall._cluster.session import Session
@@ -28,6 +29,7 @@ class ClientCore:
         self._new_driver = new_driver
         self._credentials = Credentials(config.token, config.tls, config.insecure)
         self.session = Session(config, self._credentials)
+        self.named = Knowledge()
         _cores.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -115,6 +115,14 @@ class Referring:
     _handle: Handle
 
 
+class ByName:
+    """What a user passes a named value by. Number 0 is the newest version."""
+
+    _core: ClientCore
+    name: str
+    _number: int
+
+
 class ArgumentExporter(Exporter):
     """Gathers one call's refs, which decide its replica, and its callbacks."""
 
@@ -122,6 +130,7 @@ class ArgumentExporter(Exporter):
     # Held so that none is released while the call is on its way.
     handles: list[Handle] | tuple[()] = ()
     callbacks: list[Callable[..., Any]] | tuple[()] = ()
+    floors: dict[str, int] | None = None
 
     def __init__(self, core: ClientCore) -> None:
         self._core = core
@@ -142,6 +151,11 @@ class ArgumentExporter(Exporter):
         return ref_id
 
     def export_owned(self, value: object, message: value_pb2.Value) -> bool:
+        if isinstance(value, ByName):
+            message.ref.named.name, message.ref.named.number = value.name, value._number
+            self.floors = self.floors or {}
+            self.floors[value.name] = max(core.named.floor(value.name) for core in (self._core, value._core))
+            return True
         if isinstance(value, Referring):
             message.ref.id = self.use(value._handle)
         return isinstance(value, Referring)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from packcall._protocol.metadata import metadata_problem
@@ -25,6 +25,8 @@ class CallStats:
     total_seconds: float
     # "grpc", or "direct" for the lane.
     transport: str = "grpc"
+    # The version of each named value that the call was passed, or that a hook had loaded.
+    versions: dict[str, int] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)

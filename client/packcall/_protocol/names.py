@@ -11,8 +11,9 @@ REPEATS = "repeats"
 CUT_SHORT = "cut_short"
 METADATA = "metadata"
 LATEST = "latest"
+NAMED = "named"
 # What each end advertises.
-SERVER_FEATURES = (FIRST_CHUNK, REPEATS, RECEIPT, METADATA, LATEST)
+SERVER_FEATURES = (FIRST_CHUNK, NAMED, REPEATS, RECEIPT, METADATA, LATEST)
 CLIENT_FEATURES = (FIRST_CHUNK, REPEATS, CUT_SHORT)
 
 # The two kinds of link, as stats and metrics name them.
@@ -24,6 +25,7 @@ BUSY = "the server is busy"
 BUILTIN_PREFIX = "packcall."
 PUT = "packcall.put"
 FETCH = "packcall.fetch"
+NAMED_PREFIX = "packcall.named."
 LOAD_LIBRARY = "packcall.load_library"
 
 SOCKET_PREFIX = "packcall-"

@@ -9,54 +9,84 @@ import numpy as np
 
 from packcall._errors import BadArgument
 from packcall._values.elements import Array
+from packcall._values.manifest import SLICE_BYTES
 
 _HEADER = struct.Struct("<BI")
 _LONG_GAP = 255
 # Past these shares of the elements, and of the bytes, a patch is not worth its time.
 _MOST_CHANGED = 0.5
 _LARGEST_PATCH = 0.75
+# DEFLATE is slower than a fast network, so it is spent only on bytes of which a sample has less entropy than this.
+_WORTH_PACKING_BITS = 6.5
+_SAMPLE_BYTES = 1024
+_END_OF_STREAM = b"\x03\x00"
 
 
-def between(base: Array, block: Array, width: int) -> bytes | None:
-    """The patch from one array of bytes to another of its size, or None if it would not pay."""
+def between(base: Array, block: Array, width: int, *, updates_base: bool = False) -> bytes | None:
+    """The patch from one array of bytes to another of its size. None if it would not pay: `base` is then half done."""
     old, new = base.view(f"<u{width}"), block.view(f"<u{width}")
-    differs = old != new
-    count = np.count_nonzero(differs)
-    if count > len(new) * _MOST_CHANGED:
-        return None
-    positions = np.flatnonzero(differs)
-    planes = (old[positions] ^ new[positions]).view(np.uint8).reshape(count, width).T
-    # These bytes have no long matches to find. Each run of them gets a code of its own.
-    packer = zlib.compressobj(wbits=-15, strategy=zlib.Z_RLE, memLevel=9)
-    pieces = [_HEADER.pack(width, count)]
-    for plane in planes:
-        pieces += packer.compress(plane.tobytes()), packer.flush(zlib.Z_BLOCK)
-    patch = b"".join((*pieces, packer.compress(_gaps(positions).tobytes()), packer.flush()))
+    stride, count = SLICE_BYTES // width, 0
+    found, changes = [], []
+    for start in range(0, len(new), stride):
+        was, now = old[start : start + stride], new[start : start + stride]
+        differing = (was != now).nonzero()[0]
+        if (count := count + len(differing)) > len(new) * _MOST_CHANGED:
+            return None
+        values = now.take(differing)
+        changes.append(was.take(differing) ^ values)
+        found.append(differing + start)
+        if updates_base:
+            was[differing] = values
+    planes = np.concatenate(changes).view(np.uint8).reshape(count, width).T
+    runs = map(_deflated, (*planes, _gaps(np.concatenate(found))))
+    patch = b"".join((_HEADER.pack(width, count), *runs, _END_OF_STREAM))
     return patch if len(patch) < len(block) * _LARGEST_PATCH else None
 
 
-def apply(patch: bytes | memoryview, block: Array) -> None:
-    """Change an array of bytes in place. Applying a patch again undoes it. A bad one changes nothing."""
-    width, count = _HEADER.unpack_from(patch) if len(patch) >= _HEADER.size else (0, 0)
-    if width not in (1, 2, 4, 8) or len(block) % width:
-        raise BadArgument(f"a patch with elements of {width} bytes, for a block of {len(block)}")
-    elements = block.view(f"<u{width}")
-    if count > len(elements):
-        raise BadArgument(f"a patch of {count} elements, for a block of {len(elements)}")
-    data = _unfold(patch[_HEADER.size :], count * (width + 1) + len(elements) // _LONG_GAP)
-    gaps = data[count * width :]
-    ends = gaps != _LONG_GAP
-    if len(data) < count * width or np.count_nonzero(ends) != count or not ends[-1:].all():
-        raise BadArgument(f"a patch that does not hold the {count} elements that it declares")
-    positions = np.cumsum(gaps, dtype=np.int64)[ends] + np.arange(count)
-    if count and positions[-1] >= len(elements):
-        raise BadArgument(f"a patch that points outside its tensor, at element {positions[-1]} of {len(elements)}")
-    changes = np.stack(list(data[: count * width].reshape(width, count)), axis=1)
-    elements[positions] ^= changes.reshape(-1).view(elements.dtype)
+class Patch:
+    """One that has been checked against the size of its block. Applying it twice undoes it."""
+
+    def __init__(self, patch: bytes | memoryview, block_size: int) -> None:
+        width, count = _HEADER.unpack_from(patch) if len(patch) >= _HEADER.size else (0, 0)
+        if width not in (1, 2, 4, 8) or block_size % width:
+            raise BadArgument(f"a patch with elements of {width} bytes, for a block of {block_size}")
+        elements = block_size // width
+        if count > elements:
+            raise BadArgument(f"a patch of {count} elements, for a block of {elements}")
+        data = _unfold(patch[_HEADER.size :], count * (width + 1) + elements // _LONG_GAP)
+        gaps = data[count * width :]
+        ends = gaps != _LONG_GAP
+        if len(data) < count * width or np.count_nonzero(ends) != count or not ends[-1:].all():
+            raise BadArgument(f"a patch that does not hold the {count} elements that it declares")
+        self._positions = np.cumsum(gaps + ends, dtype=np.int64).compress(ends) - 1
+        if count and (last := self._positions[-1]) >= elements:
+            raise BadArgument(f"a patch that points outside its tensor, at element {last} of {elements}")
+        changes = np.empty((count, width), np.uint8)
+        for plane in range(width):
+            changes[:, plane] = data[plane * count : (plane + 1) * count]
+        self._changes = changes.reshape(-1).view(f"<u{width}")
+
+    def apply(self, data: Array, start: int = 0) -> None:
+        """Change in place the block, or those of its bytes that begin at `start`."""
+        elements, first = data.view(self._changes.dtype), start // self._changes.itemsize
+        inside = slice(*self._positions.searchsorted((first, first + len(elements))))
+        positions = self._positions[inside] - first
+        elements[positions] = elements.take(positions) ^ self._changes[inside]
+
+
+def _deflated(run: Array) -> bytes:
+    """Each run has a code of its own, and ends on a byte, so that runs can be joined into one stream."""
+    sample = run[:: len(run) // _SAMPLE_BYTES + 1]
+    counts = np.bincount(sample)
+    shares = counts[counts > 0] / max(1, len(sample))
+    level = int(-(shares * np.log2(shares)).sum() < _WORTH_PACKING_BITS)
+    packer = zlib.compressobj(level, wbits=-15, strategy=zlib.Z_RLE)
+    return packer.compress(run.tobytes()) + packer.flush(zlib.Z_SYNC_FLUSH)
 
 
 def _gaps(positions: Array) -> Array:
-    skipped = np.diff(positions, prepend=-1) - 1
+    skipped = positions.astype(np.int32)
+    skipped[1:] -= skipped[:-1] + 1
     long_steps = skipped // _LONG_GAP
     gaps = np.full(len(positions) + int(long_steps.sum()), _LONG_GAP, np.uint8)
     gaps[np.cumsum(long_steps + 1) - 1] = skipped - long_steps * _LONG_GAP

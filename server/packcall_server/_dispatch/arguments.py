@@ -33,6 +33,8 @@ class ArgumentImporter(Importer):
 
     def import_ref(self, ref: pb.Ref) -> Any:
         call = self._call
+        if ref.HasField("named"):
+            return self._resources.named.argument(call, ref.named)
         entry = self._resources.refs.borrow(call.request.lease, ref.id, call.borrowed)
         if entry is None:
             raise ValueProblem(STALE, error_class=StaleRef)

@@ -21,6 +21,7 @@ from packcall_server._refs.objects import HeldObject
 from packcall_server._registry.served import Routine
 from packcall_server._runners.gates import Gate, Visitor
 from packcall_server._runners.runner import Placement
+from packcall_server._store.content import Pinned
 
 # An error, or the sealed reply with the exporter to pass to `mark_sent` when it goes out.
 Outcome = PackcallError | tuple[Any, ResultExporter]
@@ -48,6 +49,7 @@ class Request:
     transport: str = names.GRPC
     # What the client has advertised.
     features: Container[str] = ()
+    floors: Mapping[str, int] = field(default_factory=dict)
     metadata: Mapping[str, str] | None = None
     latest: int = 0
     # The credit of each generator that the caller is reading, by its call's number.
@@ -85,6 +87,8 @@ class Call(CallContext):
     on_outcome: Callable[[Call, Outcome], None] | None = None
     # While it may still be waiting for a thread.
     execution: Any = None
+    # The versions that it was passed, by name and by the number that it asked for.
+    pins: Mapping[tuple[str, int], Pinned] = {}
     has_waited = False
     # If it waits in the place of older calls, when the first of those arrived.
     waits_since = 0.0

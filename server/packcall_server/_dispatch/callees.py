@@ -44,13 +44,13 @@ class Callees:
         self._placements = placements
         self._refs = refs
         self._builtins: dict[str, Callee] = {}
-        self._add_builtin(names.PUT, _put, makes_ref=True)
-        self._add_builtin(names.FETCH, _fetch, makes_ref=False)
+        self.add_builtin(names.PUT, _put, makes_ref=True)
+        self.add_builtin(names.FETCH, _fetch, makes_ref=False)
         self.uploads = Uploads(placements)
         if allow_upload:
-            self._add_builtin(names.LOAD_LIBRARY, self.uploads.load_library, makes_ref=True)
+            self.add_builtin(names.LOAD_LIBRARY, self.uploads.load_library, makes_ref=True)
 
-    def _add_builtin(self, name: str, function: Callable[..., Any], *, makes_ref: bool) -> None:
+    def add_builtin(self, name: str, function: Callable[..., Any], *, makes_ref: bool) -> None:
         routine = Routine(function, name)
         self._builtins[name] = Callee(
             name, function, routine, self._placements.shared, None, makes_ref, is_builtin=True

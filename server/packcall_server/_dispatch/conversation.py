@@ -12,6 +12,7 @@ from packcall._protocol.sink import Sink
 from packcall._values.decode import Importer
 from packcall._values.encode import Exporter
 from packcall.v1.exchange_pb2 import Timings
+from packcall.v1.value_pb2 import NamedVersion
 from packcall_server._refs.exporter import ResultExporter
 
 # Resolves to an error instead of raising it, since an error in a future would be tied into a cycle.
@@ -38,6 +39,8 @@ class Conversation(abc.ABC):
     is_duplex = False
     # Whether the arguments are worth decoding away from an event loop.
     is_large = False
+    # The named values that the call ran on, for `seal` to report.
+    versions: Sequence[NamedVersion] = ()
 
     @abc.abstractmethod
     def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]: ...

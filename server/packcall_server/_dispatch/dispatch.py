@@ -34,6 +34,7 @@ from packcall_server._dispatch.closing import Closer
 from packcall_server._dispatch.conversation import Conversation, needs_exchange
 from packcall_server._dispatch.deadlocks import refuse_deadlocked
 from packcall_server._dispatch.execution import Execution
+from packcall_server._dispatch.named import NamedValues
 from packcall_server._dispatch.resources import Resources
 from packcall_server._dispatch.vitals import Vitals
 from packcall_server._dispatch.waiting import LatestCalls, Shedder, take_older_place
@@ -43,6 +44,7 @@ from packcall_server._refs.table import RefTable
 from packcall_server._registry.catalog import Catalog
 from packcall_server._runners.gates import Gate
 from packcall_server._settings import Settings
+from packcall_server._store.opening import open_blobs
 
 _MOST_TIMED_RUNS = 1_000_000
 _LEAST_CLOSE_SECONDS = 5.0
@@ -80,7 +82,11 @@ class Dispatcher:
         self.refs = RefTable(settings, self._closer.schedule)
         self.callees = Callees(catalog, placements, self.refs, settings.allow_upload)
         self.limits = ValueLimits(settings.max_depth, settings.max_values, settings.max_rank)
-        self._resources = Resources(self.budget, self.refs, RefMaker(catalog, placements, self.refs), self.limits)
+        self.blobs = open_blobs(settings.store)
+        self.named = NamedValues(catalog, placements, self.blobs, self.refs, settings.keep_versions, self.limits)
+        self._resources = Resources(
+            self.budget, self.refs, RefMaker(catalog, placements, self.refs), self.limits, self.named
+        )
         self._placements = placements
         self.observer = observer
         self._loop = asyncio.get_running_loop()
@@ -104,6 +110,8 @@ class Dispatcher:
             self.check_serving()
             call.callee = self.callees.find(request.function, request.ref, request.lease, call.borrowed)
             self._check_request(call)
+            if request.floors and not call.callee.is_builtin:
+                self.named.shelf.check_floors(request.floors)
             call.claim.add(request.size, streamed=request.streamed)
             if request.latest:
                 self._latest.add(call)
@@ -189,6 +197,7 @@ class Dispatcher:
                 await on_change()
 
     async def close(self, grace_left: float) -> None:
+        self.named.shelf.close()
         self.refs.close_all()
         deadline = time.monotonic() + max(grace_left, _LEAST_CLOSE_SECONDS)
         await self._closer.finish(deadline - time.monotonic())
@@ -287,4 +296,6 @@ class Dispatcher:
         # A callback that the function stored keeps the call alive, but must not keep these.
         vars(call).pop("conversation", None)
         vars(call).pop("callee", None)
+        if call.pins:
+            del call.pins
         call.timer = None

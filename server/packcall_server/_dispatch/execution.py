@@ -75,6 +75,8 @@ class Execution:
             # Functions that block their loop make a queue of it, from which nothing can be taken back.
             check_in_time(call, self._callee.routine.run_seconds, call.started_at - call.received_at)
         self._check_wanted()
+        if self._resources.named.shelf.in_use:
+            self._resources.named.note_loaded(call)
         importer = ArgumentImporter(self._resources, call, call.claim)
         self._instances = importer.instances
         exporter = self._resources.exporter_for(call)
@@ -83,7 +85,7 @@ class Execution:
             reply, exporter = await self._map(conversation.read_each(importer), reply, exporter)
             self._check_wanted()
         else:
-            if conversation.is_large:
+            if conversation.is_large or call.request.floors:  # A version may have to be read from the store.
                 args, kwargs = await self.runner.offload(lambda: conversation.read_arguments(importer))
             else:
                 args, kwargs = conversation.read_arguments(importer)

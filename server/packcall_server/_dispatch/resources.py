@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from packcall._values.decode import ValueLimits
 from packcall_server._dispatch.budget import Budget
 from packcall_server._dispatch.call import Call
+from packcall_server._dispatch.named import NamedValues
 from packcall_server._refs.exporter import RefMaker, ResultExporter
 from packcall_server._refs.table import RefTable
 
@@ -17,6 +18,7 @@ class Resources:
     refs: RefTable
     ref_maker: RefMaker
     limits: ValueLimits
+    named: NamedValues
     # The calls that have called back, by their tokens.
     waiting_calls: dict[str, Call] = field(default_factory=dict)
 

@@ -146,7 +146,7 @@ class Exchange:
         request = Request(
             header.function, header.ref, header.lease, timeout if 0 < timeout < math.inf else None, header.keep,
             header.number, header.map, header.time_repeat, header.caller, header.trace_context, sink.decoded_size,
-            sink.size, sink.wire_size, self.identity, self.transport, header.features,
+            sink.size, sink.wire_size, self.identity, self.transport, header.features, header.floors,
         )  # fmt: skip
         if header.latest or header.metadata or header.reading:
             request.latest, request.metadata = header.latest, header.metadata

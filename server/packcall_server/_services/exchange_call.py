@@ -75,6 +75,8 @@ class ExchangeCall(Conversation):
     def seal(self, reply: FrameReply, timings: Timings) -> tuple[bytes, Source]:
         source = Source(reply, self.call.request.features)
         reply.frame.result.timings.CopyFrom(timings)
+        if self.versions:
+            reply.frame.result.versions.extend(self.versions)
         return reply.frame.SerializeToString(), source
 
     def begin_iteration(self) -> None:

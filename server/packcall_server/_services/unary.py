@@ -37,7 +37,7 @@ class UnaryCall(Conversation):
         return Encoder(Payload(), exporter, inline_bytes=MAX_FRAME_BYTES)
 
     def seal(self, reply: Encoder, timings: Timings) -> bytes:
-        response = CallResponse(result=reply.payload.values[0])
+        response = CallResponse(result=reply.payload.values[0], versions=self.versions)
         if isinstance(self._exporter, ResultExporter) and self._exporter.minted:
             response.lease, response.lease_seconds = self._lease, self._lease_seconds
         data = response.SerializeToString()
@@ -54,4 +54,5 @@ def prepare_call(lease_seconds: float, data: bytes) -> tuple[Request, Conversati
     request = Request(message.function, message.ref, lease, keep=message.keep, size=len(data), wire_size=len(data))
     request.size += growth_of(message.args, message.kwargs, len(data))
     request.metadata = dict(message.metadata)
+    request.floors = message.floors
     return request, UnaryCall(message, len(data), lease, lease_seconds)

@@ -6,7 +6,7 @@ import mmap
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,11 +17,15 @@ from packcall._values import buffers
 from packcall._values.decode import Importer, ValueLimits
 from packcall._values.elements import Array
 from packcall._values.fields import Fields
-from packcall._values.manifest import Manifest, Version, hash_of
+from packcall._values.manifest import SLICE_BYTES, Manifest, Version, hash_of, hash_of_all
 from packcall._values.mappings import PrivateMapping
+from packcall._values.patches import Patch
 from packcall_server._store import layout as layouts
 from packcall_server._store.blobs import Blobs, File
 from packcall_server._store.room import Room
+
+# Blocks are written side by side, unless they happen to share one.
+_LOCKS = 61
 
 
 class _Pin(PrivateMapping):
@@ -75,8 +79,12 @@ class Content:
     def block(self, number: int) -> Array:
         """A writable copy."""
         data = buffers.allocate(self.manifest.blocks[number].size)
-        data[os.preadv(self.file.fileno(), [data.data], self.offset_of(number)) :] = 0
+        self.read_into(data, number, 0)
         return data
+
+    def read_into(self, data: Array, number: int, start: int) -> None:
+        """What a damaged file lacks reads as zeros, which the digest then gives away."""
+        data[os.preadv(self.file.fileno(), [data.data], self.offset_of(number) + start) :] = 0
 
     def offset_of(self, number: int) -> int:
         block = self.manifest.blocks[number]
@@ -122,7 +130,7 @@ class Draft:
             raise
         self.content = Content(file, layout, give_back)
         self._blobs = blobs
-        self._lock = threading.Lock()
+        self._locks = [threading.Lock() for _ in range(_LOCKS)]
         self._hashes: dict[int, bytes] = {}
         disk = os.fstatvfs(file.fileno())
         if disk.f_blocks and (free := disk.f_bfree * disk.f_frsize) < layout.file_size:
@@ -132,20 +140,25 @@ class Draft:
     def missing(self) -> list[int]:
         return [number for number in range(len(self.content.manifest.blocks)) if number not in self._hashes]
 
-    def size_of(self, number: int) -> int:
-        blocks = self.content.manifest.blocks
-        if not 0 <= number < len(blocks):
-            raise BadArgument(f"block {number} of a value that has {len(blocks)}")
-        return blocks[number].size
-
     def write(self, number: int, data: Array) -> None:
-        if len(data) != self.size_of(number):
-            raise BadArgument(f"{len(data)} bytes for block {number}, which has {self.size_of(number)}")
-        block_hash = hash_of(data)
-        with self._lock:
-            if number not in self._hashes:
-                self._write_at(data.data, self.content.offset_of(number))
-                self._hashes[number] = block_hash
+        self._write(
+            number, len(data), (data[start : start + SLICE_BYTES] for start in range(0, len(data), SLICE_BYTES))
+        )
+
+    def write_patched(self, number: int, base: Content, base_number: int, patch: Array) -> None:
+        """An empty patch changes nothing."""
+        size = base.manifest.blocks[base_number].size
+        changes = Patch(patch.data, size) if len(patch) else None
+
+        def patched() -> Iterator[Array]:
+            scratch = np.empty(SLICE_BYTES, np.uint8)
+            for start in range(0, size, SLICE_BYTES):
+                base.read_into(data := scratch[: size - start], base_number, start)
+                if changes is not None:
+                    changes.apply(data, start)
+                yield data
+
+        self._write(number, size, patched())
 
     def finish(self, limits: ValueLimits) -> None:
         if missing := self.missing():
@@ -157,6 +170,24 @@ class Draft:
         except PackcallError as error:
             raise BadArgument(f"the value cannot be read: {error}") from None
         self.content.seal([self._hashes[number] for number in range(len(self._hashes))])
+
+    def _write(self, number: int, size: int, slices: Iterator[Array]) -> None:
+        blocks = self.content.manifest.blocks
+        if not 0 <= number < len(blocks):
+            raise BadArgument(f"block {number} of a value that has {len(blocks)}")
+        if size != blocks[number].size:
+            raise BadArgument(f"{size} bytes for block {number}, which has {blocks[number].size}")
+
+        def written() -> Iterator[memoryview]:
+            offset = self.content.offset_of(number)
+            for data in slices:
+                yield data.data
+                self._write_at(data.data, offset)
+                offset += len(data)
+
+        with self._locks[number % len(self._locks)]:
+            if number not in self._hashes:
+                self._hashes[number] = hash_of_all(written())
 
     def _write_at(self, data: memoryview, offset: int) -> None:
         with self._blobs.explaining():

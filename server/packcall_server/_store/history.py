@@ -129,7 +129,7 @@ class History:
                 versions = (*index.versions, record)[-self._with.keep :]
                 if new := self._archive.replace(index, record.number, versions):
                     break
-        self.last = record.number
+        self.last, self.read_at = record.number, time.monotonic()
         self._contents[record.file] = transfer.content
         try:
             self._swap(swaps, pinned)

@@ -38,7 +38,7 @@ class Shelf:
         self._lock = threading.Lock()
         # Asking for a name that does not exist leaves nothing behind.
         self._histories: weakref.WeakValueDictionary[str, History] = weakref.WeakValueDictionary()
-        self._kept: set[History] = set()
+        self.in_use: set[History] = set()
         self._floors_heard: dict[str, int] = {}
         self._wake = threading.Event()
         self._closed = threading.Event()
@@ -59,14 +59,14 @@ class Shelf:
                     "serve this store without the hook, and use `packcall named rollback`"
                 ) from error
         self._follower = threading.Thread(target=self._follow, name="packcall-named", daemon=True)
-        if self._kept:
+        if self.in_use:
             self._start_following()
 
     def close(self) -> None:
         self._closed.set()
         self._wake.set()
         self.transfers.expire(0)
-        self._kept.clear()
+        self.in_use.clear()
 
     def history(self, name: str, *, keep: bool = False) -> History:
         with self._lock:
@@ -76,7 +76,7 @@ class Shelf:
             self._start_following()
         history.last = max(history.last, self._floors_heard.get(name, 0))
         if keep:
-            self._kept.add(history)
+            self.in_use.add(history)
         return history
 
     def current(self, name: str, age: float = 0.0, floor: int = 0) -> History:
@@ -92,7 +92,7 @@ class Shelf:
                 finally:
                     history.turn.release()
         if history.shown.last:
-            self._kept.add(history)
+            self.in_use.add(history)
         return history
 
     def versions(self, name: str, floor: int, age: float = 0.0) -> tuple[History, tuple[Record, ...]]:
@@ -121,9 +121,7 @@ class Shelf:
                 raise self._behind(history, history.loaded_number, floors[name])
 
     def loaded(self) -> list[Pinned]:
-        """What the hooks have swapped in. Every call asks, so this is quick where no name is in use."""
-        if not self._kept:
-            return []
+        """What the hooks have swapped in."""
         histories = map(self._histories.get, self._hooked_names())
         return [history.loaded for history in histories if history and history.loaded]
 
