@@ -12,11 +12,12 @@ BLOCKS = {"red": (0.2, 0.8), "green": (0.8, 0.7), "blue": (0.7, 0.2)}
 TASKS = {"arm-1": "red", "arm-2": "blue"}
 DEADLINE_SECONDS = 0.2
 MOST_STEPS = 200
+TABLE = np.random.default_rng(0).integers(0, 50, (SIZE // 4, SIZE // 4, 3), np.uint8).repeat(4, 0).repeat(4, 1)
 
 
 def photograph(gripper: np.ndarray, noise: np.random.Generator) -> np.ndarray:
     """The table from above. The arm hides a block that it is near."""
-    frame = noise.integers(0, 60, (SIZE, SIZE, 3), np.uint8)
+    frame = TABLE + np.uint8(noise.integers(0, 10))  # The light flickers.
     for channel, place in enumerate(BLOCKS.values()):
         if np.linalg.norm(gripper - place) > 0.15:
             row, column = (round(coordinate * SIZE) for coordinate in place)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import concurrent.futures
 import contextlib
 import contextvars
@@ -23,6 +24,7 @@ from packcall_server._runners.batch_evidence import Evidence
 from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.pool import ThreadPool
 from packcall_server._runners.runner import Job, Runner
+from packcall_server._runners.shedding import is_too_late, too_late
 from packcall_server._runners.threads import ThreadRunner
 
 _Outcome = tuple[Any, PackcallError | None]
@@ -79,6 +81,7 @@ class BatchRunner(ThreadRunner):
         self._running: set[CallContext] = set()
         self._evidence = Evidence(served.name, served.policy.rows is not None)
         self._longest_run = 0.0
+        self._run_seconds: collections.deque[float] = collections.deque(maxlen=32)
         # Whether the function reads its caller's name or metadata, so that only calls with the same may join.
         self._asks_who = False
 
@@ -135,6 +138,7 @@ class BatchRunner(ThreadRunner):
 
     def _take_batch(self) -> list[_Member]:
         with self._changed:
+            self._shed()
             while True:
                 batch, may_grow = self._first_batch()
                 wait = min(member.waits_until for member in batch) - time.monotonic() if may_grow else 0
@@ -144,6 +148,17 @@ class BatchRunner(ThreadRunner):
                     self._changed.notify_all()
                     return batch
                 self._changed.wait(wait)
+
+    def _shed(self) -> None:
+        """Drop those that have waited too long. It is crowded if the rest fill a batch without them."""
+        rows_behind, kept = sum(member.rows.count or 1 for member in self._waiting), []
+        for member in self._waiting:
+            rows_behind -= member.rows.count or 1
+            if is_too_late(member.call, self._run_seconds, is_crowded=rows_behind >= (self._policy.batch or 1)):
+                member.settle((None, too_late()))
+            else:
+                kept.append(member)
+        self._waiting = kept
 
     def _first_batch(self) -> tuple[list[_Member], bool]:
         """The call that has waited longest, with those that can join it, and whether it could still grow."""
@@ -246,5 +261,6 @@ class BatchRunner(ThreadRunner):
         finally:
             self._running.discard(context)
         if context._error is None:
-            self._longest_run = max(self._longest_run, time.monotonic() - started_at)
+            self._run_seconds.append(time.monotonic() - started_at)
+            self._longest_run = max(self._longest_run, self._run_seconds[-1])
         return result

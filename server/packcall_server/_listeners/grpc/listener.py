@@ -22,6 +22,7 @@ from packcall_server._listeners.grpc.anonymous_health import HEALTH_MESSAGE_BYTE
 from packcall_server._listeners.grpc.auth import TokenCheck
 from packcall_server._listeners.grpc.exchange import OfferLane, serve_exchange
 from packcall_server._listeners.grpc.inference import InferenceService
+from packcall_server._listeners.grpc.reads import window_options
 from packcall_server._listeners.grpc.status import rpc_handler
 from packcall_server._listeners.grpc.unary import call_handler, query_handler
 from packcall_server._listeners.tls import Certificates
@@ -107,7 +108,8 @@ class GrpcListener:
         return grpc.ssl_server_credentials([(certificates.key, certificates.chain)], authority, authority is not None)
 
     def _new_server(self, message_bytes: int, interceptors: list[grpc.aio.ServerInterceptor]) -> grpc.aio.Server:
-        options = (*_OPTIONS, ("grpc.max_receive_message_length", min(message_bytes, 2**31 - 1)))
+        window = window_options(self._dispatcher.settings.max_inflight_bytes)
+        options = (*_OPTIONS, *window, ("grpc.max_receive_message_length", min(message_bytes, 2**31 - 1)))
         server = grpc.aio.server(interceptors=interceptors, options=options)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         return server

@@ -19,6 +19,7 @@ from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._identity import Identity
 from packcall_server._listeners.access import Access
 from packcall_server._listeners.grpc.auth import header
+from packcall_server._listeners.grpc.reads import ReadTurns
 from packcall_server._listeners.grpc.status import Context, rpc_handler, set_status
 from packcall_server._services.streams import Streams
 
@@ -53,13 +54,15 @@ def call_handler(
     access: Access,
 ) -> grpc.RpcMethodHandler[Any, Any]:
     """A handler for an RPC that runs a function. The conversation's `seal` returns the response's bytes."""
+    reads = ReadTurns(dispatcher.settings.max_inflight_bytes, most_bytes)
 
     async def handle(context: Context) -> None:
         headers = context.invocation_metadata() or ()
         try:
             identity = access.identify(header(headers, "authorization"))
             with streams.admitted():
-                request, conversation = prepare(await _read_message(context, most_bytes, dispatcher))
+                async with reads.turn():
+                    request, conversation = prepare(await _read_message(context, most_bytes, dispatcher))
                 request.timeout, request.identity = context.time_remaining(), identity
                 request.trace_context = _tracing.context_in(headers)
                 await _conduct(request, conversation, context, dispatcher)
