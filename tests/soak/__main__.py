@@ -98,6 +98,7 @@ def check_reports(rig):
     errors = collections.Counter(report["error"] for report in reports if report["kind"] == "error")
     print(f"\n{done.total()} operations, {checked / MIB:.0f} MiB of tensors checked: {dict(done)}")
     print(f"faults: {dict(collections.Counter(name for name, _, _ in rig.faults))}\nerrors: {dict(errors)}")
+    yield from (f"no call went {way}" for way in ("on direct", "on grpc") if not done[way])
     if errors.total() > done.total() / 4:
         yield "over a fifth of the operations failed"
 

@@ -6,12 +6,15 @@ Each client checks every result. Which errors were called for is for the supervi
 import collections
 import concurrent.futures
 import json
+import os
 import random
 import secrets
+import signal
 import sys
 import threading
 import time
 import traceback
+import warnings
 
 import numpy as np
 
@@ -37,19 +40,25 @@ class Worker:
         self.done = collections.Counter()
         self.bytes = 0
         self.doing = None
+        self.has_stopped = False
         self._addresses = addresses
 
     def run(self, stopping):
-        operations = [getattr(self, name) for name in dir(self) if name.startswith("try_")]
+        operations = self.operations()
         while not stopping.is_set():
             # Clients come and go too, and no call has a timeout that could hide a hang.
-            with packcall.connect(self._addresses, shared_memory=self.random.random() < 0.5) as client:
+            self.is_direct, shares_memory = self.random.random() < 0.7, self.random.random() < 0.5
+            with packcall.connect(self._addresses, direct=self.is_direct, shared_memory=shares_memory) as client:
                 for _ in range(self.random.randrange(100, 400)):
                     if stopping.wait(self.random.uniform(0, 0.3)):
                         break
                     self._attempt(self.random.choice(operations), client)
                 self.doing = "close", time.time()
             self.doing = None
+        self.has_stopped = True
+
+    def operations(self):
+        return [getattr(self, name) for name in dir(self) if name.startswith("try_")]
 
     def _attempt(self, operation, client):
         name, began = self.doing = operation.__name__.removeprefix("try_"), time.time()
@@ -73,7 +82,10 @@ class Worker:
     def try_small_calls(self, client):
         for _ in range(5):
             a, b = self.random.getrandbits(60), self.random.getrandbits(60)
-            assert client.call("add", a, b=b) == a + b
+            assert client.function("add").options(on_stats=self.note_link)(a, b=b) == a + b
+
+    def note_link(self, stats):
+        self.done[f"on {stats.transport}"] += 1
 
     def try_tensor(self, client):
         array = self.array()
@@ -153,24 +165,81 @@ class Worker:
         report("once", name=name, runs=1)
 
 
+class Notebook(Worker):
+    """On the main thread, where Ctrl-C comes at any moment, and where programs fork."""
+
+    def operations(self):
+        return [self.try_ctrl_c] * 9 + [self.try_fork]
+
+    def try_ctrl_c(self, client):
+        work = [
+            self.try_small_calls,
+            self.try_tensor,
+            self.try_map,
+            self.try_refs,
+            self.try_generator,
+            self.try_callback,
+        ]
+        try:
+            signal.setitimer(signal.ITIMER_REAL, self.random.uniform(1e-5, 0.01))
+            try:
+                self.random.choice(work)(client)
+            finally:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+        except KeyboardInterrupt:
+            self.done["interrupted"] += 1
+
+    def try_fork(self, client):
+        array = self.array(1 << 20)
+        with client.put(array) as ref:
+            if not self.is_direct or (child := os.fork()) != 0:
+                status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) if self.is_direct else 0
+            else:
+                status = 1
+                try:
+                    self.check(client.call("invert", ref), ~array)
+                    status = 0
+                except FAULTS:
+                    status = 2
+                except BaseException:
+                    traceback.print_exc()
+                finally:
+                    os._exit(status)
+            if status == 2:
+                raise packcall.Unavailable("a forked child's call failed")
+            assert status == 0, f"a forked child exited with {status}"
+            self.check(ref.fetch(), array)
+
+
 def main(count, seed, *addresses):
     stopping = threading.Event()
-    workers = [Worker(addresses, f"{seed}/{number}") for number in range(int(count))]
+    notebook, workers = Notebook(addresses, seed), [Worker(addresses, f"{seed}/{n}") for n in range(1, int(count))]
     threads = [threading.Thread(target=worker.run, args=[stopping], daemon=True) for worker in workers]
     for thread in threads:
         thread.start()
-    threading.Thread(target=lambda: (sys.stdin.read(), stopping.set()), daemon=True).start()
+    threading.Thread(target=lambda: (os.read(0, 1), stopping.set()), daemon=True).start()
+    watcher = threading.Thread(target=watch, args=[[notebook, *workers], [threading.main_thread(), *threads]])
+    watcher.start()
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    # One that lands in a finalizer is swallowed, here as anywhere in Python.
+    sys.unraisablehook = lambda lost: None if lost.exc_type is KeyboardInterrupt else sys.__unraisablehook__(lost)
+    warnings.filterwarnings("ignore", ".*multi-threaded.*fork")
+    notebook.run(stopping)
+    watcher.join()
+
+
+def watch(workers, threads):
     while True:
-        is_last = not any(thread.is_alive() for thread in threads)
+        is_last = all(worker.has_stopped for worker in workers)
         done = sum((collections.Counter(dict(worker.done)) for worker in workers), collections.Counter())
         report("progress", done=done, bytes=sum(worker.bytes for worker in workers))
         if is_last:
-            return 0
+            return
         for worker, thread in zip(workers, threads, strict=True):
             if (doing := worker.doing) and time.time() - doing[1] > HANG_SECONDS:
                 report("wrong", text=f"{doing[0]} has hung for {HANG_SECONDS} s")
                 traceback.print_stack(sys._current_frames().get(thread.ident))
-                return 1
+                os._exit(1)
         time.sleep(0.5)
 
 

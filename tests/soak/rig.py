@@ -6,6 +6,7 @@ The first server and the first process of clients are never ended, so that their
 import contextlib
 import itertools
 import json
+import os
 import random
 import signal
 import subprocess
@@ -24,9 +25,11 @@ _CLIENT_PROCESSES = 4
 class ClientProcess:
     def __init__(self, count, seed, addresses, log):
         command = [sys.executable, "-m", "tests.soak.clients", str(count), str(seed), *addresses]
+        # A forked child then has the lane or nothing, and never a gRPC that may be half alive.
+        environment = {**os.environ, "GRPC_ENABLE_FORK_SUPPORT": "0"}
         with open(log, "ab") as errors:
             self.process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, cwd=ROOT
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, cwd=ROOT, env=environment
             )
         self.pid = self.process.pid
         self.was_killed = False
@@ -75,7 +78,7 @@ class Rig(contextlib.ExitStack):
 
     def start(self):
         self.servers = [self._new_server() for _ in range(2)]
-        self._relays = [self.enter_context(Relay(server.address)) for server in self.servers]
+        self._relays = [self.enter_context(Relay(server.address, server.direct_address)) for server in self.servers]
         self.clients = [self._new_clients(share) for share in self._shares]
 
     def deal_fault(self):
@@ -104,7 +107,8 @@ class Rig(contextlib.ExitStack):
         self._replace_server()
 
     def _replace_server(self):
-        self.servers[1] = self._new_server("--listen", self.servers[1].address)
+        old = self.servers[1]
+        self.servers[1] = self._new_server("--listen", old.address, "--direct-listen", old.direct_address)
 
     def _new_server(self, *flags):
         arguments = ["tests.soak.served", "--lease-seconds", LEASE_SECONDS, *flags]
