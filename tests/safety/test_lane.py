@@ -212,6 +212,17 @@ def test_what_does_not_belong_on_its_port_is_closed_and_disturbs_nobody(server, 
     assert transports(client) == {"direct"} and not ran
 
 
+def test_a_reset_that_comes_with_the_last_bytes_frees_the_stream(server, gate):
+    offer = offer_of(server)
+    with packcall.connect(server.address, direct=False) as observer:
+        for _ in range(20):
+            with RawLane(offer) as lane:
+                lane.receive()
+                lane.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                lane.send(call("hold"))
+        wait_until(lambda: not observer.status().direct_streams)
+
+
 def test_silent_peers_are_bounded_and_keep_nobody_out(server, ran, monkeypatch):
     monkeypatch.setattr(handshake, "HANDSHAKE_SECONDS", 600)
     monkeypatch.setattr("packcall_server._listeners.lane._MOST_UNPROVEN", 8)

@@ -13,6 +13,7 @@ from typing import Any
 from packcall._errors import OutcomeUnknown
 from packcall._io.keeper import KEEPER
 from packcall._io.link import Attempt, Link
+from packcall._io.loop import call_soon
 from packcall._io.socket_pump import STEPS_PER_TURN, SocketPump
 from packcall._io.waiter import Mailbox, timed_out
 from packcall._protocol import names
@@ -137,9 +138,13 @@ class SocketLink(Link):
                 return self._watch(loop)
             if loop in self._watches:
                 self._watches.pop(loop).stop()
-            # Its end wakes the other loops, and each comes back here once it has stopped watching.
-            if not (self.is_open or self._is_polled) and all(other.is_closed() for other in self._watches):
-                self._watches.clear()
+            if self.is_open or self._is_polled:
+                return
+            self._watches = {other: watch for other, watch in self._watches.items() if not other.is_closed()}
+            # Each comes back here once it has stopped watching.
+            for other in self._watches:
+                call_soon(other, self._pump_on, other)
+            if not self._watches:
                 self._pump.socket.close()
 
     def _watch(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -150,6 +155,8 @@ class SocketLink(Link):
 
     def _pump_on(self, loop: asyncio.AbstractEventLoop) -> None:
         with self._lock:
+            if loop not in self._watches:
+                return
             # A loop must not take the bytes that a thread's own poll is waiting for.
             if not self._is_polled and (loop is KEEPER.loop) == self._is_parked:
                 self._move(reads=True)

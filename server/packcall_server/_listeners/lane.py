@@ -31,6 +31,7 @@ logger = logging.getLogger("packcall.streams")
 _BACKLOG = 1024
 # Past this, the oldest gives way, so that silent peers cannot keep others out.
 _MOST_UNPROVEN = 256
+_SWEEP_SECONDS = 0.5
 _ACCEPTS_PER_TURN = 32
 _OUT_OF_DESCRIPTORS_SECONDS = 0.5
 
@@ -48,6 +49,7 @@ class LaneListener:
         self._listeners: list[socket.socket] = []
         self._unproven: dict[asyncio.Task[None], None] = {}
         self._links: set[LaneLink] = set()
+        self._sweeper = asyncio.create_task(self._sweep())
         self._port = 0
         self._socket_name = ""
 
@@ -90,6 +92,7 @@ class LaneListener:
         return LaneOffer(port=port, socket=self._socket_name if is_own else "", key_id=key_id, key=key)
 
     async def stop(self) -> None:
+        self._sweeper.cancel()
         for listener in self._listeners:
             self._loop.remove_reader(listener.fileno())
             listener.close()
@@ -98,6 +101,13 @@ class LaneListener:
             task.cancel()
         for link in list(self._links):
             link.close(is_orderly=False)
+
+    async def _sweep(self) -> None:
+        """uvloop reports a reset once, and then never again. If bytes came before it, that read took only those."""
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            for link in list(self._links):
+                link.read()
 
     def _listen_on_tcp(self, host: str, port: int) -> None:
         """On each of the host's addresses that this machine has, and for a wildcard on both families, as gRPC does."""

@@ -70,7 +70,7 @@ class LaneLink:
         if not self._is_closed:
             self._start_reading()
             self._exchange.on_input()
-            self._read()
+            self.read()
 
     def close(self, is_orderly: bool) -> None:
         """Closing with bytes unread resets the connection, which would take the Goodbye with it."""
@@ -90,9 +90,9 @@ class LaneLink:
 
     def _start_reading(self) -> None:
         self._is_reading = True
-        self._loop.add_reader(self._descriptor, self._read)
+        self._loop.add_reader(self._descriptor, self.read)
 
-    def _read(self) -> None:
+    def read(self) -> None:
         pump, steps, has_more = self._pump, STEPS_PER_TURN, True
         try:
             while has_more and self._is_reading:
