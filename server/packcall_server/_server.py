@@ -86,6 +86,12 @@ class Server:
         lane = self._listening().lane
         return lane.address if lane else None
 
+    @property
+    def http_address(self) -> str | None:
+        """Where it serves HTTP and the page, if it does."""
+        http = self._listening().http
+        return http.address if http else None
+
     def start(self) -> Self:
         """Run the early hooks, listen, run the other hooks, and return once it is ready."""
         self._start(new_startup(self._catalog.registries, self._argv))

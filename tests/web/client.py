@@ -48,7 +48,7 @@ def strict_json(text):
 class Web:
     def __init__(self, server):
         self.server = server
-        self.address = server._listening().http.address
+        self.address = server.http_address
         self.url = f"http://{self.address}"
         self.tls = None
 
