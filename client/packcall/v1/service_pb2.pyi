@@ -1,3 +1,4 @@
+from packcall.v1 import error_pb2 as _error_pb2
 from packcall.v1 import exchange_pb2 as _exchange_pb2
 from packcall.v1 import value_pb2 as _value_pb2
 from google.protobuf.internal import containers as _containers
@@ -22,7 +23,7 @@ PARAMETER_KIND_VAR_POSITIONAL: ParameterKind
 PARAMETER_KIND_VAR_KEYWORD: ParameterKind
 
 class CallRequest(_message.Message):
-    __slots__ = ("function", "args", "kwargs", "ref", "lease", "keep", "metadata", "floors")
+    __slots__ = ("function", "args", "kwargs", "ref", "lease", "keep", "metadata", "floors", "job")
     class MetadataEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -45,6 +46,7 @@ class CallRequest(_message.Message):
     KEEP_FIELD_NUMBER: _ClassVar[int]
     METADATA_FIELD_NUMBER: _ClassVar[int]
     FLOORS_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
     function: str
     args: _containers.RepeatedCompositeFieldContainer[_value_pb2.Value]
     kwargs: _containers.RepeatedCompositeFieldContainer[_value_pb2.Keyword]
@@ -53,7 +55,8 @@ class CallRequest(_message.Message):
     keep: bool
     metadata: _containers.ScalarMap[str, str]
     floors: _containers.ScalarMap[str, int]
-    def __init__(self, function: _Optional[str] = ..., args: _Optional[_Iterable[_Union[_value_pb2.Value, _Mapping]]] = ..., kwargs: _Optional[_Iterable[_Union[_value_pb2.Keyword, _Mapping]]] = ..., ref: _Optional[str] = ..., lease: _Optional[str] = ..., keep: bool = ..., metadata: _Optional[_Mapping[str, str]] = ..., floors: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    job: _exchange_pb2.JobRequest
+    def __init__(self, function: _Optional[str] = ..., args: _Optional[_Iterable[_Union[_value_pb2.Value, _Mapping]]] = ..., kwargs: _Optional[_Iterable[_Union[_value_pb2.Keyword, _Mapping]]] = ..., ref: _Optional[str] = ..., lease: _Optional[str] = ..., keep: bool = ..., metadata: _Optional[_Mapping[str, str]] = ..., floors: _Optional[_Mapping[str, int]] = ..., job: _Optional[_Union[_exchange_pb2.JobRequest, _Mapping]] = ...) -> None: ...
 
 class CallResponse(_message.Message):
     __slots__ = ("result", "lease", "lease_seconds", "versions")
@@ -160,7 +163,7 @@ class GetInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetInfoResponse(_message.Message):
-    __slots__ = ("runtime", "version", "protocol_version", "limits", "engines", "hooks", "artifacts")
+    __slots__ = ("runtime", "version", "protocol_version", "limits", "engines", "hooks", "artifacts", "job_scope")
     class LimitsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -175,6 +178,7 @@ class GetInfoResponse(_message.Message):
     ENGINES_FIELD_NUMBER: _ClassVar[int]
     HOOKS_FIELD_NUMBER: _ClassVar[int]
     ARTIFACTS_FIELD_NUMBER: _ClassVar[int]
+    JOB_SCOPE_FIELD_NUMBER: _ClassVar[int]
     runtime: str
     version: str
     protocol_version: int
@@ -182,7 +186,8 @@ class GetInfoResponse(_message.Message):
     engines: _containers.RepeatedCompositeFieldContainer[EngineInfo]
     hooks: _containers.RepeatedCompositeFieldContainer[HookInfo]
     artifacts: _containers.RepeatedCompositeFieldContainer[ArtifactInfo]
-    def __init__(self, runtime: _Optional[str] = ..., version: _Optional[str] = ..., protocol_version: _Optional[int] = ..., limits: _Optional[_Mapping[str, int]] = ..., engines: _Optional[_Iterable[_Union[EngineInfo, _Mapping]]] = ..., hooks: _Optional[_Iterable[_Union[HookInfo, _Mapping]]] = ..., artifacts: _Optional[_Iterable[_Union[ArtifactInfo, _Mapping]]] = ...) -> None: ...
+    job_scope: str
+    def __init__(self, runtime: _Optional[str] = ..., version: _Optional[str] = ..., protocol_version: _Optional[int] = ..., limits: _Optional[_Mapping[str, int]] = ..., engines: _Optional[_Iterable[_Union[EngineInfo, _Mapping]]] = ..., hooks: _Optional[_Iterable[_Union[HookInfo, _Mapping]]] = ..., artifacts: _Optional[_Iterable[_Union[ArtifactInfo, _Mapping]]] = ..., job_scope: _Optional[str] = ...) -> None: ...
 
 class EngineInfo(_message.Message):
     __slots__ = ("engine", "name", "memory_bytes")
@@ -291,3 +296,59 @@ class CloseLeaseRequest(_message.Message):
 class CloseLeaseResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class JobInfo(_message.Message):
+    __slots__ = ("id", "function", "key", "state", "created", "started", "ended", "error")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    CREATED_FIELD_NUMBER: _ClassVar[int]
+    STARTED_FIELD_NUMBER: _ClassVar[int]
+    ENDED_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    function: str
+    key: str
+    state: str
+    created: float
+    started: float
+    ended: float
+    error: _error_pb2.Error
+    def __init__(self, id: _Optional[str] = ..., function: _Optional[str] = ..., key: _Optional[str] = ..., state: _Optional[str] = ..., created: _Optional[float] = ..., started: _Optional[float] = ..., ended: _Optional[float] = ..., error: _Optional[_Union[_error_pb2.Error, _Mapping]] = ...) -> None: ...
+
+class GetJobRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class GetJobResponse(_message.Message):
+    __slots__ = ("job", "replica")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    REPLICA_FIELD_NUMBER: _ClassVar[int]
+    job: JobInfo
+    replica: str
+    def __init__(self, job: _Optional[_Union[JobInfo, _Mapping]] = ..., replica: _Optional[str] = ...) -> None: ...
+
+class CancelJobRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class CancelJobResponse(_message.Message):
+    __slots__ = ("job",)
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    job: JobInfo
+    def __init__(self, job: _Optional[_Union[JobInfo, _Mapping]] = ...) -> None: ...
+
+class ListJobsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListJobsResponse(_message.Message):
+    __slots__ = ("jobs",)
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    jobs: _containers.RepeatedCompositeFieldContainer[JobInfo]
+    def __init__(self, jobs: _Optional[_Iterable[_Union[JobInfo, _Mapping]]] = ...) -> None: ...
