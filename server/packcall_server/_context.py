@@ -8,6 +8,7 @@ import types
 from collections.abc import Callable, Collection, Mapping
 
 from packcall._errors import PackcallError
+from packcall_server._hosting.output import CallOutput
 
 
 class CallContext:
@@ -32,6 +33,8 @@ class CallContext:
     # The ids of what came out of refs. Such a tensor must reach the function as the same memory.
     _in_place: Collection[int] = ()
     _has_callbacks = False
+    # Set if its caller has asked for what it prints and logs.
+    _output: CallOutput | None = None
     _is_in_forked_child = False
     # By the id of each copy that an annotation made of a stored value: that copy, and the value.
     _originals: Mapping[int, tuple[object, object]] = {}
@@ -74,3 +77,8 @@ _OUTSIDE_A_CALL = CallContext()
 def current_call() -> CallContext:
     """Return the call that this code is running for. Outside a call, it is never cancelled and has no timeout."""
     return running_call.get(_OUTSIDE_A_CALL)
+
+
+def current_output() -> CallOutput | None:
+    call = current_call()
+    return None if call._is_in_forked_child else call._output

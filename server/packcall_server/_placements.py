@@ -39,6 +39,7 @@ class Placements:
         self.worker_orders: dict[str, Any] = {
             "limits": settings.limits(),
             "argv": list(argv),
+            "tracebacks": settings.tracebacks,
             "first_directory": first_directory(),
             "lending_key": secrets.token_hex(16),
         }

@@ -62,6 +62,7 @@ class Settings:
     )
     insecure: bool = _setting(False, "switch", "Listen beyond loopback with no token and no client certificates.")
     tracebacks: bool = _setting(True, "switch", "Send callers the traceback of an exception.")
+    call_logs: bool = _setting(True, "switch", "Send a caller that asks for it what its call prints and logs.")
     allow_upload: bool = _setting(False, "switch", "Let authenticated clients upload native libraries and run them.")
     shared_memory: bool = _setting(True, "switch", "Offer shared memory to clients on this host.")
 

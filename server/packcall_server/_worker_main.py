@@ -23,6 +23,7 @@ from typing import Any
 from packcall_server import _heap
 from packcall_server._hosting import exits, forks, logs, sources, stdout
 from packcall_server._hosting.channel import Channel
+from packcall_server._hosting.output import CallOutput
 from packcall_server._listeners.host import Host
 from packcall_server._loaders import targets
 from packcall_server._registry import Registry
@@ -90,6 +91,7 @@ def main() -> None:
 def _start(orders: dict[str, Any], channel: Channel) -> _WorkerServer:
     sys.path[:], sys.argv[:] = orders["path"], orders["sys_argv"]
     stdout.flush_each_line()
+    CallOutput.has_tracebacks = orders["tracebacks"]
     logs.forward(orders["logging"], lambda message: channel.send(**message))
     sources.choose_sources(functools.partial(_source_to_run, orders["sources"], channel))
     _enter(orders["first_directory"])

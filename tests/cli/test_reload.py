@@ -1,5 +1,6 @@
 """`packcall serve --reload`."""
 
+import inspect
 import os
 import signal
 import sys
@@ -96,6 +97,12 @@ def test_a_broken_app_is_shown_and_the_next_save_recovers(tmp_path, helper):
             helper.with_suffix(".tmp").write_text("ANSWER = 4")
             helper.with_suffix(".tmp").replace(helper)
             assert comes_to_give(client, 4)
+        with packcall.connect(server.address, wait=PATIENCE) as client:
+            answer = client.function("answer")
+            assert str(inspect.signature(answer)) == "()"
+            (tmp_path / "app.py").write_text(APP.replace("def answer()", "def answer(scale=1)") + "helper.ANSWER = 5")
+            wait_until(lambda: answer() == 5, PATIENCE)
+            assert str(inspect.signature(answer)) == "(scale=1)"
         children = psutil.Process(server.process.pid).children()
         server.process.send_signal(signal.SIGKILL)
         wait_until(lambda: have_ended(children), PATIENCE)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from packcall import _tracing
+from packcall._calls import logs
 from packcall._calls.callbacks import Callbacks
 from packcall._calls.core import ClientCore
 from packcall._calls.destination import Destination
@@ -101,6 +102,9 @@ class Call:
         self.encoder = Encoder(self.header.arguments, self.exporter)
         if options.out is not None:
             self._destination = Destination(options.out)
+        if options.logs:
+            self.header.logs = True
+            self.require(names.LOGS, "logs=")
         if options.progress:
             self._progress = ProgressReporter(options.progress)
         if options.metadata:
@@ -161,6 +165,8 @@ class Call:
                     attempt.consumed += sink.decoded_size + EVENT_BYTES
                 if kind == "callback_call":
                     await self._start_callback(message, sink)
+                elif kind == "output":
+                    logs.deliver(self._options.logs, message.is_error, message.text)
                 elif kind != "receipt":
                     self.message = message
                     if kind == "result" and message.versions:

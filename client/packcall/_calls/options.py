@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from packcall._calls.logs import Logs
 from packcall._protocol.metadata import metadata_problem
 
 Progress = bool | Callable[[int, int], object] | None
@@ -37,6 +38,7 @@ class Options:
     keep: bool = False
     on_stats: Callable[[CallStats], object] | None = None
     time_repeat: int = 0
+    logs: Logs = False
     latest: bool = False
     metadata: Mapping[str, str] | None = None
 
@@ -45,7 +47,7 @@ class Options:
         # Found out later, this would cost the result of a call that has run.
         if not (self.on_stats is None or callable(self.on_stats)):
             raise TypeError(f"on_stats= takes a function, not {type(self.on_stats).__name__}")
-        for name, observer in (("on_stats", self.on_stats), ("progress", self.progress)):
+        for name, observer in (("on_stats", self.on_stats), ("progress", self.progress), ("logs", self.logs)):
             if observer and inspect.iscoroutinefunction(observer):
                 raise TypeError(f"{name}= takes a plain function; an `async def` would never be awaited")
         if self.metadata is not None:

@@ -44,8 +44,8 @@ GREETING, IDLE, SENDING, WAITING, ITERATING, SPENT, CLOSED = State
 _LEGAL_FRAMES = {
     GREETING: ("hello", "failure"),
     SENDING: ("failure",),
-    WAITING: ("result", "failure", "items", "iteration", "callback_call", "receipt", "reply"),
-    ITERATING: ("result", "failure", "items", "callback_call"),
+    WAITING: ("result", "failure", "items", "iteration", "callback_call", "receipt", "reply", "output"),
+    ITERATING: ("result", "failure", "items", "callback_call", "output"),
 }
 
 
@@ -117,7 +117,7 @@ class ClientConnection(Connection[None]):
             self.state = ITERATING
         elif kind == "reply":
             self.state = IDLE
-        elif kind != "receipt":
+        elif kind != "receipt" and kind != "output":
             sink = self._expect(kind, message)
             return None if sink.missing else self._on_payload(kind, message, sink)
         return kind, message, None

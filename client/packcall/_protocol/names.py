@@ -7,13 +7,14 @@ DIALLED_HEADER = "packcall-dialled"
 
 FIRST_CHUNK = "first_chunk"
 RECEIPT = "receipt"
+LOGS = "logs"
 REPEATS = "repeats"
 CUT_SHORT = "cut_short"
 METADATA = "metadata"
 LATEST = "latest"
 NAMED = "named"
 # What each end advertises.
-SERVER_FEATURES = (FIRST_CHUNK, NAMED, REPEATS, RECEIPT, METADATA, LATEST)
+SERVER_FEATURES = (FIRST_CHUNK, LOGS, NAMED, REPEATS, RECEIPT, METADATA, LATEST)
 CLIENT_FEATURES = (FIRST_CHUNK, REPEATS, CUT_SHORT)
 
 # The two kinds of link, as stats and metrics name them.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 import inspect
 import statistics
@@ -16,9 +17,10 @@ from packcall._calls.async_mapping import AnyIterable, AsyncMapFeed
 from packcall._calls.call import Target
 from packcall._calls.core import ClientCore
 from packcall._calls.invoke import SubmittedCall, invoke
+from packcall._calls.logs import Logs
 from packcall._calls.mapping import MapFeed
 from packcall._calls.options import CallStats, Options, Progress
-from packcall._errors import PackcallError
+from packcall._errors import FunctionNotFound, PackcallError
 from packcall._io.blocking import BLOCKING, run_now
 from packcall._io.loop import LoopDriver
 from packcall._io.waiter import Waiter, deadline_after
@@ -31,6 +33,7 @@ class CallOptions(TypedDict, total=False):
     progress: Progress
     out: Any
     keep: bool
+    logs: Logs
     on_stats: Callable[[CallStats], object] | None
     latest: bool
     metadata: Mapping[str, str] | None
@@ -134,8 +137,13 @@ class Function:
         return self
 
     def _describe(self) -> queries.FunctionInfo:
-        if self._info is None:
-            self._info = run_now(queries.describe(self._core, self._target, BLOCKING))
+        """Asks each time, since a server may be reloaded. The last answer serves an event loop, and an outage."""
+        if self._info is None or asyncio._get_running_loop() is None:
+            try:
+                self._info = run_now(queries.describe(self._core, self._target, BLOCKING))
+            except PackcallError as error:
+                if self._info is None or isinstance(error, FunctionNotFound):
+                    raise
         return self._info
 
     def __getstate__(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 import packcall
+from packcall._calls import logs
 from packcall_server._cli import connection, files, rendering
 from packcall_server._cli.connection import Connection
 from packcall_server._cli.parsing import CommandWithTail
@@ -30,6 +31,7 @@ _FLAG = re.compile(r"--?(?!Infinity$)[A-Za-z]")
 )
 @click.option("--out", type=Path, metavar="FILE", help=f"Write the result to a file: {files.SUFFIXES}.")
 @click.option("--traceback", "show_traceback", is_flag=True, help="If the function raises, print its traceback too.")
+@click.option("--logs", "show_logs", is_flag=True, help="Show what the call prints and logs, on standard error.")
 @click.argument("name")
 @click.argument("words", nargs=-1, metavar="[ARG | KEY=ARG]...")
 def call(
@@ -39,6 +41,7 @@ def call(
     out: Path | None,
     as_json: bool,
     show_traceback: bool,
+    show_logs: bool,
     **flags: Any,
 ) -> None:
     """Call a function and print its result. A generator prints an item a line.
@@ -52,7 +55,7 @@ def call(
     args, kwargs = parse_arguments([*words, *tail])
     with Connection(**flags).open() as client:
         try:
-            result = client.function(name).options(progress=True)(*args, **kwargs)
+            result = client.function(name).options(progress=True, logs=show_logs and _show_on_stderr)(*args, **kwargs)
             if out is None:
                 _print(result, as_json)
             else:
@@ -67,6 +70,10 @@ def call(
             if show_traceback and error.traceback:
                 click.echo(rendering.printable_lines(error.traceback.rstrip()), err=True)
             raise
+
+
+def _show_on_stderr(is_error: bool, text: str) -> None:
+    logs.show(True, text)
 
 
 def parse_arguments(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:

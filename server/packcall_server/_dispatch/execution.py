@@ -65,6 +65,8 @@ class Execution:
             if self._copies is not None:
                 with contextlib.suppress(Exception):
                     self._copies.write_back()  # What it wrote before it failed stands, as in a local call.
+        if call._output is not None:
+            call._output.close()
         call.is_over = True
         call.finished_at = call.finished_at or time.perf_counter()
         self._on_done(call, outcome)

@@ -31,6 +31,7 @@ class BatchContext(CallContext):
         super().__init__(None if None in deadlines else max(filter(None, deadlines)))
         self._in_place = {each for call in calls for each in call._in_place}
         self._has_callbacks = any(call._has_callbacks for call in calls)
+        self._output = calls[0]._output if len(calls) == 1 else None
         self._calls = calls
         self._longest_run = longest_run
         self._on_stuck = on_stuck

@@ -170,6 +170,8 @@ class Exchange:
             return
         self._current = current = ExchangeCall(call, sink, self)
         call.on_outcome = self._conclude
+        if header.logs:
+            current.send_output(self._dispatcher.settings)
         if sink.missing:
             if not header.map:  # There, a call past a limit fails at its own place.
                 sink.limits = self._dispatcher.limits

@@ -11,10 +11,14 @@ from packcall._protocol.sink import Sink
 from packcall._protocol.source import NO_BODY, Source
 from packcall._values.decode import Importer
 from packcall._values.encode import Encoder, Exporter
-from packcall.v1.exchange_pb2 import ExchangeResponse, Iteration, Timings
+from packcall.v1.exchange_pb2 import ExchangeResponse, Iteration, Output, Timings
+from packcall_server._context import current_output
 from packcall_server._dispatch.call import Call
 from packcall_server._dispatch.conversation import Conversation, Signal
+from packcall_server._hosting import taps
+from packcall_server._hosting.output import CallOutput
 from packcall_server._refs.exporter import ResultExporter
+from packcall_server._settings import Settings
 
 if TYPE_CHECKING:
     from packcall_server._services.exchange import Exchange
@@ -110,7 +114,17 @@ class ExchangeCall(Conversation):
         self._post(frame.SerializeToString(), source, exporter, None)
         return answer
 
+    def _post_output(self, is_error: bool, text: str) -> Signal:
+        frame = ExchangeResponse(output=Output(text=text, is_error=is_error))
+        sent: Signal = _pending()
+        self._post(frame.SerializeToString(), NO_BODY, None, sent)
+        return sent
+
     # The rest runs on the loop.
+
+    def send_output(self, settings: Settings) -> None:
+        self.call._output = CallOutput(self._post_output, has_tracebacks=settings.tracebacks, is_on=settings.call_logs)
+        taps.install(current_output)
 
     def add_credit(self, items: int, size: int = 0) -> None:
         self._credit += items

@@ -109,7 +109,14 @@ class _Visit:
             args, kwargs = Lender(self._process.loans, call).lend((args, kwargs))
             target = Target(function.name, function.handle._handle if function.handle else None)
             remote = Function(
-                self._client._core, target, Options(call.time_left, time_repeat=repeat, metadata=call.metadata)
+                self._client._core,
+                target,
+                Options(
+                    call.time_left,
+                    logs=call._output.relay if call._output else False,
+                    time_repeat=repeat,
+                    metadata=call.metadata,
+                ),
             )
             self._began_at = time.monotonic()
             result = self._await(remote.submit(*args, **kwargs))
