@@ -84,7 +84,10 @@ class BackgroundLoop:
 
 def _start_thread(holder: list[Callable[[], object]]) -> None:
     """The work is taken out of the list on its own thread, so that it is also freed there."""
-    threading.Thread(target=lambda: holder.pop()(), name="packcall-aside", daemon=True).start()
+    try:
+        threading.Thread(target=lambda: holder.pop()(), name="packcall-aside", daemon=True).start()
+    except RuntimeError:  # There is no thread to be had, and somebody may be waiting for this.
+        holder.pop()()
 
 
 KEEPER = BackgroundLoop("packcall-keeper")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import collections
-import contextlib
 import functools
 import inspect
 import threading
@@ -214,5 +213,7 @@ def settle(arrival: asyncio.Future[None]) -> None:
 
 
 def call_soon(loop: asyncio.AbstractEventLoop, *callback: Any) -> None:
-    with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+    try:
         loop.call_soon_threadsafe(*callback)
+    except RuntimeError:  # The loop has closed, so nobody is waiting.
+        return

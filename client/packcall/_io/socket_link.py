@@ -85,6 +85,8 @@ class SocketLink(Link):
         with self._lock:
             if self._attempt is None:
                 self._catch_up()
+            elif self._is_torn:
+                self._move(reads=False)
             elif not self._is_polled and now - self._used_at > _NEGLECT_SECONDS:
                 self.park()
 

@@ -15,7 +15,7 @@ WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 # One turn moves no more than this many reads, or writes, so that other links get theirs and deadlines are seen.
 STEPS_PER_TURN = 32
-_MOST_BUFFERS_PER_WRITE = 512
+_MOST_BUFFERS_PER_WRITE = 1024
 _TLS_RECORD_BYTES = 16 << 10
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 # A lane has no heartbeats, since a function that holds the GIL would stop them. The kernel finds a dead one.

@@ -21,8 +21,8 @@ _SIZES = struct.Struct("<II")
 _PREFIX_BYTES = _SIZES.size
 _SCRATCH_BYTES = 32 << 10
 _MOST_KEPT_SCRATCH_BYTES = 512 << 10
-# A smaller part of a body is cheaper to copy than to read by itself.
-_LEAST_LENT_BYTES = 8 << 10
+# A smaller part of a body is cheaper to copy than to read, or to write, by itself.
+_LEAST_LENT_BYTES, _LEAST_BORROWED_BYTES = 8 << 10, 2 << 10
 
 
 def proofs(key: bytes, introduction: bytes, server_nonce: bytes) -> tuple[bytes, bytes]:
@@ -53,7 +53,8 @@ class LaneFraming(Framing):
         return [_SIZES.pack(len(frame), 0) + frame]
 
     def write_chunk(self, frame: bytes, begin: int, end: int, pieces: Iterable[memoryview]) -> Buffers:
-        return [_SIZES.pack(len(frame), end - begin) + frame, *pieces]
+        message: Buffers = [_SIZES.pack(len(frame), end - begin) + frame, *pieces]
+        return message if end - begin >= len(message) * _LEAST_BORROWED_BYTES else [b"".join(message)]
 
     def buffer(self, sink: Sink | None) -> memoryview:
         """Where the next bytes belong: in the tensor itself, or in our own space."""
@@ -74,26 +75,23 @@ class LaneFraming(Framing):
             self._end += size
 
     def read(self, sink: Sink | None) -> bytes | bool | None:
-        while True:
-            if self._data_left:
-                return self._read_data(sink) or None
-            begin, available = self._begin, self._end - self._begin
-            if available < _PREFIX_BYTES:
-                if available:
-                    self._make_room(_PREFIX_BYTES)
-                return None
-            frame_size, data_size = _SIZES.unpack_from(self._scratch, begin)
-            if not 0 < (frame_size or data_size) <= MAX_FRAME_BYTES or data_size > MAX_FRAME_BYTES:
-                sizes = f"{frame_size} and {data_size} bytes"
-                raise ProtocolError(f"a message of {sizes}; the most is {MAX_FRAME_BYTES} of each, and the least 1")
-            if available < (size := _PREFIX_BYTES + frame_size):
-                self._make_room(size)
-                return None
-            frame = self._scratch[begin + _PREFIX_BYTES : begin + size].tobytes()
-            self._data_left, self._is_data_checked, self.brings_chunk = data_size, False, data_size > 0
-            self._consume(size)
-            if frame:
-                return frame
+        if self._data_left:
+            return self._read_data(sink) or None
+        if not self._end:
+            return None
+        begin = self._begin + _PREFIX_BYTES
+        if begin > self._end:
+            return self._wait_for(_PREFIX_BYTES)
+        frame_size, data_size = _SIZES.unpack_from(self._scratch, self._begin)
+        if not 0 < (frame_size or data_size) <= MAX_FRAME_BYTES or data_size > MAX_FRAME_BYTES:
+            sizes = f"{frame_size} and {data_size} bytes"
+            raise ProtocolError(f"a message of {sizes}; the most is {MAX_FRAME_BYTES} of each, and the least 1")
+        if (end := begin + frame_size) > self._end:
+            return self._wait_for(_PREFIX_BYTES + frame_size)
+        frame = self._scratch[begin:end].tobytes()
+        self._data_left, self._is_data_checked, self.brings_chunk = data_size, False, data_size > 0
+        self._read_up_to(end)
+        return frame or self.read(sink)
 
     def ignore_input(self) -> None:
         self._is_ignoring, self._lent_to = True, None
@@ -108,22 +106,24 @@ class LaneFraming(Framing):
         size = min(self._data_left, self._end - self._begin)
         if size:
             sink.append(self._scratch[self._begin : self._begin + size])
-            self._consume(size)
+            self._read_up_to(self._begin + size)
             self._data_left -= size
         return size > 0
 
-    def _consume(self, size: int) -> None:
-        self._begin += size
-        if self._begin == self._end:
+    def _read_up_to(self, position: int) -> None:
+        if position < self._end:
+            self._begin = position
+        else:
             self._begin = self._end = 0
-            if len(self._scratch) > _MOST_KEPT_SCRATCH_BYTES:
+            if position > _MOST_KEPT_SCRATCH_BYTES:
                 self._scratch = memoryview(bytearray(_SCRATCH_BYTES))
 
-    def _make_room(self, size: int) -> None:
-        """For a message of `size` bytes, whose start is here."""
+    def _wait_for(self, size: int) -> bytes | None:
+        """Make room for a message of `size` bytes, whose start is here."""
         if self._begin + size > len(self._scratch):
             start = self._scratch[self._begin : self._end].tobytes()
             if size > len(self._scratch):
                 self._scratch = memoryview(bytearray(size))
             self._scratch[: len(start)] = start
             self._begin, self._end = 0, len(start)
+        return None

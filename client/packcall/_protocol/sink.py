@@ -13,42 +13,47 @@ from packcall.v1.exchange_pb2 import Payload
 
 # What one byte of a tree can cost once it is parsed.
 _TREE_GROWTH = 32
+_NOTHING = memoryview(bytearray())
 
 
 class Sink:
     """One payload on its way in. Whenever it is `unplanned`, its owner calls `plan` or `discard`."""
 
-    __slots__ = (
-        "_body_size", "_discarding", "_originals", "_parts", "_position", "_target", "_targets", "_tree", "_tree_size",
-        "decoded_size", "is_large", "limits", "missing", "payload", "size", "unplanned", "wire_size",
-    )  # fmt: skip
+    # As these stand, it has no body.
+    size = missing = _tree_size = _body_size = _position = 0
+    unplanned = _discarding = False
+    # If set, `plan` refuses values past these before it allocates.
+    limits: ValueLimits | None = None
+    _originals: Originals | None = None
+    _tree: buffers.BytesBuffer | None = None
+    _targets: list[Filled]
+    _target = _NOTHING
 
     def __init__(self, payload: Payload, frame_size: int = 0) -> None:
         self.payload = payload
-        self._tree_size = tree_size = payload.tree_size
-        self._body_size = body_size = payload.body_size
+        # The second is an upper bound on the memory that it takes before its values are built.
+        self.wire_size = self.decoded_size = frame_size
+        # Worth planning and decoding away from an event loop.
+        self.is_large = frame_size > LARGE_TREE_BYTES
+        self._parts: dict[Span, Filled] = {}
+        if payload.body_size or payload.tree_size:
+            self._expect_bodies(payload.tree_size, payload.body_size)
+
+    def _expect_bodies(self, tree_size: int, body_size: int) -> None:
+        payload = self.payload
         if tree_size < 0 or body_size < 0:
             raise ProtocolError(f"a payload of {min(tree_size, body_size)} bytes")
         if tree_size and (payload.values or payload.keywords):
             raise ProtocolError("a payload with values both in its frame and in a body")
+        self._tree_size, self._body_size, self._targets = tree_size, body_size, []
         self.size = self.missing = tree_size + body_size
-        self.wire_size = frame_size + self.size
-        # An upper bound on the memory that it takes before its values are built.
-        self.decoded_size = frame_size + body_size + tree_size * _TREE_GROWTH
-        self._originals = repeats.read(payload) if body_size and payload.repeats else None
-        if self._originals:
+        self.wire_size += self.size
+        self.decoded_size += body_size + tree_size * _TREE_GROWTH
+        if body_size and payload.repeats:
+            self._originals = repeats.read(payload)
             self.decoded_size += repeats.size_of(self._originals)
-        self.unplanned = self.size > 0
-        # Worth planning and decoding away from an event loop.
-        self.is_large = max(tree_size, frame_size) > LARGE_TREE_BYTES
-        # If set, `plan` refuses values past these before it allocates.
-        self.limits: ValueLimits | None = None
-        self._parts: dict[Span, Filled] = {}
-        self._tree: buffers.BytesBuffer | None = None
-        self._targets: list[Filled] = []
-        self._target = _NOTHING
-        self._position = 0
-        self._discarding = False
+        self.unplanned = True
+        self.is_large |= tree_size > LARGE_TREE_BYTES
 
     def plan(self, into: Array | None = None) -> None:
         """Make room for the next body. `into` takes the place of the allocation of a body's only segment."""
@@ -150,6 +155,3 @@ def _check_tiling(spans: list[Span], size: int) -> None:
         covered = end
     if covered != size:
         raise ProtocolError(f"the segments leave a gap from {covered} to the body's end at {size}")
-
-
-_NOTHING = memoryview(bytearray())

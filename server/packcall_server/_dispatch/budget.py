@@ -31,11 +31,14 @@ class Claim:
     def add(self, size: int, *, streamed: int = 0) -> None:
         """Claim `size` more bytes, and room for gRPC's buffers while `streamed` of them arrive."""
         budget, wanted = self._budget, self._size + size
-        for flag, limit in (("--max-call-bytes", budget._per_call), ("--max-inflight-bytes", budget._total)):
-            if wanted > limit:
-                raise LimitExceeded(f"the arguments take {wanted} bytes or more, past {flag} ({limit})")
+        if wanted > budget._per_call or wanted > budget._total:
+            is_per_call = wanted > budget._per_call
+            limit = (
+                f"--max-call-bytes ({budget._per_call})" if is_per_call else f"--max-inflight-bytes ({budget._total})"
+            )
+            raise LimitExceeded(f"the arguments take {wanted} bytes or more, past {limit}")
         # A call that fits the budget alone is never refused for its own buffers.
-        buffers = min(streamed, _STREAM_BUFFER_BYTES, budget._total - wanted)
+        buffers = streamed and min(streamed, _STREAM_BUFFER_BYTES, budget._total - wanted)
         with budget._lock:
             if budget.used + size + buffers > budget._total:
                 raise Unavailable(
