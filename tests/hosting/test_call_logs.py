@@ -1,15 +1,18 @@
 """`options(logs=True)`."""
 
 import asyncio
+import gc
 import logging
 import re
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pytest
 
 import packcall
+from packcall_server import current_call
 from tests.cli.harness import run
 from tests.support import ServerProcess, wait_until
 
@@ -136,6 +139,25 @@ def test_a_flood_is_bounded_and_accounted_for(app, client, heard):
     assert sum(map(str.isdigit, lines)) + dropped == 20_000
     assert lines[-2] == f"{19_999:0500}"
     assert re.fullmatch(r"x{16384} \[packcall dropped \d+ more characters\]", lines[-1])
+
+
+def test_the_arguments_do_not_wait_for_the_collector(app, client, heard):
+    seen = []
+    app.function("watch")(lambda array: print(seen.append(weakref.ref(current_call()))))
+    gc.disable()
+    try:
+        client.function("watch").options(logs=heard)(np.ones(100_000))
+        wait_until(lambda: seen[0]() is None)
+    finally:
+        gc.enable()
+
+
+def test_a_map_and_a_timer_are_heard(app, client, heard):
+    app.function("say")(lambda word: print(word))
+    say = client.function("say").options(logs=heard)
+    list(say.map(range(50)))
+    say.timer(repeat=1)(50)
+    assert sorted(map(int, heard.text.split())) == [*range(51), 50]
 
 
 def test_a_servers_switches(app, serve):

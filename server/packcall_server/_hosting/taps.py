@@ -27,7 +27,7 @@ _this = _ThisThread()
 
 
 def install(find: Find) -> None:
-    """`find` gives the output of the running call. The streams keep their identity, so old references are tapped too."""
+    """`find` gives the output of the running call. The streams are not replaced, so old references count too."""
     with _installing:
         for is_error, stream in (
             (False, sys.stdout),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -123,7 +124,13 @@ class ExchangeCall(Conversation):
     # The rest runs on the loop.
 
     def send_output(self, settings: Settings) -> None:
-        self.call._output = CallOutput(self._post_output, has_tracebacks=settings.tracebacks, is_on=settings.call_logs)
+        # Weakly, or the arguments would be in a cycle. The call holds this for as long as its function runs.
+        post = weakref.WeakMethod(self._post_output)
+
+        def send(is_error: bool, text: str) -> Signal:
+            return _pending() if (method := post()) is None else method(is_error, text)
+
+        self.call._output = CallOutput(send, has_tracebacks=settings.tracebacks, is_on=settings.call_logs)
         taps.install(current_output)
 
     def add_credit(self, items: int, size: int = 0) -> None:
