@@ -24,7 +24,7 @@ class Sink:
     unplanned = _discarding = False
     # If set, `plan` refuses values past these before it allocates.
     limits: ValueLimits | None = None
-    _originals: Originals | None = None
+    _originals: repeats.Originals | None = None
     _tree: buffers.BytesBuffer | None = None
     _targets: list[Filled]
     _target = _NOTHING
