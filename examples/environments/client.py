@@ -7,12 +7,12 @@ import packcall
 
 
 def episode(env, seed: int) -> float:
-    """Push the cart the way that the pole is falling. `env` may be local or remote."""
+    """Push the cart the way that the pole leans. `env` may be local or remote."""
     observation, _ = env.reset(seed=seed)
     total, is_over = 0.0, False
     while not is_over:
-        _, _, angle, turning = observation
-        observation, reward, terminated, truncated, _ = env.step(int(angle + 0.05 * turning > 0))
+        _, _, angle, _ = observation
+        observation, reward, terminated, truncated, _ = env.step(int(angle > 0))
         total, is_over = total + reward, terminated or truncated
     return total
 

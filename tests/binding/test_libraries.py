@@ -96,6 +96,13 @@ def test_a_module_goes_by_its_forward_and_keeps_its_hooks(app, client, torch):
     assert str(client.functions()[0].signature) == "(input: torch.Tensor) -> torch.Tensor"
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_scripted_module_has_no_annotations_to_read(app, client, torch):
+    app.function("model", tensors="torch")(torch.jit.script(torch.nn.Linear(2, 1)))
+    assert client.call("model", np.ones((1, 2), np.float32)).shape == (1, 1)
+    assert len(client.functions()) == 1
+
+
 def test_tensors_torch_covers_what_no_annotation_does(passed, torch):
     sent = {"x": [np.ones(2)], "words": np.array(["a"]), "n": 1}
     for annotation in (Any, dict, dict[str, Any], "Undefined"):

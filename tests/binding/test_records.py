@@ -67,6 +67,13 @@ def test_a_constructor_that_changes_a_field_runs_on_a_dict_and_refuses_an_instan
             passed(annotation, client.put(value))
 
 
+def test_a_union_does_not_pass_such_an_instance_to_another_class(passed):
+    Plain = dataclasses.make_dataclass("Plain", [("pixels", np.ndarray)])
+    for union in (Scaled | Plain, Plain | Scaled):
+        with pytest.raises(BadArgument, match=r"would change|cannot tell"):
+            passed(union, Scaled(np.array([8.0])))
+
+
 def test_an_instance_that_its_constructor_gives_again_passes(passed):
     assert passed(Counted, Counted(20)) == Counted(10.0)
     assert np.isnan(passed(Counted, Counted(float("nan"))).size)

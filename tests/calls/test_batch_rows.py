@@ -176,3 +176,20 @@ def test_a_batch_has_the_latest_of_its_callers_deadlines(app, client):
     app.function("f", batch=2, batch_wait=30, rows="x")(lambda x: [current_call().time_left] * len(x))
     futures = [client.function("f").options(timeout=timeout).submit([0]) for timeout in (100, 1000)]
     assert all(900 < future.result()[0] <= 1000 for future in futures)
+
+
+def test_a_batch_never_shows_one_callers_metadata_to_another(app, client):
+    sizes = []
+
+    @app.function(batch=2, batch_wait=30, rows="x")
+    def f(x, looks):
+        sizes.append(len(x))
+        return [current_call().metadata.get("user") if looks else None] * len(x)
+
+    def run(looks, *users):
+        futures = [client.function("f").options(metadata={"user": user}).submit([0], looks) for user in users]
+        return [future.result()[0] for future in futures]
+
+    assert run(False, "ada", "bob") == [None, None] and sizes == [2]
+    assert run(True, "ada", "bob") == ["ada", "bob"]
+    assert run(True, "ada", "bob", "ada", "bob") == ["ada", "bob", "ada", "bob"] and sizes[-2:] == [2, 2]

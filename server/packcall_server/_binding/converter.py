@@ -44,6 +44,10 @@ class Mismatch(ValueProblem):
     """The value is not even of the right kind."""
 
 
+class WouldChange(ValueProblem):
+    """The value is an instance that may well be of this class, but it cannot be rebuilt as it was."""
+
+
 class Converter:
     """Accepts anything. Its subclasses are stricter."""
 
@@ -57,13 +61,13 @@ class Converter:
         return value
 
     def fits(self, value: Any, scope: Scope | None = None) -> bool:
-        """Whether `convert` would take it. This settles no named dimension."""
+        """Whether it is of this type. This settles no named dimension."""
         scope = scope or Scope()
         sizes = scope.sizes
         try:
             self.convert(value, scope)
-        except ValueProblem:
-            return False
+        except ValueProblem as problem:
+            return isinstance(problem, WouldChange)
         finally:
             scope.sizes = sizes
         return True
@@ -105,6 +109,8 @@ class Preferred(Converter):
     def convert(self, value: Any, scope: Scope) -> Any:
         try:
             return self._inner.convert(value, scope)
+        except WouldChange:
+            raise
         except ValueProblem:
             return value
 

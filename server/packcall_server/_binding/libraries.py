@@ -5,6 +5,7 @@ A class of theirs can only be in an annotation once its library is imported, so 
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import sys
 from collections.abc import Callable
@@ -34,7 +35,10 @@ def compile_class(cls: Any, compile_inner: Callable[[Any], Converter]) -> Conver
         return converter
     if cls is getattr(sys.modules.get("jax"), "Array", None):
         return JaxArray("jax.Array", arrays.Elements())
-    if issubclass(cls, np.ndarray) and hasattr(cls, "__array_finalize__") and package == "numpy":
+    if package == "transformers" and issubclass(cls, collections.UserDict) and "torch" in sys.modules:
+        # What a tokenizer or a processor returns.
+        return Made(cls.__name__, cls, (dict,), lambda items: cls(TorchLeaves("").convert(items, Scope())))
+    if package == "numpy" and issubclass(cls, np.ndarray):
         return OtherTensor(cls, lambda array: array.view(cls))
     module, maker = _MAKERS.get(package, (package, "from_dlpack"))
     is_tensor_class = cls.__name__.lower() in ("tensor", "ndarray", "array")

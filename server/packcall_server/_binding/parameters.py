@@ -30,7 +30,6 @@ _KINDS = {
     _Source.VAR_KEYWORD: pb.PARAMETER_KIND_VAR_KEYWORD,
 }
 _STARS = {pb.PARAMETER_KIND_VAR_POSITIONAL: "*", pb.PARAMETER_KIND_VAR_KEYWORD: "**"}
-_UNREADABLE = inspect.Signature([_Source("args", _Source.VAR_POSITIONAL), _Source("kwargs", _Source.VAR_KEYWORD)])
 _SHORT_TEXT = 200
 
 
@@ -78,10 +77,7 @@ class Parameters:
 
     def __init__(self, function: Callable[..., Any], is_method: bool, tensors: str) -> None:
         served, function = function, body_of(function)
-        try:
-            signature = signature_of(as_called(function))
-        except Exception:  # A callable's attributes may be anything.
-            signature = _UNREADABLE
+        signature = signature_of(as_called(function))
         sources = list(signature.parameters.values())
         if is_method and sources and sources[0].kind <= _Source.POSITIONAL_OR_KEYWORD:
             del sources[0]

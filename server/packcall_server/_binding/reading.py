@@ -47,7 +47,7 @@ def body_of(function: Any) -> Any:
     if isinstance(function, functools.partial) and (body := body_of(function.func)) is not function.func:
         return functools.partial(body, *function.args, **function.keywords)
     if "torch" in sys.modules and isinstance(function, sys.modules["torch"].nn.Module):
-        function = function._modules.get("_orig_mod", function)
+        function = getattr(function, "_orig_mod", function)
     return function.forward if has_forward(type(function)) else function
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from packcall._values.problems import ValueProblem, quoted
 from packcall_server._binding import contents
 from packcall_server._binding.containers import convert_each
-from packcall_server._binding.converter import Converter, Scope, shown, suggestion
+from packcall_server._binding.converter import Converter, Scope, WouldChange, shown, suggestion
 
 
 class Record(Converter):
@@ -129,5 +129,5 @@ def rebuilt_differently(sent: Mapping[Any, Any], built: Any) -> ValueProblem | N
     for name, meaning in sent.items():
         if name not in fields or contents.meaning(fields[name]) != meaning:
             what = f"the constructor of {type(built).__name__} would change the field {shown(name)} of the instance"
-            return ValueProblem(what, "send a dict of the constructor's arguments, or use packcall.register_type")
+            return WouldChange(what, "send a dict of the constructor's arguments, or use packcall.register_type")
     return None

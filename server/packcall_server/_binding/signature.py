@@ -125,7 +125,10 @@ class Signature:
 
     def _parameters(self) -> Parameters:
         if self._compiled is None:
-            self._compiled = Parameters(self._function, self._is_method, self._tensors)
+            try:
+                self._compiled = Parameters(self._function, self._is_method, self._tensors)
+            except Exception:  # A callable's attributes may be anything, and it may have no signature at all.
+                self._compiled = Parameters(lambda *args, **kwargs: None, False, self._tensors)
         return self._compiled
 
     def _check_arity(self, parameters: Parameters, count: int, kwargs: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from packcall._values.problems import ValueProblem
-from packcall_server._binding.converter import Converter, Mismatch, Scope
+from packcall_server._binding.converter import Converter, Mismatch, Scope, WouldChange
 from packcall_server._binding.records import Record
 from packcall_server._binding.scalars import WrongChoice
 from packcall_server._binding.tensor_spec import TensorSpec
@@ -76,6 +76,8 @@ class Union(Converter):
                     return converted
                 except ValueProblem as problem:
                     scope.sizes = sizes
+                    if isinstance(problem, WouldChange):  # Another member would make yet another value of it.
+                        return _Refusal((True, 0), WouldChange, problem.what, problem.advice, problem.steps)
                     if problem.steps or not isinstance(problem, Mismatch):
                         relevance = (not isinstance(problem, WrongChoice), len(problem.steps))
                         refusals.append(_Refusal(relevance, type(problem), problem.what, problem.advice, problem.steps))
