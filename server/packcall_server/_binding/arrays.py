@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import sys
 from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from packcall._values import dtypes
@@ -162,7 +162,7 @@ def _first_wrong(items: list[Any], shape: list[int], elements: Elements) -> Valu
 def _fill(items: list[Any], shape: list[int], target: DType) -> Array:
     kind = python_kind(target)
     if kind is int:
-        limits = _limits_from(target).iinfo(target)
+        limits = ml_dtypes.iinfo(target)
         low, high = int(limits.min), int(limits.max)
         if items and not (low <= min(items) and max(items) <= high):
             index = next(index for index, item in enumerate(items) if not low <= item <= high)
@@ -185,15 +185,11 @@ def _fill_floats(items: list[Any], shape: list[int], target: DType) -> Array:
         narrow = wide.astype(target)
         lost = (np.isfinite(wide) != np.isfinite(narrow)) | (np.isnan(wide) != np.isnan(narrow))
         if target.itemsize == 1:  # Some of these saturate instead of overflowing.
-            limits = _limits_from(target).finfo(target)
+            limits = ml_dtypes.finfo(target)
             lost |= np.isfinite(wide) & (np.abs(wide) > float(limits.max) * (1 + float(limits.eps) / 2))
     if lost.any():
         raise _out_of_range(items, int(lost.argmax()), shape, target)
     return narrow
-
-
-def _limits_from(dtype: DType) -> Any:
-    return sys.modules["ml_dtypes"] if dtype.type.__module__ == "ml_dtypes" else np
 
 
 def _check_fixed_width(items: list[Any], shape: list[int]) -> None:
