@@ -12,6 +12,8 @@ import packcall
 from packcall_server import current_call
 from packcall_server._runners import batch_context
 
+pytestmark = pytest.mark.one_link
+
 
 @pytest.fixture
 def client(server):

@@ -5,6 +5,8 @@ import pytest
 import packcall
 from tests.calls.either import finished, got
 
+pytestmark = pytest.mark.one_link
+
 
 class Shelf:
     """It is its own iterator, as a reader often is."""

@@ -20,6 +20,9 @@ _cores: weakref.WeakSet[ClientCore] = weakref.WeakSet()
 
 
 class ClientCore:
+    # What an instance's fields arrive as. A server that passes its workers' results on needs to keep them marked.
+    wrap_fields: type[dict[Any, Any]] = dict
+
     def __init__(
         self, config: Config, new_driver: Callable[[], Driver], wrap_ref: Callable[[ClientCore, Replica, Ref], Any]
     ) -> None:

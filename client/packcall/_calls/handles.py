@@ -181,6 +181,9 @@ class ResultImporter(Importer):
     def import_ref(self, ref: value_pb2.Ref) -> Any:
         return self._core.wrap_ref(self._core, self._replica, ref)
 
+    def import_fields(self, fields: dict[Any, Any]) -> dict[Any, Any]:
+        return self._core.wrap_fields(fields)
+
     def reserve(self, size: int) -> None:
         self._reserved += size
         if self._reserved > _resources.memory_bytes() // 2:

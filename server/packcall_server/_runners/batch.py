@@ -212,7 +212,8 @@ class BatchRunner(ThreadRunner):
     def _run_joined(self, batch: list[_Member], count: int) -> Any:
         def give_up() -> None:
             for member in batch:
-                member.settle((None, Cancelled(_STUCK)))
+                if member.call._error is None:  # One whose caller has left stays, so that health sees the stuck thread.
+                    member.settle((None, Cancelled(_STUCK)))
 
         def is_stored(value: Any) -> bool:
             return any(call._stored_id(value) is not None for call in with_refs)

@@ -19,6 +19,7 @@ from packcall._errors import Unavailable
 from packcall._io.blocking import run_now
 from packcall._io.errands import errand
 from packcall._io.waiter import seconds_until
+from packcall._values.fields import Fields
 from packcall.v1.service_pb2 import GetStatusRequest, GetStatusResponse
 from packcall_server._hosting import logs
 from packcall_server._hosting.channel import Channel
@@ -126,6 +127,7 @@ class WorkerProcess:
             return str(report.get("error", ""))
         client = Client._of_lane(bytes.fromhex(report["lane"]), "worker") if "lane" in report else Client(**report)
         client._core.wrap_ref = functools.partial(wrap_ref, self)
+        client._core.wrap_fields = Fields
         self.client = client
         return ""
 
