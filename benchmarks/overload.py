@@ -10,7 +10,7 @@ import time
 import packcall
 from packcall_server import Registry
 
-RUN_SECONDS = 0.02
+RUN_SECONDS = 0.05
 TIMEOUT_RUNS = 10
 
 app = Registry()

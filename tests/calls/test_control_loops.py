@@ -156,6 +156,15 @@ async def test_under_overload_the_calls_that_run_are_answered(app, serve, kind):
     assert len(ran) < 160 and len(answered) > 0.8 * len(ran)
 
 
+@pytest.mark.slow
+@pytest.mark.one_link
+async def test_a_burst_that_fits_its_timeout_loses_no_call(app, client):
+    app.function("work", concurrency=1)(lambda: time.sleep(0.3))
+    await got(client.call("work"))
+    work = client.function("work").options(timeout=3)
+    assert await outcomes([work.submit() for _ in range(7)]) == [None] * 7
+
+
 async def test_a_failed_call_has_its_stats(app, client, latch):
     app.function("fail")(lambda data: (time.sleep(0.02), 1 / 0))
     app.function("hold")(latch.hold)

@@ -10,7 +10,7 @@ from packcall._errors import PackcallError, Superseded
 from packcall_server._dispatch.call import Call
 from packcall_server._registry.served import Routine
 from packcall_server._runners.gates import Gate
-from packcall_server._runners.shedding import time_needed, too_late
+from packcall_server._runners.shedding import Overload, time_needed, too_late
 
 _TIMER_RESOLUTION = 0.002
 _REMEMBERED_SERIES = 4096
@@ -36,10 +36,11 @@ class _Line:
     timers: dict[Call, asyncio.TimerHandle | None] = field(default_factory=dict)
     # They stay only for as long as no other wants their place.
     doubtful: set[Call] = field(default_factory=set)
+    overload: Overload = field(default_factory=Overload)
 
-    def has_any_behind(self, call: Call) -> bool:
-        last = next(reversed(self.timers))
-        return last is not call and not last.started_at
+    def shed(self, call: Call) -> None:
+        if drop(call, too_late()):
+            self.overload.note_drop()
 
 
 class Shedder:
@@ -51,7 +52,7 @@ class Shedder:
         line = self._lines.setdefault(call.callee.routine, _Line())
         line.timers[call], call.has_waited = None, True
         while line.doubtful:
-            drop(line.doubtful.pop(), too_late())
+            line.shed(line.doubtful.pop())
         if (timeout := call._timeout) is not None:
             self._review(call, line, timeout)
 
@@ -69,9 +70,10 @@ class Shedder:
             return
         needed = time_needed(call.callee.routine.run_seconds, timeout)
         is_doubtful = left <= needed.crowded + _TIMER_RESOLUTION and needed.crowded > 0
-        if left <= needed.alone or (is_doubtful and line.has_any_behind(call)):
-            drop(call, too_late())
-            return
+        last = next(reversed(line.timers))
+        is_crowded = last is not call and not last.started_at
+        if left <= needed.alone or (is_crowded and (is_doubtful or line.overload.is_better_dropped(call, last))):
+            return line.shed(call)
         if is_doubtful:
             line.doubtful.add(call)
         # Runs that end meanwhile may change what is needed, so look again before that could be.

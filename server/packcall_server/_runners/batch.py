@@ -24,7 +24,7 @@ from packcall_server._runners.batch_evidence import Evidence
 from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.pool import ThreadPool
 from packcall_server._runners.runner import Job, Runner
-from packcall_server._runners.shedding import is_too_late, too_late
+from packcall_server._runners.shedding import Overload, is_too_late, too_late
 from packcall_server._runners.threads import ThreadRunner
 
 _Outcome = tuple[Any, PackcallError | None]
@@ -81,6 +81,7 @@ class BatchRunner(ThreadRunner):
         self._running: set[CallContext] = set()
         self._evidence = Evidence(served.name, served.policy.rows is not None)
         self._longest_run = 0.0
+        self._overload = Overload()
         self._run_seconds: collections.deque[float] = collections.deque(maxlen=32)
         # Whether the function reads its caller's name or metadata, so that only calls with the same may join.
         self._asks_who = False
@@ -154,7 +155,11 @@ class BatchRunner(ThreadRunner):
         rows_behind, kept = sum(member.rows.count or 1 for member in self._waiting), []
         for member in self._waiting:
             rows_behind -= member.rows.count or 1
-            if is_too_late(member.call, self._run_seconds, is_crowded=rows_behind >= (self._policy.batch or 1)):
+            is_crowded = rows_behind >= (self._policy.batch or 1)
+            if is_too_late(member.call, self._run_seconds, is_crowded=is_crowded) or (
+                is_crowded and self._overload.is_better_dropped(member.call, self._waiting[-1].call)
+            ):
+                self._overload.note_drop()
                 member.settle((None, too_late()))
             else:
                 kept.append(member)

@@ -5,6 +5,8 @@ Without this, an overloaded queue serves each call just too late, and the server
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -50,8 +52,24 @@ def check_in_time(call: CallContext, run_seconds: Iterable[float], waited: float
         raise too_late()
 
 
+class Overload:
+    """Once a queue drops calls, some must go anyway. Keeping it short leaves the rest time for a slow network."""
+
+    def __init__(self) -> None:
+        self._dropped_at = -math.inf
+
+    def note_drop(self) -> None:
+        self._dropped_at = time.monotonic()
+
+    def is_better_dropped(self, call: CallContext, last_in_line: CallContext) -> bool:
+        timeout, left = call._timeout, call.time_left
+        if timeout is None or left is None or time.monotonic() - self._dropped_at > timeout:
+            return False
+        return left <= timeout / 2 + _NOTICEABLE_SECONDS and (last_in_line.time_left or 0) > left + timeout / 4
+
+
 def too_late() -> DeadlineExceeded:
     return DeadlineExceeded(
-        "the call waited until it could no longer finish within its timeout, so the server dropped it; "
+        "the server is overloaded, and dropped the call, which had waited too long to finish within its timeout; "
         "the function did not run"
     )
