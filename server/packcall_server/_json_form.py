@@ -22,6 +22,7 @@ from packcall._values.elements import Array
 from packcall._values.engine import Engine
 from packcall._values.extensions import Extension, registration_for
 from packcall_server import _images as images
+from packcall_server._codec import as_received
 from packcall_server._tensor_files import DoesNotFit
 
 # Python may refuse to write an int of over 640 digits. Such a one goes in as marked text, and then loses its quotes.
@@ -85,7 +86,7 @@ def _spelled(value: Any) -> Any:
     if isinstance(value, Extension):
         return {"type": value.name, "value": _plain(value.value)}
     if registration := registration_for(value):
-        return _spelled(Extension(registration.name, registration.pack(value)))
+        return _spelled(Extension(registration.name, as_received(registration.pack(value))))
     if isinstance(value, np.dtype | Engine | decimal.Decimal | uuid.UUID | pathlib.PurePath):
         return str(value)
     if isinstance(value, datetime.date | datetime.time):
@@ -117,4 +118,4 @@ def _of_a_library(name: str, value: Any) -> Any:
         )
     if name in ("packcall.table", "packcall.record_batch"):
         return _entries([*zip(value.column_names, (column.to_pylist() for column in value.columns), strict=True)])
-    return _spelled(well_known.pack(name, value))
+    return _spelled(Extension(name, as_received(well_known.pack(name, value).value)))

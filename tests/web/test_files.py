@@ -205,3 +205,11 @@ def test_a_form_that_would_damage_the_result_is_not_used(web, app, value, accept
     answer = web.call("get", accept=accept)
     assert (answer.status, answer.json["ran"]) == (406, True)
     assert str(value.dtype) in answer.json["message"]
+
+
+def test_a_huge_tensor_is_not_written_as_text(web, app):
+    app.function("get")(lambda: {"x": np.zeros(2**24 + 1, np.uint8)})
+    answer = web.call("get")
+    assert (answer.status, answer.json["ran"]) == (406, True)
+    assert "accept application/x-npy" in answer.json["message"]
+    assert web.call("get", accept="application/json, application/x-npy").headers["content-type"] == "application/x-npy"

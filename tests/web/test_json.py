@@ -172,6 +172,14 @@ def test_tables_come_as_columns(web, app):
     ]
 
 
+@pytest.mark.slow
+def test_a_sparse_tensor_comes_in_its_wire_form(web, app):
+    torch = pytest.importorskip("torch")
+    app.function("get")(lambda: torch.eye(2).to_sparse())
+    result = web.call("get").result
+    assert (result["type"], result["value"]["values"]) == ("packcall.torch_sparse", [1.0, 1.0])
+
+
 def test_nan_goes_in_as_a_bare_word(web, app):
     app.function("show")(lambda *values: repr(values))
     assert web.call("show", b'[NaN, -Infinity, "NaN"]').result == "(nan, -inf, 'NaN')"

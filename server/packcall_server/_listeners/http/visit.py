@@ -119,8 +119,10 @@ class Visit:
         self.connection.seconds_left = _GRACE_SECONDS + (size + _BANKED_BYTES) / self._settings.min_upload_rate
 
     async def _begin(self, status: int, media_type: str, headers: Headers) -> None:
-        headers = [(b"content-type", media_type.encode()), _NO_SNIFFING, *headers]
-        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        lines = [(b"content-type", media_type.encode()), _NO_SNIFFING, *headers]
+        if "upgrade" in self.headers:
+            lines.append((b"connection", b"close"))  # Or its unread body would pass for the next request.
+        await self._send({"type": "http.response.start", "status": status, "headers": lines})
         self.has_begun_reply = True
 
     def _check_size(self, size: int) -> None:

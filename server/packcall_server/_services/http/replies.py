@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 
 from packcall._errors import PackcallError
@@ -17,6 +18,7 @@ from packcall._values.problems import quoted, type_name
 from packcall.v1.exchange_pb2 import Timings
 from packcall_server import _images as images
 from packcall_server import _tensor_files as tensor_files
+from packcall_server import _trees as trees
 from packcall_server._json_form import to_json
 from packcall_server._services.http import errors, views
 from packcall_server._tensor_files import DoesNotFit
@@ -31,6 +33,8 @@ TEXT = "text/plain"
 # The page's own, and no part of the contract.
 VIEW = "application/x-packcall-view"
 
+# As text, a tensor takes ten times its own memory, and its writing holds up the whole process.
+_MOST_JSON_ELEMENTS = 1 << 24
 _QUALITY = re.compile(r";\s*q=(\d*\.?\d+)")
 
 
@@ -91,6 +95,10 @@ def server_timing(timings: Timings) -> str:
 
 
 def _json(value: Any) -> bytes:
+    if not isinstance(value, int | float | str):
+        count = sum(leaf.size for leaf in trees.leaves(value) if isinstance(leaf, np.ndarray))
+        if count > _MOST_JSON_ELEMENTS:
+            raise errors.NotAcceptable(f"{count} elements are too many for JSON; accept {NPY} or {SAFETENSORS}")
     return to_json(value).encode()
 
 
@@ -159,7 +167,7 @@ def write(value: Any, forms: tuple[Form, ...]) -> tuple[str, bytes]:
     for form in forms:
         try:
             return form.media_type, form.write(value)
-        except DoesNotFit as reason:
+        except (DoesNotFit, errors.NotAcceptable) as reason:
             reasons.append(f"cannot answer in {form.media_type}: {reason}")
     raise errors.NotAcceptable("; ".join(reasons))
 

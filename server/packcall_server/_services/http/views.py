@@ -13,6 +13,7 @@ from packcall._values import dtypes
 from packcall._values.elements import Array
 from packcall._values.extensions import Extension, registration_for
 from packcall_server import _images as images
+from packcall_server._codec import as_received
 from packcall_server._json_form import to_json
 
 View = dict[str, Any]
@@ -56,7 +57,7 @@ class _Viewer:
         if isinstance(value, Extension):
             return {"title": value.name, "entries": [["value", self.view(value.value)]]}
         if registration := registration_for(value):
-            return self.view(Extension(registration.name, registration.pack(value)))
+            return self.view(Extension(registration.name, as_received(registration.pack(value))))
         return {"title": type(value).__name__, "code": _cut(str(value))}
 
     def _collection(self, value: Any) -> View:
