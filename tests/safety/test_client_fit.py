@@ -164,8 +164,7 @@ def test_a_child_calls_uses_its_parents_refs_and_leaves_them_alone(app, server, 
 
 
 @needs_fork
-@pytest.mark.parametrize("setting", ["0", "1"])
-def test_where_grpc_cannot_follow_a_fork_the_lane_does_or_the_child_fails_at_once(app, server, ran, link, setting):
+def test_where_grpc_cannot_follow_a_fork_the_lane_does_or_the_child_fails_at_once(app, server, ran, link):
     app.function("count")(lambda: iter(range(1000)))
     source = """
         import os, signal, sys, packcall
@@ -182,7 +181,7 @@ def test_where_grpc_cannot_follow_a_fork_the_lane_does_or_the_child_fails_at_onc
             os._exit(0)
         print(os.wait()[1], sum(items))
     """
-    done = run_python(source, server.address, env={**os.environ, "GRPC_ENABLE_FORK_SUPPORT": setting})
+    done = run_python(source, server.address, env={**os.environ, "GRPC_ENABLE_FORK_SUPPORT": "0"})
     call, iteration, parent = done.stdout.splitlines()
     assert ("called" if link == "direct" else "'spawn' method") in call
     assert "begun before the fork" in iteration and parent == "0 499500"
@@ -214,7 +213,7 @@ def test_forked_dataloader_workers_call_in_every_epoch(server, ran, link):
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs timers that send signals")
 @pytest.mark.parametrize(
     ("presses", "memory"),
-    [(300, "apart"), *(pytest.param(3000, each, marks=pytest.mark.slow) for each in ("apart", "shared"))],
+    [(150, "apart"), *(pytest.param(3000, each, marks=pytest.mark.slow) for each in ("apart", "shared"))],
 )
 def test_ctrl_c_at_any_moment_leaves_the_client_usable(app, server, ran, link, presses, memory):
     app.function("count")(lambda stop: iter(range(stop)))

@@ -121,8 +121,8 @@ class Connection(Generic[Tag]):
         if frame.HasField("first_chunk"):
             brings_chunk, self._first_chunk = True, _raw(frame.first_chunk)
             self._frame_size -= len(self._first_chunk[2])
-        if brings_chunk and not _has_body(kind, frame):
-            raise ProtocolError("a first chunk that belongs to no body")
+        if brings_chunk:
+            _check_has_body(kind, frame)
         if kind is None:
             raise ProtocolError("a frame of no known kind")
         message = getattr(frame, kind)
@@ -188,11 +188,12 @@ def _raw(chunk: Any) -> RawChunk:
     return chunk.segment.begin, chunk.segment.end, memoryview(chunk.data)
 
 
-def _has_body(kind: str | None, frame: Any) -> bool:
+def _check_has_body(kind: str | None, frame: Any) -> None:
     if kind not in _PAYLOAD_FIELDS:
-        return False
+        raise ProtocolError("a first chunk with a frame that has no payload")
     payload = _payload_of(kind, getattr(frame, kind))
-    return bool(payload.body_size or payload.tree_size)
+    if not (payload.body_size or payload.tree_size):
+        raise ProtocolError("a first chunk that belongs to no body")
 
 
 def _payload_of(kind: str, message: Any) -> Payload:
