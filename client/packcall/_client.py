@@ -128,6 +128,9 @@ class Client(BaseClient):
     def _health(self, service: str = "") -> str:
         return run_now(queries.health(self._core, service, self._core.driver))
 
+    def _ask_each(self, method: str, request: Any, response_class: type[Any], timeout: float | None) -> dict[str, Any]:
+        return run_now(queries.ask_each(self._core, method, request, response_class, timeout, self._core.driver))
+
     def close(self) -> None:
         """Cancel what is running, and release every ref."""
         run_now(self._core.session.close(self._core.driver))

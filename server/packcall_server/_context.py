@@ -6,9 +6,11 @@ import contextvars
 import time
 import types
 from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 from packcall._errors import PackcallError
 from packcall_server._hosting.output import CallOutput
+from packcall_server._identity import ANYONE, Identity
 
 
 class CallContext:
@@ -27,6 +29,11 @@ class CallContext:
         """The seconds until the caller's timeout, or None if it has none."""
         return None if self._deadline is None else max(0.0, self._deadline - time.monotonic())
 
+    @property
+    def caller(self) -> str | None:
+        """The caller's name in the server's access file, or None."""
+        return self._identity.name
+
     # What the caller gave to `options(metadata=)`.
     metadata: Mapping[str, str] = types.MappingProxyType({})
 
@@ -36,12 +43,18 @@ class CallContext:
     # Set if its caller has asked for what it prints and logs.
     _output: CallOutput | None = None
     _is_in_forked_child = False
+    # The process that it was sent on to.
+    _worker: Any = None
     # By the id of each copy that an annotation made of a stored value: that copy, and the value.
     _originals: Mapping[int, tuple[object, object]] = {}
 
     @property
     def _timeout(self) -> float | None:
         return None
+
+    @property
+    def _identity(self) -> Identity:
+        return ANYONE
 
     def _stored_id(self, value: object) -> int | None:
         """The id of the stored value that this is, or was converted from."""

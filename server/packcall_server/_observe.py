@@ -27,6 +27,7 @@ _LOG_LEVELS = {
     "remote_error": logging.INFO,
     "limit_exceeded": logging.INFO,
     "protocol_error": logging.INFO,
+    "permission_denied": logging.INFO,
 }
 # A caller whose timeout passes hangs up, often just before our own timer fires.
 _NEAR_DEADLINE_SECONDS = 0.1
@@ -54,7 +55,7 @@ class Monitor:
 
     def call_ended(self, call: Call, label: str | None, error: BaseException | None) -> None:
         if error is not None:
-            _log_failure(label or _UNKNOWN_FUNCTION, _outcome(call, error), error)
+            _log_failure(label or _UNKNOWN_FUNCTION, call.caller, _outcome(call, error), error)
         if self._metrics is not None:
             self._metrics.record(call, label or _UNKNOWN_FUNCTION, _outcome(call, error))
 
@@ -141,7 +142,7 @@ def _outcome(call: Call, error: BaseException | None) -> str:
     return ErrorCode.Name(failures.code_of(error)).removeprefix("ERROR_CODE_").lower()
 
 
-def _log_failure(label: str, outcome: str, error: BaseException) -> None:
+def _log_failure(label: str, caller: str | None, outcome: str, error: BaseException) -> None:
     level = _LOG_LEVELS.get(outcome, logging.DEBUG)
     if not logger.isEnabledFor(level):
         return
@@ -149,6 +150,8 @@ def _log_failure(label: str, outcome: str, error: BaseException) -> None:
     text = f"{error.kind}: {error.message}" if isinstance(error, RemoteError) else str(error)
     words = label, outcome, text[:_LOGGED_CHARACTERS]
     record = logger.makeRecord(logger.name, level, __file__, 0, "%s ended in %s: %r", words, None)
+    if caller is not None:
+        record.caller = caller
     if isinstance(error, RemoteError):
         lines = error.traceback[-_LOGGED_CHARACTERS:].rstrip("\n").split("\n")
         # Where a Formatter keeps the traceback that it prints.

@@ -45,8 +45,8 @@ class Placements:
         }
         self.loaded_versions: Callable[[], list[LoadedVersion]] = list
         self._pool = ThreadPool(settings.threads, "packcall-call")
-        self._loop = loop
-        self.shared = Placement(ThreadRunner(self._pool, self._loop), self._loop)
+        self.loop = loop
+        self.shared = Placement(ThreadRunner(self._pool, self.loop), self.loop)
         self._catalog = catalog
         self._on_batch = on_batch
         self._by_served: weakref.WeakKeyDictionary[Served, Placement] = weakref.WeakKeyDictionary()
@@ -68,7 +68,7 @@ class Placements:
         return self.shared if served.policy.process and self._worker_thread is None else self.of(served)
 
     def in_workers(self, workers: WorkerPool, size: int) -> Placement:
-        runner = ProcessRunner(self._pool, self._loop, workers)
+        runner = ProcessRunner(self._pool, self.loop, workers)
         placement = self._own(Placement(runner, runner, Gate(size)))
         workers.placement = weakref.ref(placement)
         return placement
@@ -99,19 +99,17 @@ class Placements:
             inner = self._place_in_workers(served) if policy.process else self.shared
             concurrency = _worker_count(served) if policy.process else policy.concurrency or 1
             batcher = BatchRunner(
-                self._pool, self._loop, inner.runner, served, concurrency, self._on_batch, self._catalog.is_object
+                self._pool, self.loop, inner.runner, served, concurrency, self._on_batch, self._catalog.is_object
             )
             return self._own(Placement(batcher, batcher, None, inner))
         if policy.process:
             return self._place_in_workers(served)
         if policy.concurrency == 1:
             return self._pinned(served.name)
-        return (
-            Placement(self.shared.runner, self._loop, Gate(policy.concurrency)) if policy.concurrency else self.shared
-        )
+        return Placement(self.shared.runner, self.loop, Gate(policy.concurrency)) if policy.concurrency else self.shared
 
     def _pinned(self, name: str, start_thread: StartThread | None = None) -> Placement:
-        return self._own(Placement(PinnedRunner(name, self._loop, start_thread), self._loop, Gate(1)))
+        return self._own(Placement(PinnedRunner(name, self.loop, start_thread), self.loop, Gate(1)))
 
     def _place_in_workers(self, served: Served) -> Placement:
         artifact = recipes.artifact_of(served)

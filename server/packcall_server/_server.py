@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 import sys
 import threading
 from collections.abc import Coroutine, Iterator, Sequence
@@ -13,7 +14,10 @@ from typing_extensions import Self
 
 from packcall_server._dispatch.dispatch import Dispatcher, State
 from packcall_server._hosting import exits
+from packcall_server._hosting.hangup import on_hangup
+from packcall_server._listeners.access import read_callers
 from packcall_server._listeners.host import Host
+from packcall_server._listeners.tls import read_certificates
 from packcall_server._observe import Monitor
 from packcall_server._placements import Placements
 from packcall_server._registry import Registry
@@ -32,6 +36,8 @@ if sys.platform == "win32":
     from asyncio import new_event_loop
 else:
     from uvloop import new_event_loop
+
+logger = logging.getLogger("packcall.serve")
 
 T = TypeVar("T")
 
@@ -96,6 +102,17 @@ class Server:
         """Run the early hooks, listen, run the other hooks, and return once it is ready."""
         self._start(new_startup(self._catalog.registries, self._argv))
         return self
+
+    def reload_credentials(self) -> None:
+        """Read the tokens and the TLS files again, as SIGHUP does. Where one is wrong, the old stays: ValueError."""
+        problems = []
+        for what, reload in (("rights", self._reload_callers), ("certificates", self._reload_certificates)):
+            try:
+                reload(self._listening(), self._settings)
+            except (OSError, ValueError) as error:
+                problems.append(f"the old {what} stay, because of {error}")
+        if problems:
+            raise ValueError("; and ".join(problems))
 
     def wait(self, timeout: float | None = None) -> bool:
         """Block until it has stopped. Return False if `timeout` passed first."""
@@ -165,12 +182,23 @@ class Server:
         self._undo.callback(lambda: self._on_loop(host.drain(self._grace)))
         self._on_loop(self._open_listeners(host))
         self._host = host
+        self._undo.callback(on_hangup(self.reload_credentials))
         if self._settings.metrics:
             self.metrics_address = monitor.serve_metrics(self._settings.metrics, host.streams.queries.status)
         return host, placements
 
     async def _open_listeners(self, host: Host) -> None:
         await host.listen()
+
+    def _reload_callers(self, host: Host, settings: Settings) -> None:
+        if settings.has_tokens:
+            self._on_loop(host.use_callers(callers := read_callers(settings)))
+            logger.info("read the tokens again; there are %d", len(callers))
+
+    def _reload_certificates(self, host: Host, settings: Settings) -> None:
+        if (certificates := read_certificates(settings)) is not None:
+            self._on_loop(host.use_certificates(certificates))
+            logger.info("read the TLS certificates again")
 
     def _grpc(self) -> GrpcListener:
         listener = self._listening().grpc

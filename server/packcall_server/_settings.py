@@ -55,6 +55,7 @@ class Settings:
     token_file: str | Path | None = _setting(
         None, "file", "Require the bearer token in this file, or set PACKCALL_TOKEN."
     )
+    access_file: str | Path | None = _setting(None, "file", "Give callers their own tokens and rights, in TOML.")
     tls_cert: str | Path | None = _setting(None, "file", "Serve TLS with this PEM certificate chain.")
     tls_key: str | Path | None = _setting(None, "file", "The certificate's PEM private key.")
     tls_client_ca: str | Path | None = _setting(
@@ -106,8 +107,10 @@ class Settings:
             raise ValueError("--tls-client-ca needs --tls-cert and --tls-key")
         if self.token is not None and self.token_file is not None:
             raise ValueError("give the token once: --token-file or PACKCALL_TOKEN, not both")
-        authenticates = any(setting is not None for setting in (self.token, self.token_file, self.tls_client_ca))
-        how = "set PACKCALL_TOKEN or --token-file, or require client certificates with --tls-client-ca"
+        authenticates = self.has_tokens or self.tls_client_ca is not None
+        how = (
+            "set PACKCALL_TOKEN or --token-file, use --access-file, or require client certificates with --tls-client-ca"
+        )
         if self.allow_upload and not authenticates:
             raise ValueError(f"--allow-upload lets callers run any code, so even on loopback or with --insecure, {how}")
         for address in filter(None, (self.listen, self.http)):
@@ -116,6 +119,10 @@ class Settings:
         if self.http and is_unix(self.http):
             raise ValueError(f"--http takes HOST:PORT, not {self.http}")
         self.allowed_origins()
+
+    @property
+    def has_tokens(self) -> bool:
+        return any(setting is not None for setting in (self.token, self.token_file, self.access_file))
 
     def allowed_origins(self) -> list[str]:
         """As a browser writes them."""

@@ -137,6 +137,25 @@ async def health(core: ClientCore, service: str, waiter: Waiter) -> str:
     return "SERVING" if response.status == response.SERVING else "NOT_SERVING"
 
 
+async def ask_each(
+    core: ClientCore, method: str, request: Message, response_class: type[M], timeout: float | None, waiter: Waiter
+) -> dict[str, M | PackcallError]:
+    """The answer or the error of every address, also of one that is starting or draining."""
+    session = core.session
+
+    async def ask(endpoint: Endpoint) -> tuple[str, M | PackcallError]:
+        try:
+            return endpoint.address, await endpoint.ask(method, request, response_class, new_route(), timeout)
+        except PackcallError as error:
+            return endpoint.address, fresh(error)
+
+    async def ask_all() -> dict[str, M | PackcallError]:
+        return dict(await asyncio.gather(*map(ask, await session.cluster.directory.refreshed())))
+
+    session.check_usable()
+    return await errand(ask_all, waiter, None)
+
+
 async def _ask(core: ClientCore, waiter: Waiter, method: str, request: Message, response_class: type[M]) -> M:
     session, since = core.session, time.perf_counter()
     deadline = deadline_after(session.timeout)

@@ -352,3 +352,91 @@ class ListJobsResponse(_message.Message):
     JOBS_FIELD_NUMBER: _ClassVar[int]
     jobs: _containers.RepeatedCompositeFieldContainer[JobInfo]
     def __init__(self, jobs: _Optional[_Iterable[_Union[JobInfo, _Mapping]]] = ...) -> None: ...
+
+class ListCallsRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class ListCallsResponse(_message.Message):
+    __slots__ = ("calls", "left_out")
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
+    calls: _containers.RepeatedCompositeFieldContainer[CallInfo]
+    left_out: int
+    def __init__(self, calls: _Optional[_Iterable[_Union[CallInfo, _Mapping]]] = ..., left_out: _Optional[int] = ...) -> None: ...
+
+class CallInfo(_message.Message):
+    __slots__ = ("id", "function", "caller", "client", "state", "age_seconds", "bytes", "is_job", "transport", "stack")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    IS_JOB_FIELD_NUMBER: _ClassVar[int]
+    TRANSPORT_FIELD_NUMBER: _ClassVar[int]
+    STACK_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    function: str
+    caller: str
+    client: str
+    state: str
+    age_seconds: float
+    bytes: int
+    is_job: bool
+    transport: str
+    stack: _containers.RepeatedCompositeFieldContainer[Frame]
+    def __init__(self, id: _Optional[str] = ..., function: _Optional[str] = ..., caller: _Optional[str] = ..., client: _Optional[str] = ..., state: _Optional[str] = ..., age_seconds: _Optional[float] = ..., bytes: _Optional[int] = ..., is_job: bool = ..., transport: _Optional[str] = ..., stack: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ...) -> None: ...
+
+class Frame(_message.Message):
+    __slots__ = ("file", "line", "function", "text")
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    file: str
+    line: int
+    function: str
+    text: str
+    def __init__(self, file: _Optional[str] = ..., line: _Optional[int] = ..., function: _Optional[str] = ..., text: _Optional[str] = ...) -> None: ...
+
+class CancelCallRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class CancelCallResponse(_message.Message):
+    __slots__ = ("call",)
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    call: CallInfo
+    def __init__(self, call: _Optional[_Union[CallInfo, _Mapping]] = ...) -> None: ...
+
+class ListHoldersRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListHoldersResponse(_message.Message):
+    __slots__ = ("holders", "left_out")
+    HOLDERS_FIELD_NUMBER: _ClassVar[int]
+    LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
+    holders: _containers.RepeatedCompositeFieldContainer[HolderInfo]
+    left_out: int
+    def __init__(self, holders: _Optional[_Iterable[_Union[HolderInfo, _Mapping]]] = ..., left_out: _Optional[int] = ...) -> None: ...
+
+class HolderInfo(_message.Message):
+    __slots__ = ("caller", "client", "refs", "bytes", "silent_seconds")
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    REFS_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    SILENT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    caller: str
+    client: str
+    refs: int
+    bytes: int
+    silent_seconds: float
+    def __init__(self, caller: _Optional[str] = ..., client: _Optional[str] = ..., refs: _Optional[int] = ..., bytes: _Optional[int] = ..., silent_seconds: _Optional[float] = ...) -> None: ...

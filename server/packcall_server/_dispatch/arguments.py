@@ -35,7 +35,7 @@ class ArgumentImporter(Importer):
         call = self._call
         if ref.HasField("named"):
             return self._resources.named.argument(call, ref.named)
-        entry = self._resources.refs.borrow(call.request.lease, ref.id, call.borrowed)
+        entry = self._resources.refs.borrow(call.request.identity, call.request.lease, ref.id, call.borrowed)
         if entry is None:
             raise ValueProblem(STALE, error_class=StaleRef)
         if isinstance(entry.value, WorkerHandle) and not (call.callee.placement.is_remote or call.callee.is_builtin):
@@ -44,6 +44,7 @@ class ArgumentImporter(Importer):
             )
         if isinstance(entry.value, WorkerFunction):
             raise ValueProblem("a function of an uploaded library", "it can only be called", BadArgument)
+        call.makers |= entry.makers
         call._in_place.update((id(entry.value), *entry.tensor_ids))
         return entry.value
 

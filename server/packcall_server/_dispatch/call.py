@@ -67,6 +67,8 @@ class Callee(NamedTuple):
     makes_ref: bool = False
     # Storing or fetching has no effect until its result is out, so a failure to marshal is still a refusal.
     is_builtin: bool = False
+    # The names by whose rights it is called, if not by its label.
+    makers: frozenset[str] = frozenset()
 
 
 class Call(CallContext):
@@ -89,6 +91,12 @@ class Call(CallContext):
     execution: Any = None
     # The versions that it was passed, by name and by the number that it asked for.
     pins: Mapping[tuple[str, int], Pinned] = {}
+    # Given when an operator first sees it, unless it is a job's.
+    id = ""
+    # Whether it goes on without its connection, and without its token.
+    is_detached = False
+    # The functions that the refs in its arguments came from.
+    makers: frozenset[str] = frozenset()
     has_waited = False
     # If it waits in the place of older calls, when the first of those arrived.
     waits_since = 0.0
@@ -112,6 +120,10 @@ class Call(CallContext):
         """That by which it may be dropped. The calls of a map each have their own."""
         return None if self.request.is_map else self.request.timeout
 
+    @property
+    def _identity(self) -> Identity:
+        return self.request.identity
+
     def abort(self, error: PackcallError) -> None:
         """Tell the function, and then the service."""
         self._cancel(error)
@@ -134,6 +146,7 @@ class Call(CallContext):
         """The refs are now the caller's, unless it reports that this payload never arrived."""
         for _, entry in exporter.minted:
             entry.origin = self.request.number, payload_index
+            entry.makers = self.makers | (self.callee.makers or {self.callee.label})
         exporter.minted.clear()
         if exporter in self.exporters:
             self.exporters.remove(exporter)

@@ -14,6 +14,7 @@ from packcall_server import _engines
 from packcall_server._context import CarriedError
 from packcall_server._dispatch.call import Callee
 from packcall_server._dispatch.uploads import Uploads
+from packcall_server._identity import Identity
 from packcall_server._placements import Placements
 from packcall_server._refs.kept import Kept
 from packcall_server._refs.objects import HeldObject
@@ -21,7 +22,7 @@ from packcall_server._refs.table import STALE, Entry, RefTable
 from packcall_server._registry import members
 from packcall_server._registry.catalog import Catalog, not_found
 from packcall_server._registry.listed_types import ListedTypes
-from packcall_server._registry.served import Routine
+from packcall_server._registry.served import Routine, Served
 from packcall_server._workers.handles import WorkerFunction, WorkerHandle
 
 _FUNCTION_REF_LABEL = "(function ref)"
@@ -56,40 +57,55 @@ class Callees:
             name, function, routine, self._placements.shared, None, makes_ref, is_builtin=True
         )
 
-    def find(self, name: str, ref: str, lease: str, borrowed: list[HeldObject]) -> Callee:
+    def find(self, caller: Identity, name: str, ref: str, lease: str, borrowed: list[HeldObject]) -> Callee:
+        """Whatever runs is found here, so this is where the right to call is checked."""
         if not ref:
+            if caller.is_limited:
+                caller.check_call(name)
             if name in self._builtins:
                 return self._builtins[name]
             if name == names.LOAD_LIBRARY:
                 raise FunctionNotFound("this server takes no uploads; start it with --allow-upload and a token")
-            served = self._catalog.find(name)
+            served = self._catalog.find(name, caller.may_call)
             placement = self._placements.of(served)
             function = WorkerFunction(name) if placement.is_remote else served.function
             return Callee(name, function, served.routine, placement, None, served.is_class)
-        entry = self._refs.borrow(lease, ref, borrowed)
+        entry = self._refs.borrow(caller, lease, ref, borrowed)
         if entry is None:
             raise StaleRef(STALE)
         owner = entry.objects[0] if entry.objects else None
         if entry.routine is not None and entry.placement is not None and not name:
+            for maker in entry.makers:
+                caller.check_call(maker)
             function = WorkerFunction("", entry.value) if type(entry.value) is WorkerHandle else _function(entry)
-            return Callee(_FUNCTION_REF_LABEL, function, entry.routine, entry.placement, owner)
+            return Callee(_FUNCTION_REF_LABEL, function, entry.routine, entry.placement, owner, makers=entry.makers)
         if entry.kind != value_pb2.REF_KIND_OBJECT or owner is None:
             raise BadArgument(f"this ref is not {'an object' if name else 'a function'}, so it cannot be called")
+        caller.check_call(owner.type_name)
         routine = owner.methods.get(name)
         if routine is None:
             raise not_found(f"method of {owner.type_name}", name, owner.methods)
-        return Callee(routine.name, _method(owner.instance, name), routine, owner.placement, owner)
+        method = _method(owner.instance, name)
+        return Callee(routine.name, method, routine, owner.placement, owner, makers=frozenset([owner.type_name]))
 
-    def describe(self, name: str, ref: str, lease: str) -> list[service_pb2.FunctionInfo]:
+    def find_served(self, caller: Identity, name: str) -> Served:
+        caller.check_call(name)
+        return self._catalog.find(name, caller.may_call)
+
+    def served_for(self, caller: Identity) -> dict[str, Served]:
+        return {name: served for name, served in sorted(self._catalog.all().items()) if caller.may_call(name)}
+
+    def describe(self, caller: Identity, name: str, ref: str, lease: str) -> list[service_pb2.FunctionInfo]:
         borrowed: list[HeldObject] = []
         try:
-            entry = self._refs.borrow(lease, ref, borrowed) if ref else None
+            entry = self._refs.borrow(caller, lease, ref, borrowed) if ref else None
             if not ref and not name:
-                routines = {name: served.routine for name, served in sorted(self._catalog.all().items())}
+                routines = {name: served.routine for name, served in self.served_for(caller).items()}
             elif entry is not None and entry.kind == value_pb2.REF_KIND_OBJECT and not name:
+                caller.check_call(entry.objects[0].type_name)
                 routines = dict(entry.objects[0].methods)
             else:
-                routines = {name: self.find(name, ref, lease, borrowed).routine}
+                routines = {name: self.find(caller, name, ref, lease, borrowed).routine}
         finally:
             self._refs.give_back(borrowed)
         descriptions = [routine.signature.describe() for routine in routines.values()]

@@ -38,6 +38,7 @@ from packcall_server._dispatch.named import NamedValues
 from packcall_server._dispatch.resources import Resources
 from packcall_server._dispatch.vitals import Vitals
 from packcall_server._dispatch.waiting import LatestCalls, Shedder, take_older_place
+from packcall_server._identity import Identity, revoked
 from packcall_server._placements import Placements
 from packcall_server._refs.exporter import RefMaker, ResultExporter
 from packcall_server._refs.table import RefTable
@@ -87,7 +88,7 @@ class Dispatcher:
         self._resources = Resources(
             self.budget, self.refs, RefMaker(catalog, placements, self.refs), self.limits, self.named
         )
-        self._placements = placements
+        self.placements = placements
         self.observer = observer
         self._loop = asyncio.get_running_loop()
         self._at_gates: set[Call] = set()
@@ -108,7 +109,10 @@ class Dispatcher:
         self.calls.add(call)
         try:
             self.check_serving()
-            call.callee = self.callees.find(request.function, request.ref, request.lease, call.borrowed)
+            identity = request.identity
+            call.callee = self.callees.find(identity, request.function, request.ref, request.lease, call.borrowed)
+            if identity.is_limited:
+                identity.count_call(call)
             self._check_request(call)
             if request.floors and not call.callee.is_builtin:
                 self.named.shelf.check_floors(request.floors)
@@ -176,17 +180,22 @@ class Dispatcher:
         self.observer.call_ended(call, call.callee.label if hasattr(call, "callee") else None, error)
         self._leave(call)
 
-    def abandon(self, lease: str, payloads_received: Mapping[int, int]) -> None:
+    def abandon(self, caller: Identity, lease: str, payloads_received: Mapping[int, int]) -> None:
         for call in list(self.calls):
-            if call.request.lease == lease and call.request.number in payloads_received:
+            if (call.caller, call.request.lease) == (caller.name, lease) and call.request.number in payloads_received:
                 call.abort(Cancelled("the caller gave the call up"))
-        self.refs.release_undelivered(lease, payloads_received)
+        self.refs.release_undelivered(caller, lease, payloads_received)
+
+    def end_revoked_calls(self) -> None:
+        for call in list(self.calls):
+            if call.request.identity.is_revoked and not call.is_detached:
+                call.abort(Cancelled(str(revoked())) if call.received_at else revoked())
 
     async def expire_leases(self) -> None:
         tick = min(1.0, self.settings.lease_seconds / 20)
         while True:
             await asyncio.sleep(tick)
-            self.refs.age(tick, {call.request.lease for call in self.calls if not call.cancelled})
+            self.refs.age(tick, {(call.caller, call.request.lease) for call in self.calls if not call.cancelled})
 
     async def watch(self, on_change: Callable[[], Awaitable[None]]) -> None:
         """Look for what can never end. `on_change` is told when `vitals.is_stuck` changes."""
@@ -219,7 +228,9 @@ class Dispatcher:
             if request.time_repeat > _MOST_TIMED_RUNS:
                 raise LimitExceeded(f"a function can be timed at most {_MOST_TIMED_RUNS} times in one call")
         if request.keep or callee.makes_ref:
-            self.refs.check_room(request.streamed if callee.label == names.PUT else 0)
+            size = request.streamed if callee.label == names.PUT else 0
+            self.refs.check_quota(request.identity, size)
+            self.refs.check_room(size)
 
     def _check_queue(self, call: Call) -> bool:
         """Return whether it must wait."""
@@ -231,7 +242,7 @@ class Dispatcher:
             or (callee.owner is not None and callee.owner.turn.is_full())
         )
         limit = self.settings.max_queued_calls
-        if must_wait and not call.waits_since and len(self._at_gates) + self._placements.backlog() >= limit:
+        if must_wait and not call.waits_since and len(self._at_gates) + self.placements.backlog() >= limit:
             raise Unavailable(f"{names.BUSY}: {limit} calls are waiting, its --max-queued-calls; try again")
         return must_wait
 
@@ -286,6 +297,8 @@ class Dispatcher:
             return
         call.is_over = True
         self.calls.discard(call)
+        if counted := call.request.identity.calls:
+            counted.discard(call)
         self._resources.waiting_calls.pop(call.token, None)
         call.claim.close()
         while call.gates:

@@ -42,6 +42,7 @@ class NamedValues:
         """However often a call names a version, it is the same one."""
         name, number = wanted.name, wanted.number
         if (name, number) not in call.pins:
+            call.request.identity.check_named("read", name)
             pinned = self.shelf.pin(name, number, call.request.floors.get(name, 0))
             call.pins = {**call.pins, (name, number): pinned}
             reported = NamedVersion(name=name, number=pinned.version.number)

@@ -23,6 +23,7 @@ class Resources:
     waiting_calls: dict[str, Call] = field(default_factory=dict)
 
     def exporter_for(self, call: Call) -> ResultExporter:
-        exporter = ResultExporter(self.ref_maker, call.request.lease, call.callee.placement, call.callee.owner)
+        request, callee = call.request, call.callee
+        exporter = ResultExporter(self.ref_maker, request.identity, request.lease, callee.placement, callee.owner)
         call.exporters.append(exporter)
         return exporter

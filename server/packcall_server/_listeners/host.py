@@ -13,8 +13,9 @@ from packcall.v1.exchange_pb2 import LaneOffer
 from packcall_server._dispatch.dispatch import Dispatcher, State
 from packcall_server._identity import ANYONE, Identity
 from packcall_server._listeners.access import Access
+from packcall_server._listeners.access_file import Caller
 from packcall_server._listeners.lane import LaneListener
-from packcall_server._listeners.tls import read_certificates
+from packcall_server._listeners.tls import Certificates, read_certificates
 from packcall_server._services.streams import Streams
 
 if TYPE_CHECKING:
@@ -30,6 +31,9 @@ _LANE_ALONE = "unix:lane"
 class Listener(Protocol):
     async def start(self) -> None: ...
 
+    async def use_certificates(self, certificates: Certificates) -> None:
+        """For connections from now on."""
+
     async def stop(self) -> None:
         """Close the port, and cut whatever is still open."""
 
@@ -41,6 +45,7 @@ class Host:
         self.grpc: GrpcListener | None = None
         self.lane: LaneListener | None = None
         self.http: HttpListener | None = None
+        self._access = Access(dispatcher.settings)
         self._listeners: list[Listener] = []
         self._chores = [asyncio.create_task(work) for work in (dispatcher.expire_leases(), self.streams.keep_time())]
         self._chores.append(asyncio.create_task(dispatcher.watch(self._show_health)))
@@ -49,7 +54,7 @@ class Host:
         from packcall_server._listeners.grpc.listener import GrpcListener
 
         settings = self.dispatcher.settings
-        certificates, access = read_certificates(settings), Access(settings)
+        certificates, access = read_certificates(settings), self._access
         # First, so that every Hello can offer it.
         if settings.direct and sys.platform != "win32":
             self.lane = LaneListener(settings, self.streams, access, certificates)
@@ -63,12 +68,20 @@ class Host:
     async def listen_on_lane_alone(self) -> bytes:
         """With no port and no gRPC, as a worker does. Return the offer, which alone lets a client in."""
         settings = self.dispatcher.settings
-        self.lane = LaneListener(settings, self.streams, Access(settings), None)
+        self.lane = LaneListener(settings, self.streams, self._access, None)
         self._listeners.append(self.lane)
         await self.lane.start(is_local_only=True)
         offer = self.lane.offer(ANYONE, _LANE_ALONE, _LANE_ALONE)
         assert offer is not None
         return offer.SerializeToString()
+
+    async def use_callers(self, callers: dict[bytes, Caller]) -> None:
+        self._access.apply(callers)
+        self.dispatcher.end_revoked_calls()
+
+    async def use_certificates(self, certificates: Certificates) -> None:
+        for listener in self._listeners:
+            await listener.use_certificates(certificates)
 
     async def set_state(self, state: State) -> None:
         if self.dispatcher.state is not State.DRAINING:

@@ -91,6 +91,10 @@ class LaneListener:
         key_id, key = self._access.lane_key(identity)
         return LaneOffer(port=port, socket=self._socket_name if is_own else "", key_id=key_id, key=key)
 
+    async def use_certificates(self, certificates: Certificates) -> None:
+        if self._tls is not None:
+            self._tls = certificates.context()
+
     async def stop(self) -> None:
         self._sweeper.cancel()
         for listener in self._listeners:

@@ -17,6 +17,7 @@ from packcall._values.problems import ValueProblem, type_name
 from packcall._values.well_known.memory import is_mutable
 from packcall.v1 import value_pb2 as pb
 from packcall_server import _trees as trees
+from packcall_server._identity import Identity
 from packcall_server._placements import Placements
 from packcall_server._refs.disposal import memory_has_destructor
 from packcall_server._refs.kept import Kept, Placed
@@ -108,9 +109,12 @@ class RefMaker:
 class ResultExporter(Exporter):
     """Serves one payload. `minted` holds the refs that it made."""
 
-    def __init__(self, maker: RefMaker, lease: str, placement: Placement, owner: HeldObject | None) -> None:
+    def __init__(
+        self, maker: RefMaker, caller: Identity, lease: str, placement: Placement, owner: HeldObject | None
+    ) -> None:
         self.minted: list[tuple[str, Entry]] = []
         self._maker = maker
+        self._caller = caller
         self._lease = lease
         self._placement = placement
         self._owner = owner
@@ -134,14 +138,14 @@ class ResultExporter(Exporter):
         """Release the refs after the first `keep`: they will never be delivered."""
         lost, self.minted[keep:] = self.minted[keep:], []
         if lost:
-            self._maker.refs.release(self._lease, [ref for ref, _ in lost])
+            self._maker.refs.release(self._caller, self._lease, [ref for ref, _ in lost])
 
     def _mint(self, entry: Entry, ref: pb.Ref) -> None:
         if not self._lease:
             self._maker.refs.give_back(entry.objects)
             raise ValueProblem(f"cannot send {type_name(entry.value)} without a lease", "name one in the call")
         try:
-            ref.id = self._maker.refs.add(self._lease, entry)
+            ref.id = self._maker.refs.add(self._caller, self._lease, entry)
         except LimitExceeded as error:
             raise ValueProblem(f"cannot keep {type_name(entry.value)}", str(error), LimitExceeded) from None
         self.minted.append((ref.id, entry))

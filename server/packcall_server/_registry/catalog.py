@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import itertools
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from packcall._errors import FunctionNotFound
 from packcall._values.problems import quoted
@@ -36,11 +36,11 @@ class Catalog:
         for registry in self.registries:
             registry._neighbours -= set(self.registries)
 
-    def find(self, name: str) -> Served:
+    def find(self, name: str, may_suggest: Callable[[str], bool] | None = None) -> Served:
         for registry in reversed(self.registries):
             if (served := registry._served.get(name)) is not None:
                 return served
-        raise not_found("function", name, self.all())
+        raise not_found("function", name, filter(may_suggest, self.all()))
 
     def all(self) -> dict[str, Served]:
         return {name: served for registry in self.registries for name, served in registry._served.copy().items()}

@@ -57,6 +57,9 @@ class LoopRunner(Runner):
         job = None if task is None else self._tasks.get(task)
         return job is not None and is_deserted(job)
 
+    def tasks(self) -> list[asyncio.Task[Any]]:
+        return list(self._tasks.copy())
+
     def close(self) -> None:
         self._is_closed = True
         self._loop.call_soon_threadsafe(self._loop.stop)

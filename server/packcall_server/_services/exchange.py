@@ -157,7 +157,7 @@ class Exchange:
                 sink.payload.values, sink.payload.keywords, frame_size - rest - _FIELD_BYTES * len(header.release)
             )
         if header.release:
-            self._dispatcher.refs.release(header.lease, header.release)
+            self._dispatcher.refs.release(self.identity, header.lease, header.release)
             request.size -= sum(len(ref) + _FIELD_BYTES for ref in header.release)
         try:
             if (mapping and slots is None) or not self.takes_calls:

@@ -21,17 +21,12 @@ from packcall._values.manifest import Manifest, Version
 from packcall._values.problems import quoted
 from packcall_server._context import CarriedError, current_call
 from packcall_server._dispatch.dispatch import Dispatcher, State
+from packcall_server._identity import NAMED_RIGHTS
 from packcall_server._runners.pool import stepping_aside
 from packcall_server._store.content import Draft
 from packcall_server._store.history import History
 from packcall_server._store.shelf import POLL_SECONDS, Shelf
 from packcall_server._store.transfers import STALE_SECONDS, Transfer, publish_id
-
-# The right that each function needs on the name that is its first argument. For `list` that is a prefix.
-RIGHTS = {
-    **{names.NAMED_PREFIX + name: "read" for name in ("list", "versions", "watch", "open", "read", "close")},
-    **{names.NAMED_PREFIX + name: "publish" for name in ("begin", "write", "restore", "commit", "abort", "delete")},
-}
 
 _MOST_READ_BYTES = 64 << 20
 _LONGEST_WATCH_SECONDS = 10.0
@@ -46,20 +41,24 @@ Names = list[str]
 
 def add_named_functions(dispatcher: Dispatcher) -> None:
     functions = NamedFunctions(dispatcher.named.shelf, dispatcher.limits, lambda: dispatcher.state is State.SERVING)
-    for name in RIGHTS:
-        function = _carrying_errors(getattr(functions, name.removeprefix(names.NAMED_PREFIX)))
-        dispatcher.callees.add_builtin(name, function, makes_ref=False)
+    for name, right in NAMED_RIGHTS.items():
+        function = getattr(functions, name.removeprefix(names.NAMED_PREFIX))
+        dispatcher.callees.add_builtin(
+            name, _guarded(function, None if function == functions.list else right), makes_ref=False
+        )
 
 
-def _carrying_errors(function: Callable[..., Any]) -> Callable[..., Any]:
+def _guarded(function: Callable[..., Any], right: str | None) -> Callable[..., Any]:
     @functools.wraps(function)
-    def carrying(*args: Any) -> Any:
+    def guarded(*args: Any) -> Any:
         try:
+            if right is not None:
+                current_call()._identity.check_named(right, args[0])
             return function(*args)
         except PackcallError as error:
             raise CarriedError(fresh(error)) from None
 
-    return carrying
+    return guarded
 
 
 class NamedFunctions:
@@ -203,7 +202,8 @@ class NamedFunctions:
         return Draft(manifest, self._shelf.archive.blobs, self._shelf.room)
 
     def list(self, prefix: str, /) -> Names:
-        return self._shelf.archive.names(prefix)
+        readable = current_call()._identity.rights.read
+        return [name for name in self._shelf.archive.names(prefix) if name in readable]
 
 
 def _as_array(data: bytes) -> Array:

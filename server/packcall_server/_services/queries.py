@@ -17,6 +17,7 @@ from packcall_server import _engines
 from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._identity import Identity
 from packcall_server._services.fitting import MOST_REPLY_BYTES, fitted, listing
+from packcall_server._services.operator import Operator
 
 Answer = Callable[[Any, Identity], Awaitable[Message]]
 
@@ -27,6 +28,7 @@ class Queries:
         self._dispatcher = dispatcher
         self._replica = replica
         self._count_streams = count_streams
+        operator = Operator(dispatcher)
         self.methods: dict[str, tuple[type[Message], Answer]] = {
             "ListFunctions": (pb.ListFunctionsRequest, self._list_functions),
             "GetInfo": (pb.GetInfoRequest, self._get_info),
@@ -34,10 +36,14 @@ class Queries:
             "RenewLease": (pb.RenewLeaseRequest, self._renew_lease),
             "Release": (pb.ReleaseRequest, self._release),
             "CloseLease": (pb.CloseLeaseRequest, self._close_lease),
+            "ListCalls": (pb.ListCallsRequest, operator.list_calls),
+            "CancelCall": (pb.CancelCallRequest, operator.cancel_call),
+            "ListHolders": (pb.ListHoldersRequest, operator.list_holders),
         }
 
     async def answer_frame(self, method: str, request: bytes, identity: Identity) -> bytes | PackcallError:
         try:
+            identity.check_valid()
             if method not in self.methods:
                 raise ProtocolError(f"a query for the unknown method {quoted(method)}")
             request_class, answer = self.methods[method]
@@ -66,7 +72,7 @@ class Queries:
     async def _list_functions(self, request: pb.ListFunctionsRequest, identity: Identity) -> pb.ListFunctionsResponse:
         # Describing a default or an annotation runs the user's code.
         describe = self._dispatcher.callees.describe
-        functions = await asyncio.to_thread(describe, request.function, request.ref, request.lease)
+        functions = await asyncio.to_thread(describe, identity, request.function, request.ref, request.lease)
         return listing(functions, request)
 
     async def _get_info(self, request: pb.GetInfoRequest, identity: Identity) -> pb.GetInfoResponse:
@@ -76,9 +82,10 @@ class Queries:
             protocol_version=PROTOCOL_VERSION,
             limits=self._dispatcher.settings.limits(),
             engines=await asyncio.to_thread(_engines.list_engines),
-            hooks=self._dispatcher.catalog.hooks(),
-            artifacts=self._dispatcher.catalog.artifacts() + self._dispatcher.callees.uploads.artifacts(),
         )
+        if identity.rights.admin:
+            info.hooks.extend(self._dispatcher.catalog.hooks())
+            info.artifacts.extend(self._dispatcher.catalog.artifacts() + self._dispatcher.callees.uploads.artifacts())
         return fitted(info)
 
     async def _get_status(self, request: pb.GetStatusRequest, identity: Identity) -> pb.GetStatusResponse:
@@ -87,7 +94,7 @@ class Queries:
     async def _renew_lease(self, request: pb.RenewLeaseRequest, identity: Identity) -> pb.RenewLeaseResponse:
         self._check_replica(request.replica)
         try:
-            self._dispatcher.refs.renew(request.lease)
+            self._dispatcher.refs.renew(identity, request.lease)
         except StaleRef:
             if not request.replica:
                 raise
@@ -96,14 +103,15 @@ class Queries:
 
     async def _release(self, request: pb.ReleaseRequest, identity: Identity) -> pb.ReleaseResponse:
         self._check_replica(request.replica)
-        self._dispatcher.refs.release(request.lease, request.refs)
+        self._dispatcher.refs.release(identity, request.lease, request.refs)
         if request.abandoned and request.lease:
-            self._dispatcher.abandon(request.lease, {call.number: call.payloads_received for call in request.abandoned})
+            received = {call.number: call.payloads_received for call in request.abandoned}
+            self._dispatcher.abandon(identity, request.lease, received)
         return pb.ReleaseResponse()
 
     async def _close_lease(self, request: pb.CloseLeaseRequest, identity: Identity) -> pb.CloseLeaseResponse:
         self._check_replica(request.replica)
-        self._dispatcher.refs.close_lease(request.lease)
+        self._dispatcher.refs.close_lease(identity, request.lease)
         return pb.CloseLeaseResponse()
 
     def _check_replica(self, wanted: str) -> None:

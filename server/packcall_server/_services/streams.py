@@ -12,7 +12,7 @@ from packcall._protocol import names
 from packcall._version import PROTOCOL_VERSION
 from packcall.v1.exchange_pb2 import Hello, LaneOffer
 from packcall_server._dispatch.dispatch import Dispatcher
-from packcall_server._identity import Identity
+from packcall_server._identity import Identity, revoked
 from packcall_server._services.exchange import Exchange, ServerLink
 from packcall_server._services.queries import Queries
 from packcall_server._services.shared_memory import SharedMemory
@@ -87,6 +87,8 @@ class Streams:
             await asyncio.sleep(_TICK_SECONDS)
             now += _TICK_SECONDS
             for exchange in list(self._exchanges):
+                if exchange.identity.is_revoked:
+                    exchange.end(revoked())
                 exchange.tick(now)
 
     def end_idle(self) -> None:

@@ -96,6 +96,7 @@ class _Visit:
         self._workers = workers
         self._call = call
         self._seat, self._process = workers.take(call, handles)
+        call._worker = self._process
         assert self._process.client is not None
         self._client = self._process.client
         self._function = function

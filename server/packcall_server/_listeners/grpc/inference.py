@@ -56,7 +56,7 @@ class InferenceService:
 
     async def _model_ready(self, request: Any, identity: Identity) -> Any:
         try:
-            Model(self._dispatcher.catalog, request.name, request.version)
+            self._model(request, identity)
         except (FunctionNotFound, UnsupportedValue):
             return messages.ModelReadyResponse(ready=False)
         return messages.ModelReadyResponse(ready=self._is_serving())
@@ -65,10 +65,14 @@ class InferenceService:
         return messages.ServerMetadataResponse(name="packcall", version=__version__, extensions=_EXTENSIONS)
 
     async def _model_metadata(self, request: Any, identity: Identity) -> Any:
-        return Model(self._dispatcher.catalog, request.name, request.version).describe()
+        return self._model(request, identity).describe()
 
     async def _model_config(self, request: Any, identity: Identity) -> Any:
-        return Model(self._dispatcher.catalog, request.name, request.version).config()
+        return self._model(request, identity).config()
+
+    def _model(self, request: Any, identity: Identity) -> Model:
+        self._dispatcher.callees.find_served(identity, request.name)
+        return Model(self._dispatcher.catalog, request.name, request.version)
 
     def _is_serving(self) -> bool:
         return self._dispatcher.is_ready

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import collections
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -60,6 +61,7 @@ class GrpcListener:
         self._streams = streams
         self._access = access
         self._certificates = certificates
+        self._renewed: collections.deque[grpc.ServerCertificateConfiguration] = collections.deque(maxlen=1)
         self._offer_lane = offer_lane
         self._health = health.aio.HealthServicer()
         self._servers: list[grpc.aio.Server] = []
@@ -86,6 +88,9 @@ class GrpcListener:
         for service in ("", names.SERVICE, inference.SERVICE):
             await self._health.set(service, statuses.SERVING if is_ready else statuses.NOT_SERVING)
 
+    async def use_certificates(self, certificates: Certificates) -> None:
+        self._renewed.append(_configuration(certificates))
+
     async def stop(self) -> None:
         await asyncio.gather(*(server.stop(_LAST_WORDS_SECONDS) for server in self._servers))
 
@@ -104,8 +109,13 @@ class GrpcListener:
     def _credentials(self) -> grpc.ServerCredentials | None:
         if (certificates := self._certificates) is None:
             return None
-        authority = certificates.client_authority
-        return grpc.ssl_server_credentials([(certificates.key, certificates.chain)], authority, authority is not None)
+        renewed = self._renewed
+        # gRPC asks before each handshake, on a thread of its own, and takes None for no change.
+        return grpc.dynamic_ssl_server_credentials(
+            _configuration(certificates),
+            lambda: renewed.pop() if renewed else None,  # type: ignore[arg-type,return-value]
+            certificates.client_authority is not None,
+        )
 
     def _new_server(self, message_bytes: int, interceptors: list[grpc.aio.ServerInterceptor]) -> grpc.aio.Server:
         window = window_options(self._dispatcher.settings.max_inflight_bytes)
@@ -117,6 +127,11 @@ class GrpcListener:
     async def _start(self, server: grpc.aio.Server) -> None:
         await server.start()
         self._servers.append(server)
+
+
+def _configuration(certificates: Certificates) -> grpc.ServerCertificateConfiguration:
+    pairs = [(certificates.key, certificates.chain)]
+    return grpc.ssl_server_certificate_configuration(pairs, certificates.client_authority)
 
 
 class _BothPools:

@@ -133,7 +133,7 @@ class _App:
         await visit.reply_json({"functions": functions, "grpc": self._grpc_address, "tls": bool(settings.tls_cert)})
 
     def _callable_by(self, identity: Identity) -> dict[str, Routine]:
-        served = sorted(self._dispatcher.catalog.all().items())
+        served = self._dispatcher.callees.served_for(identity).items()
         return {name: each.routine for name, each in served if not each.is_class}
 
 

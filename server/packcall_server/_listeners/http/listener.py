@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import socket
+import ssl
 
 import uvicorn
 from uvicorn.server import ServerState
@@ -55,16 +56,16 @@ class HttpListener:
     async def start(self) -> None:
         host, port = _addresses.split(self._settings.http or "")
         context = self._certificates.context() if self._certificates else None
-        self._server = await asyncio.get_running_loop().create_server(
-            self._connect,
-            sock=_bind(host, port),
-            backlog=_BACKLOG,
-            ssl=context,
-            ssl_handshake_timeout=_HANDSHAKE_SECONDS if context else None,
-        )
+        self._server = await self._accept_on(_bind(host, port), context)
         self.address = _addresses.join(host, self._server.sockets[0].getsockname()[1])
         self._ticker = asyncio.create_task(self._keep_time())
         logger.info("serving HTTP and the page at %s://%s", "https" if context else "http", self.address)
+
+    async def use_certificates(self, certificates: Certificates) -> None:
+        """An asyncio server keeps its context, so another takes over the socket. Connections outlive theirs."""
+        if (old := self._server) is not None and old.is_serving():
+            self._server = await self._accept_on(old.sockets[0].dup(), certificates.context())
+            old.close()
 
     async def stop(self) -> None:
         if self._server is None or self._ticker is None:
@@ -78,6 +79,15 @@ class HttpListener:
         for connection in self._connections():
             connection.transport.abort()
         await asyncio.sleep(0)
+
+    async def _accept_on(self, sock: socket.socket, context: ssl.SSLContext | None) -> asyncio.Server:
+        return await asyncio.get_running_loop().create_server(
+            self._connect,
+            sock=sock,
+            backlog=_BACKLOG,
+            ssl=context,
+            ssl_handshake_timeout=_HANDSHAKE_SECONDS if context else None,
+        )
 
     def _connect(self) -> Connection:
         """Calls count in --max-streams. As many connections again may be idle, and then the oldest give way."""

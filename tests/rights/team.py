@@ -1,0 +1,30 @@
+"""Access files for tests. The token of NAME is token-of-NAME."""
+
+import json
+
+from click.testing import CliRunner
+
+from packcall_server._cli import commands
+from packcall_server._listeners.access_file import entry_for
+
+
+class AccessFile:
+    def __init__(self, path):
+        self.path = path
+
+    def write(self, callers):
+        self.path.write_text("".join(entry_for(name, f"token-of-{name}", rights) for name, rights in callers.items()))
+        return self.path
+
+
+def command(server, name, *arguments):
+    """Run the command line as that caller."""
+    address = server if isinstance(server, str) else server.address
+    variables = {"PACKCALL_TOKEN": name and f"token-of-{name}", "PACKCALL_SERVER": address}
+    return CliRunner().invoke(commands, arguments, env=variables, catch_exceptions=False)
+
+
+def listed(server, name, *arguments):
+    result = command(server, name, *arguments, "--json")
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
