@@ -120,8 +120,9 @@ def test_no_destructor_runs_on_the_networks_thread(app, server, latch, kind):
         gc.enable()
 
 
-async def test_a_singleton_with_no_weak_references_closes_once_and_others_are_freed(app, client):
-    closed, freed = [], []
+@pytest.mark.one_link
+async def test_a_singleton_with_no_weak_references_closes_once_and_others_are_freed(app, serve, connect):
+    closed, freed, client = [], [], connect(serve(lease_seconds=5).address)
 
     @app.object
     class Slotted:

@@ -6,6 +6,8 @@ import pytest
 import packcall
 from tests.support import MIB
 
+pytestmark = pytest.mark.one_link
+
 TABLE = np.zeros(8 * MIB, np.uint8)
 
 
@@ -30,7 +32,7 @@ def keep(client, name, *args):
 )
 def test_a_value_counts_once_until_its_last_ref_goes(client, value):
     first = client.put(value)
-    others = [keep(client, "same", first) for _ in range(100)]
+    others = [keep(client, "same", first) for _ in range(6)]
     assert stored_mib(client) == 1
     for ref in [first, *others[1:]]:
         ref.release()

@@ -73,6 +73,7 @@ def test_an_endless_stream_lets_other_calls_have_its_thread(app, serve, monkeypa
         assert ping.result() == "pong"
 
 
+@pytest.mark.one_link
 def test_threads_that_run_pure_python_take_turns_while_they_crowd_the_loop(app, server):
     stop, counts = threading.Event(), [0] * 24
 

@@ -66,7 +66,7 @@ class Objects:
                 self._closed[key] = held.instance
             except TypeError:
                 if held.has_close:
-                    self._closed_and_held[key] = [held.instance]
+                    self._closed_and_held[key], held.disposer = [held.instance], None
         self._on_unheld(held)
 
     def forget_closed(self) -> None:
