@@ -25,6 +25,7 @@ from packcall._errors import (
 )
 from packcall._io.credentials import TLS
 from packcall._remote.function import Function, Timing
+from packcall._remote.job import Job
 from packcall._remote.named import Named
 from packcall._remote.proxy import Proxy
 from packcall._remote.ref import Ref, release
@@ -45,6 +46,7 @@ __all__ = [
     "Extension",
     "Function",
     "FunctionNotFound",
+    "Job",
     "Jpeg",
     "LimitExceeded",
     "Named",

@@ -12,6 +12,7 @@ from typing_extensions import Self
 from packcall._calls import queries
 from packcall._calls.call import Target
 from packcall._calls.core import ClientCore
+from packcall._calls.jobs import finding
 from packcall._calls.named.operations import Operation
 from packcall._calls.options import Options, Progress
 from packcall._cluster.config import Config
@@ -21,6 +22,7 @@ from packcall._io.credentials import TLS
 from packcall._io.waiter import Driver
 from packcall._protocol import names
 from packcall._remote.function import Function, builtin
+from packcall._remote.job import Job
 from packcall._remote.named import Named
 from packcall._remote.ref import Ref
 from packcall._remote.wrapping import wrap_ref
@@ -75,6 +77,10 @@ class BaseClient:
         """Return the names that have a version and begin with `prefix`."""
         return Operation(self._core, prefix, timeout).run(Operation.names)
 
+    def job(self, job_id: str) -> Job:
+        """Return one of this caller's jobs by its id. Nothing is sent until it is asked something."""
+        return Job(self._core, job_id)
+
     def _put(self, value: Any, engine: Engine | str | None, timeout: float | None, progress: Progress) -> Any:
         try:
             place = Engine(engine) if isinstance(engine, str) else engine
@@ -124,6 +130,10 @@ class Client(BaseClient):
 
     def status(self) -> queries.ServerStatus:
         return run_now(queries.status(self._core, self._core.driver))
+
+    def jobs(self) -> list[finding.JobStatus]:
+        """List this caller's jobs and keyed calls, newest first."""
+        return run_now(finding.jobs(self._core, self._core.driver))
 
     def _health(self, service: str = "") -> str:
         return run_now(queries.health(self._core, service, self._core.driver))

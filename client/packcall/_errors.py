@@ -114,6 +114,11 @@ class RemoteError(PackcallError):
         return remote_error, fields, self.stats and {"stats": self.stats}
 
 
+DID_NOT_RUN = (
+    UnsupportedValue, BadArgument, FunctionNotFound, NotFound, StaleRef, LimitExceeded, Unauthenticated,
+    PermissionDenied, Superseded, Unavailable,
+)  # fmt: skip
+
 # No control-flow exception belongs here: a remote StopIteration or SystemExit must not steer the caller.
 _BUILTINS: dict[str, type[Exception]] = {
     builtin.__name__: builtin

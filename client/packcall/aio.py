@@ -9,6 +9,7 @@ from typing import Any
 from typing_extensions import Self
 
 from packcall._calls import queries
+from packcall._calls.jobs import finding
 from packcall._calls.options import Progress
 from packcall._client import BaseClient
 from packcall._io.loop import LoopDriver, PendingCall
@@ -47,6 +48,9 @@ class Client(BaseClient):
 
     async def status(self) -> queries.ServerStatus:
         return await queries.status(self._core, self._core.driver)
+
+    async def jobs(self) -> list[finding.JobStatus]:
+        return await finding.jobs(self._core, self._core.driver)
 
     async def close(self) -> None:
         await self._core.session.close(self._core.driver)

@@ -67,8 +67,12 @@ class Settings:
     allow_upload: bool = _setting(False, "switch", "Let authenticated clients upload native libraries and run them.")
     shared_memory: bool = _setting(True, "switch", "Offer shared memory to clients on this host.")
 
-    store: str | Path | None = _setting(None, "store", "Keep named values in this folder, or at s3://BUCKET/PREFIX.")
+    store: str | Path | None = _setting(
+        None, "store", "Keep named values and jobs in this folder, or at s3://BUCKET/PREFIX."
+    )
     keep_versions: int = _setting(4, "count", "How many versions of each named value to keep.")
+
+    job_seconds: float = _setting(86400.0, "seconds", "How long a job's outcome and its key are kept after it ends.")
 
     grace: float = _setting(30.0, "seconds", "How long running calls get to finish at shutdown.")
     lease_seconds: float = _setting(60.0, "seconds", "How long a silent client keeps its refs.")
@@ -79,6 +83,7 @@ class Settings:
     max_call_bytes: int = _limit(_memory_share(3), "bytes", "Decoded size of one call's arguments.")
     max_inflight_bytes: int = _limit(_memory_share(2), "bytes", "Arguments and stream buffers of all calls together.")
     max_stored_bytes: int = _limit(_memory_share(3), "bytes", "Tensors and values held behind refs.")
+    max_job_bytes: int = _limit(_memory_share(8), "bytes", "Outcomes of jobs and keyed calls that are kept.")
     max_message_bytes: int = _limit(128 << 20, "bytes", "One message of the Open Inference Protocol.")
     max_refs: int = _limit(1_000_000, "count", "Refs held for all clients together.")
     max_depth: int = _limit(_VALUE_LIMITS.max_depth, "count", f"Nesting of lists, tuples and dicts, up to {MAX_DEPTH}.")

@@ -7,6 +7,7 @@ from typing import Any
 
 from packcall._calls.call import Call, Target, cancelled
 from packcall._calls.core import ClientCore
+from packcall._calls.jobs.starting import JobCall
 from packcall._calls.options import Options
 from packcall._calls.reading import Reading, current_reader, declare_readings, open_readings
 from packcall._errors import Cancelled, PackcallError, ProtocolError
@@ -26,7 +27,7 @@ async def invoke(
     deadline: float | None,
     waiter: Waiter,
 ) -> Any:
-    call = Call(core, waiter, target, options, deadline)
+    call = (Call if options.key is None else JobCall)(core, waiter, target, options, deadline)
     try:
         call.encoder.add_arguments(args, kwargs)
         if options.latest:
@@ -67,7 +68,8 @@ class SubmittedCall:
 
     def prepare(self, target: Target, options: Options, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         try:
-            self._call = call = Call(self._core, self._core.driver, target, options, self.deadline)
+            kind = Call if options.key is None else JobCall
+            self._call = call = kind(self._core, self._core.driver, target, options, self.deadline)
             call.encoder.add_arguments(args, kwargs)
             if options.latest:
                 call.replace_older()

@@ -10,6 +10,7 @@ from typing import Any
 
 from packcall._calls.logs import Logs
 from packcall._protocol.metadata import metadata_problem
+from packcall._protocol.names import MOST_KEY_BYTES
 
 Progress = bool | Callable[[int, int], object] | None
 
@@ -41,8 +42,15 @@ class Options:
     logs: Logs = False
     latest: bool = False
     metadata: Mapping[str, str] | None = None
+    # Not None for a job: empty for one that is spawned without a key.
+    key: str | None = None
+    spawn: bool = False
+    # The client's default timeout bounds only the wait for a job. The function's own ends the job.
+    has_own_timeout: bool = False
 
     def __post_init__(self) -> None:
+        if self.key is not None:
+            self._check_job(self.key)
         check_timeout(self.timeout)
         # Found out later, this would cost the result of a call that has run.
         if not (self.on_stats is None or callable(self.on_stats)):
@@ -54,6 +62,16 @@ class Options:
             object.__setattr__(self, "metadata", _checked_copy(self.metadata))
         if self.keep and self.out is not None:
             raise ValueError("keep=True leaves the result on the server, so there is nothing to receive into out=")
+
+    def _check_job(self, key: object) -> None:
+        if not isinstance(key, str):
+            raise TypeError(f"key= takes a str, not {type(key).__name__}")
+        if not (key or self.spawn) or len(key.encode()) > MOST_KEY_BYTES:
+            raise ValueError(f"key= takes from 1 to {MOST_KEY_BYTES} bytes, not {len(key.encode())}")
+        if self.latest or self.logs or self.time_repeat:
+            raise ValueError(f"{'spawn' if self.spawn else 'key='} does not go with latest=, logs= or timer")
+        if self.spawn and self.out is not None:
+            raise ValueError("spawn receives no result, so there is nothing to receive into out=")
 
 
 def _checked_copy(metadata: Any) -> dict[str, str]:

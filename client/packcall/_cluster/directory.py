@@ -44,6 +44,11 @@ class Directory:
         wanted.update({address: name for name, addresses in self._resolved.items() for address in addresses})
         return [self.endpoint(address, name) for address, name in wanted.items()]
 
+    def may_name_others(self, known: int) -> bool:
+        """Whether it may have several addresses, and more than `known`. Safe from any thread."""
+        counts = (len(addresses) or 2 for addresses in list(self._resolved.values()))
+        return len(self._fixed) + sum(counts) > max(known, 1)
+
     async def refreshed(self) -> list[Endpoint]:
         if self._resolved:
             await asyncio.shield(self._start_resolving())

@@ -37,6 +37,7 @@ class Replica:
         self.route = route
         # What its Hello advertised.
         self.features: frozenset[str] = frozenset()
+        self.job_scope = ""
         self.lease = Lease(replica_id)
         self.pool = Pool()
         self.calls: set[Attempt] = set()
@@ -58,7 +59,7 @@ class Replica:
         self.heard_at = time.monotonic()
 
     async def take_hello(self, hello: Hello, shares_memory: bool) -> None:
-        self.features = frozenset(hello.features)
+        self.features, self.job_scope = frozenset(hello.features), hello.job_scope
         self.lease.seconds = hello.lease_seconds if hello.lease_seconds > 0 else DEFAULT_SECONDS
         if shares_memory and hello.shared_memory.socket:
             self._sharing = self._sharing or KEEPER.spawn(self._share_memory(hello.shared_memory))

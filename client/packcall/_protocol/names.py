@@ -13,8 +13,9 @@ CUT_SHORT = "cut_short"
 METADATA = "metadata"
 LATEST = "latest"
 NAMED = "named"
+JOBS = "jobs"
 # What each end advertises.
-SERVER_FEATURES = (FIRST_CHUNK, LOGS, NAMED, REPEATS, RECEIPT, METADATA, LATEST)
+SERVER_FEATURES = (JOBS, FIRST_CHUNK, LOGS, NAMED, REPEATS, RECEIPT, METADATA, LATEST)
 CLIENT_FEATURES = (FIRST_CHUNK, REPEATS, CUT_SHORT)
 
 # The two kinds of link, as stats and metrics name them.
@@ -22,6 +23,8 @@ GRPC, DIRECT = "grpc", "direct"
 
 # How an Unavailable begins that comes of overload, and not of a server that is starting or draining.
 BUSY = "the server is busy"
+
+MOST_KEY_BYTES = 256
 
 BUILTIN_PREFIX = "packcall."
 PUT = "packcall.put"

@@ -24,6 +24,7 @@ from packcall._errors import FunctionNotFound, PackcallError
 from packcall._io.blocking import BLOCKING, run_now
 from packcall._io.loop import LoopDriver
 from packcall._io.waiter import Waiter, deadline_after
+from packcall._remote.job import Job
 
 _ON_A_LOOP = LoopDriver()
 
@@ -35,6 +36,7 @@ class CallOptions(TypedDict, total=False):
     keep: bool
     logs: Logs
     on_stats: Callable[[CallStats], object] | None
+    key: str | None
     latest: bool
     metadata: Mapping[str, str] | None
 
@@ -91,8 +93,20 @@ class Function:
             call.stop()
             raise
 
+    def spawn(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Return a Job once the server has the arguments. It goes on whatever becomes of this client."""
+        options = dataclasses.replace(self._options, key=self._options.key or "", spawn=True)
+        deadline = deadline_after(options.timeout)
+
+        async def start(waiter: Waiter) -> Job:
+            return Job(self._core, await invoke(self._core, self._target, options, args, kwargs, deadline, waiter))
+
+        return self._core.driver.run(start, deadline)
+
     def map(self, first: AnyIterable, /, *others: AnyIterable) -> Any:
         """Like the builtin, lazy and in order, but it reads a bounded way ahead and runs calls side by side."""
+        if self._options.key is not None:
+            raise ValueError("key= stands for one call, so it does not go with map")
         iterables: list[Any] = [first, *others]
         feed: MapFeed
         if isinstance(self._core.driver, LoopDriver) and any(isinstance(each, AsyncIterable) for each in iterables):
@@ -105,7 +119,9 @@ class Function:
         """Return a copy that calls with these options."""
         if unknown := options.keys() - CallOptions.__optional_keys__:
             raise TypeError(f"no option named {min(unknown)!r}; there are {', '.join(CallOptions.__annotations__)}")
-        copy = Function(self._core, self._target, dataclasses.replace(self._options, **options))
+        has_own_timeout = self._options.has_own_timeout or "timeout" in options
+        changed = dataclasses.replace(self._options, **options, has_own_timeout=has_own_timeout)
+        copy = Function(self._core, self._target, changed)
         copy._info = self._info
         return copy
 

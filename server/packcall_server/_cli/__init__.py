@@ -3,7 +3,7 @@
 import click
 
 from packcall._version import RUNTIME_LINE, __version__
-from packcall_server._cli import call, demo, named, operating, queries, serve, stubs
+from packcall_server._cli import call, demo, jobs, named, operating, queries, serve, stubs
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -12,5 +12,14 @@ def commands() -> None:
     """Serve Python functions, compiled kernels and ONNX models over gRPC, and call them."""
 
 
-for _command in (serve.serve, call.call, demo.demo, named.named, stubs.stubs, *queries.COMMANDS, *operating.COMMANDS):
+for _command in (
+    serve.serve,
+    call.call,
+    jobs.job,
+    demo.demo,
+    named.named,
+    stubs.stubs,
+    *queries.COMMANDS,
+    *operating.COMMANDS,
+):
     commands.add_command(_command)

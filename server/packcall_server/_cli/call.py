@@ -13,6 +13,7 @@ import click
 
 import packcall
 from packcall._calls import logs
+from packcall._calls.options import Options
 from packcall_server._cli import connection, files, rendering
 from packcall_server._cli.connection import Connection
 from packcall_server._cli.parsing import CommandWithTail
@@ -21,16 +22,25 @@ from packcall_server._cli.parsing import CommandWithTail
 _KEYWORD = re.compile(r'(?:(?P<bare>[\w./:-]+)|(?P<quoted>"(?:[^"\\]|\\.)*"))=(?P<value>.*)', re.DOTALL)
 _MAY_BE_TEXT = re.compile(r"expected str, got (int|float|bool|None)|unexpected keyword (?!.*did you mean)")
 _FLAG = re.compile(r"--?(?!Infinity$)[A-Za-z]")
-
-
 # click would take -1 for a flag, and find -h in "-2 hours". So unknown flags are let through, and refused below.
-@click.command(
-    cls=CommandWithTail,
-    params=connection.options(None),
-    context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]},
+TAKES_ANY_WORDS = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
+
+
+def _key(text: str) -> str | None:
+    return Options(key=text).key
+
+
+out_option = click.option("--out", type=Path, metavar="FILE", help=f"Write the result to a file: {files.SUFFIXES}.")
+traceback_option = click.option(
+    "--traceback", "show_traceback", is_flag=True, help="If the function raises, print its traceback too."
 )
-@click.option("--out", type=Path, metavar="FILE", help=f"Write the result to a file: {files.SUFFIXES}.")
-@click.option("--traceback", "show_traceback", is_flag=True, help="If the function raises, print its traceback too.")
+key_option = click.option("--key", type=_key, metavar="KEY", help="Run the function at most once for this key.")
+
+
+@click.command(cls=CommandWithTail, params=connection.options(None), context_settings=TAKES_ANY_WORDS)
+@out_option
+@traceback_option
+@key_option
 @click.option("--logs", "show_logs", is_flag=True, help="Show what the call prints and logs, on standard error.")
 @click.argument("name")
 @click.argument("words", nargs=-1, metavar="[ARG | KEY=ARG]...")
@@ -42,6 +52,7 @@ def call(
     as_json: bool,
     show_traceback: bool,
     show_logs: bool,
+    key: str | None,
     **flags: Any,
 ) -> None:
     """Call a function and print its result. A generator prints an item a line.
@@ -49,27 +60,38 @@ def call(
     An ARG is JSON, or else text. @FILE reads a .npy, .npz, .json, .pb or .safetensors file. Write text that could be
     taken for something else as a JSON string: '"42"', '"a=b"'.
     """
-    _refuse_unknown_flags([name, *words])
+    refuse_unknown_flags([name, *words])
     if out is not None:
         files.check_writable(out)
     args, kwargs = parse_arguments([*words, *tail])
-    with Connection(**flags).open() as client:
-        try:
-            result = client.function(name).options(progress=True, logs=show_logs and _show_on_stderr)(*args, **kwargs)
-            if out is None:
-                _print(result, as_json)
-            else:
-                _save(result, out)
-        except packcall.BadArgument as error:
-            if _MAY_BE_TEXT.search(str(error)):
-                raise packcall.BadArgument(
-                    f"{error}. Text that looks like JSON or KEY=ARG goes in quotes: '\"42\"'"
-                ) from None
-            raise
-        except packcall.RemoteError as error:
-            if show_traceback and error.traceback:
-                click.echo(rendering.printable_lines(error.traceback.rstrip()), err=True)
-            raise
+    if key is not None and show_logs:
+        raise click.UsageError("--logs does not go with --key, since such a call outlives its connection")
+    with Connection(**flags).open() as client, explaining(show_traceback):
+        function = client.function(name).options(progress=True, key=key, logs=show_logs and _show_on_stderr)
+        put_out(function(*args, **kwargs), out, as_json)
+
+
+def put_out(result: Any, out: Path | None, as_json: bool) -> None:
+    if out is None:
+        _print(result, as_json)
+    else:
+        _save(result, out)
+
+
+@contextlib.contextmanager
+def explaining(show_traceback: bool) -> Iterator[None]:
+    try:
+        yield
+    except packcall.BadArgument as error:
+        if _MAY_BE_TEXT.search(str(error)):
+            raise packcall.BadArgument(
+                f"{error}. Text that looks like JSON or KEY=ARG goes in quotes: '\"42\"'"
+            ) from None
+        raise
+    except packcall.RemoteError as error:
+        if show_traceback and error.traceback:
+            click.echo(rendering.printable_lines(error.traceback.rstrip()), err=True)
+        raise
 
 
 def _show_on_stderr(is_error: bool, text: str) -> None:
@@ -102,7 +124,7 @@ def _parse_value(text: str) -> Any:
         raise click.UsageError(f"cannot read the argument {text[:20]}...: {error}") from None
 
 
-def _refuse_unknown_flags(words: Sequence[str]) -> None:
+def refuse_unknown_flags(words: Sequence[str]) -> None:
     if "-h" in words:
         click.echo(click.get_current_context().get_help())
         raise click.exceptions.Exit

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from packcall._errors import PackcallError
 from packcall._protocol import names
-from packcall.v1.exchange_pb2 import Timings
+from packcall.v1.exchange_pb2 import JobRequest, Timings
 from packcall_server._context import CallContext
 from packcall_server._dispatch.budget import Claim
 from packcall_server._dispatch.conversation import Conversation
@@ -52,6 +52,9 @@ class Request:
     floors: Mapping[str, int] = field(default_factory=dict)
     metadata: Mapping[str, str] | None = None
     latest: int = 0
+    job: JobRequest | None = None
+    # It has the key of an earlier call, so it will run nothing, and needs no place in a quota or a queue.
+    is_repeat: bool = False
     # The credit of each generator that the caller is reading, by its call's number.
     reading: Mapping[int, int] | None = None
 

@@ -16,6 +16,7 @@ from __future__ import annotations
 import asyncio
 import enum
 import functools
+import secrets
 import time
 import types
 from collections.abc import Awaitable, Callable, Mapping
@@ -34,6 +35,7 @@ from packcall_server._dispatch.closing import Closer
 from packcall_server._dispatch.conversation import Conversation, needs_exchange
 from packcall_server._dispatch.deadlocks import refuse_deadlocked
 from packcall_server._dispatch.execution import Execution
+from packcall_server._dispatch.jobs.desk import Desk
 from packcall_server._dispatch.named import NamedValues
 from packcall_server._dispatch.resources import Resources
 from packcall_server._dispatch.vitals import Vitals
@@ -95,23 +97,32 @@ class Dispatcher:
         self._shedder, self._latest = Shedder(), LatestCalls()
         self.vitals = Vitals(catalog, placements)
         self._on_executed = functools.partial(call_soon, self._loop, self._executed)
+        # Names this run of this server.
+        self.replica = secrets.token_hex(8)
+        self.jobs = Desk(self, self._resources)
 
     @property
     def is_ready(self) -> bool:
         return self.state is SERVING and not self.vitals.is_stuck
+
+    @property
+    def is_draining(self) -> bool:
+        return self.state is DRAINING
 
     def check_serving(self) -> None:
         if self.state is not SERVING:
             raise Unavailable(f"the server is {self.state.value}; the function did not run")
 
     def admit(self, request: Request) -> Call:
+        if request.job is not None:
+            return self.jobs.admit(request, request.job)
         call = Call(request, Claim(self.budget))
         self.calls.add(call)
         try:
             self.check_serving()
             identity = request.identity
             call.callee = self.callees.find(identity, request.function, request.ref, request.lease, call.borrowed)
-            if identity.is_limited:
+            if identity.is_limited and not request.is_repeat:
                 identity.count_call(call)
             self._check_request(call)
             if request.floors and not call.callee.is_builtin:
@@ -119,7 +130,7 @@ class Dispatcher:
             call.claim.add(request.size, streamed=request.streamed)
             if request.latest:
                 self._latest.add(call)
-            elif request.streamed:
+            elif request.streamed and not request.is_repeat:
                 self._check_queue(call)
         except PackcallError as error:
             self.finish(call, error)
@@ -142,6 +153,8 @@ class Dispatcher:
 
     def start(self, call: Call, conversation: Conversation) -> None:
         """The arguments have arrived. `call.on_outcome` may be called before this returns."""
+        if call.request.job is not None:
+            return self.jobs.start(call, conversation)
         try:
             if call._error is not None:
                 raise fresh(call._error)
@@ -163,6 +176,8 @@ class Dispatcher:
 
     def finish(self, call: Call, error: BaseException | None) -> None:
         """The service is done with the call. If its function is still running, it is told to stop."""
+        if call.request.job is not None:
+            return self.jobs.finish(call, error)
         call.on_outcome = None
         if call.timer is not None:
             call.timer.cancel()
@@ -206,6 +221,7 @@ class Dispatcher:
                 await on_change()
 
     async def close(self, grace_left: float) -> None:
+        await self.jobs.table.close(max(grace_left, _LEAST_CLOSE_SECONDS))
         self.named.shelf.close()
         self.refs.close_all()
         deadline = time.monotonic() + max(grace_left, _LEAST_CLOSE_SECONDS)

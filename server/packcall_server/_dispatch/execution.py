@@ -61,7 +61,7 @@ class Execution:
             else:
                 outcome = await self._execute()
         except BaseException as error:
-            outcome = _own_or_captured(error)
+            outcome = own_or_captured(error)
             if self._copies is not None:
                 with contextlib.suppress(Exception):
                     self._copies.write_back()  # What it wrote before it failed stands, as in a local call.
@@ -223,7 +223,7 @@ class Execution:
                 await self._until(conversation.send_items(reply, exporter), runner)
                 del item, reply
         except BaseException as error:
-            return _own_or_captured(error)
+            return own_or_captured(error)
         finally:
             await close_items(items, runner, self._callee.label)
 
@@ -248,7 +248,7 @@ class Execution:
             raise fresh(call._error or timed_out())
 
 
-def _own_or_captured(error: BaseException) -> PackcallError:
+def own_or_captured(error: BaseException) -> PackcallError:
     """A value's own code, such as a Mapping's, may raise anything while it is bound or marshalled."""
     is_own = type(error).__module__.startswith("packcall") and isinstance(error, PackcallError)
     return fresh(cast(PackcallError, error)) if is_own else capture(error)

@@ -156,6 +156,8 @@ class Exchange:
             request.size += growth_of(
                 sink.payload.values, sink.payload.keywords, frame_size - rest - _FIELD_BYTES * len(header.release)
             )
+        if header.HasField("job"):
+            request.job, header.wants_receipt = header.job, False
         if header.release:
             self._dispatcher.refs.release(self.identity, header.lease, header.release)
             request.size -= sum(len(ref) + _FIELD_BYTES for ref in header.release)

@@ -17,6 +17,7 @@ from packcall_server import _engines
 from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._identity import Identity
 from packcall_server._services.fitting import MOST_REPLY_BYTES, fitted, listing
+from packcall_server._services.jobs import JobQueries
 from packcall_server._services.operator import Operator
 
 Answer = Callable[[Any, Identity], Awaitable[Message]]
@@ -29,6 +30,7 @@ class Queries:
         self._replica = replica
         self._count_streams = count_streams
         operator = Operator(dispatcher)
+        jobs = JobQueries(dispatcher)
         self.methods: dict[str, tuple[type[Message], Answer]] = {
             "ListFunctions": (pb.ListFunctionsRequest, self._list_functions),
             "GetInfo": (pb.GetInfoRequest, self._get_info),
@@ -36,6 +38,9 @@ class Queries:
             "RenewLease": (pb.RenewLeaseRequest, self._renew_lease),
             "Release": (pb.ReleaseRequest, self._release),
             "CloseLease": (pb.CloseLeaseRequest, self._close_lease),
+            "GetJob": (pb.GetJobRequest, jobs.get),
+            "CancelJob": (pb.CancelJobRequest, jobs.cancel),
+            "ListJobs": (pb.ListJobsRequest, jobs.list),
             "ListCalls": (pb.ListCallsRequest, operator.list_calls),
             "CancelCall": (pb.CancelCallRequest, operator.cancel_call),
             "ListHolders": (pb.ListHoldersRequest, operator.list_holders),
@@ -81,6 +86,7 @@ class Queries:
             version=__version__,
             protocol_version=PROTOCOL_VERSION,
             limits=self._dispatcher.settings.limits(),
+            job_scope=self._dispatcher.jobs.table.scope,
             engines=await asyncio.to_thread(_engines.list_engines),
         )
         if identity.rights.admin:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import secrets
 from collections.abc import Iterator
 
 from packcall._errors import Unavailable
@@ -29,7 +28,7 @@ class Streams:
         self._dispatcher = dispatcher
         self._exchanges: dict[Exchange, Hello] = {}
         self._direct_count = self._query_lanes = 0
-        self._replica = secrets.token_hex(8)
+        self._replica = dispatcher.replica
         self.queries = Queries(dispatcher, self._replica, lambda: (self.count, self._direct_count))
 
     @contextlib.contextmanager
@@ -65,6 +64,7 @@ class Streams:
             replica=self._replica,
             lease_seconds=self._dispatcher.settings.lease_seconds,
             lane=lane,
+            job_scope=self._dispatcher.jobs.table.scope,
         )
         if takes_calls:
             self.shared_memory.offer(hello.shared_memory)

@@ -12,7 +12,7 @@ from packcall._protocol.source import LARGE_TREE_BYTES
 from packcall._protocol.tree_size import growth_of
 from packcall._values.decode import Decoder, Importer
 from packcall._values.encode import Encoder, Exporter
-from packcall.v1.exchange_pb2 import Payload, Timings
+from packcall.v1.exchange_pb2 import JobRequest, Payload, Timings
 from packcall.v1.service_pb2 import CallRequest, CallResponse
 from packcall_server._dispatch.call import Request
 from packcall_server._dispatch.conversation import Conversation, needs_exchange
@@ -54,5 +54,7 @@ def prepare_call(lease_seconds: float, data: bytes) -> tuple[Request, Conversati
     request = Request(message.function, message.ref, lease, keep=message.keep, size=len(data), wire_size=len(data))
     request.size += growth_of(message.args, message.kwargs, len(data))
     request.metadata = dict(message.metadata)
+    if message.HasField("job"):
+        request.job = JobRequest.FromString(message.job.SerializeToString())  # A copy, which lets the message go.
     request.floors = message.floors
     return request, UnaryCall(message, len(data), lease, lease_seconds)

@@ -1,0 +1,1 @@
+"""Calls that outlive their connection: starting one, and finding it again."""

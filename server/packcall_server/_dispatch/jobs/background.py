@@ -1,0 +1,75 @@
+"""The tasks and threads of jobs. They are apart from the functions', so jobs are answered while those are all busy."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+from packcall._errors import PackcallError, Unavailable, fresh
+from packcall._io.loop import call_soon
+from packcall_server._dispatch.execution import own_or_captured
+from packcall_server._runners.pool import ThreadPool
+
+T = TypeVar("T")
+
+_THREADS = 32
+
+
+class Background:
+    def __init__(self) -> None:
+        self._threads = ThreadPool(_THREADS, "packcall-jobs")
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._chores: list[asyncio.Task[None]] = []
+
+    async def run(self, work: Callable[..., T], *args: Any) -> T:
+        """Do something that blocks. Whatever it raises comes as a PackcallError."""
+        loop = asyncio.get_running_loop()
+        done: asyncio.Future[list[Any]] = loop.create_future()
+
+        async def job() -> None:
+            try:
+                outcome = [work(*args), None]
+            except BaseException as error:
+                outcome = [None, own_or_captured(error)]
+            call_soon(loop, lambda: done.done() or done.set_result(outcome))
+
+        try:
+            self._threads.submit(job)
+        except RuntimeError as error:
+            raise Unavailable(f"the server cannot start a thread ({error})") from None
+        result: T
+        result, failure = await done
+        if failure is not None:
+            raise fresh(failure)
+        return result
+
+    def spawn(self, work: Coroutine[Any, Any, object]) -> None:
+        task = asyncio.create_task(_quietly(work))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def repeat(self, chore: Callable[[], Awaitable[object]], seconds: float) -> None:
+        async def keep_doing() -> None:
+            while True:
+                await asyncio.sleep(seconds)
+                await _quietly(chore())
+
+        self._chores.append(asyncio.create_task(keep_doing()))
+
+    async def finish(self, timeout: float) -> None:
+        await asyncio.sleep(0)
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=timeout)
+        for chore in self._chores:
+            chore.cancel()
+
+    def close(self) -> None:
+        self._threads.close()
+
+
+async def _quietly(work: Awaitable[object]) -> None:
+    """What a store refuses now, a later chore or sweep does."""
+    with contextlib.suppress(PackcallError):
+        await work

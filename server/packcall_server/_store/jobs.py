@@ -1,0 +1,258 @@
+"""Jobs in a store that outlives the server, and that other servers may share. docs/store-format.md has the layout.
+
+A record changes only by compare-and-swap. So whoever declares that a waiting job did not run also keeps it from
+starting, even if its server was only stalled. Every method blocks.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import dataclasses
+import hashlib
+import json
+import mmap
+import secrets
+import threading
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from packcall._errors import Cancelled, OutcomeUnknown, PackcallError, Unavailable
+from packcall._protocol import failures
+from packcall.v1.error_pb2 import Error
+from packcall_server._store.blobs import Blobs, File
+
+WAITING, RUNNING, DONE, FAILED, CANCELLED = "waiting", "running", "done", "failed", "cancelled"
+
+_SCOPE = "jobs/scope.json"
+_INLINE_BYTES = 16 << 10
+_ERROR_TEXT_BYTES = 1 << 20
+# A result's file is written a little before its record, from which its time counts.
+_SWEEP_SLACK_SECONDS = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    id: str
+    caller: str | None
+    function: str
+    # What its caller must still have the right to call, to be given its outcome.
+    rights: list[str]
+    key: str
+    # The digest of the arguments, if it has a key.
+    arguments: str
+    # The run of the server that has it, and what tells it from another job that had the same key.
+    run: str
+    ticket: str
+    created: float
+    state: str = WAITING
+    started: float = 0.0
+    ended: float = 0.0
+    expires: float = 0.0
+    # If so, its key is free again.
+    did_not_run: bool = False
+    # Its outcome made room for others, and only its key is remembered.
+    is_dropped: bool = False
+    # A serialized Error.
+    error: bytes = b""
+    # A small result. A larger one is in a file.
+    result: bytes = b""
+
+    @property
+    def is_expired(self) -> bool:
+        return bool(self.ended) and time.time() >= self.expires
+
+    def ending(self, error: PackcallError | None, keep_seconds: float, *, did_not_run: bool = False) -> Record:
+        message, now = Error(), time.time()
+        if error is not None:
+            failures.write_error(error, message, _ERROR_TEXT_BYTES, tracebacks=True)
+        state = DONE if error is None else CANCELLED if isinstance(error, Cancelled) else FAILED
+        return dataclasses.replace(
+            self, state=state, ended=now, expires=now + keep_seconds, did_not_run=did_not_run,
+            error=message.SerializeToString(),
+        )  # fmt: skip
+
+    def failure(self) -> PackcallError:
+        return failures.read_error(Error.FromString(self.error))
+
+
+def new_scope() -> dict[str, str]:
+    return {"scope": secrets.token_hex(8), "secret": secrets.token_hex(32)}
+
+
+class JobStore:
+    def __init__(self, blobs: Blobs, run: str, keep_seconds: float, lease_seconds: float) -> None:
+        self._blobs = blobs
+        self._run = run
+        self._keep_seconds = keep_seconds
+        self._lease_seconds = lease_seconds
+        self._renewing = threading.Lock()
+        self._renewed_at = 0.0
+        self._held: File | None = None
+        while (found := blobs.get(_SCOPE)) is None:
+            blobs.put_if_absent(_SCOPE, json.dumps(new_scope()).encode())
+        try:
+            fields = json.loads(found.data)
+            self.scope, self.secret = bytes.fromhex(fields["scope"]).hex(), bytes.fromhex(fields["secret"])
+        except (ValueError, TypeError, KeyError):
+            raise Unavailable(f"{_SCOPE} in {blobs.location} is damaged") from None
+
+    def claim(self, record: Record) -> Record | None:
+        """Write a new job's record. If a job that counts has its id already, return that instead."""
+        self.renew_lease()
+        key = _record_key(record.caller, record.id)
+        while True:
+            found, tag = self._read_judged(key)
+            if found is not None and found.ticket == record.ticket:
+                return None
+            if found is not None and not (found.did_not_run or found.is_expired):
+                return found
+            if self._blobs.replace(key, _to_json(record), tag):
+                return None
+
+    def update(self, record: Record) -> bool:
+        """Return False if the job is no longer this server's to change."""
+        key = _record_key(record.caller, record.id)
+        while True:
+            found, tag = self._read(key)
+            if found is None or found.ticket != record.ticket or found.did_not_run:
+                return False
+            if found.ended and not record.ended:
+                return False
+            if self._blobs.replace(key, _to_json(record), tag):
+                return True
+
+    def finish(self, record: Record, result: Iterable[Any], size: int) -> None:
+        """`result` yields buffers, of `size` bytes together."""
+        if size <= _INLINE_BYTES:
+            record = dataclasses.replace(record, result=b"".join(result))
+        else:
+            with self._blobs.explaining(), self._blobs.new_file() as file:
+                with open(file.fileno(), "wb", closefd=False) as writer:
+                    writer.writelines(result)
+                self._blobs.put_file(_result_key(record), file)
+        self.update(record)
+
+    def drop(self, record: Record) -> None:
+        if record.key:
+            self.update(record)
+        else:
+            self._blobs.delete(_record_key(record.caller, record.id))
+        self._blobs.delete(_result_key(record))
+
+    def find(self, caller: str | None, job_id: str) -> Record | None:
+        found = self._read_judged(_record_key(caller, job_id))[0]
+        return None if found is None or found.is_expired else found
+
+    def newest(self, caller: str | None, count: int, known: Iterable[str]) -> list[Record]:
+        """Of a caller's records that were written last, those that are not `known`."""
+        written = self._blobs.list(_folder_of(caller))
+        keys = set(sorted(written, key=written.__getitem__)[-count:]) - {_record_key(caller, each) for each in known}
+        return [found for key in keys if (found := self._read_judged(key)[0]) and not found.is_expired]
+
+    def result_of(self, record: Record) -> memoryview | None:
+        if record.result:
+            return memoryview(record.result)
+        if (file := self._blobs.open_file(_result_key(record))) is None:
+            return None
+        with self._blobs.explaining(), file:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+    def ask_to_cancel(self, record: Record) -> None:
+        self._blobs.put(f"jobs/cancels/{record.run}/{record.ticket}", b"")
+
+    def take_cancels(self) -> set[str]:
+        """The tickets of this server's jobs that were cancelled at another."""
+        keys = self._blobs.list(f"jobs/cancels/{self._run}")
+        for key in keys:
+            self._blobs.delete(key)
+        return {key.rpartition("/")[2] for key in keys}
+
+    def renew_lease(self) -> None:
+        with self._renewing:
+            now = time.time()
+            if 0 <= now - self._renewed_at < self._lease_seconds / 4:
+                return
+            if self._held is None and self._blobs.is_local:
+                # The kernel drops its lock when this process dies, so that nobody need wait for the lease to end.
+                held = self._blobs.new_file()
+                self._blobs.put_file(f"jobs/runs/{self._run}.lock", held)
+                self._held = held
+            self._blobs.put(f"jobs/runs/{self._run}.json", json.dumps({"until": now + self._lease_seconds}).encode())
+            self._renewed_at = now
+
+    def sweep(self) -> None:
+        """Remove what has expired, whichever server wrote it."""
+        for key, written_at in self._blobs.list("jobs").items():
+            age, (_, folder, *path) = time.time() - written_at, key.split("/")
+            if not path or age < self._keep_seconds:
+                continue
+            with contextlib.suppress(Unavailable):  # One damaged file must not keep all the others.
+                if folder == "callers":
+                    found = self._read_judged(key)[0]
+                    is_needed = found is None or not found.is_expired
+                elif folder == "results":
+                    is_needed = age < self._keep_seconds + _SWEEP_SLACK_SECONDS
+                else:
+                    is_needed = self._is_alive(path[0].partition(".")[0])
+                if not is_needed:
+                    self._blobs.delete(key)
+
+    def close(self) -> None:
+        with self._renewing:
+            if self._renewed_at:
+                for suffix in ("json", "lock"):
+                    self._blobs.delete(f"jobs/runs/{self._run}.{suffix}")
+            if self._held is not None:
+                self._held.close()
+
+    def _is_alive(self, run: str) -> bool:
+        if run == self._run:
+            return True
+        if self._blobs.is_abandoned(f"jobs/runs/{run}.lock", time.time()):
+            return False
+        lease = self._blobs.get(f"jobs/runs/{run}.json")
+        try:
+            return lease is not None and time.time() < float(json.loads(lease.data)["until"])
+        except (ValueError, TypeError, KeyError):
+            return False
+
+    def _read_judged(self, key: str) -> tuple[Record | None, str | None]:
+        """A job whose server is gone ends here."""
+        while True:
+            found, tag = self._read(key)
+            if found is None or found.ended or self._is_alive(found.run):
+                return found, tag
+            error: PackcallError = Unavailable("the job's server stopped before it began; the function did not run")
+            if found.state == RUNNING:
+                error = OutcomeUnknown("the job's server stopped while it was running; it is not run again")
+            ended = found.ending(error, self._keep_seconds, did_not_run=found.state == WAITING)
+            self._blobs.replace(key, _to_json(ended), tag)
+
+    def _read(self, key: str) -> tuple[Record | None, str | None]:
+        if (blob := self._blobs.get(key)) is None:
+            return None, None
+        try:
+            fields = json.loads(blob.data)
+            fields |= {name: base64.b64decode(fields[name]) for name in ("error", "result")}
+            return Record(**{field.name: fields[field.name] for field in dataclasses.fields(Record)}), blob.tag
+        except (ValueError, TypeError, KeyError):
+            raise Unavailable(f"a job's record in {self._blobs.location} is damaged: {key}") from None
+
+
+def _to_json(record: Record) -> bytes:
+    return json.dumps(dataclasses.asdict(record), default=lambda data: base64.b64encode(data).decode()).encode()
+
+
+def _folder_of(caller: str | None) -> str:
+    return "jobs/callers/" + ("anyone" if caller is None else hashlib.sha256(caller.encode()).hexdigest()[:32])
+
+
+def _record_key(caller: str | None, job_id: str) -> str:
+    return f"{_folder_of(caller)}/{job_id}.json"
+
+
+def _result_key(record: Record) -> str:
+    return f"jobs/results/{record.ticket}"

@@ -1,0 +1,192 @@
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import packcall
+from packcall_server._store.folder import FolderBlobs
+from tests.jobs import served
+from tests.support import MIB, wait_until
+
+
+@pytest.fixture(autouse=True)
+def runs(app, latch):
+    runs = []
+    app.function("echo")(lambda x=None: runs.append(x) or x)
+    app.function("fail")(lambda: {}["missing"])
+    app.function("held")(lambda x=None: latch.hold() or x)
+    return runs
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return str(tmp_path / "ledger")
+
+
+def files_in(folder):
+    return [path for kind in ("callers", "results") for path in (folder / "jobs" / kind).rglob("*") if path.is_file()]
+
+
+def test_outcomes_and_keys_survive_a_restart(serve, store, runs):
+    big = {"t": np.arange(1 << 17), "text": "é" * MIB}
+    server = serve(store=store)
+    with packcall.connect(server.address) as client:
+        ids = [client.function("echo").spawn(value).id for value in (1, big)] + [client.function("fail").spawn().id]
+        client.function("echo").options(key="k")(2)
+        kept = client.function("echo").options(keep=True).spawn(3).id
+    server.stop()
+    with packcall.connect(serve(store=store).address) as client:
+        assert client.job(ids[0]).result() == 1
+        result = client.job(ids[1]).result()
+        assert np.array_equal(result["t"], big["t"]) and result["text"] == big["text"]
+        with pytest.raises(KeyError, match="missing"):
+            client.job(ids[2]).result()
+        assert client.function("echo").options(key="k")(2) == 2
+        with pytest.raises(packcall.BadArgument):
+            client.function("echo").options(key="k")(3)
+        with pytest.raises(packcall.StaleRef):
+            client.job(kept).result().fetch()
+        assert len(client.jobs()) == 5 and len(runs) == 4
+
+
+def test_any_replica_on_the_store_answers(serve, store, latch):
+    with packcall.connect(serve(store=store).address) as near, packcall.connect(serve(store=store).address) as far:
+        doomed = near.function("held").spawn().id
+        first = near.function("held").options(key="k").submit(1)
+        wait_until(lambda: len(latch.arrived) == 2)
+        repeat = far.function("held").options(key="k").submit(1)
+        assert far.job(doomed).status().state == "running"
+        assert far.job(doomed).cancel()
+        wait_until(lambda: latch.cancelled)
+        latch.open()
+        assert first.result() == repeat.result() == 1 and len(latch.arrived) == 2
+
+
+def test_replicas_that_race_for_a_key_run_it_once(serve, store, runs):
+    with packcall.connect([serve(store=store).address for _ in range(3)]) as client:
+        client.jobs()
+        futures = [client.function("echo").options(key=str(number // 6)).submit(number // 6) for number in range(30)]
+        assert [future.result() for future in futures] == [number // 6 for number in range(30)]
+    assert sorted(runs) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.slow
+def test_the_store_keeps_to_the_budget_and_the_time(serve, tmp_path, runs, monkeypatch):
+    monkeypatch.setattr("packcall_server._store.jobs._SWEEP_SLACK_SECONDS", 0)
+    with packcall.connect(serve(store=tmp_path, max_job_bytes=int(2.5 * MIB), job_seconds=3).address) as client:
+        first = client.function("echo").options(key="first")
+        first(bytes(MIB))
+        for _ in range(4):
+            client.function("echo").spawn(bytes(MIB)).result()
+        wait_until(lambda: len(files_in(tmp_path)) <= 5)
+        with pytest.raises(packcall.OutcomeUnknown, match="dropped"):
+            first(bytes(MIB))
+        assert len(runs) == 5
+        wait_until(lambda: not files_in(tmp_path))
+
+
+def test_a_store_that_fails_runs_nothing_new_and_loses_nothing(serve, tmp_path, latch, runs, monkeypatch):
+    replace = FolderBlobs.replace
+
+    def write_and_fail(*args):
+        replace(*args)
+        raise packcall.Unavailable("the disk is away")
+
+    def fail(*args):
+        raise packcall.Unavailable("the disk is away")
+
+    with (
+        packcall.connect(serve(store=tmp_path).address) as near,
+        packcall.connect(serve(store=tmp_path).address) as far,
+    ):
+        job = near.function("held").spawn(1)
+        wait_until(lambda: latch.arrived)
+        for broken in (write_and_fail, fail):
+            monkeypatch.setattr(FolderBlobs, "replace", broken)
+            with pytest.raises(packcall.Unavailable, match="away"):
+                near.function("echo").options(key=broken.__name__)()
+        latch.open()
+        assert job.result() == 1 and not runs
+        monkeypatch.undo()
+        assert far.job(job.id).result() == 1
+        wait_until(lambda: all(each.ended for each in far.jobs()))
+        assert far.function("echo").options(key="write_and_fail")(2) == 2
+
+
+def test_a_damaged_result_is_an_error(serve, tmp_path):
+    with (
+        packcall.connect(serve(store=tmp_path).address) as near,
+        packcall.connect(serve(store=tmp_path).address) as far,
+    ):
+        job = near.function("echo").spawn(np.ones(MIB))
+        job.result()
+        (path,) = (tmp_path / "jobs/results").iterdir()
+        path.write_bytes(path.read_bytes()[:-1])
+        with pytest.raises(packcall.RemoteError, match="damaged"):
+            far.job(job.id).result()
+
+
+def test_a_store_of_format_1_opens(serve, tmp_path, runs):
+    shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "store")
+    with packcall.connect(serve(store=tmp_path / "store").address) as client:
+        jobs = {each.key: client.job(each.id) for each in client.jobs()}
+        assert client.function("echo").options(key="small")({"a": [1, 2.5, "three"]}) == {"a": [1, 2.5, "three"]}
+        assert jobs["large"].result() == bytes(17_000)
+        for key, error in (
+            ("failed", KeyError),
+            ("running", packcall.OutcomeUnknown),
+            ("waiting", packcall.Unavailable),
+        ):
+            with pytest.raises(error):
+                jobs[key].result()
+    assert not runs
+
+
+@pytest.mark.slow
+@pytest.mark.both_links
+def test_a_crash_is_told_and_nothing_runs_again(serve_process, store, ledger):
+    flags = "tests/jobs/served.py", "--store", store, "--lease-seconds", 4
+    server = serve_process(*flags)
+    with packcall.connect(server.address) as client:
+        note, single = client.function("note"), client.function("one_at_a_time")
+        done = note.spawn(ledger, "done")
+        assert client.function("in_a_worker").spawn(np.ones(3)).result().sum() == 6
+        running, waiting = single.spawn(ledger, "running", 600), single.spawn(ledger, "waiting")
+        cut, queued = (
+            note.options(key="cut").submit(ledger, "cut", 600),
+            single.options(key="k").submit(ledger, "queued"),
+        )
+        wait_until(lambda: len(served.lines(ledger)) == 3 and len(client.jobs()) == 6 and done.status().ended)
+        server.stop(signal.SIGKILL)
+        with packcall.connect(serve_process(*flags, "--listen", server.address).address):
+            assert done.result()["pid"] == server.pid
+            for outcome in (running.result, cut.result, lambda: note.options(key="cut")(ledger, "cut", 600)):
+                with pytest.raises(packcall.OutcomeUnknown):
+                    outcome()
+            with pytest.raises(packcall.Unavailable, match="did not run"):
+                waiting.result()
+            if not isinstance(queued.exception(), packcall.OutcomeUnknown):  # The restart may outlast its patience.
+                assert queued.result()["pid"] != server.pid
+            single.options(key="k")(ledger, "queued")
+    assert sorted(served.lines(ledger)) == ["cut", "done", "queued", "running"]
+
+
+@pytest.mark.slow
+def test_a_server_that_was_only_stalled_does_not_start_what_was_called_off(serve_process, serve, store, ledger):
+    server = serve_process("tests/jobs/served.py", "--store", store, "--lease-seconds", 3)
+    with packcall.connect(server.address) as near, packcall.connect(serve(store=store).address) as far:
+        single = near.function("one_at_a_time")
+        running, waiting = (far.job(single.spawn(ledger, label, 8).id) for label in ("running", "waiting"))
+        time.sleep(4)
+        assert (running.status().state, waiting.status().state) == ("running", "waiting")
+        server.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(packcall.OutcomeUnknown):
+            running.result()
+        with pytest.raises(packcall.Unavailable, match="did not run"):
+            waiting.result()
+        server.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: running.status().state == "done" and near.job(waiting.id).status().ended)
+    assert served.lines(ledger) == ["running"]
