@@ -123,6 +123,12 @@ def time_left() -> float | None:
 
 
 @app.function
+def metadata() -> dict[str, str]:
+    """Return the call's metadata."""
+    return dict(current_call().metadata)
+
+
+@app.function
 def count(stop: int, tag: str = "", then_fail: bool = False) -> Iterator[int]:
     """Yield 0, 1, ... stop - 1."""
     with _counted(tag):

@@ -17,9 +17,11 @@ export {
   Ref,
   Tuple,
   tuple,
+  type KeywordsOf,
   type Value,
 } from "./values/kinds.js";
 export type { CallOptions, WaitOptions } from "./values/options.js";
 export { FunctionRef, ObjectRef, TensorRef } from "./values/refs.js";
+export { stub, type Stub } from "./values/stubs.js";
 export { Tensor, type TensorData } from "./values/tensor.js";
 export type { Timing } from "./values/timing.js";

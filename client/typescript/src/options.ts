@@ -37,6 +37,8 @@ export type Settings = Required<
 /** Node fires a longer timer at once. */
 export const MAX_TIMER_MS = 2 ** 31 - 1;
 
+const MAX_METADATA_BYTES = 8192;
+
 /** The server's heartbeats are a second apart, or a little more. */
 const MIN_SILENCE_MS = 2000;
 
@@ -55,7 +57,14 @@ const CONNECT_KINDS: Kinds<ConnectOptions> = {
 };
 const PEM = ["String", "Uint8Array"];
 const TLS_KINDS: Kinds<TlsOptions> = { ca: PEM, cert: PEM, key: PEM };
-const CALL_KINDS: Kinds<CallOptions> = { timeoutMs: ["Number"], signal: ["AbortSignal"], keep: ["Boolean"], out: [] };
+const CALL_KINDS: Kinds<CallOptions> = {
+  timeoutMs: ["Number"],
+  signal: ["AbortSignal"],
+  keep: ["Boolean"],
+  out: [],
+  metadata: ["Object"],
+  latest: ["Boolean"],
+};
 
 export function checkAddress(address: string): void {
   checkKind("the address", address, ["String"]);
@@ -83,10 +92,21 @@ export function checkConnectOptions(options: ConnectOptions): void {
 export function checkCallOptions(options: CallOptions): void {
   checkKinds(options, CALL_KINDS);
   checkTimeout(options.timeoutMs);
-  const { out, keep } = options;
-  if (out === undefined) return;
+  if (options.metadata) checkMetadata(options.metadata);
+  if (options.out !== undefined) checkOut(options.out, options.keep);
+}
+
+function checkMetadata(metadata: Readonly<Record<string, string>>): void {
+  for (const [key, value] of Object.entries(metadata)) checkKind(`metadata[${JSON.stringify(key)}]`, value, ["String"]);
+  const texts = Object.entries(metadata).flat();
+  if (!texts.every((text) => text.isWellFormed())) throw new TypeError("metadata has a lone surrogate");
+  const size = Buffer.byteLength(texts.join(""));
+  if (size > MAX_METADATA_BYTES) throw new RangeError(`metadata may have ${MAX_METADATA_BYTES} bytes, got ${size}`);
+}
+
+function checkOut(out: unknown, keep: boolean | undefined): void {
   if (!(out instanceof Tensor) || !ArrayBuffer.isView(out.data)) throw new TypeError("out takes a Tensor of numbers");
-  const fault = keep ? "with keep the result stays on the server" : faultOf(out);
+  const fault = keep ? "with keep the result stays on the server" : faultOf(out as Tensor);
   if (fault) throw new TypeError(`out cannot take the result: ${fault}`);
 }
 

@@ -17,6 +17,7 @@ const client = connect(server.address);
 after(() => client.close().then(() => server.stop()));
 
 const ENDLESS = 2 ** 40;
+const outside = AsyncLocalStorage.snapshot();
 const untilActive = (tag: string, count: number) => eventually(() => client.call("active", tag), count);
 
 test("the server describes itself", async () => {
@@ -279,4 +280,27 @@ test("the timer sends once, warms up, and times each run", async () => {
   assert.deepEqual([min, median, max, more], [a, (b + c) / 2, d, []]);
   assert.ok(min > 0 && Math.abs(mean - (a + b + c + d) / 4) < 1e-9 && std <= max - min);
   assert.throws(() => client.function("add").timer(0), RangeError);
+});
+
+test("the function sees a call's metadata, and only that call's", async () => {
+  const metadata = { run: "7", "Ünïcode key": "" };
+  const tagged = client.function("metadata").options({ metadata });
+  assert.deepEqual([await tagged.call(), await client.call("metadata")], [metadata, {}]);
+  await assert.rejects(tagged.options({ metadata: { run: 7 as never } }).call(), /String for metadata\["run"\]/);
+  await assert.rejects(tagged.options({ metadata: { run: "é".repeat(4095) } }).call(), RangeError);
+});
+
+test("of the calls with latest that wait, only the newest runs", async () => {
+  await using counter = await client.call<ObjectRef>("Counter");
+  const increment = counter.method("increment").options({ latest: true });
+  let outcomes: Promise<unknown>[] = [];
+  await counter.call("visit", async () => {
+    // Out of the callback's context, in which a call to this Counter would be refused.
+    outcomes = outside(() =>
+      [1, 10, 100].map((by) => increment.call(by).catch((error: unknown) => (error as Error).name)),
+    );
+    await Promise.all(outcomes.slice(0, 2));
+  });
+  assert.deepEqual(await Promise.all(outcomes), ["Superseded", "Superseded", 100]);
+  assert.throws(() => increment.map([1]), /cannot take the option latest/);
 });

@@ -161,3 +161,13 @@ test("nothing is lost to a connection that the server ended while the event loop
     assert.deepEqual(await Promise.all([early, ask()]), [2, 2]);
   }
 });
+
+test("an option that the server would ignore is refused unsent", async (t) => {
+  let calls = 0;
+  const { address } = await scriptedServer(t, (peer) => peer.accept().then(() => calls++));
+  const f = clientFor(t, address).function("f");
+  for (const options of [{ latest: true }, { metadata: { run: "7" } }]) {
+    await assert.rejects(f.options(options).call(), { name: "BadArgument", message: /does not support/ });
+  }
+  assert.equal(calls, 0);
+});

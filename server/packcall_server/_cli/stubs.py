@@ -13,6 +13,7 @@ from packcall.v1 import service_pb2 as pb
 from packcall_server._cli import connection
 from packcall_server._cli.connection import Connection
 from packcall_server._stubs import write_module
+from packcall_server._stubs.typescript import write_typescript
 
 
 @click.command(params=[each for each in connection.options("10") if each.name != "as_json"])
@@ -23,13 +24,15 @@ from packcall_server._stubs import write_module
     show_default=True,
     help="What tensors arrive as; the same as connect(tensors=).",
 )
-def stubs(tensors: str, **flags: Any) -> None:
-    """Print a Python module with the types of a server's functions: packcall stubs > api.py"""
+@click.option("--language", type=click.Choice(["python", "typescript"]), default="python", show_default=True)
+def stubs(tensors: str, language: str, **flags: Any) -> None:
+    """Print a module with the types of a server's functions: packcall stubs > api.py"""
     functions: list[pb.FunctionInfo] = []
     with Connection(**flags).open() as client:
         for each in client.functions():
             request = pb.ListFunctionsRequest(function=each.name)
             asking = queries._ask(client._core, BLOCKING, "ListFunctions", request, pb.ListFunctionsResponse)
             functions += run_now(asking).functions
-    # Python reads source as UTF-8, whatever the terminal's encoding.
-    click.echo(write_module(functions, tensors).encode(), nl=False)
+    source = write_module(functions, tensors) if language == "python" else write_typescript(functions)
+    # Both read source as UTF-8, whatever the terminal's encoding.
+    click.echo(source.encode(), nl=False)

@@ -60,6 +60,8 @@ export interface Settle {
 export class Call implements Listener {
   readonly #session: Session;
   readonly #request: Request;
+  /** Taken at once, since it tells the server which of two calls is the newer. */
+  readonly #number: number;
   readonly #deadline: number;
   readonly #caller = currentCaller();
   readonly #cleanups: (() => void)[] = [];
@@ -74,11 +76,12 @@ export class Call implements Listener {
   #mayRetry = false;
   #retries = 0;
   /** Set while the server may know of the call. */
-  #sent: { number: number; hello: Hello; payloadsReceived: number } | undefined;
+  #sent: { hello: Hello; payloadsReceived: number } | undefined;
 
   constructor(session: Session, request: Request, settle: Settle) {
     this.#session = session;
     this.#request = request;
+    this.#number = session.nextCallNumber();
     this.#settle = settle;
     this.#deadline = performance.now() + (request.options.timeoutMs ?? Infinity);
   }
@@ -115,23 +118,24 @@ export class Call implements Listener {
 
   onReady(hello: Hello): void {
     const { target, options, outgoing, loans, timeRepeat, map } = this.#request;
-    const lacking = [...loans.features].find((feature) => !hello.features.includes(feature));
+    const lacking = [...loans.features, ...featuresFor(options)].find((feature) => !hello.features.includes(feature));
     if (lacking) {
       return this.abort(
         new BadArgument(`the server does not support ${JSON.stringify(lacking)}; upgrade its packcall`),
       );
     }
-    const number = this.#session.nextCallNumber();
     const secondsLeft = (this.#deadline - performance.now()) / 1000;
-    this.#sent = { number, hello, payloadsReceived: 0 };
+    this.#sent = { hello, payloadsReceived: 0 };
     const call = {
       ...target,
-      number: BigInt(number),
+      number: BigInt(this.#number),
       arguments: outgoing.payload,
       // On the wire, 0 means none.
       timeoutSeconds: secondsLeft < Infinity ? Math.max(secondsLeft, 1e-6) : 0,
       lease: this.#session.lease.id,
       keep: options.keep,
+      metadata: options.metadata,
+      latest: options.latest ? BigInt(this.#number) : 0n,
       timeRepeat,
       floors: this.#session.floors.forCall(loans.newest),
       map: map !== undefined,
@@ -236,7 +240,7 @@ export class Call implements Listener {
 
   #abandon(error: PackcallError): void {
     const sent = this.#sent;
-    if (sent) this.#session.lease.abandon(sent.number, sent.payloadsReceived, sent.hello.leaseSeconds);
+    if (sent) this.#session.lease.abandon(this.#number, sent.payloadsReceived, sent.hello.leaseSeconds);
     this.#finish(error);
   }
 
@@ -252,6 +256,13 @@ export class Call implements Listener {
     else this.#settle?.resolve(result);
     this.#settle = undefined;
   }
+}
+
+/** A server that has not advertised one of these would ignore the option. */
+function featuresFor({ metadata = {}, latest }: CallOptions): string[] {
+  return Object.entries({ metadata: Object.keys(metadata).length > 0, latest }).flatMap(([name, used]) =>
+    used ? [name] : [],
+  );
 }
 
 function expectValues(values: readonly unknown[], count: number, reply: Reply): void {

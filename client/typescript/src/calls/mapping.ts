@@ -49,7 +49,8 @@ export class Mapping {
 
   constructor(session: Session, target: Target, sources: readonly Source[], options: CallOptions) {
     if (sources.length === 0 || !sources.every(isSource)) throw new TypeError("map takes one or more iterables");
-    if (options.out) throw new TypeError("map has many results, so it cannot take the option out");
+    const unfit = (["out", "latest"] as const).find((name) => options[name]);
+    if (unfit) throw new TypeError(`map makes many calls, so it cannot take the option ${unfit}`);
     this.#session = session;
     this.#loans = new Loans(session.lease);
     this.#target = this.#loans.address(target);

@@ -169,15 +169,11 @@ export class Stream {
         if (!this.#arriving) throw new ProtocolError("a chunk came outside a body");
         this.#arriving.payload.add(frame.value);
         return this.#deliver();
-      case "sharedChunk":
-      case "sharedAck":
-        throw new ProtocolError("the server used shared memory, which this client never asked for");
-      case "receipt":
-      case "reply":
-        throw new ProtocolError(`the server sent a ${frame.case}, which this client never asked for`);
-      case undefined:
-        throw new ProtocolError("a frame is of no known kind");
-      default:
+      case "result":
+      case "failure":
+      case "iteration":
+      case "items":
+      case "callbackCall":
         if (!this.#hello || !this.#listener) throw new ProtocolError(`a ${frame.case} frame came outside a call`);
         if (this.#arriving) throw new ProtocolError(`a ${frame.case} frame came inside a body`);
         this.#arriving = {
@@ -189,6 +185,8 @@ export class Stream {
           ),
         };
         return this.#deliver();
+      default:
+        throw new ProtocolError(`a frame is of ${frame.case ? "a kind that was not asked for" : "no known kind"}`);
     }
   }
 

@@ -55,7 +55,8 @@ export class Named extends NamedAt {
     this.#session = session;
   }
 
-  at(number: number): NamedAt {
+  at(version: number | Version): NamedAt {
+    const number = typeof version === "object" ? version.number : version;
     if (!(Number.isSafeInteger(number) && number >= 1)) throw new RangeError(`versions count from 1, got ${number}`);
     return new NamedAt(this.#session, this.name, number);
   }

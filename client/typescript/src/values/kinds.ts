@@ -78,8 +78,15 @@ export class Keywords<Item = Value> {
   }
 }
 
-export function keywords(values: Readonly<Record<string, unknown>>): Keywords<unknown> {
-  return new Keywords(values);
+export interface KeywordsOf<Values extends Readonly<Record<string, unknown>>> extends Keywords<unknown> {
+  readonly values: Values;
+}
+
+/** `Values` comes from the place where the keywords go, so a stub refuses a name that it does not know. */
+export function keywords<Values extends Readonly<Record<string, unknown>>>(
+  values: NoInfer<Values>,
+): KeywordsOf<Values> {
+  return new Keywords<unknown>(values) as KeywordsOf<Values>;
 }
 
 /** A user's type that has not been registered here. It can be sent on unchanged. */

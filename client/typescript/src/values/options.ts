@@ -9,6 +9,10 @@ export interface CallOptions {
   readonly keep?: boolean;
   /** Receive the result, a tensor of this shape and dtype, into this one's memory. A failure may leave part of it. */
   readonly out?: Tensor;
+  /** For the function to read, as `current_call().metadata`. At most 8 KiB. */
+  readonly metadata?: Readonly<Record<string, string>>;
+  /** While this call waits to start, a newer one of this client with this option replaces it: it ends in Superseded. */
+  readonly latest?: boolean;
 }
 
 /** For a request to the server that is not a call of one of its users' functions. */
