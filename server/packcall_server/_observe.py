@@ -16,6 +16,7 @@ from packcall._protocol import failures
 from packcall.v1.error_pb2 import ErrorCode
 from packcall.v1.service_pb2 import GetStatusResponse
 from packcall_server._dispatch.call import Call
+from packcall_server._log_relay import LogRelay
 
 logger = logging.getLogger("packcall.calls")
 
@@ -48,6 +49,7 @@ _GAUGES = {
 class Monitor:
     def __init__(self) -> None:
         self._metrics: _Metrics | None = None
+        self._log = LogRelay(logger)
 
     def serve_metrics(self, address: str, status: Callable[[], GetStatusResponse]) -> str:
         self._metrics = _Metrics(address, status)
@@ -55,7 +57,7 @@ class Monitor:
 
     def call_ended(self, call: Call, label: str | None, error: BaseException | None) -> None:
         if error is not None:
-            _log_failure(label or _UNKNOWN_FUNCTION, call.caller, _outcome(call, error), error)
+            _log_failure(self._log, label or _UNKNOWN_FUNCTION, call.caller, _outcome(call, error), error)
         if self._metrics is not None:
             self._metrics.record(call, label or _UNKNOWN_FUNCTION, _outcome(call, error))
 
@@ -68,6 +70,7 @@ class Monitor:
             self._metrics.batch_rows.labels(label).observe(rows)
 
     def close(self) -> None:
+        self._log.close()
         if self._metrics is not None:
             self._metrics.http.shutdown()
             self._metrics.http.server_close()
@@ -142,7 +145,7 @@ def _outcome(call: Call, error: BaseException | None) -> str:
     return ErrorCode.Name(failures.code_of(error)).removeprefix("ERROR_CODE_").lower()
 
 
-def _log_failure(label: str, caller: str | None, outcome: str, error: BaseException) -> None:
+def _log_failure(log: LogRelay, label: str, caller: str | None, outcome: str, error: BaseException) -> None:
     level = _LOG_LEVELS.get(outcome, logging.DEBUG)
     if not logger.isEnabledFor(level):
         return
@@ -156,4 +159,4 @@ def _log_failure(label: str, caller: str | None, outcome: str, error: BaseExcept
         lines = error.traceback[-_LOGGED_CHARACTERS:].rstrip("\n").split("\n")
         # Where a Formatter keeps the traceback that it prints.
         record.exc_text = "\n".join(f"  {line if line.isprintable() else repr(line)[1:-1]}" for line in lines)
-    logger.handle(record)
+    log.handle(record)

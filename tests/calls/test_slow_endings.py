@@ -1,6 +1,7 @@
 """What users' code does as it fails or is let go of troubles no other call."""
 
 import gc
+import logging
 import threading
 
 import numpy as np
@@ -70,6 +71,7 @@ async def test_an_exception_that_cannot_be_described_still_ends_its_call(app, cl
         assert "in fail" in raised.value.traceback
 
 
+@pytest.mark.one_link
 async def test_slow_closes_take_no_thread_from_calls(app, serve, connect, latch):
     @app.object
     class Slow:
@@ -84,6 +86,7 @@ async def test_slow_closes_take_no_thread_from_calls(app, serve, connect, latch)
     assert await got(client.call("ping")) == "pong"
 
 
+@pytest.mark.one_link
 @pytest.mark.parametrize("kind", ["object", "value", "closure", "array", "cycle", "result"])
 def test_no_destructor_runs_on_the_networks_thread(app, server, latch, kind):
     class Slow:
@@ -118,6 +121,19 @@ def test_no_destructor_runs_on_the_networks_thread(app, server, latch, kind):
             latch.open()
     finally:
         gc.enable()
+
+
+@pytest.mark.one_link
+def test_a_log_handler_that_hangs_holds_up_no_call(app, server, latch, caplog, monkeypatch):
+    caplog.set_level(logging.INFO, "packcall.calls")
+    monkeypatch.setattr(caplog.handler, "filters", [lambda record: latch.hold_regardless() or True])
+    app.function("fail")(lambda: 1 / 0)
+    with packcall.connect(server.address, timeout=PATIENCE) as client:
+        for _ in range(3):
+            with pytest.raises(ZeroDivisionError):
+                client.call("fail")
+    latch.open()
+    wait_until(lambda: caplog.text.count("fail ended in remote_error") == 3)
 
 
 @pytest.mark.one_link

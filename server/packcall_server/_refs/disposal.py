@@ -20,8 +20,8 @@ from packcall_server._runners.pool import ThreadPool
 Box = list[Any]
 
 _THREADS = 64
-_COLLECTION_DELAY_SECONDS = 1.0
-# A collection stops every thread, so ours take at most this share of the time.
+_LEAST_DELAY_SECONDS, _MOST_DELAY_SECONDS = 1.0, 10.0
+# A collection stops every thread, so within those delays ours take this share of the time.
 _COLLECTING_SHARE = 0.01
 _POLL_SECONDS = 0.01
 
@@ -36,7 +36,7 @@ class Disposer:
         self._unfinished = 0
         # Those with a destructor that something else still refers to: perhaps only they themselves.
         self._survivors: list[Any] = []
-        self._delay = _COLLECTION_DELAY_SECONDS
+        self._delay = _LEAST_DELAY_SECONDS
 
     def dispose(self, box: Box) -> None:
         """Callable from any thread, and from a finalizer."""
@@ -78,10 +78,13 @@ class Disposer:
 
     def _collect(self, survivors: list[Any]) -> None:
         """Left to itself, Python collects a cycle on whichever thread allocates next."""
-        started = time.thread_time()
+        may_be_in_cycle = any(is_referred_to_elsewhere(survivors[n : n + 1], known=1) for n in range(len(survivors)))
         survivors.clear()
-        gc.collect()
-        self._delay = max(_COLLECTION_DELAY_SECONDS, (time.thread_time() - started) / _COLLECTING_SHARE)
+        if may_be_in_cycle:
+            started = time.thread_time()
+            gc.collect()
+            delay = (time.thread_time() - started) / _COLLECTING_SHARE
+            self._delay = min(max(delay, _LEAST_DELAY_SECONDS), _MOST_DELAY_SECONDS)
 
 
 def is_referred_to_elsewhere(box: Box, known: int = 0) -> bool:
