@@ -250,7 +250,7 @@ class Execution:
 
 def own_or_captured(error: BaseException) -> PackcallError:
     """A value's own code, such as a Mapping's, may raise anything while it is bound or marshalled."""
-    is_own = type(error).__module__.startswith("packcall") and isinstance(error, PackcallError)
+    is_own = issubclass(type(error), PackcallError) and type(error).__module__.startswith("packcall")
     return fresh(cast(PackcallError, error)) if is_own else capture(error)
 
 
