@@ -1,4 +1,5 @@
 import contextlib
+import hashlib
 
 import pytest
 
@@ -24,3 +25,15 @@ def client_of():
     """A packcall client of the same server."""
     with contextlib.ExitStack() as clients:
         yield lambda web, **options: clients.enter_context(packcall.connect(web.server.address, **options))
+
+
+@pytest.fixture
+def access_file(tmp_path):
+    """Each caller's token is its name."""
+    rights = {"boss": 'admin = true\ncall = ["*"]\nread = ["*"]\npublish = ["*"]', "robot": 'call = ["spin", "note"]'}
+    entries = (
+        f'[callers.{name}]\ntoken_sha256 = "{hashlib.sha256(name.encode()).hexdigest()}"\n{given}\n'
+        for name, given in rights.items()
+    )
+    (tmp_path / "access.toml").write_text("".join(entries))
+    return tmp_path / "access.toml"

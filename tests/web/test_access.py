@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import trustme
 
-from packcall_server import Server
+from packcall_server import Server, current_call
 from tests.support import MIB, wait_until
 from tests.web.client import head, npy, read, read_from
 
@@ -43,6 +43,23 @@ def test_a_refusal_does_not_wait_for_the_body(serve_web, ran, path, size, token,
     with serve_web(token="secret").socket() as peer:
         peer.sendall(head(path, size, f"authorization: Bearer {token}"))
         assert read_from(peer).status == status
+
+
+def test_a_caller_sees_and_reaches_only_what_it_has_the_right_to(serve_web, app, ran, access_file):
+    app.function("notes")(lambda: current_call().caller)
+    web = serve_web(access_file=access_file)
+    assert web.call("notes", token="boss").result == "boss"
+    for verb, name in (("call", "notes"), ("spawn", "notes"), ("call", "nothing"), ("call", "packcall.named.list")):
+        web.call(name, verb=verb, token="robot").refusal(403, "PermissionDenied")
+    for method, path in (("GET", "/calls"), ("DELETE", "/calls/a1")):
+        web.send(method, path, token="robot").refusal(403, "PermissionDenied")
+    for path in ("/openapi.json", "/page/functions"):
+        assert b"notes" in web.get(path, token="boss").body
+        assert b"notes" not in web.get(path, token="robot").body
+    job = web.call("note", verb="spawn", token="boss").headers["location"]
+    for method, path in (("GET", job), ("GET", f"{job}/result"), ("DELETE", job)):
+        assert web.send(method, path, token="robot").status == 404
+    assert web.get("/jobs", token="robot").result == []
 
 
 def test_tls_and_client_certificates_guard_this_port_too(serve_web, ran, tmp_path):

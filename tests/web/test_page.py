@@ -226,6 +226,26 @@ def test_the_snippets_make_the_same_call(serve_web, app, visit, tmp_path, with_f
     assert calls == [(text, [1, 2], {"class": [None, True, 2**64 + 1], "a b": "/"})] * 3
 
 
+def test_an_admin_sees_and_cancels_calls_and_sees_named_values(serve_web, app, visit, client_of, access_file):
+    app.function("spin")(lambda: wait_until(lambda: current_call().cancelled, 120))
+    web = serve_web(access_file=access_file)
+    for size in (1, 2048):
+        client_of(web, token="boss").named("team/<b>").publish(np.zeros(size, np.uint8))
+    call_of_robot = client_of(web, token="robot").function("spin").submit()
+    robot, boss = visit(web, "#admin"), visit(web)
+    for page, token in ((robot, "robot"), (boss, "boss")):
+        page.get_by_label("Token").fill(token)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("heading", level=1)).to_have_text("spin")
+    expect(robot.get_by_role("link", name="Activity")).to_be_hidden()
+    boss.get_by_role("link", name="Activity").click()
+    expect(boss.get_by_role("row", name="spin")).to_contain_text("robotrunning")
+    expect(boss.get_by_role("row", name="team/<b>")).to_contain_text(re.compile(r"2\.\d KiB.*1, 2$"))
+    boss.get_by_role("button", name="Cancel spin").click()
+    assert "boss cancelled" in str(call_of_robot.exception(60))
+    expect(boss.get_by_text("Nothing is running.")).to_be_visible()
+
+
 def test_another_site_can_call_only_if_it_is_allowed(serve_web, app, browser):
     calls = []
     app.function("note")(lambda: calls.append(None))

@@ -115,6 +115,7 @@ def test_a_body_that_is_cut_short_never_runs(web, app, client_of):
     assert not calls
 
 
+@pytest.mark.slow
 def test_a_drain_finishes_calls_refuses_new_ones_and_cuts_endless_streams(serve_web, app):
     started, finish = threading.Event(), threading.Event()
     app.function("wait")(lambda: started.set() or finish.wait(60))

@@ -19,6 +19,7 @@ from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._identity import Identity
 from packcall_server._listeners.access import Access
 from packcall_server._listeners.http.calls import Calls
+from packcall_server._listeners.http.queries import Queries
 from packcall_server._listeners.http.sites import Sites
 from packcall_server._listeners.http.visit import Visit
 from packcall_server._registry.served import Routine
@@ -63,13 +64,20 @@ class _App:
         self._access = access
         self._grpc_address = grpc_address
         self._sites = Sites(dispatcher.settings.http or "", dispatcher.settings.allowed_origins())
-        calls = Calls(dispatcher, streams)
+        calls, queries = Calls(dispatcher, streams), Queries(streams)
         self._open: dict[str, Handler] = {
             "/health": self._health,
             **{path: functools.partial(_page_file, *file) for path, file in _PAGE_FILES.items()},
         }
         routes: list[tuple[str, str, Handler]] = [
             ("POST", "/call/{name:path}", calls.call),
+            ("POST", "/spawn/{name:path}", calls.spawn),
+            ("GET", "/jobs", queries.jobs),
+            ("GET", "/jobs/{id}", queries.job),
+            ("DELETE", "/jobs/{id}", queries.cancel_job),
+            ("GET", "/jobs/{id}/result", calls.job_result),
+            ("GET", "/calls", queries.calls),
+            ("DELETE", "/calls/{id}", queries.cancel_call),
             ("GET", "/openapi.json", self._openapi),
             ("GET", "/page/functions", self._functions),
         ]
@@ -128,9 +136,15 @@ class _App:
         def describe(routines: dict[str, Routine]) -> list[dict[str, Any]]:
             return [forms.describe(name, routine) for name, routine in routines.items()]
 
-        settings = self._dispatcher.settings
-        functions = await asyncio.to_thread(describe, self._callable_by(identity))
-        await visit.reply_json({"functions": functions, "grpc": self._grpc_address, "tls": bool(settings.tls_cert)})
+        await visit.reply_json(
+            {
+                "functions": await asyncio.to_thread(describe, self._callable_by(identity)),
+                "grpc": self._grpc_address,
+                "tls": bool(self._dispatcher.settings.tls_cert),
+                "caller": identity.name,
+                "admin": identity.rights.admin,
+            }
+        )
 
     def _callable_by(self, identity: Identity) -> dict[str, Routine]:
         served = self._dispatcher.callees.served_for(identity).items()

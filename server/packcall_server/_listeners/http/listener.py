@@ -11,6 +11,7 @@ import uvicorn
 from uvicorn.server import ServerState
 
 from packcall import _addresses
+from packcall._io.socket_pump import tune
 from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._listeners.access import Access
 from packcall_server._listeners.http.app import application
@@ -113,7 +114,9 @@ def _bind(host: str, port: int) -> socket.socket:
     """One socket, so that a port of 0 is one port. A name takes its IPv4 address, and `[::]` takes both kinds."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
+        listening = socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise OSError(f"cannot serve HTTP on {_addresses.join(host, port)}: {reason}") from None
+    tune(listening)  # Its connections inherit this, so the kernel finds a client that has vanished.
+    return listening

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -35,40 +35,92 @@ _PARAMETERS = {
         "description": "Seconds after which the call is cancelled.",
         "schema": {"type": "number", "exclusiveMinimum": 0},
     },
+    "key": {
+        "name": "Idempotency-Key",
+        "in": "header",
+        "description": "The function runs at most once for this key, and a repeat gets the same answer.",
+        "schema": {"type": "string"},
+    },
+    "wait": {
+        "name": "timeout",
+        "in": "query",
+        "description": "The most seconds to wait. The job goes on afterwards.",
+        "schema": {"type": "number", "exclusiveMinimum": 0},
+    },
+    "job": {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}},
 }
-_FAILED = {"default": {"$ref": "#/components/responses/Error"}}
+_JOB: Schema = {
+    "type": "object",
+    "properties": {
+        **{name: {"type": "string"} for name in ("id", "function", "key")},
+        "state": {"enum": ["waiting", "running", "done", "failed", "cancelled"]},
+        **{name: {"type": "number", "description": "Unix time, or 0."} for name in ("created", "started", "ended")},
+        "error": {"anyOf": [{"$ref": f"{DEFINITIONS}Error"}, {"type": "null"}]},
+    },
+}
+_JOB_ID: Schema = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
 
 
 def document(routines: Mapping[str, Routine], needs_token: bool) -> dict[str, Any]:
     paths: dict[str, Any] = {}
-    definitions = {"Error": _ERROR}
+    definitions = {"Error": _ERROR, "Job": _JOB}
     for name, routine in routines.items():
         schemas = schemas_of(routine)
         definitions |= schemas.definitions
-        paths[f"/call/{quote(name, safe='')}"] = {"post": _call(name, routine, schemas)}
-    error = {"description": "The call failed.", "content": {replies.JSON: {"schema": {"$ref": f"{DEFINITIONS}Error"}}}}
+        paths |= _function_paths(name, routine, schemas)
     return {
         "openapi": "3.1.0",
         "info": {"title": "packcall", "version": __version__},
-        "paths": paths,
+        "paths": paths | _job_paths(),
         "security": [{"token": []}] if needs_token else [],
         "components": {
             "schemas": definitions,
             "parameters": _PARAMETERS,
-            "responses": {"Error": error},
+            "responses": {"Error": _json("It failed.", {"$ref": f"{DEFINITIONS}Error"})},
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
 
 
-def _call(name: str, routine: Routine, schemas: Schemas) -> dict[str, Any]:
+def _json(description: str, schema: Schema) -> dict[str, Any]:
+    return {"description": description, "content": {replies.JSON: {"schema": schema}}}
+
+
+def _operation(name: str, tag: str, parameters: Sequence[str], responses: dict[str, Any]) -> dict[str, Any]:
     return {
         "operationId": name,
+        "tags": [tag],
+        "parameters": [{"$ref": f"#/components/parameters/{each}"} for each in parameters],
+        "responses": responses | {"default": {"$ref": "#/components/responses/Error"}},
+    }
+
+
+def _function_paths(name: str, routine: Routine, schemas: Schemas) -> dict[str, Any]:
+    shared = {
         "summary": str(routine.signature),
         "description": routine.signature.describe().doc,
-        "parameters": [{"$ref": f"#/components/parameters/{each}"} for each in _PARAMETERS],
         "requestBody": _request_body(schemas),
-        "responses": {"200": _result(schemas), **_FAILED},
+    }
+    parameters = ("timeout", "key") if schemas.item is None else ("timeout",)
+    operations = {"call": _operation(name, "functions", parameters, {"200": _result(schemas)})}
+    if schemas.item is None:
+        # No function's name has this prefix, so the id is unique.
+        spawned = {"202": _json("The job has been taken.", _JOB_ID)}
+        operations["spawn"] = _operation(f"packcall.spawn.{name}", "jobs", parameters, spawned)
+    return {f"/{verb}/{quote(name, safe='')}": {"post": each | shared} for verb, each in operations.items()}
+
+
+def _job_paths() -> dict[str, Any]:
+    job = {"$ref": f"{DEFINITIONS}Job"}
+    one, every = {"200": _json("The job.", job)}, {"200": _json("The caller's jobs.", {"type": "array", "items": job})}
+    result = {"200": _json("Its result, once it has ended.", {})}
+    return {
+        "/jobs": {"get": _operation("packcall.jobs", "jobs", (), every)},
+        "/jobs/{id}": {
+            "get": _operation("packcall.job", "jobs", ["job"], one),
+            "delete": _operation("packcall.job.cancel", "jobs", ["job"], one),
+        },
+        "/jobs/{id}/result": {"get": _operation("packcall.job.result", "jobs", ["job", "wait"], result)},
     }
 
 
