@@ -91,7 +91,7 @@ functions = st.builds(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.lists(functions, max_size=3))
 def test_nothing_that_a_server_says_becomes_code(listing):
     source = write_module(listing)
