@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 from packcall._calls import queries
-from packcall._io.blocking import run_now
-from packcall._remote.function import BLOCKING
+from packcall._io.blocking import BLOCKING, run_now
 from packcall.v1 import service_pb2 as pb
 from packcall_server._cli import connection
 from packcall_server._cli.connection import Connection
