@@ -138,7 +138,8 @@ def test_a_scripts_worker_has_its_pools_and_logs_and_not_its_working_directory(t
                 return pool.map(square, [3])
 
         if __name__ == "__main__":
-            logging.basicConfig(level="INFO", format="mine: %(message)s")
+            logging.basicConfig(format="mine: %(message)s")
+            log.setLevel("INFO")
             with Server(app, listen="127.0.0.1:0") as server, packcall.connect(server.address) as client:
                 print(client.call("work"))
         """,
