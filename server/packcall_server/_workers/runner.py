@@ -5,6 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import contextlib
 import copy
+import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -34,7 +35,11 @@ from packcall_server._workers.loans import Lender
 from packcall_server._workers.pool import WorkerPool
 from packcall_server._workers.recipes import CHANGES, RUN_INIT, RUN_PUBLISH, UPLOAD_STEM
 
+logger = logging.getLogger("packcall.workers")
+
 _SECONDS_TO_DIE = 1.0
+# An object's `close` may hang the worker just before it is asked for its changes.
+_SECONDS_TO_COLLECT = 120.0
 _POLL_SECONDS = 0.02
 
 
@@ -233,8 +238,10 @@ class _Visit:
             while True:
                 status = self._process.status(deadline)
                 if not status.running_calls and not status.queued_calls:
-                    with contextlib.suppress(RemoteError):
+                    try:
                         self._collect()
+                    except RemoteError as error:  # Its caller is no longer there to be told.
+                        logger.warning("%s: %r", self._name, error.message)
                     return
                 time.sleep(_POLL_SECONDS)
         if is_first:
@@ -249,7 +256,7 @@ class _Visit:
     def _collect(self) -> None:
         if loans := self._process.loans:
             with stepping_aside():
-                changes, still_held = self._client.call(CHANGES)
+                changes, still_held = self._client.function(CHANGES).options(timeout=_SECONDS_TO_COLLECT)()
             loans.collect(changes, still_held)
 
     def _end_worker(self, patience: float) -> None:
