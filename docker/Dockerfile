@@ -4,7 +4,7 @@
 ARG BASE=python:3.12-slim
 
 FROM ${BASE} AS build
-# Any of onnx, native, torch and otel, with commas between. http is always there, and serves once PACKCALL_HTTP is set.
+# Any of onnx, native, torch, otel and s3, with commas between. http is always there, and serves once PACKCALL_HTTP is set.
 ARG EXTRAS=""
 # pip reads these, for a mirror or an offline build.
 ARG PIP_INDEX_URL

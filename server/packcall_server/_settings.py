@@ -82,7 +82,7 @@ class Settings:
     )
     max_call_bytes: int = _limit(_memory_share(3), "bytes", "Decoded size of one call's arguments.")
     max_inflight_bytes: int = _limit(_memory_share(2), "bytes", "Arguments and stream buffers of all calls together.")
-    max_stored_bytes: int = _limit(_memory_share(3), "bytes", "Tensors and values held behind refs.")
+    max_stored_bytes: int = _limit(_memory_share(3), "bytes", "Values behind refs, and named values in memory.")
     max_job_bytes: int = _limit(_memory_share(8), "bytes", "Outcomes of jobs and keyed calls that are kept.")
     max_message_bytes: int = _limit(128 << 20, "bytes", "One message of the Open Inference Protocol.")
     max_refs: int = _limit(1_000_000, "count", "Refs held for all clients together.")

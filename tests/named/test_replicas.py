@@ -232,6 +232,22 @@ def test_a_publish_that_times_out_leaves_nothing(server, client, relay_to):
     assert client.names() == []
 
 
+@pytest.mark.parametrize("has_company", [False, True])
+def test_a_replica_that_stays_away_is_given_up(serve, relay_to, monkeypatch, has_company):
+    monkeypatch.setattr("packcall._calls.named.patience.SECONDS_WITHOUT_PROGRESS", 0.2)
+    relay, others = relay_to(serve()), [serve().address] * has_company
+    with packcall.connect([relay.address, *others], shared_memory=False) as client, ThreadPoolExecutor() as threads:
+        relay.up.hold_after(MIB)
+        timeout = 600 if has_company else None
+        publishing = threads.submit(client.named("policy").publish, np.ones(8 * MIB, np.uint8), timeout=timeout)
+        wait_until(relay.up.is_held)
+        relay.target = f"127.0.0.1:{free_ports(1)[0]}"
+        relay.cut()
+        with pytest.raises(packcall.PartlyDone if has_company else packcall.Unavailable, match=relay.address) as raised:
+            publishing.result(60)
+    assert "this ref" not in str(raised.value)
+
+
 def test_no_server_is_an_error_at_once():
     with packcall.connect(f"127.0.0.1:{free_ports(1)[0]}") as client:
         policy = client.named("policy")

@@ -140,7 +140,8 @@ def segments(message: pb.Value, path: Path = ()) -> Iterator[tuple[Path, pb.Valu
         yield path, message, getattr(message, kind)
     elif kind == "list" or kind == "tuple":
         for position, item in enumerate(getattr(message, kind).items):
-            yield from segments(item, (*path, position))
+            if item.WhichOneof("kind") not in SCALAR_KINDS:
+                yield from segments(item, (*path, position))
     elif kind == "dict":
         for position, entry in enumerate(message.dict.entries):
             key_kind = entry.key.WhichOneof("kind")

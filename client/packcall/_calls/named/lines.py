@@ -102,7 +102,11 @@ class Line:
         if isinstance(self._found, PackcallError):
             raise fresh(self._found)
         call = new_call(self._core, self.waiter, function, deadline, self._found, Options(on_stats=self._count))
-        return await answer_to(call, *args)
+        try:
+            return await answer_to(call, *args)
+        except Unavailable as error:
+            # Other calls are aimed at a replica only by their refs.
+            raise Unavailable(str(error).replace("that holds this ref", f"at {self.address}")) from None
 
     def _count(self, stats: CallStats) -> None:
         self.bytes_sent += stats.bytes_sent
