@@ -131,17 +131,19 @@ def run(folder, calls, kills, direct):
             dealer.result()
         faults = list(soak.faults())
         carried = sum((replica.relay.carried for replica in replicas), collections.Counter())
+        soak.counts["seconds of the slowest call"] = round(max(end - began for began, end in soak.spans.values()))
         return faults, {"calls": calls, "kills": len(soak.deaths), **soak.counts, "bytes by link": dict(carried)}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.soak.keys", description=__doc__.partition("\n")[0])
     parser.add_argument("--calls", type=int, default=10_000)
-    parser.add_argument("--kills", type=int, default=10)
+    parser.add_argument("--kills", type=int, help="by default, one for each 1,000 calls, and at least two")
     parser.add_argument("--direct", action=argparse.BooleanOptionalAction, default=True, help="or over gRPC alone")
     arguments = parser.parse_args()
+    kills = max(2, arguments.calls // 1000) if arguments.kills is None else arguments.kills
     with tempfile.TemporaryDirectory(prefix="packcall-keys-") as folder:
-        faults, counts = run(Path(folder), arguments.calls, arguments.kills, arguments.direct)
+        faults, counts = run(Path(folder), arguments.calls, kills, arguments.direct)
     print(*(f"{name}: {count}" for name, count in counts.items()), *faults[:50], f"{len(faults)} faults", sep="\n")
     return bool(faults)
 

@@ -74,6 +74,10 @@ class Record:
             error=message.SerializeToString(),
         )  # fmt: skip
 
+    def without_outcome(self) -> Record:
+        """That it did not run is short, and is what frees its key."""
+        return self if self.did_not_run else dataclasses.replace(self, is_dropped=True, error=b"")
+
     def failure(self) -> PackcallError:
         return failures.read_error(Error.FromString(self.error))
 

@@ -26,6 +26,8 @@ from packcall._io.waiter import Waiter, deadline_after, seconds_until
 from packcall._protocol import failures, names
 from packcall.v1 import service_pb2 as pb
 
+Located = tuple[Replica, pb.JobInfo]
+
 # Even `result(timeout=0)` gives a server this long to say that the job has ended.
 _LEAST_ANSWER_SECONDS = 3.0
 # Waits have places of their own, so that many long ones do not hold up the client's calls.
@@ -117,7 +119,7 @@ async def _wait(core: ClientCore, replica: Replica, job_id: str, deadline: float
     return await (_WAITS.run(attach, deadline) if isinstance(waiter, LoopDriver) else attach(waiter))
 
 
-async def _locate(core: ClientCore, job_id: str, waiter: Waiter, deadline: float | None) -> tuple[Replica, pb.JobInfo]:
+async def _locate(core: ClientCore, job_id: str, waiter: Waiter, deadline: float | None) -> Located:
     session, since = core.session, time.perf_counter()
     while True:
         session.check_usable()
@@ -128,48 +130,48 @@ async def _locate(core: ClientCore, job_id: str, waiter: Waiter, deadline: float
                 raise
 
 
-async def _seek(cluster: Cluster, job_id: str) -> tuple[Replica, pb.JobInfo]:
+async def _seek(cluster: Cluster, job_id: str) -> Located:
     """A server that has not the job's scope says so. Behind a proxy, another routing key may lead to one that has."""
 
-    async def ask(endpoint: Endpoint, route: str) -> tuple[Replica, pb.JobInfo] | PackcallError:
+    async def ask(endpoint: Endpoint, route: str) -> Located | PackcallError:
         try:
             answer = await endpoint.ask("GetJob", pb.GetJobRequest(id=job_id), pb.GetJobResponse, route, RPC_SECONDS)
         except PackcallError as error:
             return fresh(error)
         return cluster.replica_named(answer.replica, endpoint, route), answer.job
 
-    async def search(endpoint: Endpoint) -> tuple[Replica, pb.JobInfo] | PackcallError:
+    async def search(endpoint: Endpoint) -> Located | PackcallError:
         is_alone = any(each.endpoint is endpoint and each.pool.is_lane_proven for each in cluster.up)
         for _ in range(1 if is_alone else KEYS_TO_FIND_OWNER):
             if not isinstance(outcome := await ask(endpoint, new_route()), StaleRef) or is_over:
                 break
         return outcome
 
-    is_over, errors = False, list[PackcallError]()
     likely = next((each for each in cluster.up if each.job_scope and job_id.startswith(each.job_scope)), None)
-    outcome = None if likely is None or likely.is_silent else await ask(likely.endpoint, likely.route)
-    if isinstance(outcome, tuple):
-        return outcome
+    if likely and not likely.is_silent and isinstance(located := await ask(likely.endpoint, likely.route), tuple):
+        return located
+    is_over = False
+    problem: PackcallError = NotFound("no such job: the id is wrong, or its server has restarted. It may have run")
+    searches = [KEEPER.spawn(search(endpoint)) for endpoint in await cluster.directory.refreshed()]
     try:
-        for searched in asyncio.as_completed(
-            [KEEPER.spawn(search(each)) for each in await cluster.directory.refreshed()]
-        ):
-            if not isinstance(outcome := await searched, PackcallError):
+        for searched in asyncio.as_completed(searches):
+            outcome: Located | PackcallError = await searched
+            if not isinstance(outcome, PackcallError):
                 return outcome
             if isinstance(outcome, NotFound):
                 raise fresh(outcome)
-            errors.append(outcome)
+            if not isinstance(outcome, StaleRef):
+                problem = outcome  # The job may be with the server that did not answer.
     finally:
         is_over = True
-    unknown = NotFound("no such job: the id is wrong, or its server has restarted. It may have run")
-    raise fresh(next((error for error in errors if not isinstance(error, StaleRef)), unknown))
+    raise fresh(problem)
 
 
 async def _list(cluster: Cluster) -> list[pb.JobInfo]:
     replicas, unreachable = await cluster.find_all()
     if not replicas:
         raise fresh(next(iter(unreachable.values()), Unavailable("no server answers")))
-    found = {}
+    found: dict[str, pb.JobInfo] = {}
     for replica in {each.job_scope: each for each in replicas if names.JOBS in each.features}.values():
         answer = await replica.ask("ListJobs", pb.ListJobsRequest(), pb.ListJobsResponse, None)
         found |= {info.id: info for info in answer.jobs}

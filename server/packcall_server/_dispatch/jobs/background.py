@@ -7,14 +7,16 @@ import contextlib
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-from packcall._errors import PackcallError, Unavailable, fresh
-from packcall._io.loop import call_soon
+from packcall._errors import PackcallError, Unavailable
+from packcall._io.loop import call_soon, settle
 from packcall_server._dispatch.execution import own_or_captured
 from packcall_server._runners.pool import ThreadPool
 
 T = TypeVar("T")
 
 _THREADS = 32
+# A server that is restarted often must get to its chores too.
+_MOST_FIRST_SECONDS = 30.0
 
 
 class Background:
@@ -26,24 +28,24 @@ class Background:
     async def run(self, work: Callable[..., T], *args: Any) -> T:
         """Do something that blocks. Whatever it raises comes as a PackcallError."""
         loop = asyncio.get_running_loop()
-        done: asyncio.Future[list[Any]] = loop.create_future()
+        done: asyncio.Future[None] = loop.create_future()
+        results, failures = list[T](), list[PackcallError]()
 
         async def job() -> None:
             try:
-                outcome = [work(*args), None]
+                results.append(work(*args))
             except BaseException as error:
-                outcome = [None, own_or_captured(error)]
-            call_soon(loop, lambda: done.done() or done.set_result(outcome))
+                failures.append(own_or_captured(error))
+            call_soon(loop, settle, done)
 
         try:
             self._threads.submit(job)
         except RuntimeError as error:
             raise Unavailable(f"the server cannot start a thread ({error})") from None
-        result: T
-        result, failure = await done
-        if failure is not None:
-            raise fresh(failure)
-        return result
+        await done
+        if failures:
+            raise failures.pop()
+        return results.pop()
 
     def spawn(self, work: Coroutine[Any, Any, object]) -> None:
         task = asyncio.create_task(_quietly(work))
@@ -52,9 +54,10 @@ class Background:
 
     def repeat(self, chore: Callable[[], Awaitable[object]], seconds: float) -> None:
         async def keep_doing() -> None:
+            await asyncio.sleep(min(seconds, _MOST_FIRST_SECONDS))
             while True:
-                await asyncio.sleep(seconds)
                 await _quietly(chore())
+                await asyncio.sleep(seconds)
 
         self._chores.append(asyncio.create_task(keep_doing()))
 

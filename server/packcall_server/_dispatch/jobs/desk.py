@@ -56,6 +56,7 @@ class Desk:
         self._dispatcher = dispatcher
         self._resources = resources
         self._background = Background()
+        self.visits: set[Call] = set()
         self.table = JobTable(dispatcher, self._background)
 
     def admit(self, request: Request, wish: JobRequest) -> Visit:
@@ -70,6 +71,7 @@ class Desk:
             visit.callee, call.on_outcome = call.callee, lambda call, _: visit.abort(call._error or timed_out())
         if request.timeout is not None:
             visit.timer = asyncio.get_running_loop().call_later(request.timeout, visit.abort, timed_out())
+        self.visits.add(visit)
         return visit
 
     def start(self, visit: Call, conversation: Conversation) -> None:
@@ -86,6 +88,7 @@ class Desk:
         assert isinstance(visit, Visit)
         visit.on_outcome, visit.is_over = None, True
         visit.left.cancel()
+        self.visits.discard(visit)
         if visit.timer is not None:
             visit.timer.cancel()
             visit.timer = None
@@ -115,7 +118,9 @@ class Desk:
 
     def _admit_candidate(self, request: Request, wish: JobRequest) -> Call:
         timeout = wish.timeout_seconds if 0 < wish.timeout_seconds < math.inf else None
-        own = dataclasses.replace(request, job=None, number=0, timeout=timeout, reading=None, caller="")
+        own = dataclasses.replace(request, job=None, number=0, timeout=timeout, reading=None)
+        if wish.spawn:
+            own.caller = ""  # A callback that spawns does not wait for the job, so the job may wait for it.
         own.is_repeat = bool(wish.key) and self._is_taken(request, wish.key)
         call = self._dispatcher.admit(own)
         if call.callee.routine.is_generator:

@@ -37,6 +37,7 @@ logger = logging.getLogger("packcall.calls")
 
 _ID = re.compile("[0-9a-f]{48}")
 _TICK_SECONDS = 0.5
+_SAVE_AGAIN_SECONDS = 1.0
 _MOST_SECONDS_BETWEEN_SWEEPS = 600.0
 
 
@@ -63,7 +64,7 @@ class JobTable:
         background.repeat(self._tick, min(_TICK_SECONDS, settings.lease_seconds / 8))
         if self.store is not None:
             background.repeat(self._keep_lease, min(_TICK_SECONDS, settings.lease_seconds / 8))
-            background.repeat(self._save_again, _TICK_SECONDS)
+            background.repeat(self._save_again, _SAVE_AGAIN_SECONDS)
             sweep = functools.partial(background.run, self.store.sweep)
             background.repeat(sweep, min(max(settings.job_seconds / 2, 1), _MOST_SECONDS_BETWEEN_SWEEPS))
 
@@ -210,12 +211,9 @@ class JobTable:
 
     def _drop(self, job: Job) -> None:
         """Its key must still keep the function from running again."""
-        record = dataclasses.replace(job.record, is_dropped=True, error=b"")
-        is_unsaved = job in self._unsaved
+        record = job.record.without_outcome()
         self._forget(job)
-        if is_unsaved:
-            self._unsaved.add(Job(record, None, None))
-        elif self.store is not None:
+        if self.store is not None:
             self._background.spawn(self._background.run(self.store.drop, record))
         elif record.key and not record.did_not_run:
             self._jobs[record.id] = remnant = Job(dataclasses.replace(record, key="-", function=""), None, None)
@@ -227,6 +225,8 @@ class JobTable:
             return
         del self._jobs[job.record.id]
         self._key_count -= bool(job.record.key)
+        if job in self._unsaved:  # The store must still learn that it has ended.
+            self._unsaved.add(Job(job.record.without_outcome(), None, None))
         for group in (self._kept, self._dropped, self._unsaved, self._with_refs):
             group.discard(job)
         if job.result is not None and job.result.lease:
@@ -240,7 +240,7 @@ class JobTable:
                 self._dispatcher.refs.renew(Identity(job.record.caller), job.result.lease if job.result else "")
 
     async def _keep_lease(self) -> None:
-        if self.store is not None and self._unfinished:
+        if self.store is not None and (self._unfinished or self._unsaved):
             await self._background.run(self.store.renew_lease)
             tickets = await self._background.run(self.store.take_cancels)
             for job in [job for job in self._unfinished if job.record.ticket in tickets] if tickets else ():
@@ -248,9 +248,9 @@ class JobTable:
 
     async def _save_again(self) -> None:
         for job in list(self._unsaved):
-            if not job.record.is_expired:
+            with contextlib.suppress(PackcallError):
                 await self._save(job)
-            self._unsaved.discard(job)
+                self._unsaved.discard(job)
 
 
 def current_record(job: Job) -> Record:
