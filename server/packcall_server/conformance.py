@@ -21,6 +21,7 @@ from packcall_server import Registry, current_call
 app = Registry()
 
 _active: collections.Counter[str] = collections.Counter()
+_tallies: collections.Counter[str] = collections.Counter()
 _active_lock = threading.Lock()
 
 
@@ -114,6 +115,15 @@ def sleep(seconds: float, tag: str = "") -> None:
     with _counted(tag):
         while time.monotonic() < end and not current_call().cancelled:
             time.sleep(0.01)
+
+
+@app.function
+def tally(tag: str, seconds: float = 0) -> int:
+    """Sleep, and return how often this has run with the tag, which a key or a job must make once."""
+    with _active_lock:
+        _tallies[tag] += 1
+    sleep(seconds, tag)
+    return _tallies[tag]
 
 
 @app.function

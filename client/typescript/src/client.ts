@@ -3,6 +3,7 @@
 import { Call, type Session } from "./calls/call.js";
 import { Connection } from "./calls/connection.js";
 import { Floors } from "./calls/floors.js";
+import { Jobs } from "./calls/jobs.js";
 import { Lease } from "./calls/lease.js";
 import { Loans } from "./calls/loans.js";
 import { Mapping } from "./calls/mapping.js";
@@ -24,6 +25,7 @@ import {
   type ConnectOptions,
 } from "./options.js";
 import { RemoteFunction } from "./values/functions.js";
+import { Job, type JobInfo } from "./values/jobs.js";
 import { keywords, type Engine, type Ref, type Value } from "./values/kinds.js";
 import type { WaitOptions } from "./values/options.js";
 import { encodeArguments } from "./wire/encode.js";
@@ -41,6 +43,7 @@ export function connect(address: string, options: ConnectOptions = {}): Client {
 export class Client {
   readonly #connection: Connection;
   readonly #session: Session;
+  readonly #jobs: Jobs;
   readonly #queryTimeoutMs: number;
   readonly #closed = new AbortController();
   #closing: Promise<void> | undefined;
@@ -69,20 +72,27 @@ export class Client {
       },
       fetch: (ref, callOptions) => this.#session.call({ name: "packcall.fetch" }, [ref], callOptions),
       release: (ref) => this.#session.lease.release(ref),
-      call: (target, args, callOptions, timeRepeat) =>
+      call: (target, args, callOptions) =>
+        callOptions.key === undefined
+          ? this.#session.start(target, args, callOptions)
+          : this.#jobs.callOnce(target, args, callOptions),
+      spawn: (target, args, callOptions) => this.#jobs.spawn(target, args, callOptions),
+      time: (target, args, callOptions, timeRepeat) => this.#session.start(target, args, callOptions, { timeRepeat }),
+      start: (target, args, callOptions, extras) =>
         new Promise((resolve, reject) => {
           const loans = new Loans(this.#session.lease);
           const request = {
             options: this.#session.complete(callOptions),
             target: loans.address(target),
             loans,
-            timeRepeat,
+            ...extras,
           };
           new Call(this.#session, { ...request, outgoing: encodeArguments(args, loans) }, { resolve, reject }).start();
         }).catch(throwFromHere),
       map: (target, sources, callOptions) =>
         new Mapping(this.#session, target, sources, this.#session.complete(callOptions)).iterator(),
     };
+    this.#jobs = new Jobs(this.#session, this.#queryTimeoutMs);
   }
 
   /**
@@ -110,6 +120,17 @@ export class Client {
   /** A value that the server keeps in versions, for all its clients. It is not looked up until it is used. */
   named(name: string): Named {
     return new Named(this.#session, name);
+  }
+
+  /** A job by its id, which may be from another client. It is not looked up until it is used. */
+  job<Result = Value>(id: string): Job<Result> {
+    return new Job(this.#jobs, id);
+  }
+
+  /** This caller's jobs and keyed calls. */
+  async jobs(): Promise<JobInfo[]> {
+    this.#checkOpen();
+    return await this.#jobs.list();
   }
 
   async functions(): Promise<FunctionInfo[]> {

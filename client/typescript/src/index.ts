@@ -7,6 +7,7 @@ export type { ConnectOptions, TlsOptions } from "./options.js";
 export { DType, type DTypeName } from "./values/dtypes.js";
 export { registerType } from "./values/extensions.js";
 export type { RemoteFunction } from "./values/functions.js";
+export type { Job, JobInfo } from "./values/jobs.js";
 export {
   Complex,
   Engine,

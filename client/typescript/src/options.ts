@@ -64,6 +64,7 @@ const CALL_KINDS: Kinds<CallOptions> = {
   out: [],
   metadata: ["Object"],
   latest: ["Boolean"],
+  key: ["String"],
 };
 
 export function checkAddress(address: string): void {
@@ -92,6 +93,8 @@ export function checkConnectOptions(options: ConnectOptions): void {
 export function checkCallOptions(options: CallOptions): void {
   checkKinds(options, CALL_KINDS);
   checkTimeout(options.timeoutMs);
+  if (options.key === "") throw new RangeError("key is empty");
+  if (options.key?.isWellFormed() === false) throw new TypeError("key has a lone surrogate");
   if (options.metadata) checkMetadata(options.metadata);
   if (options.out !== undefined) checkOut(options.out, options.keep);
 }

@@ -166,7 +166,7 @@ test("an option that the server would ignore is refused unsent", async (t) => {
   let calls = 0;
   const { address } = await scriptedServer(t, (peer) => peer.accept().then(() => calls++));
   const f = clientFor(t, address).function("f");
-  for (const options of [{ latest: true }, { metadata: { run: "7" } }]) {
+  for (const options of [{ key: "k" }, { latest: true }, { metadata: { run: "7" } }]) {
     await assert.rejects(f.options(options).call(), { name: "BadArgument", message: /does not support/ });
   }
   assert.equal(calls, 0);

@@ -1,9 +1,17 @@
 /** One call, from its arguments to its result, its error or the end of its iteration. */
 
-import { BadArgument, Cancelled, DeadlineExceeded, ProtocolError, Unavailable, type PackcallError } from "../errors.js";
-import type { CallbackCall, Hello } from "../generated/packcall/v1/exchange_pb.js";
+import {
+  BadArgument,
+  Cancelled,
+  DeadlineExceeded,
+  OutcomeUnknown,
+  ProtocolError,
+  Unavailable,
+  type PackcallError,
+} from "../errors.js";
+import type { CallbackCall, Hello, JobRequest } from "../generated/packcall/v1/exchange_pb.js";
 import type { Settings } from "../options.js";
-import type { Host } from "../values/functions.js";
+import type { Host, Target } from "../values/functions.js";
 import { Keywords, type Ref } from "../values/kinds.js";
 import type { CallOptions } from "../values/options.js";
 import type { Tensor } from "../values/tensor.js";
@@ -35,18 +43,31 @@ export interface Session extends Host {
   /** Aborts when the client is closed. */
   readonly closed: AbortSignal;
   nextCallNumber(): number;
+  /** Makes one attempt at a call. */
+  start(target: Target, args: readonly unknown[], options: CallOptions, extras?: Extras): Promise<unknown>;
   /** Checks the options, and adds the client's defaults. */
   complete(options: CallOptions): CallOptions;
 }
 
-export interface Request {
+/** Makes a call a job, or a wait for one. */
+export interface Ticket {
+  readonly request: Partial<Omit<JobRequest, "$typeName">>;
+  /** Set if the stream broke after the call was sent: the job scope of the server that may have got it. */
+  lostIn?: string;
+}
+
+interface Extras {
+  readonly timeRepeat?: number;
+  readonly ticket?: Ticket;
+}
+
+export interface Request extends Extras {
   /** With the ref's id, which whoever makes the call keeps valid. */
   readonly target: { readonly function: string; readonly ref: string };
   readonly options: CallOptions;
   readonly outgoing: Outgoing;
   /** What `outgoing` was encoded with. */
   readonly loans: Loans;
-  readonly timeRepeat?: number;
   /** Set for a frame of `count` calls. `take` gets their results as they come. */
   readonly map?: { readonly count: number; take(values: readonly unknown[]): void };
 }
@@ -117,7 +138,7 @@ export class Call implements Listener {
   }
 
   onReady(hello: Hello): void {
-    const { target, options, outgoing, loans, timeRepeat, map } = this.#request;
+    const { target, options, outgoing, loans, timeRepeat, ticket, map } = this.#request;
     const lacking = [...loans.features, ...featuresFor(options)].find((feature) => !hello.features.includes(feature));
     if (lacking) {
       return this.abort(
@@ -137,6 +158,7 @@ export class Call implements Listener {
       metadata: options.metadata,
       latest: options.latest ? BigInt(this.#number) : 0n,
       timeRepeat,
+      job: ticket?.request,
       floors: this.#session.floors.forCall(loans.newest),
       map: map !== undefined,
       caller: this.#caller?.replica === hello.replica ? this.#caller.id : "",
@@ -189,6 +211,8 @@ export class Call implements Listener {
   }
 
   onBreak(error: PackcallError): void {
+    const { ticket } = this.#request;
+    if (ticket && error instanceof OutcomeUnknown) ticket.lostIn = this.#sent?.hello.jobScope;
     if (!(error instanceof Unavailable)) return this.#abandon(error);
     this.#sent = undefined;
     if (this.#mayRetry && this.#retries++ < MAX_RETRIES) this.#attach(this.#session.pool.open());

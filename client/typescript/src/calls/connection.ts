@@ -98,6 +98,7 @@ export class Connection {
     request: MessageInitShape<Input>,
     timeoutMs: number,
   ): Promise<MessageShape<Output>> {
+    if (this.#closed) return Promise.reject(new errors.Cancelled("the client is closed"));
     const deadline = Date.now() + timeoutMs;
     const wasUp = this.isUp;
     return this.#unaryOnce(method, request, deadline).catch((error: unknown) =>

@@ -7,7 +7,7 @@ import type { WaitOptions } from "../values/options.js";
 import type { Session } from "./call.js";
 import { cancellationBy } from "./signals.js";
 
-const RETRY = { everyMs: 250, forMs: 30_000 };
+export const RETRY = { everyMs: 250, forMs: 30_000 };
 const FAREWELL_MS = 2000;
 
 export class Errand {

@@ -49,7 +49,7 @@ export class Mapping {
 
   constructor(session: Session, target: Target, sources: readonly Source[], options: CallOptions) {
     if (sources.length === 0 || !sources.every(isSource)) throw new TypeError("map takes one or more iterables");
-    const unfit = (["out", "latest"] as const).find((name) => options[name]);
+    const unfit = (["out", "latest", "key"] as const).find((name) => options[name]);
     if (unfit) throw new TypeError(`map makes many calls, so it cannot take the option ${unfit}`);
     this.#session = session;
     this.#loans = new Loans(session.lease);

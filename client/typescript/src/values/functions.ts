@@ -1,4 +1,5 @@
 import { checkKind } from "./checks.js";
+import type { Job } from "./jobs.js";
 import type { Keeper, Ref, Value } from "./kinds.js";
 import type { CallOptions } from "./options.js";
 import { timingOf, type Timing } from "./timing.js";
@@ -18,7 +19,9 @@ export type Source = Iterable<unknown> | AsyncIterable<unknown>;
 
 /** What functions and refs need of their client. */
 export interface Host extends Keeper {
-  call(target: Target, args: readonly unknown[], options: CallOptions, timeRepeat?: number): Promise<unknown>;
+  call(target: Target, args: readonly unknown[], options: CallOptions): Promise<unknown>;
+  spawn(target: Target, args: readonly unknown[], options: CallOptions): Promise<Job<unknown>>;
+  time(target: Target, args: readonly unknown[], options: CallOptions, repeat: number): Promise<unknown>;
   map(target: Target, sources: readonly Source[], options: CallOptions): AsyncIterableIterator<unknown>;
 }
 
@@ -46,6 +49,11 @@ export class RemoteFunction {
     return this.#host.call(this.#target, args, this.#options) as Promise<Result>;
   }
 
+  /** Starts it as a job, and resolves once the server has the arguments. `timeoutMs` is then the job's own. */
+  spawn<Result = Value>(...args: unknown[]): Promise<Job<Result>> {
+    return this.#host.spawn(this.#target, args, this.#options) as Promise<Job<Result>>;
+  }
+
   /**
    * Calls it with one argument from each source, until the shortest ends, and gives the results in order.
    *
@@ -60,7 +68,8 @@ export class RemoteFunction {
     if (!(Number.isInteger(repeat) && repeat >= 1 && repeat <= MAX_REPEAT)) {
       throw new RangeError(`repeat must be a whole number from 1 to ${MAX_REPEAT}, got ${repeat}`);
     }
+    if (this.#options.key !== undefined) throw new TypeError("a timer runs many times, so it cannot take a key");
     const options = { ...this.#options, keep: false, out: undefined };
-    return async (...args) => timingOf((await this.#host.call(this.#target, args, options, repeat)) as number[]);
+    return async (...args) => timingOf((await this.#host.time(this.#target, args, options, repeat)) as number[]);
   }
 }

@@ -13,6 +13,8 @@ export interface CallOptions {
   readonly metadata?: Readonly<Record<string, string>>;
   /** While this call waits to start, a newer one of this client with this option replaces it: it ends in Superseded. */
   readonly latest?: boolean;
+  /** The function runs at most once for this key, and a repeat gets the first outcome. It outlasts a lost connection. */
+  readonly key?: string;
 }
 
 /** For a request to the server that is not a call of one of its users' functions. */

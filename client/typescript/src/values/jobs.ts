@@ -1,0 +1,53 @@
+import type { PackcallError } from "../errors.js";
+import { checkKind } from "./checks.js";
+import type { Value } from "./kinds.js";
+import type { CallOptions } from "./options.js";
+
+export interface JobInfo {
+  id: string;
+  function: string;
+  /** Empty if it has none. */
+  key: string;
+  /** "waiting", "running", "done", "failed" or "cancelled". */
+  state: string;
+  created: Date | undefined;
+  started: Date | undefined;
+  ended: Date | undefined;
+  /** Of a job that failed or was cancelled, with its texts cut short. */
+  error: PackcallError | undefined;
+}
+
+/** What a job needs of its client. */
+export interface JobKeeper {
+  result(id: string, options: CallOptions): Promise<unknown>;
+  status(id: string): Promise<JobInfo>;
+  cancel(id: string): Promise<JobInfo>;
+}
+
+/** A call that goes on without this client. Any client of the same caller finds it again by its `id`. */
+export class Job<Result = Value> {
+  readonly id: string;
+  readonly #keeper: JobKeeper;
+
+  /** @internal */
+  constructor(keeper: JobKeeper, id: string) {
+    checkKind("a job's id", id, ["String"]);
+    if (!id) throw new TypeError("a job's id is empty");
+    this.#keeper = keeper;
+    this.id = id;
+  }
+
+  /** Waits for its end, across lost connections. The timeout and the signal end only the wait. */
+  result(options: Pick<CallOptions, "timeoutMs" | "signal" | "out"> = {}): Promise<Result> {
+    return this.#keeper.result(this.id, options) as Promise<Result>;
+  }
+
+  status(): Promise<JobInfo> {
+    return this.#keeper.status(this.id);
+  }
+
+  /** Ends it, unless it has ended, and returns its status afterwards. */
+  cancel(): Promise<JobInfo> {
+    return this.#keeper.cancel(this.id);
+  }
+}
