@@ -32,7 +32,7 @@ class CallContext:
     @property
     def caller(self) -> str | None:
         """The caller's name in the server's access file, or None."""
-        return self._identity.name
+        return self._caller_name
 
     # What the caller gave to `options(metadata=)`.
     metadata: Mapping[str, str] = types.MappingProxyType({})
@@ -43,6 +43,8 @@ class CallContext:
     # Set if its caller has asked for what it prints and logs.
     _output: CallOutput | None = None
     _is_in_forked_child = False
+    # In a worker process, the name of its server's caller.
+    _on_behalf_of = ""
     # The process that it was sent on to.
     _worker: Any = None
     # By the id of each copy that an annotation made of a stored value: that copy, and the value.
@@ -55,6 +57,11 @@ class CallContext:
     @property
     def _identity(self) -> Identity:
         return ANYONE
+
+    @property
+    def _caller_name(self) -> str | None:
+        """For packcall's own use: a batch takes note when its function reads `caller`."""
+        return self._on_behalf_of or self._identity.name
 
     def _stored_id(self, value: object) -> int | None:
         """The id of the stored value that this is, or was converted from."""

@@ -113,7 +113,7 @@ class Identity:
         self.check_valid()
         most = self.rights.max_calls
         if most is not None and len(self.calls) >= most:
-            raise Unavailable(f"{names.BUSY}: {self.name} has {most} calls in flight, its max_calls; try again")
+            raise Unavailable(f"{names.BUSY}: {self.name} has {most} calls in flight, {names.AT_QUOTA}; try again")
         self.calls.add(call)
 
     def _refusal(self, deed: str) -> PermissionDenied | Unauthenticated:

@@ -43,6 +43,7 @@ class Placements:
             "first_directory": first_directory(),
             "lending_key": secrets.token_hex(16),
         }
+        self.is_in_worker = worker_thread is not None
         self.loaded_versions: Callable[[], list[LoadedVersion]] = list
         self._pool = ThreadPool(settings.threads, "packcall-call")
         self.loop = loop

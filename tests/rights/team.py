@@ -4,8 +4,10 @@ import json
 
 from click.testing import CliRunner
 
+import packcall
 from packcall_server._cli import commands
 from packcall_server._listeners.access_file import entry_for
+from tests.support import wait_until
 
 
 class AccessFile:
@@ -28,3 +30,16 @@ def listed(server, name, *arguments):
     result = command(server, name, *arguments, "--json")
     assert result.exit_code == 0, result.output
     return json.loads(result.stdout)
+
+
+def wait_for_link(client, link):
+    """For a caller that may have no right at all. A failed call tells its link too."""
+
+    def transport():
+        try:
+            client.call("no such function")
+        except (packcall.PermissionDenied, packcall.FunctionNotFound) as error:
+            return error.stats.transport
+
+    wait_until(lambda: transport() == link)
+    return client

@@ -105,6 +105,8 @@ class Call:
         if options.logs:
             self.header.logs = True
             self.require(names.LOGS, "logs=")
+        if options.on_behalf_of:
+            self.header.on_behalf_of = options.on_behalf_of
         if options.progress:
             self._progress = ProgressReporter(options.progress)
         if options.metadata:

@@ -24,10 +24,12 @@ from packcall._errors import (
     ProtocolError,
     RemoteError,
     StaleRef,
+    Unavailable,
     UnsupportedValue,
     fresh,
 )
-from packcall._io.waiter import deadline_after
+from packcall._io.waiter import deadline_after, pause
+from packcall._protocol import names
 from packcall._values.decode import Decoder
 from packcall._values.encode import Encoder
 from packcall.v1.exchange_pb2 import Payload
@@ -37,6 +39,7 @@ _MOST_CALLS_AHEAD = 2048
 _MOST_BYTES_AHEAD = 64 << 20
 # A frame holds about this much work, so slow calls travel alone and run side by side.
 _FRAME_SECONDS = 0.005
+_QUOTA_PAUSE_SECONDS = 0.02
 
 # After one of these, the calls behind the failed one did not run.
 _STOPS_AT_ITS_PLACE = (RemoteError, BadArgument, UnsupportedValue, StaleRef, LimitExceeded, FunctionNotFound)
@@ -61,6 +64,8 @@ class _Frame:
     # The server has said that at most one more of its calls runs in this sending.
     is_cut_short: bool = False
     result_bytes: int = 0
+    # Whether no other frame of the map could be in its way in this sending.
+    is_alone: bool = False
 
     def take_error(self) -> BaseException:
         """The error to raise for one call. Its traceback will hold this frame, which must not hold it in turn."""
@@ -98,6 +103,7 @@ class MapFeed:
         self._frame_size = 1
         self._most_frame_size = _MOST_CALLS_AHEAD
         self._window = _FRAMES_PER_REPLICA
+        self._most_window = _MOST_CALLS_AHEAD
         self._calls_ahead = _MOST_CALLS_AHEAD
         # In seconds: what the source last took for an item, and the server for a frame.
         self._source_pace = 0.0
@@ -222,6 +228,7 @@ class MapFeed:
     async def _send(self, frame: _Frame) -> bool:
         if frame.error is not None:
             return False
+        frame.is_alone = self._window == 1 and all(not each.call or each.call.is_ready() for each in self._frames)
         frame.call = call = self._new_call()
         call.header.map = True
         if open_readings and self._frames and frame is self._frames[0]:
@@ -263,6 +270,11 @@ class MapFeed:
         except Exception as error:
             call.close(error)
             frame.call = None
+            if isinstance(error, Unavailable) and names.AT_QUOTA in str(error) and not frame.is_alone:
+                # The map's own frames may have filled the caller's quota.
+                self._window = self._most_window = max(1, self._window - 1)
+                await pause(call.waiter, _QUOTA_PAUSE_SECONDS)
+                return []
             if self._is_nobodys(frame, error):
                 return []
             self._count_failure(frame)
@@ -310,7 +322,7 @@ class MapFeed:
         self._calls_ahead = max(2, min(_MOST_CALLS_AHEAD, _MOST_BYTES_AHEAD * count // (frame.result_bytes + 1)))
         fitting = int(count * _FRAME_SECONDS / run_seconds) if run_seconds > 0 else _MOST_CALLS_AHEAD
         self._frame_size = max(1, min(fitting, 4 * self._frame_size, self._calls_ahead // 4, self._most_frame_size))
-        self._window = _FRAMES_PER_REPLICA * max(1, len(self._core.session.cluster.up))
+        self._window = min(self._most_window, _FRAMES_PER_REPLICA * max(1, len(self._core.session.cluster.up)))
 
 
 def _results(decoder: Decoder) -> list[Any]:

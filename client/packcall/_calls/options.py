@@ -47,6 +47,8 @@ class Options:
     spawn: bool = False
     # The client's default timeout bounds only the wait for a job. The function's own ends the job.
     has_own_timeout: bool = False
+    # Only from a server to its worker.
+    on_behalf_of: str | None = None
 
     def __post_init__(self) -> None:
         if self.key is not None:

@@ -23,6 +23,8 @@ GRPC, DIRECT = "grpc", "direct"
 
 # How an Unavailable begins that comes of overload, and not of a server that is starting or draining.
 BUSY = "the server is busy"
+# In one of those that comes of the caller's own quota.
+AT_QUOTA = "its max_calls"
 
 MOST_KEY_BYTES = 256
 

@@ -112,7 +112,7 @@ class Hello(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ..., replica: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., lease_seconds: _Optional[float] = ..., shared_memory: _Optional[_Union[SharedMemoryOffer, _Mapping]] = ..., lane: _Optional[_Union[LaneOffer, _Mapping]] = ..., job_scope: _Optional[str] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("number", "function", "ref", "arguments", "timeout_seconds", "lease", "keep", "map", "time_repeat", "trace_context", "caller", "shared_memory", "features", "release", "wants_receipt", "metadata", "latest", "reading", "floors", "job", "logs")
+    __slots__ = ("number", "function", "ref", "arguments", "timeout_seconds", "lease", "keep", "map", "time_repeat", "trace_context", "caller", "shared_memory", "features", "release", "wants_receipt", "metadata", "latest", "reading", "floors", "job", "logs", "on_behalf_of")
     class TraceContextEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -155,6 +155,7 @@ class Call(_message.Message):
     FLOORS_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     LOGS_FIELD_NUMBER: _ClassVar[int]
+    ON_BEHALF_OF_FIELD_NUMBER: _ClassVar[int]
     number: int
     function: str
     ref: str
@@ -176,7 +177,8 @@ class Call(_message.Message):
     floors: _containers.ScalarMap[str, int]
     job: JobRequest
     logs: bool
-    def __init__(self, number: _Optional[int] = ..., function: _Optional[str] = ..., ref: _Optional[str] = ..., arguments: _Optional[_Union[Payload, _Mapping]] = ..., timeout_seconds: _Optional[float] = ..., lease: _Optional[str] = ..., keep: bool = ..., map: bool = ..., time_repeat: _Optional[int] = ..., trace_context: _Optional[_Mapping[str, str]] = ..., caller: _Optional[str] = ..., shared_memory: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., release: _Optional[_Iterable[str]] = ..., wants_receipt: bool = ..., metadata: _Optional[_Mapping[str, str]] = ..., latest: _Optional[int] = ..., reading: _Optional[_Iterable[_Union[OpenIteration, _Mapping]]] = ..., floors: _Optional[_Mapping[str, int]] = ..., job: _Optional[_Union[JobRequest, _Mapping]] = ..., logs: bool = ...) -> None: ...
+    on_behalf_of: str
+    def __init__(self, number: _Optional[int] = ..., function: _Optional[str] = ..., ref: _Optional[str] = ..., arguments: _Optional[_Union[Payload, _Mapping]] = ..., timeout_seconds: _Optional[float] = ..., lease: _Optional[str] = ..., keep: bool = ..., map: bool = ..., time_repeat: _Optional[int] = ..., trace_context: _Optional[_Mapping[str, str]] = ..., caller: _Optional[str] = ..., shared_memory: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., release: _Optional[_Iterable[str]] = ..., wants_receipt: bool = ..., metadata: _Optional[_Mapping[str, str]] = ..., latest: _Optional[int] = ..., reading: _Optional[_Iterable[_Union[OpenIteration, _Mapping]]] = ..., floors: _Optional[_Mapping[str, int]] = ..., job: _Optional[_Union[JobRequest, _Mapping]] = ..., logs: bool = ..., on_behalf_of: _Optional[str] = ...) -> None: ...
 
 class JobRequest(_message.Message):
     __slots__ = ("key", "spawn", "timeout_seconds", "scope", "id")

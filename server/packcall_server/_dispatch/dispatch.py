@@ -43,7 +43,7 @@ from packcall_server._dispatch.waiting import LatestCalls, Shedder, take_older_p
 from packcall_server._identity import Identity, revoked
 from packcall_server._placements import Placements
 from packcall_server._refs.exporter import RefMaker, ResultExporter
-from packcall_server._refs.table import RefTable
+from packcall_server._refs.table import LeaseKey, RefTable
 from packcall_server._registry.catalog import Catalog
 from packcall_server._runners.gates import Gate
 from packcall_server._settings import Settings
@@ -197,7 +197,7 @@ class Dispatcher:
 
     def abandon(self, caller: Identity, lease: str, payloads_received: Mapping[int, int]) -> None:
         for call in list(self.calls):
-            if (call.caller, call.request.lease) == (caller.name, lease) and call.request.number in payloads_received:
+            if _lease_of(call) == (caller.name, lease) and call.request.number in payloads_received:
                 call.abort(Cancelled("the caller gave the call up"))
         self.refs.release_undelivered(caller, lease, payloads_received)
 
@@ -210,7 +210,7 @@ class Dispatcher:
         tick = min(1.0, self.settings.lease_seconds / 20)
         while True:
             await asyncio.sleep(tick)
-            self.refs.age(tick, {(call.caller, call.request.lease) for call in self.calls if not call.cancelled})
+            self.refs.age(tick, {_lease_of(call) for call in self.calls if not call.cancelled})
 
     async def watch(self, on_change: Callable[[], Awaitable[None]]) -> None:
         """Look for what can never end. `on_change` is told when `vitals.is_stuck` changes."""
@@ -328,3 +328,7 @@ class Dispatcher:
         if call.pins:
             del call.pins
         call.timer = None
+
+
+def _lease_of(call: Call) -> LeaseKey:
+    return call.request.identity.name, call.request.lease

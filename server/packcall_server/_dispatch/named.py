@@ -12,9 +12,11 @@ from packcall._io.blocking import run_now
 from packcall._values.decode import ValueLimits
 from packcall._values.manifest import Version
 from packcall.v1.value_pb2 import NamedVersion
-from packcall_server._context import CarriedError
+from packcall_server._context import CarriedError, current_call
 from packcall_server._dispatch.call import Call
+from packcall_server._identity import ANYONE
 from packcall_server._placements import Placements
+from packcall_server._refs.table import RefTable
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.publish_hooks import PublishHook
 from packcall_server._store import lending
@@ -22,16 +24,17 @@ from packcall_server._store.archive import Archive
 from packcall_server._store.blobs import Blobs
 from packcall_server._store.content import Pinned
 from packcall_server._store.history import Hook, Surroundings
-from packcall_server._store.room import Memory, Room
+from packcall_server._store.room import Room
 from packcall_server._store.shelf import Shelf
 from packcall_server._workers.pool import LoadedVersion
 
 
 class NamedValues:
     def __init__(
-        self, catalog: Catalog, placements: Placements, blobs: Blobs, memory: Memory, keep: int, limits: ValueLimits
+        self, catalog: Catalog, placements: Placements, blobs: Blobs, refs: RefTable, keep: int, limits: ValueLimits
     ) -> None:
-        self.shelf = Shelf(Surroundings(Archive(blobs), Room(memory), keep, self._hooks_of), self._hooked_names)
+        room = Room(functools.partial(_reserve, refs))
+        self.shelf = Shelf(Surroundings(Archive(blobs), room, keep, self._hooks_of), self._hooked_names)
         self._catalog = catalog
         self._runner = placements.shared.runner
         self._limits = limits
@@ -87,3 +90,10 @@ class NamedValues:
             return lending.lend(pinned, self._lending_key, self._limits), dataclasses.asdict(pinned.version)
 
         return [LoadedVersion(each.version, functools.partial(arguments, each)) for each in self.shelf.loaded()]
+
+
+def _reserve(refs: RefTable, size: int) -> Callable[[], None]:
+    """A version in memory counts for its publisher."""
+    publisher = current_call()._identity if size else ANYONE
+    refs.reserve(size, publisher)
+    return functools.partial(refs.unreserve, size, publisher)

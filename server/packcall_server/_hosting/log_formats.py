@@ -15,7 +15,8 @@ _STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 class TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        lines = [f"{_time(record)} {record.levelname} {record.name}: {record.getMessage()}".rstrip("\n")]
+        source = f"{record.name} [{caller}]" if (caller := vars(record).get("caller")) else record.name
+        lines = [f"{_time(record)} {record.levelname} {source}: {record.getMessage()}".rstrip("\n")]
         if traceback := _traceback(self, record):
             lines.append(traceback)
         return _CONTINUATION.join(map(printable, "\n".join(lines).split("\n")))

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
+from packcall_server._context import current_call
 from packcall_server._hosting.log_formats import JsonFormatter, TextFormatter, flattened
 
 # Given a record for the log, and the handlers on its way there, which have run unless they write to standard error.
@@ -98,6 +99,8 @@ def _take_over(outlet: Outlet, own_level: int) -> None:
 
 
 def _call_handlers(self: logging.Logger, record: logging.LogRecord) -> None:
+    if (caller := current_call()._caller_name) is not None:
+        vars(record).setdefault("caller", caller)
     handlers = _run_handlers(self, record)
     is_for_log = logging.root in _path(self) or any(map(_writes_to_stderr, handlers)) or is_ours(self.name)
     if is_for_log and _outlet is not None:

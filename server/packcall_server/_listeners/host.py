@@ -77,6 +77,7 @@ class Host:
 
     async def use_callers(self, callers: dict[bytes, Caller]) -> None:
         self._access.apply(callers)
+        self.streams.end_revoked()
         self.dispatcher.end_revoked_calls()
 
     async def use_certificates(self, certificates: Certificates) -> None:

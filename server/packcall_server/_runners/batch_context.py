@@ -59,8 +59,12 @@ class BatchContext(CallContext):
 
     @property
     def caller(self) -> str | None:
-        names = {getattr(call, "caller", None) for call in self._calls}
-        self.has_asked_who = self.has_asked_who or len(names) > 1
+        self.has_asked_who = self.has_asked_who or len({call.caller for call in self._calls}) > 1
+        return self._caller_name
+
+    @property
+    def _caller_name(self) -> str | None:
+        names = {call.caller for call in self._calls}
         return names.pop() if len(names) == 1 else None
 
     def end(self) -> None:

@@ -172,6 +172,8 @@ class Exchange:
             return
         self._current = current = ExchangeCall(call, sink, self)
         call.on_outcome = self._conclude
+        if self._dispatcher.placements.is_in_worker:
+            call._on_behalf_of = header.on_behalf_of
         if header.logs:
             current.send_output(self._dispatcher.settings)
         if sink.missing:

@@ -70,7 +70,8 @@ def _task_stack(task: asyncio.Task[Any]) -> list[FrameType]:
 
 def _awaiting(awaitable: Any) -> Iterator[FrameType]:
     while awaitable is not None:
-        if type(awaitable).__name__ == "async_generator_asend":  # It has no attribute for its generator.
+        # These have no attribute for what they wrap.
+        while type(awaitable).__name__ in ("anext_awaitable", "async_generator_asend"):
             awaitable = gc.get_referents(awaitable)[0]
         if (frame := getattr(awaitable, "cr_frame", None) or getattr(awaitable, "ag_frame", None)) is None:
             return

@@ -86,10 +86,13 @@ class Streams:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             now += _TICK_SECONDS
+            self.end_revoked()  # A lane may have been in its handshake when its token went.
             for exchange in list(self._exchanges):
-                if exchange.identity.is_revoked:
-                    exchange.end(revoked())
                 exchange.tick(now)
+
+    def end_revoked(self) -> None:
+        for exchange in [each for each in self._exchanges if each.identity.is_revoked]:
+            exchange.end(revoked())
 
     def end_idle(self) -> None:
         for exchange in list(self._exchanges):

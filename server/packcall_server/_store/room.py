@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable
-from typing import Protocol
 
 from packcall._errors import LimitExceeded
 
@@ -13,32 +12,27 @@ from packcall._errors import LimitExceeded
 _SHARE_OF_DESCRIPTORS = 4
 _ENOUGH_DESCRIPTORS = 1 << 20
 
-
-class Memory(Protocol):
-    def reserve(self, size: int) -> None:
-        """Raise LimitExceeded if there is no room."""
-
-    def unreserve(self, size: int) -> None:
-        """The collector calls this, on any thread and under any lock."""
+# Raises LimitExceeded if there is no room. The collector calls what it returns, on any thread and under any lock.
+Reserve = Callable[[int], Callable[[], None]]
 
 
 class Room:
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+    def __init__(self, reserve: Reserve) -> None:
+        self._reserve = reserve
         self._open: set[object] = set()
 
     def take(self, size: int) -> Callable[[], None]:
         """Return what gives it back."""
         _check_descriptors(len(self._open))
         try:
-            self._memory.reserve(size)
+            unreserve = self._reserve(size)
         except LimitExceeded as error:
             raise LimitExceeded(f"{error}, delete a name, lower --keep-versions, or use --store") from None
         self._open.add(token := object())
 
         def give_back() -> None:
             self._open.remove(token)
-            self._memory.unreserve(size)
+            unreserve()
 
         return give_back
 

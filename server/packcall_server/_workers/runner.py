@@ -122,6 +122,7 @@ class _Visit:
                     logs=call._output.relay if call._output else False,
                     time_repeat=repeat,
                     metadata=call.metadata,
+                    on_behalf_of=call._caller_name,
                 ),
             )
             self._began_at = time.monotonic()
