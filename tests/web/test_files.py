@@ -2,6 +2,9 @@
 
 import base64
 import io
+import re
+import shutil
+import subprocess
 
 import ml_dtypes
 import numpy as np
@@ -207,9 +210,31 @@ def test_a_form_that_would_damage_the_result_is_not_used(web, app, value, accept
     assert str(value.dtype) in answer.json["message"]
 
 
+@pytest.mark.slow
 def test_a_huge_tensor_is_not_written_as_text(web, app):
     app.function("get")(lambda: {"x": np.zeros(2**24 + 1, np.uint8)})
     answer = web.call("get")
     assert (answer.status, answer.json["ran"]) == (406, True)
     assert "accept application/x-npy" in answer.json["message"]
     assert web.call("get", accept="application/json, application/x-npy").headers["content-type"] == "application/x-npy"
+
+
+@pytest.mark.slow
+def test_the_example_serves_curl_from_the_command_line(serve_web, serve_process, tmp_path):
+    if not shutil.which("curl"):
+        pytest.skip("needs curl")
+    server = serve_process("examples/web/app.py", "--http", "127.0.0.1:0")
+    url = re.search(r"http://\S+", server.log)[0]
+
+    def curl(name, *words):
+        done = subprocess.run(["curl", "-s", "--noproxy", "*", f"{url}/call/{name}", *words], capture_output=True)
+        return done.returncode, done.stdout
+
+    np.save(tmp_path / "x.npy", np.zeros((2, 4), np.float32))
+    assert curl("add", "-d", '{"a": 40, "b": 2}') == (0, b"42")
+    assert curl("softmax", "-F", f"logits=@{tmp_path}/x.npy", "-H", "Accept: application/x-npy") == (
+        0,
+        npy(np.full((2, 4), 0.25, np.float32)),
+    )
+    assert curl("words", "-d", '["a b", 0]') == (0, b'"a "\n"b "\n')
+    assert curl("words", "-d", '["a b", -1]')[0] == 18

@@ -49,7 +49,8 @@ def test_a_job_ends_by_cancel_its_timeout_or_its_error(web, held, app):
     assert web.send("DELETE", cancelled).result["state"] == "cancelled"
     assert [web.get(f"{path}/result").status for path in (cancelled, late, failed)] == [499, 504, 500]
     assert web.get(failed).result["error"]["kind"] == "ZeroDivisionError"
-    assert web.get("/jobs/nothing").json["error"] == "NotFound"
+    for path, status in (("/jobs/nothing", 404), (f"/jobs/{'0' * 48}", 410), (f"{failed}/result?timeout=x", 400)):
+        assert (web.get(path).status, web.get(path).json["ran"]) == (status, None)
 
 
 def test_a_keyed_call_outlives_its_client_and_runs_once(web, held, client_of):

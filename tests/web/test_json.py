@@ -162,6 +162,7 @@ def test_a_wrong_spelling_is_refused_with_its_place(web, app, annotation, spelli
     assert 'at kwargs["items"][0]; write it like' in web.call("take", {"items": [spelling]}).refusal(400, "BadArgument")
 
 
+@pytest.mark.slow
 def test_tables_come_as_columns(web, app):
     pandas, pyarrow = pytest.importorskip("pandas"), pytest.importorskip("pyarrow")
     columns = {"n": pandas.array([2**60 + 1, None], "Int64"), "at": pandas.to_datetime(["2030-01-31", None])}

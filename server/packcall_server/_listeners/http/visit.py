@@ -101,7 +101,8 @@ class Visit:
         await self.reply(status, replies.JSON, json.dumps(value).encode(), [(b"cache-control", b"no-store"), *headers])
 
     async def refuse(self, error: PackcallError, headers: Headers = ()) -> None:
-        status, body = errors.status_of(error), errors.body_of(error, self._settings.tracebacks)
+        status = errors.status_of(error)
+        body = errors.body_of(error, self._settings.tracebacks, is_about_a_job=self.scope["path"].startswith("/jobs"))
         await self.reply(status, replies.JSON, body, [*_ERROR_HEADERS.get(status, ()), *headers])
 
     async def stream(self, media_type: str, data: bytes, is_last: bool = False) -> None:

@@ -34,7 +34,7 @@ _OUTCOMES: dict[type[errors.PackcallError], tuple[int, bool | None]] = {
     errors.Unauthenticated: (401, False),
     errors.PermissionDenied: (403, False),
     errors.FunctionNotFound: (404, False),
-    errors.NotFound: (404, None),
+    errors.NotFound: (404, False),
     WrongMethod: (405, False),
     NotAcceptable: (406, False),
     TooSlow: (408, False),
@@ -69,8 +69,11 @@ def describe(error: errors.PackcallError, tracebacks: bool) -> dict[str, Any]:
     return description
 
 
-def body_of(error: errors.PackcallError, tracebacks: bool = False) -> bytes:
-    return json.dumps(describe(error, tracebacks)).encode() + b"\n"
+def body_of(error: errors.PackcallError, tracebacks: bool = False, *, is_about_a_job: bool = False) -> bytes:
+    description = describe(error, tracebacks)
+    if is_about_a_job:  # That a question about it was refused says nothing of the job.
+        description["ran"] = description["ran"] or None
+    return json.dumps(description).encode() + b"\n"
 
 
 def _outcome(error: errors.PackcallError) -> tuple[int, bool | None]:
