@@ -1,8 +1,11 @@
+import asyncio
 import dataclasses
+import datetime
 import gc
 import pickle
 import time
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -253,3 +256,33 @@ def test_a_server_that_is_not_there_is_not_taken_for_a_job_that_did_not_run(serv
         server.stop()
         with pytest.raises(packcall.OutcomeUnknown, match="ask again"):
             job.result()
+
+
+def test_every_kind_of_function_can_be_a_job(app, serve, tmp_path):
+    @app.function
+    async def later(x):
+        await asyncio.sleep(0)
+        return x + 1
+
+    app.function("doubled", batch=8, batch_wait=0.01)(lambda rows: rows * 2)
+    app.function("adder")(lambda n: {"add": lambda x: x + n})
+    with packcall.connect(serve(store=tmp_path).address) as client:
+        assert client.function("later").spawn(1).result() == 2
+        jobs = [client.function("doubled").spawn(np.array([number])) for number in range(4)]
+        assert [job.result().tolist() for job in jobs] == [[0], [2], [4], [6]]
+        assert client.function("adder").spawn(10).result()["add"].spawn(1).result() == 11
+        value = {"when": datetime.date(2030, 1, 31), "set": {1, "a"}, "big": 1 << 100}
+        assert client.function("echo").options(key="k")(value) == value
+
+
+def test_an_ended_job_lets_go_of_its_arguments_at_once(app, client):
+    seen = []
+    app.function("look")(lambda x: seen.append(weakref.ref(x)))
+    gc.disable()
+    try:
+        look = client.function("look").options(key="k")
+        look(np.ones(MIB))
+        look.spawn(np.ones(MIB))
+        wait_until(lambda: seen[0]() is None and not client.status().inflight_bytes)
+    finally:
+        gc.enable()
