@@ -84,7 +84,7 @@ class Settings:
     max_inflight_bytes: int = _limit(_memory_share(2), "bytes", "Arguments and stream buffers of all calls together.")
     max_stored_bytes: int = _limit(_memory_share(3), "bytes", "Values behind refs, and named values in memory.")
     max_job_bytes: int = _limit(_memory_share(8), "bytes", "Outcomes of jobs and keyed calls that are kept.")
-    max_message_bytes: int = _limit(128 << 20, "bytes", "One message of the Open Inference Protocol.")
+    max_message_bytes: int = _limit(128 << 20, "bytes", "One HTTP body, or message of the Open Inference Protocol.")
     max_refs: int = _limit(1_000_000, "count", "Refs held for all clients together.")
     max_depth: int = _limit(_VALUE_LIMITS.max_depth, "count", f"Nesting of lists, tuples and dicts, up to {MAX_DEPTH}.")
     max_values: int = _limit(_VALUE_LIMITS.max_values, "count", "Values in one call.")

@@ -82,12 +82,14 @@ def fits(value, schema, document):
 
 
 def test_the_schemas_accept_and_refuse_what_the_server_does(web, app):
-    for index, (annotation, _, _) in enumerate(CASES):
-
+    def identity_of(annotation):
         def same(x: annotation) -> annotation:
             return x
 
-        app.function(f"same{index}")(same)
+        return same
+
+    for index, (annotation, _, _) in enumerate(CASES):
+        app.function(f"same{index}")(identity_of(annotation))
     document = web.get("/openapi.json").result
     validator.validate(document)
     for index, (annotation, right, wrong) in enumerate(CASES):
