@@ -63,6 +63,7 @@ def have_ended(processes):
     return not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in processes)
 
 
+@pytest.mark.slow
 def test_an_edit_goes_live_after_running_calls_and_on_the_same_port(tmp_path, helper):
     environment = {"PYTHONDONTWRITEBYTECODE": ""}
     with serving(tmp_path, "app.py", "--reload", env=environment) as server, packcall.connect(server.address) as client:

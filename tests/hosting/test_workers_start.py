@@ -28,6 +28,7 @@ def run_script(folder, name="app.py"):
     return subprocess.run([sys.executable, name], cwd=folder, capture_output=True, text=True, timeout=PATIENCE)
 
 
+@pytest.mark.slow
 def test_a_replacement_runs_the_same_source_in_the_same_surroundings(tmp_path, write):
     body = """
         import eager

@@ -10,7 +10,6 @@ import linecache
 import os
 import site
 import sys
-import sysconfig
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -99,5 +98,6 @@ def _read(path: str) -> bytes | None:
 
 @functools.cache
 def _installed_folders() -> tuple[str, ...]:
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), *own_folders()]
+    """This runs within an import, so it must not make one, as sysconfig would."""
+    folders = [os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages(), *own_folders()]
     return tuple(os.path.join(folder, "") for folder in folders)
