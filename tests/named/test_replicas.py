@@ -79,6 +79,7 @@ def test_the_error_says_which_replicas_have_it(serve):
             client.named("policy").delete()
 
 
+@pytest.mark.both_links
 def test_a_restarted_replica_runs_nothing_stale_until_it_is_level(serve):
     stays, leaves = serve(replica_app()), serve(replica_app())
     with connect(stays, leaves) as client, connect(leaves) as reader:
@@ -149,6 +150,7 @@ def test_with_no_shared_store_two_publishers_conflict(serve):
             publishing.result()
 
 
+@pytest.mark.slow
 def test_replicas_of_one_store_agree_on_numbers_and_follow_it(serve, store):
     servers = [serve(replica_app(), store=store, keep_versions=99) for _ in range(2)]
 
@@ -188,7 +190,9 @@ def cut_after(relay, direction, size):
     return cutter
 
 
-def test_a_cut_publish_and_a_cut_fetch_resume(server, relay_to):
+@pytest.mark.slow
+@pytest.mark.both_links
+def test_a_cut_publish_and_a_cut_fetch_resume(server, relay_to, link):
     value, relay = np.random.default_rng(0).integers(0, 256, 48 * MIB, np.uint8), relay_to(server)
     with packcall.connect(relay.address, shared_memory=False) as client:
         policy = client.named("policy")
@@ -198,9 +202,11 @@ def test_a_cut_publish_and_a_cut_fetch_resume(server, relay_to):
         cutter = cut_after(relay, relay.down, 36 * MIB)
         assert np.array_equal(policy.fetch(), value)
         cutter.join()
+    assert max(relay.carried, key=relay.carried.get) == link
     assert relay.connections_made >= 3 and max(relay.up.passed, relay.down.passed) < 1.25 * value.nbytes
 
 
+@pytest.mark.both_links
 def test_a_commit_whose_answer_is_lost_is_made_once(app, server, relay_to):
     relay, runs = relay_to(server), []
     app.on_publish("policy")(lambda value, version: runs.append(version.number) or relay.cut)
@@ -209,17 +215,19 @@ def test_a_commit_whose_answer_is_lost_is_made_once(app, server, relay_to):
         assert numbers(client.named("policy")) == runs == [1]
 
 
+@pytest.mark.slow
 def test_a_publish_starts_over_on_a_server_that_restarted(serve, relay_to):
-    value, relay = np.ones(16 * MIB, np.uint8), relay_to(serve())
+    value, relay = np.ones(16 * MIB, np.uint8), relay_to(serve(direct=False))
     with packcall.connect(relay.address, shared_memory=False) as client, ThreadPoolExecutor() as threads:
         relay.up.hold_after(10 * MIB)
         publishing = threads.submit(client.named("policy").publish, value, timeout=60)
         wait_until(relay.up.is_held)
-        relay.target = serve().address
+        relay.target = serve(direct=False).address
         relay.cut()
         assert publishing.result().number == 1 and np.array_equal(client.named("policy").fetch(), value)
 
 
+@pytest.mark.slow
 def test_a_publish_that_times_out_leaves_nothing(server, client, relay_to):
     relay = relay_to(server)
     with packcall.connect(relay.address, shared_memory=False) as slow:
@@ -235,7 +243,7 @@ def test_a_publish_that_times_out_leaves_nothing(server, client, relay_to):
 @pytest.mark.parametrize("has_company", [False, True])
 def test_a_replica_that_stays_away_is_given_up(serve, relay_to, monkeypatch, has_company):
     monkeypatch.setattr("packcall._calls.named.patience.SECONDS_WITHOUT_PROGRESS", 0.2)
-    relay, others = relay_to(serve()), [serve().address] * has_company
+    relay, others = relay_to(serve(direct=False)), [serve().address] * has_company
     with packcall.connect([relay.address, *others], shared_memory=False) as client, ThreadPoolExecutor() as threads:
         relay.up.hold_after(MIB)
         timeout = 600 if has_company else None

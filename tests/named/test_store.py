@@ -161,7 +161,7 @@ def test_a_damaged_version_is_named_and_the_others_are_whole(app, visit, tmp_pat
     hooked = Registry()
     hooked.on_publish("policy")(lambda value, version: None)
     with (
-        pytest.raises(RuntimeError, match=f'cannot load the newest version of "policy".*{message}'),
+        pytest.raises(packcall.Unavailable, match=f'cannot load the newest version of "policy".*{message}'),
         visit(tmp_path, hooked),
     ):
         pass
@@ -191,7 +191,7 @@ def test_a_refusal_at_start_up_stops_the_server(app, visit, tmp_path):
     with visit(tmp_path) as client:
         client.named("policy").publish(0)
     app.on_publish("policy")(lambda value, version: 1 / value)
-    with pytest.raises(RuntimeError, match="ZeroDivisionError.*rollback"), visit(tmp_path):
+    with pytest.raises(packcall.Unavailable, match="ZeroDivisionError.*rollback"), visit(tmp_path):
         pass
 
 
@@ -216,6 +216,13 @@ def test_a_full_disk(visit, tmp_path, monkeypatch, operation, nth):
         assert numbers(policy) == [1] and bits(policy.fetch()) == bits(weights(0))
         wait_until(lambda: files_in(tmp_path) == before)
         assert policy.publish(weights(1)).number == 2
+
+
+@pytest.mark.slow
+def test_a_store_is_served_with_no_target(serve_process, tmp_path):
+    server = serve_process("--store", shutil.copytree(FORMAT_1, tmp_path / "my store"))
+    with packcall.connect(server.address) as client:
+        assert client.named("team/policy").rollback().number == 4
 
 
 @pytest.mark.slow

@@ -35,6 +35,7 @@ def test_a_value_comes_back_as_a_call_would_return_it(app, client, value):
         assert bits(named.fetch(delta=delta)) == bits(client.call("echo", named)) == expected
 
 
+@pytest.mark.both_links
 def test_a_names_life(client):
     policy = client.named("team/policy")
     first, *_, last = [policy.publish({"step": step, "w": np.full(4, step)}) for step in range(1, 7)]
@@ -98,6 +99,7 @@ def test_a_delta_sends_only_what_changed(client):
     assert bits(policy.fetch()) == bits(state)
 
 
+@pytest.mark.both_links
 def test_a_delta_of_many_blocks(client):
     state, policy = {"w": np.zeros(4 * MIB + 5, np.uint16)}, client.named("policy")
     for step in range(3):

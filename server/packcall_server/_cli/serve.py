@@ -34,8 +34,8 @@ def serve(names: Sequence[str], tail: list[str], **given: Any) -> None:
     A TARGET is app.py or package.module, either with an optional :attribute, or kernels.so or model.onnx.
     NAME=model.onnx serves a file under another name. Several merge, in order. The words after -- go to init hooks.
     """
-    if not names and not server_flags.settings(given)["allow_upload"]:
-        raise click.UsageError("name a TARGET to serve, such as app.py, or pass --allow-upload")
+    if not names and not any(server_flags.settings(given)[name] for name in ("allow_upload", "store")):
+        raise click.UsageError("name a TARGET to serve, such as app.py, or pass --store or --allow-upload")
     supervised = find_supervisor()
     if supervised is None and server_flags.RELOAD.value(given):
         return _supervise(names, given)

@@ -8,7 +8,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 
-from packcall._errors import NotFound, PackcallError
+from packcall._errors import NotFound, PackcallError, RemoteError, Unavailable
 from packcall._values.manifest import check_name
 from packcall._values.problems import quoted
 from packcall_server._store.archive import Record
@@ -54,10 +54,11 @@ class Shelf:
                 with history.turn:
                     history.catch_up()
             except PackcallError as error:
-                raise RuntimeError(
+                where = f"\n{error.traceback.rstrip()}" if isinstance(error, RemoteError) else ""
+                raise Unavailable(
                     f"cannot load the newest version of {quoted(name)}: {error}. To go back to an earlier one, "
-                    "serve this store without the hook, and use `packcall named rollback`"
-                ) from error
+                    f"run `packcall serve` with this --store and no target, and use `packcall named rollback`{where}"
+                ) from None
         self._follower = threading.Thread(target=self._follow, name="packcall-named", daemon=True)
         if self.in_use:
             self._start_following()
