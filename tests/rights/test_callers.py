@@ -79,6 +79,25 @@ def test_a_call_cannot_be_given_up_in_anothers_name(team, hold):
         assert stream.receive().HasField("result")
 
 
+def test_a_newer_call_does_not_replace_another_callers(team, hold):
+    server, lease = team(TWO), "l" * 16
+    with RawStream(server.address, metadata=as_caller("ann")) as ann:
+        ann.send(call("echo", lease=lease, latest=9))
+        assert ann.receive().HasField("result")
+    with RawStream(server.address, metadata=as_caller("bob")) as bob:
+        bob.send(call("echo", lease=lease, latest=1))
+        assert bob.receive().HasField("result")
+
+
+async def test_the_asyncio_client_has_the_same_rights(team, hold):
+    server = team({"robot": {"call": ["echo"]}})
+    async with packcall.aio.connect(server.address, token="token-of-robot") as robot:
+        assert await robot.call("echo", 1) == 1
+        assert [function.name for function in await robot.functions()] == ["echo"]
+        with pytest.raises(packcall.PermissionDenied):
+            await robot.call("hold")
+
+
 def test_jobs_and_keys_are_their_callers(app, team, connect_as):
     app.function("who")(lambda: current_call().caller)
     server = team(TWO)
@@ -150,6 +169,7 @@ def test_a_caller_at_its_quota_of_calls_is_refused_and_leaves_others_the_threads
     assert robot.call("echo", 2) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.both_links
 def test_a_quota_of_one_is_enough_for_calls_in_turn_and_for_a_map(team, connect_as, hold):
     robot = connect_as(team({"robot": {**EVERYTHING, "max_calls": 1}}), "robot")

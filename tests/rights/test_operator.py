@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import packcall
+from packcall.v1 import service_pb2 as pb
 from packcall_server import current_call
 from tests.rights.team import command, listed
 from tests.support import wait_until
@@ -147,3 +148,16 @@ def test_a_draining_server_still_lists_and_cancels(app, serve, release):
             future.result(30)
     release.set()
     stopping.join()
+
+
+def test_a_job_is_found_and_cancelled_among_replicas(app, serve, release):
+    app.function("hold")(lambda: release.wait(30))
+    servers = [serve(), serve()]
+    with packcall.connect(servers[1].address) as client, packcall.connect([each.address for each in servers]) as both:
+        job = client.function("hold").spawn()
+        (row,) = until_states(servers[1], "running", name=None)
+        assert (row["id"], row["kind"], row["id"].isalnum()) == (job.id, "job", True)
+        answers = both._ask_each("CancelCall", pb.CancelCallRequest(id=job.id), pb.CancelCallResponse, 30)
+        assert [type(answers[each.address]) for each in servers] == [packcall.NotFound, pb.CancelCallResponse]
+        with pytest.raises(packcall.Cancelled):
+            job.result(30)

@@ -7,10 +7,13 @@ import ssl
 import threading
 from pathlib import Path
 
+import grpc
 import pytest
 import trustme
 
 import packcall
+from packcall._protocol.names import SERVICE
+from packcall.v1.service_pb2 import CallRequest
 from packcall_server import current_call
 from tests.rights.team import command, listed, wait_for_link
 from tests.support import wait_until
@@ -66,6 +69,21 @@ def test_a_revoked_tokens_idle_lanes_are_closed_and_its_key_opens_no_other(team,
     wait_until(lambda: not host.streams.count)
     with pytest.raises(packcall.Unauthenticated):
         gone.call("who")
+
+
+@pytest.mark.parametrize("job", [None, {"key": "once"}])
+def test_a_unary_call_under_way_gives_a_revoked_token_no_result(team, access, connect_as, hold, job):
+    server = team({"gone": ANY, "stays": ANY})
+    stays = connect_as(server, "stays")
+    with grpc.insecure_channel(server.address) as channel:
+        request = CallRequest(function="hold", job=job).SerializeToString()
+        headers = [("authorization", "Bearer token-of-gone")]
+        answer = channel.unary_unary(f"/{SERVICE}/Call").future(request, timeout=30, metadata=headers)
+        wait_until(lambda: stays.status().running_calls)
+        access.write({"stays": ANY})
+        server.reload_credentials()
+        hold.set()
+        assert "revoked" in answer.exception().details()
 
 
 def test_a_new_token_for_a_name_keeps_its_jobs_and_its_quota(team, access, connect_as, hold):

@@ -82,7 +82,7 @@ def refs(as_json: bool, **flags: Any) -> None:
 @click.option("--save", type=Path, metavar="FILE", help="Write the token to this new file, which only you can read.")
 def token(name: str, save: Path | None, **rights: Any) -> None:
     """Make a token, and print its entry for the access file. The token itself goes to standard error."""
-    secret = secrets.token_urlsafe(_TOKEN_BYTES)
+    secret = secrets.token_hex(_TOKEN_BYTES)
     given = {key: value for key, value in sorted(rights.items()) if value or type(value) is int}
     entry = access_file.entry_for(name, secret, given)
     try:

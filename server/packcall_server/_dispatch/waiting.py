@@ -94,7 +94,7 @@ class _Series:
 class LatestCalls:
     def __init__(self) -> None:
         # A series outlasts its calls, since the network may hold an old one back until the newest has ended.
-        self._series: collections.OrderedDict[tuple[str, str, str], _Series] = collections.OrderedDict()
+        self._series: collections.OrderedDict[tuple[str | None, ...], _Series] = collections.OrderedDict()
 
     def add(self, call: Call) -> None:
         key = _key(call)
@@ -138,8 +138,8 @@ def take_older_place(call: Call, gate: Gate | None) -> None:
         call.execution.runner.promote(call.execution, lambda job: may_pass(getattr(job, "call", None)))
 
 
-def _key(call: Call) -> tuple[str, str, str]:
-    return call.request.lease, call.request.function, call.request.ref
+def _key(call: Call) -> tuple[str | None, ...]:
+    return call.request.lease, call.request.function, call.request.ref, call.request.identity.name
 
 
 def _superseded() -> Superseded:

@@ -99,7 +99,8 @@ def _take_over(outlet: Outlet, own_level: int) -> None:
 
 
 def _call_handlers(self: logging.Logger, record: logging.LogRecord) -> None:
-    if (caller := current_call()._caller_name) is not None:
+    # The server's loop may run in any call's context, so our own records name their caller themselves.
+    if (caller := current_call()._caller_name) is not None and not is_ours(self.name):
         vars(record).setdefault("caller", caller)
     handlers = _run_handlers(self, record)
     is_for_log = logging.root in _path(self) or any(map(_writes_to_stderr, handlers)) or is_ours(self.name)

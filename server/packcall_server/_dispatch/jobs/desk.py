@@ -26,6 +26,7 @@ from packcall_server._dispatch.jobs.job import JOB_BYTES, Job
 from packcall_server._dispatch.jobs.results import Result
 from packcall_server._dispatch.jobs.table import JobTable, current_record
 from packcall_server._dispatch.resources import Resources
+from packcall_server._identity import revoked
 from packcall_server._refs.exporter import ResultExporter
 from packcall_server._refs.objects import HeldObject
 from packcall_server._store.jobs import Record
@@ -157,6 +158,8 @@ class Desk:
                 raise record.failure()
             else:
                 result = Result.of_text(record.id)
+            if caller.is_revoked:
+                raise Cancelled(str(revoked()))
             sealed = await self._background.run(result.deliver, conversation, exporter, self._resources.refs, caller)
         except PackcallError as error:
             exporter.take_back()
