@@ -131,7 +131,7 @@ class Dispatcher:
             if request.latest:
                 self._latest.add(call)
             elif request.streamed and not request.is_repeat:
-                self._check_queue(call)
+                self.check_queue(call)
         except PackcallError as error:
             self.finish(call, error)
             raise
@@ -166,7 +166,7 @@ class Dispatcher:
                 call.claim.end_streaming()
             if call.request.latest:
                 self._latest.arrive(call)
-            must_wait = self._check_queue(call)
+            must_wait = self.check_queue(call)
         except PackcallError as error:
             call.settle(fresh(error))
         else:
@@ -202,7 +202,7 @@ class Dispatcher:
         self.refs.release_undelivered(caller, lease, payloads_received)
 
     def end_revoked_calls(self) -> None:
-        for call in list(self.calls):
+        for call in [*self.calls, *self.jobs.visits]:
             if call.request.identity.is_revoked and not call.is_detached:
                 call.abort(Cancelled(str(revoked())) if call.received_at else revoked())
 
@@ -248,7 +248,7 @@ class Dispatcher:
             self.refs.check_quota(request.identity, size)
             self.refs.check_room(size)
 
-    def _check_queue(self, call: Call) -> bool:
+    def check_queue(self, call: Call) -> bool:
         """Return whether it must wait."""
         callee = call.callee
         gate = callee.placement.gate

@@ -106,6 +106,7 @@ class JobTable:
             await claiming.wait()
         if self.is_taken(record.id):
             return self._jobs[record.id]
+        self._dispatcher.check_queue(call)  # Starting it does too, but by then it has a record.
         self._claiming[record.id] = asyncio.Event()
         try:
             if (old := self._jobs.get(record.id)) is not None:
