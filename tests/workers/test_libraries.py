@@ -7,6 +7,7 @@ import pytest
 
 import packcall
 from packcall_server import Server
+from tests.rights.team import AccessFile
 from tests.support import wait_until
 from tests.support.kernels import compile_kernel
 
@@ -77,6 +78,19 @@ def test_an_uploaded_library_is_its_leases_own(serve_process, builds, tmp_path):
         with pytest.raises(packcall.BadArgument, match='cannot load "kernels.so".*not an ELF shared library'):
             client.load_library(path)
     wait_until(lambda: not psutil.Process(server.pid).children())
+
+
+@pytest.mark.slow
+def test_uploaded_functions_go_by_the_right_to_upload(serve, builds, tmp_path):
+    access = AccessFile(tmp_path / "access.toml")
+    server = serve(access_file=access.write({"ann": {"upload": True}}), allow_upload=True)
+    with packcall.connect(server.address, token="token-of-ann") as client:
+        version = client.load_library(builds[0])["version"]
+        assert version() == 1
+        access.write({"ann": {"call": ["*"]}})
+        server.reload_credentials()
+        with pytest.raises(packcall.PermissionDenied, match="ann may not upload libraries"):
+            version()
 
 
 def test_uploads_are_off_by_default(client, tmp_path):
