@@ -71,4 +71,7 @@ test("a wait's timeout leaves the job alone, and cancelling or its own timeout e
   await untilActive(tag, 0);
   const limited = await client.function("sleep").options({ timeoutMs: 3000 }).spawn(600);
   await assert.rejects(limited.result(), packcall.DeadlineExceeded);
+  const keyed = client.function("sleep").options({ key: tag, timeoutMs: 1000 });
+  await assert.rejects(keyed.call(600, tag), packcall.DeadlineExceeded);
+  await untilActive(tag, 0);
 });

@@ -10,6 +10,7 @@ import {
   ProtocolError,
   StaleRef,
   Unavailable,
+  UnsupportedValue,
 } from "../errors.js";
 import { PackcallService, type JobInfo as WireJob } from "../generated/packcall/v1/service_pb.js";
 import type { Target } from "../values/functions.js";
@@ -36,8 +37,7 @@ export class Jobs implements JobKeeper {
   }
 
   async spawn(target: Target, args: readonly unknown[], options: CallOptions): Promise<Job<unknown>> {
-    const { key, timeoutMs = Infinity } = options;
-    const request = { key, spawn: true, timeoutSeconds: timeoutMs < Infinity ? timeoutMs / 1000 : 0 };
+    const request = { key: options.key, spawn: true };
     return new Job(this, (await this.#attend(target, args, { ...options, out: undefined }, request)) as string);
   }
 
@@ -65,7 +65,9 @@ export class Jobs implements JobKeeper {
     let loss: { scope: string; at: number } | undefined;
     for (;;) {
       const began = performance.now();
-      const ticket: Ticket = { request: request.id ? request : { ...request, scope: loss?.scope } };
+      // The client's default timeout bounds only the wait.
+      const timeoutSeconds = (options.timeoutMs ?? Infinity) < Infinity ? (deadline - began) / 1000 : 0;
+      const ticket: Ticket = { request: request.id ? request : { ...request, timeoutSeconds, scope: loss?.scope } };
       try {
         const attempt = { ...options, timeoutMs: deadline - began };
         return await this.#session.start({ ...target, feature: "jobs" }, args, attempt, { ticket });
@@ -84,7 +86,8 @@ export class Jobs implements JobKeeper {
 
 /** A refusal of the repeat says nothing of the first attempt. A bad argument would have stopped that one too. */
 function inDoubt(error: unknown): unknown {
-  if (!(error instanceof PackcallError) || !didNotRun(error) || error instanceof BadArgument) return error;
+  if (!(error instanceof PackcallError) || !didNotRun(error)) return error;
+  if (error instanceof BadArgument || error instanceof UnsupportedValue) return error;
   return new OutcomeUnknown(`the call may have run, and asking again failed: ${error.message}`, { cause: error });
 }
 
