@@ -1,6 +1,7 @@
 """A client among what Python programs do: submit and cancel, start early, pickle, fork and press Ctrl-C."""
 
 import concurrent.futures
+import contextlib
 import copy
 import os
 import pickle
@@ -221,3 +222,102 @@ def test_ctrl_c_at_any_moment_leaves_the_client_usable(app, server, ran, link, p
     command = [sys.executable, "-m", "tests.safety.interrupts", server.address, link, str(presses), memory]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=170)
     assert done.stdout == "usable\n", done.stderr[-5000:]
+
+
+def test_a_map_on_an_object_runs_after_the_calls_submitted_to_it(log_class, client):
+    log = client.call("Log")
+    for entry in range(50):
+        log.add.submit(entry)
+    list(log.add.map([50]))
+    assert log.read() == list(range(51))
+
+
+def test_a_map_that_is_closed_while_it_waits_for_its_source_sends_nothing(client, ran):
+    is_asked, may_go_on = threading.Event(), threading.Event()
+
+    def source():
+        is_asked.set()
+        may_go_on.wait(30)
+        yield 1
+
+    results = client.function("note").map(source())
+    with concurrent.futures.ThreadPoolExecutor(1) as reader:
+        reading = reader.submit(next, results)
+        assert is_asked.wait(30)
+        results.close()
+        may_go_on.set()
+        assert isinstance(reading.exception(30), packcall.Cancelled)
+    assert client.call("echo", 1) == 1 and not ran
+
+
+def test_an_observer_that_raises_costs_a_map_no_result(client, ran):
+    def fail(stats):
+        raise ValueError("observer")
+
+    results, seen = client.function("echo").options(on_stats=fail).map(range(200)), []
+    for _ in range(400):
+        with contextlib.suppress(ValueError, StopIteration):
+            seen.append(next(results))
+    assert seen == list(range(200))
+
+
+def test_a_map_runs_no_call_twice_when_the_client_refuses_a_result(app, client, monkeypatch):
+    runs = []
+
+    @app.function
+    def item(index):
+        runs.append(index)
+        return ["y" * 200] * 40 if 500 <= index < 600 else index
+
+    monkeypatch.setattr(packcall._resources, "memory_bytes", lambda: 200 << 10)
+    results, failed = client.function("item").map(range(1000)), 0
+    for index in range(1000):
+        try:
+            assert next(results) in (index, ["y" * 200] * 40)
+        except packcall.PackcallError:
+            failed += 1
+    assert failed and len(runs) == len(set(runs))
+
+
+def test_callbacks_side_by_side_may_return_the_same_array(app, client):
+    @app.function
+    def fan_out(callback):
+        with concurrent.futures.ThreadPoolExecutor(4) as pool:
+            return [np.unique(array).tolist() for array in pool.map(callback, range(4))]
+
+    reused = np.zeros(8 * MIB, np.uint8)
+
+    def fill(value):
+        reused[:] = value
+        return reused
+
+    assert client.call("fan_out", fill) == [[0], [1], [2], [3]]
+
+
+def test_an_interrupt_while_a_failed_call_is_closed_leaks_no_link(client, ran, monkeypatch):
+    def interrupt(call):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(packcall._calls.call.Call, "_stats", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        client.call("no such function")
+    assert not client._core.session.cluster.up[0].calls
+
+
+@needs_fork
+@pytest.mark.one_link
+def test_a_forked_child_waits_for_none_of_its_parents_submitted_calls(log_class, server, gate):
+    source = """
+        import os, sys, packcall
+        client = packcall.connect(sys.argv[1], timeout=30)
+        log, held = client.call("Log"), client.function("hold").submit()
+        for entry in range(300):
+            log.add.submit(entry)
+        if os.fork() == 0:
+            print(type(log.read()).__name__, held.exception(30), flush=True)
+            os._exit(0)
+        os.wait()
+        print(held.done())
+    """
+    child, parent = run_python(textwrap.dedent(source), server.address).stdout.splitlines()
+    assert child.startswith("list this call was begun before the fork") and parent == "False"

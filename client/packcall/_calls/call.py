@@ -30,7 +30,9 @@ from packcall._errors import (
     fresh,
     undeliverable,
 )
+from packcall._io import forks
 from packcall._io.errands import errand
+from packcall._io.keeper import SUBMITTED
 from packcall._io.link import BROKEN, EVENT_BYTES, PROGRESS, Attempt, Link
 from packcall._io.waiter import Waiter, timed_out, waiting_call
 from packcall._protocol import failures, names
@@ -41,7 +43,7 @@ from packcall._values.decode import Decoder
 from packcall._values.encode import Encoder
 from packcall._values.problems import ValueProblem
 from packcall.v1.exchange_pb2 import Call as Header
-from packcall.v1.exchange_pb2 import CallbackCall, ExchangeRequest, Timings
+from packcall.v1.exchange_pb2 import CallbackCall, ExchangeRequest, Failure, Timings
 
 _MOST_REPLICAS_TRIED = 8
 _MOST_LINKS_TRIED = 256
@@ -128,6 +130,12 @@ class Call:
             self.header.wants_receipt, self._ticket = True, Ticket(self._target.handle)
             self._ticket.join()
 
+    async def wait_behind_submitted(self) -> None:
+        # From a future's callback, it would be waiting for the thread that it is on.
+        if not SUBMITTED.is_here():
+            self.join_line()
+            await self.wait_for_turn()
+
     async def wait_for_turn(self) -> None:
         if self._ticket is not None:
             await self._ticket.wait(self.waiter, self.deadline)
@@ -155,6 +163,7 @@ class Call:
                 assert self._progress is not None
                 self._progress.update(*message)
             elif kind is BROKEN:
+                self.message = None
                 await self._retry_or_raise(message)
             elif kind == "failure":
                 self._is_read_to_the_end, self.message = True, message
@@ -186,6 +195,11 @@ class Call:
         assert self._attempt is not None
         return self._attempt.ended_at - self._started_at
 
+    @property
+    def has_failed_on_the_server(self) -> bool:
+        """Otherwise an error is this client's own, and says nothing of how far the server got."""
+        return isinstance(self.message, Failure)
+
     def is_ready(self) -> bool:
         return self._attempt is not None and not self._attempt.events.empty()
 
@@ -193,7 +207,7 @@ class Call:
         """Build values that the function has produced. Failing here does not mean that it did not run."""
         assert self.replica is not None
         if self._session is not self._core.session:
-            raise PackcallError("this call was begun before the fork, and goes on in the parent alone")
+            raise PackcallError(forks.BEGUN_IN_PARENT)
         importer = ResultImporter(self._core, self.replica)
         try:
             if sink.is_large:
@@ -229,12 +243,20 @@ class Call:
     def succeed(self) -> None:
         on_stats = self._options.on_stats
         stats = None if on_stats is None else self._stats()
-        self.close(None)
+        self._close(None)
         if on_stats is not None and stats is not None:
             on_stats(stats)
 
     def close(self, error: BaseException | None) -> None:
         """Let the link go. With an error, that cancels whatever is still running."""
+        try:
+            self._close(error)
+        except BaseException:  # An interrupt, and nobody else would finish this.
+            self._let_go()
+            self._leave_line()
+            raise
+
+    def _close(self, error: BaseException | None) -> None:
         replica = self.replica
         if error is not None and isinstance(error, PackcallError) and error.stats is None:
             error.stats = self._stats()

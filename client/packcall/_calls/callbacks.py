@@ -47,6 +47,7 @@ class Callbacks:
             encoder = Encoder(answer.result, self._exporter)
             try:
                 encoder.add(result, "result")
+                encoder.snapshot()  # The next callback may reuse its array while this one's is on its way.
             except PackcallError as error:
                 return self.answer(number, None, undeliverable(error))
             except Exception as error:  # From the result's own code, such as a Mapping's.

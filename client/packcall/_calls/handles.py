@@ -35,7 +35,7 @@ class _Whereabouts(NamedTuple):
 class Handle:
     """The one owner of a ref's id. Dropping it releases the ref. Its copy in another process only borrows that."""
 
-    __slots__ = ("_session", "core", "id", "is_released", "line", "replica")
+    __slots__ = ("_session", "core", "id", "is_released", "line", "line_session", "replica")
 
     def __init__(self, core: ClientCore, replica: Replica, ref_id: str, is_borrowed: bool = False) -> None:
         self.core = core
@@ -44,6 +44,7 @@ class Handle:
         self._session = None if is_borrowed else core.session
         # The calls that wait to be sent to its object, in order.
         self.line: collections.deque[Mailbox] | None = None
+        self.line_session: object = None
         self.is_released = False
         if not is_borrowed:
             replica.lease.note_ref()

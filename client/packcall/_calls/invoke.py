@@ -11,7 +11,6 @@ from packcall._calls.jobs.starting import JobCall
 from packcall._calls.options import Options
 from packcall._calls.reading import Reading, current_reader, declare_readings, open_readings
 from packcall._errors import Cancelled, PackcallError, ProtocolError
-from packcall._io.keeper import SUBMITTED
 from packcall._io.waiter import Waiter
 
 _BACKLOG_ITEMS = 16
@@ -34,10 +33,8 @@ async def invoke(
             call.replace_older()
         if open_readings:
             declare_readings(call.header, core.session, waiter)
-        # From a future's callback, it would be waiting for the thread that it is on.
-        if target.handle is not None and target.handle.line and not SUBMITTED.is_here():
-            call.join_line()
-            await call.wait_for_turn()
+        if target.handle is not None and target.handle.line:
+            await call.wait_behind_submitted()
         return await _conduct(call, core)
     except BaseException as error:
         call.close(error)
@@ -143,8 +140,8 @@ class GeneratorFeed:
             self._top_up(call, min(_BACKLOG_ITEMS, _BACKLOG_BYTES // sink.decoded_size))
             return [item]
         except BaseException as error:
-            self._end()
             call.close(error)
+            self._end()
             raise
 
     def interrupt(self) -> None:

@@ -108,10 +108,16 @@ class MapFeed:
         # In seconds: what the source last took for an item, and the server for a frame.
         self._source_pace = 0.0
         self._round_trip = math.inf
+        # Results whose `on_stats` raised.
+        self._undelivered: list[Any] = []
+        self._is_interrupted = False
 
     async def more(self) -> list[Any]:
         """An error from one item leaves the rest to come, as with the builtin map."""
         try:
+            if self._undelivered:
+                results, self._undelivered = self._undelivered, []
+                return results
             while True:
                 await self._fill_window()
                 if not self._frames:
@@ -124,7 +130,7 @@ class MapFeed:
             raise
 
     def interrupt(self) -> None:
-        self._arguments = None
+        self._is_interrupted, self._arguments = True, None
         for frame in list(self._frames):
             if call := frame.call:
                 call.stop(iterator_closed())
@@ -240,6 +246,10 @@ class MapFeed:
         frame.first_sent, frame.result_bytes, frame.is_cut_short = frame.answered, 0, False
         call.encoder.parts, call.encoder.body_size = frame.arguments.parts, frame.arguments.body_size
         try:
+            if self._is_interrupted:
+                raise iterator_closed()
+            if self._target.handle is not None and self._target.handle.line:
+                await call.wait_behind_submitted()
             await call.start()
         except PackcallError as error:
             call.close(error)
@@ -255,10 +265,8 @@ class MapFeed:
         if call is None:
             self._count_failure(frame)
             raise frame.take_error()
-        is_decoding = False
         try:
             kind, sink = await call.receive()
-            is_decoding = True
             if kind != "items" and kind != "result":
                 raise ProtocolError(f"the server answered a map with {kind}")
             results: list[Any] = await call.decode(sink, _results)
@@ -275,13 +283,14 @@ class MapFeed:
                 self._window = self._most_window = max(1, self._window - 1)
                 await pause(call.waiter, _QUOTA_PAUSE_SECONDS)
                 return []
-            if self._is_nobodys(frame, error):
+            is_stated = call.has_failed_on_the_server
+            if (is_stated or frame.answered == frame.count) and self._is_nobodys(frame, error):
                 return []
             self._count_failure(frame)
-            if frame.answered < frame.count and frame.is_cut_short and not is_decoding:
+            if frame.answered < frame.count and frame.is_cut_short and is_stated:
                 # The rest did not run. They may be as slow, so they go side by side.
                 self._split(frame)
-            elif frame.answered < frame.count and (is_decoding or not isinstance(error, _STOPS_AT_ITS_PLACE)):
+            elif frame.answered < frame.count and not (is_stated and isinstance(error, _STOPS_AT_ITS_PLACE)):
                 frame.error = fresh(error) if isinstance(error, PackcallError) else error
             raise
         frame.answered = answered
@@ -291,6 +300,9 @@ class MapFeed:
             self._round_trip = call.round_trip
             try:
                 call.succeed()
+            except Exception:
+                self._undelivered = results
+                raise
             finally:
                 frame.call = None
                 if answered == frame.count:

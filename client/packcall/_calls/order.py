@@ -13,8 +13,9 @@ class Ticket:
     """Each step changes the line in one go, so there is no lock."""
 
     def __init__(self, handle: Handle) -> None:
-        if handle.line is None:
-            handle.line = collections.deque()
+        # A forked child has a session of its own, and must not wait behind its parent's calls.
+        if handle.line is None or handle.line_session is not handle.core.session:
+            handle.line, handle.line_session = collections.deque(), handle.core.session
         self._line = handle.line
         self._mailbox = Mailbox()
 

@@ -139,7 +139,7 @@ class Endpoint:
             offer = _process.offers.get((self.address, self._credentials.fingerprint))
         if not (self._config.only_lane or _process.has_inherited_grpc) or (dialler := self.dialler(offer)) is None:
             return None
-        opened = await dialler.dial(purpose)
+        opened = await dialler.dial(purpose, beside_grpc=False)
         if isinstance(opened, Refusal) and not opened.is_stated:
             if self._can_use_grpc():
                 _process.offers.pop((self.address, self._credentials.fingerprint), None)

@@ -14,6 +14,7 @@ from packcall._io import handshake, resolver
 from packcall._io.link import Link, Refusal
 from packcall._io.loop import next_event
 from packcall._io.socket_link import SocketLink
+from packcall._io.socket_pump import outwait_a_full_window
 from packcall._protocol import failures, lane, names
 from packcall.v1.exchange_pb2 import Hello, LaneOffer
 
@@ -34,12 +35,15 @@ class Dialler:
         self._server_name = server_name
         self._proven: tuple[int, Any] | None = None
 
-    async def dial(self, purpose: bytes = lane.FOR_CALLS) -> Opened | Refusal:
+    async def dial(self, purpose: bytes = lane.FOR_CALLS, beside_grpc: bool = True) -> Opened | Refusal:
+        """A gRPC stream beside the lane tells a dead server from a busy one, which the kernel cannot."""
         try:
             sock = await asyncio.wait_for(self._connect(purpose), handshake.HANDSHAKE_SECONDS)
         except (OSError, ValueError, asyncio.TimeoutError) as error:
             self._proven = None
             return Refusal(Unavailable(f"cannot reach the lane of {self._peer}: {error or 'no answer'}"), False)
+        if beside_grpc:
+            outwait_a_full_window(sock)
         link = SocketLink(sock, self._peer)
         link.park()
         return await greeted(link)

@@ -11,6 +11,8 @@ from typing import TypeVar
 
 S = TypeVar("S", bound=socket.socket)
 
+BEGUN_IN_PARENT = "this call was begun before the fork, and goes on in the parent alone"
+
 _sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 

@@ -10,6 +10,8 @@ import queue
 import threading
 from typing import Any
 
+from packcall._errors import PackcallError
+from packcall._io import forks
 from packcall._io.keeper import SUBMITTED
 from packcall._io.loop import LoopDriver
 from packcall._io.waiter import Submission
@@ -33,6 +35,7 @@ class CallFuture(concurrent.futures.Future[Any]):
         self.add_done_callback(CallFuture._wake_sleepers)  # type: ignore[arg-type]
 
     def start(self, driver: LoopDriver) -> None:
+        _unfinished.add(self)
         SUBMITTED.later(contextvars.copy_context().run, self._begin, driver)
 
     def cancel(self) -> bool:
@@ -71,6 +74,13 @@ class CallFuture(concurrent.futures.Future[Any]):
         for alarm in self._sleepers.copy():
             alarm.put(None)
 
+    def _fail_in_child(self) -> None:
+        """Its callbacks and its waiters are the parent's, and one of those may have held its lock."""
+        forks.abandon(vars(self).copy())
+        concurrent.futures.Future.__init__(self)
+        self._submission = None
+        self.set_exception(PackcallError(forks.BEGUN_IN_PARENT))
+
     # The rest runs on the background loop.
 
     def _begin(self, driver: LoopDriver) -> None:
@@ -95,3 +105,14 @@ class CallFuture(concurrent.futures.Future[Any]):
             self.set_exception(error)
         else:
             self.set_result(task.result())
+        _unfinished.discard(self)
+
+
+_unfinished: set[CallFuture] = set()
+
+
+@forks.in_child
+def _fail_inherited() -> None:
+    while _unfinished:
+        if (future := _unfinished.pop())._state not in ("FINISHED", "CANCELLED_AND_NOTIFIED"):
+            future._fail_in_child()

@@ -31,6 +31,12 @@ def tune(sock: socket.socket) -> None:
                 sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
+def outwait_a_full_window(sock: socket.socket) -> None:
+    """The kernel's timeout also ends a lane whose peer is alive and does not read, as while a function holds the GIL."""
+    if sock.family != socket.AF_UNIX and hasattr(socket, "TCP_USER_TIMEOUT"):
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 0)
+
+
 class SocketPump:
     def __init__(self, sock: socket.socket, connection: Connection[Any]) -> None:
         assert isinstance(connection.framing, LaneFraming)
