@@ -55,7 +55,9 @@ def public_names(module: str) -> list[str]:
 
 
 def docstring(node: ast.ClassDef | Function) -> str:
-    assigned = (each for each in node.body if isinstance(each, ast.Assign) and ast.unparse(each.targets[0]) == "__doc__")
+    assigned = (
+        each for each in node.body if isinstance(each, ast.Assign) and ast.unparse(each.targets[0]) == "__doc__"
+    )
     texts = [each.value for assignment in assigned for each in ast.walk(assignment) if isinstance(each, ast.Constant)]
     return ast.get_docstring(node) or "".join(map(str, texts))
 
@@ -78,7 +80,13 @@ def members(module: str, node: ast.ClassDef) -> dict[str, ast.stmt]:
         if home is not None and isinstance(home[1], ast.ClassDef) and home[1].name not in public_names("packcall"):
             found |= members(home[0], home[1])
     for each in node.body:
-        name = each.name if isinstance(each, Function) else ast.unparse(each.target) if isinstance(each, ast.AnnAssign) else "_"
+        name = (
+            each.name
+            if isinstance(each, Function)
+            else ast.unparse(each.target)
+            if isinstance(each, ast.AnnAssign)
+            else "_"
+        )
         if not name.startswith("_") or name in SHOWN_DUNDERS:
             found[name] = each
     return found
@@ -100,7 +108,10 @@ def section(title: str, module: str, node: ast.stmt) -> Iterator[str]:
                 lines.append(f"- `{member}: {ast.unparse(each.annotation)}`")
             elif isinstance(each, Function) and not takes_internals(each):
                 text = " ".join(docstring(each).split())
-                lines.append(f"- `{signature(each, name if member == '__init__' else member)}`" + (f"  \n  {text}" if text else ""))
+                lines.append(
+                    f"- `{signature(each, name if member == '__init__' else member)}`"
+                    + (f"  \n  {text}" if text else "")
+                )
         yield "\n".join(lines)
 
 
@@ -110,7 +121,10 @@ def takes_internals(node: Function) -> bool:
 
 
 def page() -> str:
-    parts = ["# API reference", "`make reference` writes this page from the docstrings. The other pages say how to use it all."]
+    parts = [
+        "# API reference",
+        "`make reference` writes this page from the docstrings. The other pages show them in use.",
+    ]
     for module in MODULES:
         parts.append(f"## `{module}`")
         for name in public_names(module):
