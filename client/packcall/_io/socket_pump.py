@@ -32,7 +32,7 @@ def tune(sock: socket.socket) -> None:
 
 
 def outwait_a_full_window(sock: socket.socket) -> None:
-    """The kernel's timeout also ends a lane whose peer is alive and does not read, as while a function holds the GIL."""
+    """The kernel's timeout also ends a lane whose peer lives and does not read, as while a function has the GIL."""
     if sock.family != socket.AF_UNIX and hasattr(socket, "TCP_USER_TIMEOUT"):
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 0)
 
