@@ -96,11 +96,12 @@ def test_an_error_that_did_not_run_leaves_the_key_free(app, serve, latch):
         assert keyed(client, "typed")(1) == 1
         client.function("held").spawn()
         with pytest.raises(packcall.DeadlineExceeded):
-            keyed(client, "held").options(timeout=0.2)(1)
+            keyed(client, "held").options(timeout=0.5)(1)
         wait_until(lambda: not client.status().queued_calls)
         client.function("held").spawn()
         with pytest.raises(packcall.Unavailable, match="busy"):
             keyed(client, "held").spawn(2)
+        assert [each.state for each in client.jobs() if each.function == "held"][0] == "waiting"
         latch.open()
         wait_until(lambda: not client.status().queued_calls)
         assert keyed(client, "held")(3) == 3

@@ -150,7 +150,7 @@ def test_a_store_of_format_1_opens(serve, tmp_path, runs):
 def test_a_crash_is_told_and_nothing_runs_again(serve_process, store, ledger):
     flags = "tests/jobs/served.py", "--store", store, "--lease-seconds", 4
     server = serve_process(*flags)
-    with packcall.connect(server.address) as client:
+    with packcall.connect(server.address, wait=120) as client:
         note, single = client.function("note"), client.function("one_at_a_time")
         done = note.spawn(ledger, "done")
         assert client.function("in_a_worker").spawn(np.ones(3)).result().sum() == 6
@@ -164,13 +164,11 @@ def test_a_crash_is_told_and_nothing_runs_again(serve_process, store, ledger):
         with packcall.connect(serve_process(*flags, "--listen", server.address).address):
             assert done.result()["pid"] == server.pid
             for outcome in (running.result, cut.result, lambda: note.options(key="cut")(ledger, "cut", 600)):
-                with pytest.raises(packcall.OutcomeUnknown):
+                with pytest.raises(packcall.OutcomeUnknown, match="stopped while it was running"):
                     outcome()
             with pytest.raises(packcall.Unavailable, match="did not run"):
                 waiting.result()
-            if not isinstance(queued.exception(), packcall.OutcomeUnknown):  # The restart may outlast its patience.
-                assert queued.result()["pid"] != server.pid
-            single.options(key="k")(ledger, "queued")
+            assert queued.result()["pid"] != server.pid
     assert sorted(served.lines(ledger)) == ["cut", "done", "queued", "running"]
 
 
