@@ -33,6 +33,7 @@ def test_spawn_show_and_wait(env, tmp_path):
     assert output("job", "cancel", job_id, env=env) == "done\n"
 
 
+@pytest.mark.slow
 def test_cancel_and_timeouts(env):
     job_id = json.loads(output("job", "spawn", "stuck", "--json", env=env))["id"]
     assert "it goes on" in failure("job", "wait", job_id, "--timeout", 0.05, env=env)

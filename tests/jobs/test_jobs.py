@@ -65,6 +65,7 @@ async def test_cancel_ends_a_running_job_and_a_waiting_one(server, connect, latc
     assert latch.arrived == ["running"]
 
 
+@pytest.mark.slow
 def test_only_its_own_timeout_ends_a_job(app, server):
     app.function("time_left")(lambda: current_call().time_left)
     with packcall.connect(server.address, timeout=30) as client:

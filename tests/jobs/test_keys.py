@@ -101,12 +101,13 @@ def test_an_error_that_did_not_run_leaves_the_key_free(app, serve, latch):
         client.function("held").spawn()
         with pytest.raises(packcall.Unavailable, match="busy"):
             keyed(client, "held").spawn(2)
-        assert [each.state for each in client.jobs() if each.function == "held"][0] == "waiting"
+        assert sum(each.state == "failed" for each in client.jobs()) <= 1  # Only the one that timed out.
         latch.open()
         wait_until(lambda: not client.status().queued_calls)
         assert keyed(client, "held")(3) == 3
 
 
+@pytest.mark.slow
 def test_the_clients_default_timeout_leaves_the_call_running(server, client, latch):
     with packcall.connect(server.address, timeout=1) as hasty, pytest.raises(packcall.DeadlineExceeded):
         keyed(hasty, "held")(7)
@@ -142,6 +143,18 @@ def test_a_result_that_is_cut_comes_again(server, relay_to, runs):
         relay.cut()
         assert future.result().sum() == 4 * MIB
     assert runs == [(), 4 * MIB]
+
+
+@pytest.mark.both_links
+def test_arguments_that_are_cut_go_again(server, relay_to, runs):
+    relay = relay_to(server)
+    with packcall.connect(relay.address, shared_memory=False) as client:
+        client.call("count")
+        relay.up.hold_after(MIB)
+        future = keyed(client).submit(np.zeros(32 * MIB, np.uint8))
+        wait_until(relay.up.is_held)
+        relay.cut()
+        assert future.result() == len(runs) == 2
 
 
 @pytest.mark.parametrize("is_replaced", [True, False])

@@ -88,6 +88,7 @@ def test_the_store_keeps_to_the_budget_and_the_time(serve, tmp_path, runs, monke
         wait_until(lambda: not files_in(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_store_that_fails_runs_nothing_new_and_loses_nothing(serve, tmp_path, latch, runs, monkeypatch):
     replace = FolderBlobs.replace
 

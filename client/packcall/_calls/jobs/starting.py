@@ -34,6 +34,8 @@ class JobCall(Call):
     _first: Replica | None = None
     _patience: Patience | None = None
     _begun_at = 0.0
+    # How often it may yet start over after a cut that came before its last byte.
+    _uploads_left = 8
 
     async def start(self) -> None:
         job = self.header.job
@@ -73,9 +75,15 @@ class JobCall(Call):
 
     async def _retry_or_raise(self, error: PackcallError) -> None:
         assert self.replica is not None
-        if isinstance(error, OutcomeUnknown) and not self._is_read_to_the_end and self._options.key:
+        was_cut = not self._is_read_to_the_end and bool(self._options.key)
+        if was_cut and isinstance(error, OutcomeUnknown):
             self._note_cut(self.replica)
         elif self._first is None:
+            if was_cut and isinstance(error, Unavailable) and self._uploads_left:
+                self._let_go()
+                self._uploads_left, self._tried = self._uploads_left - 1, ()
+                with contextlib.suppress(Unavailable):
+                    return await self._send()
             return await super()._retry_or_raise(error)
         elif not isinstance(error, Unavailable):
             raise _after_a_cut(error)
