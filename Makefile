@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROTOC := build/protoc
 
-.PHONY: demo test test-slow lint generate check-generated
+.PHONY: demo test test-slow lint generate check-generated reference
 
 demo: $(VENV)/.runtime
 	$(BIN)/packcall demo
@@ -24,6 +24,10 @@ generate: $(PROTOC)/.ready
 
 check-generated: $(PROTOC)/.ready
 	$(PROTOC)/bin/python scripts/generate.py --check
+	$(PYTHON) scripts/reference.py --check
+
+reference:
+	$(PYTHON) scripts/reference.py
 
 include $(wildcard make/*.mk)
 

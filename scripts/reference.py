@@ -16,6 +16,8 @@ MODULES = ("packcall", "packcall.aio", "packcall.onnx", "packcall_server")
 # Classes that users are handed, but never need to name.
 RETURNED = {
     "packcall._calls.queries": ("FunctionInfo", "ServerInfo", "EngineInfo", "HookInfo", "ArtifactInfo", "ServerStatus"),
+    "packcall._calls.jobs.finding": ("JobStatus",),
+    "packcall._remote.named": ("NamedAt",),
     "packcall_server._context": ("CallContext",),
 }
 SHOWN_DUNDERS = ("__init__", "__call__")
@@ -43,7 +45,7 @@ def find(module: str, name: str) -> tuple[str, ast.stmt] | None:
             return module, node
         if isinstance(node, ast.ImportFrom) and node.module and node.module.partition(".")[0] in FOLDERS:
             for alias in node.names:
-                if (alias.asname or alias.name) == name:
+                if (alias.asname or alias.name) == name and node.module != module:
                     return find(node.module, alias.name)
     return None
 
@@ -100,17 +102,16 @@ def section(title: str, module: str, node: ast.stmt) -> Iterator[str]:
     elif isinstance(node, Function):
         yield from (f"`{signature(node, name)}`", docstring(node))
     elif isinstance(node, ast.ClassDef):
-        bases = [base for base in map(ast.unparse, node.bases) if base.endswith("Error")]
+        bases = [base for base in map(ast.unparse, node.bases) if base.endswith("Error") and base != "PackcallError"]
         yield " ".join([docstring(node), *(f"It is a `{base}`." for base in bases)])
         lines = []
         for member, each in members(module, node).items():
             if isinstance(each, ast.AnnAssign):
                 lines.append(f"- `{member}: {ast.unparse(each.annotation)}`")
             elif isinstance(each, Function) and not takes_internals(each):
-                text = " ".join(docstring(each).split())
+                text = "\n  ".join(filter(None, docstring(each).splitlines()))
                 lines.append(
-                    f"- `{signature(each, name if member == '__init__' else member)}`"
-                    + (f"  \n  {text}" if text else "")
+                    f"- `{signature(each, name if member == '__init__' else member)}`" + (f"\n  {text}" if text else "")
                 )
         yield "\n".join(lines)
 

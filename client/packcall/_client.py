@@ -120,15 +120,18 @@ class Client(BaseClient):
         return functions
 
     def functions(self) -> list[queries.FunctionInfo]:
+        """List the functions that this caller may call, with their signatures and docstrings."""
         return run_now(queries.functions(self._core, self._core.driver))
 
     def info(self) -> queries.ServerInfo:
+        """Return the server's version, limits and devices."""
         return run_now(queries.info(self._core, self._core.driver))
 
     def engines(self) -> list[queries.EngineInfo]:
         return self.info().engines
 
     def status(self) -> queries.ServerStatus:
+        """Return how busy the server is, and how much it holds."""
         return run_now(queries.status(self._core, self._core.driver))
 
     def jobs(self) -> list[finding.JobStatus]:

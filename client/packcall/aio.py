@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from typing_extensions import Self
 
@@ -13,17 +13,41 @@ from packcall._calls.jobs import finding
 from packcall._calls.options import Progress
 from packcall._client import BaseClient
 from packcall._io.loop import LoopDriver, PendingCall
-from packcall._remote.function import Function
 from packcall._remote.ref import Ref, release
 from packcall._values.engine import Engine
 
-__all__ = ["Client", "connect", "release"]
+if TYPE_CHECKING:
+    import asyncio
+
+    from typing_extensions import Unpack
+
+    from packcall._calls.async_mapping import AnyIterable
+    from packcall._io.loop import AsyncItems
+    from packcall._remote import function as blocking
+    from packcall._remote.job import Job
+
+    class Function(blocking.Function):
+        """For annotations: a `packcall.Function` of the asyncio client. At run time the two are one class."""
+
+        def __call__(self, /, *args: Any, **kwargs: Any) -> PendingCall[Any]: ...
+        def submit(self, /, *args: Any, **kwargs: Any) -> asyncio.Task[Any]: ...  # type: ignore[override]
+        def spawn(self, /, *args: Any, **kwargs: Any) -> PendingCall[Job]: ...  # type: ignore[override]
+        def map(self, first: AnyIterable, /, *others: AnyIterable) -> AsyncItems: ...  # type: ignore[override]
+        def options(self, **options: Unpack[blocking.CallOptions]) -> Function: ...
+else:
+    from packcall._remote.function import Function
+
+__all__ = ["Client", "Function", "connect", "release"]
 
 
 class Client(BaseClient):
     """Takes the arguments of `packcall.connect`. Generators and `map` are read with `async for`."""
 
     _new_driver = LoopDriver
+
+    if TYPE_CHECKING:
+
+        def function(self, name: str) -> Function: ...
 
     def put(
         self, value: Any, *, engine: Engine | str | None = None, timeout: float | None = None, progress: Progress = None

@@ -7,6 +7,7 @@ import dataclasses
 import inspect
 import statistics
 from collections.abc import AsyncIterable, Callable, Generator, Mapping
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypedDict
 
@@ -21,7 +22,7 @@ from packcall._calls.logs import Logs
 from packcall._calls.mapping import MapFeed
 from packcall._calls.options import CallStats, Options, Progress
 from packcall._errors import FunctionNotFound, PackcallError
-from packcall._io.blocking import BLOCKING, run_now
+from packcall._io.blocking import BLOCKING, BlockingItems, run_now
 from packcall._io.loop import LoopDriver
 from packcall._io.waiter import Waiter, deadline_after
 from packcall._remote.job import Job
@@ -83,17 +84,18 @@ class Function:
         start = partial(invoke, self._core, self._target, self._options, args, kwargs, deadline)
         return self._core.driver.run(start, deadline)
 
-    def submit(self, /, *args: Any, **kwargs: Any) -> Any:
+    def submit(self, /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Start the call and return its future, or with asyncio its task. It borrows large tensors until it is done."""
         call = SubmittedCall(self._core, deadline_after(self._options.timeout))
         try:
             call.prepare(self._target, self._options, args, kwargs)
-            return self._core.driver.submit(call)
+            future: Future[Any] = self._core.driver.submit(call)
+            return future
         except BaseException:
             call.stop()
             raise
 
-    def spawn(self, /, *args: Any, **kwargs: Any) -> Any:
+    def spawn(self, /, *args: Any, **kwargs: Any) -> Job:
         """Return a Job once the server has the arguments. It goes on whatever becomes of this client."""
         options = dataclasses.replace(self._options, key=self._options.key or "", spawn=True)
         deadline = deadline_after(options.timeout)
@@ -101,9 +103,10 @@ class Function:
         async def start(waiter: Waiter) -> Job:
             return Job(self._core, await invoke(self._core, self._target, options, args, kwargs, deadline, waiter))
 
-        return self._core.driver.run(start, deadline)
+        job: Job = self._core.driver.run(start, deadline)
+        return job
 
-    def map(self, first: AnyIterable, /, *others: AnyIterable) -> Any:
+    def map(self, first: AnyIterable, /, *others: AnyIterable) -> BlockingItems:
         """Like the builtin, lazy and in order, but it reads a bounded way ahead and runs calls side by side."""
         if self._options.key is not None:
             raise ValueError("key= stands for one call, so it does not go with map")
@@ -113,7 +116,8 @@ class Function:
             feed = AsyncMapFeed(self._core, self._target, self._options, iterables)
         else:
             feed = MapFeed(self._core, self._target, self._options, zip(*iterables, strict=False))
-        return self._core.driver.iterate(feed)
+        results: BlockingItems = self._core.driver.iterate(feed)
+        return results
 
     def options(self, **options: Unpack[CallOptions]) -> Function:
         """Return a copy that calls with these options."""

@@ -67,6 +67,7 @@ class Named(NamedAt):
         return self._operation(timeout).run(Operation.rollback, None if number is None else self._checked(number))
 
     def at(self, number: int | Version) -> NamedAt:
+        """Return one version, to fetch or to pass as an argument."""
         return NamedAt(self._core, self.name, self._checked(number))
 
     def versions(self, *, timeout: float | None = None) -> Any:
