@@ -5,6 +5,8 @@ Each client checks every result. Which errors were called for is for the supervi
 
 import collections
 import concurrent.futures
+import contextlib
+import http.client
 import json
 import os
 import random
@@ -24,7 +26,7 @@ HANG_SECONDS = 90
 # The most bytes in a tensor, and how often.
 SIZES = {100: 500, 10_000: 300, 600_000: 180, 4 << 20: 19, 32 << 20: 1}
 NOISE = np.random.default_rng(0).integers(0, 256, max(SIZES) + 4096, np.uint8)
-FAULTS = packcall.Unavailable, packcall.OutcomeUnknown, packcall.StaleRef, packcall.Cancelled
+FAULTS = packcall.Unavailable, packcall.OutcomeUnknown, packcall.StaleRef, packcall.Cancelled, packcall.PartlyDone
 
 _printing = threading.Lock()
 
@@ -163,6 +165,35 @@ class Worker:
             report("once", name=name, runs=0)
             raise
         report("once", name=name, runs=1)
+
+    def try_key(self, client):
+        name = secrets.token_hex(8)
+        for _ in range(2):
+            client.function("once").options(key=name)(name)
+        report("once", name=name, runs=1)
+
+    def try_job(self, client):
+        array = self.array(100_000)
+        self.check(client.job(client.function("invert").spawn(array).id).result(), ~array)
+
+    def try_publish(self, client):
+        """Others publish under the same names. Whichever version is read, it must be one publisher's whole."""
+        if self.random.random() < 0.2:
+            name, mark = client.named(f"soak/{self.random.randrange(8)}"), self.random.getrandbits(60)
+            mine = name.publish({"first": np.full(10_000, mark), "second": np.full(20_000, mark)}, delta=True)
+            seen = []
+            marks = client.function("marks").options(on_stats=seen.append)(name)
+            number = seen[0].versions[name.name]
+            assert len(marks) == 1 and number >= mine.number and (marks == [mark]) == (number == mine.number)
+            assert len(np.unique(np.concatenate(list(name.fetch(delta=True).values())))) == 1
+            self.done["published"] += 1
+
+    def try_http(self, client):
+        """To the server that is never ended, and around its relay, so any error is wrong."""
+        array = self.array(1000)
+        with contextlib.closing(http.client.HTTPConnection(os.environ["SOAK_HTTP"])) as connection:
+            connection.request("POST", "/call/echo", json.dumps([array.tolist()]))
+            self.check(np.array(json.load(connection.getresponse()), np.uint8), array)
 
 
 class Notebook(Worker):

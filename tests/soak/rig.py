@@ -8,6 +8,7 @@ import itertools
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -20,13 +21,14 @@ from tests.support.relay import Relay
 
 LEASE_SECONDS = 10
 _CLIENT_PROCESSES = 4
+_JOB_SECONDS = 60
 
 
 class ClientProcess:
-    def __init__(self, count, seed, addresses, log):
+    def __init__(self, count, seed, addresses, http_address, log):
         command = [sys.executable, "-m", "tests.soak.clients", str(count), str(seed), *addresses]
         # A forked child then has the lane or nothing, and never a gRPC that may be half alive.
-        environment = {**os.environ, "GRPC_ENABLE_FORK_SUPPORT": "0"}
+        environment = {**os.environ, "GRPC_ENABLE_FORK_SUPPORT": "0", "SOAK_HTTP": http_address}
         with open(log, "ab") as errors:
             self.process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, cwd=ROOT, env=environment
@@ -59,7 +61,7 @@ class ClientProcess:
 
 
 class Rig(contextlib.ExitStack):
-    """Two servers, each behind a relay, and the clients of both."""
+    """Two servers on one store, each behind a relay, and the clients of both."""
 
     def __init__(self, folder, clients, seed):
         super().__init__()
@@ -112,6 +114,7 @@ class Rig(contextlib.ExitStack):
 
     def _new_server(self, *flags):
         arguments = ["tests.soak.served", "--lease-seconds", LEASE_SECONDS, *flags]
+        arguments += ["--store", self.folder / "store", "--job-seconds", _JOB_SECONDS, "--http", "127.0.0.1:0"]
         log = self.folder / f"server-{next(self._numbers)}.log"
         server = ServerProcess([*arguments, "--metrics", "127.0.0.1:0"], log, {"SOAK_JOURNAL": str(self.journal)})
         self.callback(server.stop, signal.SIGKILL)
@@ -119,7 +122,8 @@ class Rig(contextlib.ExitStack):
 
     def _new_clients(self, count):
         addresses = [relay.address for relay in self._relays]
-        process = ClientProcess(count, self._random.random(), addresses, self.folder / "clients.log")
+        http_address = re.search(r"http://([\d.:]+)", self.servers[0].log)[1]
+        process = ClientProcess(count, self._random.random(), addresses, http_address, self.folder / "clients.log")
         self.callback(process.process.kill)
         self.all_clients.append(process)
         return process

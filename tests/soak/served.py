@@ -60,6 +60,11 @@ def once(name):
     os.write(_journal, f"{name}\n".encode())
 
 
+@app.function
+def marks(weights):
+    return np.unique(np.concatenate(list(weights.values()))).tolist()
+
+
 @app.object
 class Total:
     def __init__(self):
