@@ -15,8 +15,8 @@ from packcall_server._context import CarriedError
 from packcall_server._dispatch.call import Callee
 from packcall_server._dispatch.uploads import Uploads
 from packcall_server._identity import Identity
+from packcall_server._kept import Kept
 from packcall_server._placements import Placements
-from packcall_server._refs.kept import Kept
 from packcall_server._refs.objects import HeldObject
 from packcall_server._refs.table import STALE, Entry, RefTable
 from packcall_server._registry import members

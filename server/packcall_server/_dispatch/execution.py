@@ -22,9 +22,9 @@ from packcall_server._dispatch.iteration import END, PLAIN, close_items, is_stre
 from packcall_server._dispatch.mapping import MapResults
 from packcall_server._dispatch.resources import Resources
 from packcall_server._hosting.advice import with_advice
+from packcall_server._kept import Kept
 from packcall_server._refs.disposal import memory_has_destructor
 from packcall_server._refs.exporter import ResultExporter
-from packcall_server._refs.kept import Kept
 from packcall_server._runners.contexts import run_in
 from packcall_server._runners.runner import Runner
 from packcall_server._runners.shedding import check_in_time

@@ -11,8 +11,8 @@ from packcall._errors import BadArgument, LimitExceeded, PackcallError
 from packcall._values.problems import quoted
 from packcall.v1.service_pb2 import ArtifactInfo
 from packcall_server._context import CarriedError, current_call
+from packcall_server._kept import Placed
 from packcall_server._placements import Placements
-from packcall_server._refs.kept import Placed
 from packcall_server._workers import recipes
 from packcall_server._workers.handles import WorkerFunction
 from packcall_server._workers.launch import Launcher

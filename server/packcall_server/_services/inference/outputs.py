@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from packcall._calls.handles import Referring
 from packcall._errors import BadArgument, LimitExceeded, UnsupportedValue
 from packcall._values import dtypes, elements, interop
 from packcall._values.elements import Array
 from packcall._values.problems import ValueProblem, quoted, type_name
 from packcall_server import _trees as trees
 from packcall_server._binding import arrays
-from packcall_server._refs.kept import Kept
+from packcall_server._kept import Kept
 from packcall_server._services.inference import datatypes, fields, messages
 from packcall_server._services.inference.models import VERSION
+from packcall_server._workers.handles import WorkerHandle
 
 _RAW = messages.ModelInferResponse.RAW_OUTPUT_CONTENTS_FIELD_NUMBER
 _LARGEST_MESSAGE = 2**31 - 1
@@ -89,7 +89,7 @@ def _as_array(value: Any) -> Array:
     if isinstance(value, np.generic):
         return np.asarray(value)
     if not isinstance(value, (*arrays.SCALARS, list, tuple)):
-        what = "an object that stays on the server" if isinstance(value, Kept | Referring) else type_name(value)
+        what = "an object that stays on the server" if isinstance(value, Kept | WorkerHandle) else type_name(value)
         raise ValueProblem(f"cannot send {what}", _ADVICE)
     first = value
     while isinstance(first, list | tuple) and first:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from packcall_server._runners.runner import Placement
+if TYPE_CHECKING:
+    from packcall_server._runners.runner import Placement
 
 
 class Kept:
