@@ -13,7 +13,8 @@ from tests.support import ROOT
 LAYERS = {
     "packcall": "_client aio _remote onnx > _calls > _cluster > _io > _tracing > _protocol > _values > _errors v1",
     "packcall_server": "__main__ _cli _stubs _worker_main > _supervisor > _server > _listeners > _services > _observe"
-    " > _dispatch > _refs _store > _placements > _workers _log_relay > _runners > _registry _loaders > _binding > _hosting",
+    " > _dispatch > _refs _store > _placements > _workers _log_relay > _runners"
+    " > _registry _loaders > _binding > _hosting",
 }
 FOLDERS = {"packcall": ROOT / "client", "packcall_server": ROOT / "server"}
 
