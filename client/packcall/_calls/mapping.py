@@ -287,7 +287,7 @@ class MapFeed:
             if (is_stated or frame.answered == frame.count) and self._is_nobodys(frame, error):
                 return []
             self._count_failure(frame)
-            if frame.answered < frame.count and frame.is_cut_short and is_stated:
+            if frame.answered < frame.count and frame.is_cut_short:
                 # The rest did not run. They may be as slow, so they go side by side.
                 self._split(frame)
             elif frame.answered < frame.count and not (is_stated and isinstance(error, _STOPS_AT_ITS_PLACE)):
