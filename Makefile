@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PROTOC := build/protoc
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow lint generate check-generated reference
 

@@ -1,6 +1,7 @@
 import collections
 import contextlib
 import itertools
+import os
 import signal
 import sys
 
@@ -19,6 +20,8 @@ settings.load_profile("seeded")
 
 # A background job has SIGINT ignored, and would pass that on to the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Many images set this, and each process that a test starts would then compile all of packcall again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture

@@ -119,7 +119,7 @@ def test_a_missing_symbol_is_named_at_load(tmp_path, app):
 @pytest.mark.parametrize("module", ["tvm_ffi", "elftools"])
 def test_a_missing_extra_is_named(library, app, monkeypatch, module):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ImportError, match=r"packcall\[native\]"):
+    with pytest.raises(ImportError, match="`native` extra, or run: pip install apache-tvm-ffi"):
         app.load_library(library, isolate=True)
 
 

@@ -87,7 +87,7 @@ async def test_options_make_a_copy_and_chain(client):
 
 async def test_a_wrong_option_fails_at_once(client):
     for options, error, message in [
-        ({"timout": 1}, TypeError, "no option named 'timout'; there are timeout, progress, out, keep, on_stats"),
+        ({"timout": 1}, TypeError, "no option named 'timout'; there are timeout, progress, out, keep, logs, on_stats"),
         ({"timeout": float("nan")}, ValueError, "number of seconds"),
         ({"timeout": "1"}, TypeError, "number"),
         ({"on_stats": []}, TypeError, "on_stats= takes a function, not list"),

@@ -3,7 +3,6 @@
 import faulthandler
 import itertools
 import random
-import signal
 import sys
 import time
 
@@ -11,6 +10,7 @@ import numpy as np
 
 import packcall
 from tests.support import on_link, wait_until
+from tests.support.keyboard import Keyboard
 
 address, link, presses = sys.argv[1], sys.argv[2], int(sys.argv[3])
 client = on_link(packcall.connect(address, timeout=60, shared_memory=sys.argv[4] == "shared"), link)
@@ -52,15 +52,13 @@ def seconds_for(work):
     return time.perf_counter() - started
 
 
-# One that lands in a finalizer is swallowed, here as anywhere in Python.
-sys.unraisablehook = lambda lost: None if lost.exc_type is KeyboardInterrupt else sys.__unraisablehook__(lost)
-signal.signal(signal.SIGALRM, signal.default_int_handler)
+keyboard = Keyboard()
 chance, landed = random.Random(0), 0
 for work, seconds in itertools.cycle([(work, min(seconds_for(work) for _ in range(3))) for work in WORK]):
     faulthandler.dump_traceback_later(100, exit=True)
     try:
-        signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, 2 * seconds))
-        while signal.getitimer(signal.ITIMER_REAL)[0]:
+        keyboard.press_in(chance.uniform(1e-6, 2 * seconds))
+        while keyboard.is_armed:
             work()
     except KeyboardInterrupt:
         landed += 1

@@ -11,7 +11,6 @@ import json
 import os
 import random
 import secrets
-import signal
 import sys
 import threading
 import time
@@ -21,6 +20,7 @@ import warnings
 import numpy as np
 
 import packcall
+from tests.support.keyboard import Keyboard
 
 HANG_SECONDS = 90
 # The most bytes in a tensor, and how often.
@@ -212,11 +212,11 @@ class Notebook(Worker):
             self.try_callback,
         ]
         try:
-            signal.setitimer(signal.ITIMER_REAL, self.random.uniform(1e-5, 0.01))
+            self.keyboard.press_in(self.random.uniform(1e-5, 0.01))
             try:
                 self.random.choice(work)(client)
             finally:
-                signal.setitimer(signal.ITIMER_REAL, 0)
+                self.keyboard.is_armed = False
         except KeyboardInterrupt:
             self.done["interrupted"] += 1
 
@@ -251,9 +251,7 @@ def main(count, seed, *addresses):
     threading.Thread(target=lambda: (os.read(0, 1), stopping.set()), daemon=True).start()
     watcher = threading.Thread(target=watch, args=[[notebook, *workers], [threading.main_thread(), *threads]])
     watcher.start()
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
-    # One that lands in a finalizer is swallowed, here as anywhere in Python.
-    sys.unraisablehook = lambda lost: None if lost.exc_type is KeyboardInterrupt else sys.__unraisablehook__(lost)
+    notebook.keyboard = Keyboard()
     warnings.filterwarnings("ignore", ".*multi-threaded.*fork")
     notebook.run(stopping)
     watcher.join()
