@@ -15,7 +15,6 @@ from packcall._io.keeper import KEEPER
 from packcall._io.link import Attempt, Link
 from packcall._io.loop import call_soon
 from packcall._io.socket_pump import STEPS_PER_TURN, SocketPump
-from packcall._io.spinning import Spinner
 from packcall._io.waiter import Mailbox, timed_out
 from packcall._protocol import names
 from packcall._protocol.client import ClientConnection
@@ -35,7 +34,6 @@ class SocketLink(Link):
         self._poller = select.poll()
         self._poller.register(self._pump.descriptor, select.POLLIN)
         self._polls_writes = False
-        self._spinner = Spinner()
         # Set while bytes move. Found set, it means that an interrupt came between a system call and its accounting.
         self._is_torn = False
         # It is pumped by a thread that polls it, or else by the keeper if it is parked, or else by a caller's loop.
@@ -50,10 +48,6 @@ class SocketLink(Link):
                 if self._is_parked or not self.is_open:
                     return
                 self._is_polled = True
-            is_quiet = mailbox.events.empty() and not (self._polls_writes or self._pump.wants_to_write)
-            if is_quiet and self._spinner.wait(self._poller.poll):
-                with self._lock:
-                    self._move(reads=True)
             while mailbox.events.empty() and self.is_open:
                 if self._polls_writes != self._pump.wants_to_write:
                     self._polls_writes = self._pump.wants_to_write
