@@ -74,6 +74,7 @@ def method(results: Iterable[Result]) -> str:
             "### Method",
             table(["peer", "how it is used"], ([name, PEERS[name].description] for name in PEERS if name in measured)),
             "Each client and each server is a process of its own, on loopback, and the peers take turns in every round."
+            " A peer that polls while idle is stopped between its turns."
             " An echo sends a float32 array there and back. Every result is checked, outside the timed part."
             " A figure is the median of its calls; ± is half the range of the rounds' medians.",
             f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()},"

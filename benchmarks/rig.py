@@ -5,6 +5,7 @@ A process ends when its pipe closes, so none outlives the run.
 """
 
 import multiprocessing
+import os
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -98,9 +99,18 @@ def rig(setup: Setup) -> Iterator[Callable[[Workload], Samples]]:
         client.pipe.send(addresses if setup.replicas > 1 else addresses[0])
         client.receive()
 
+        def signal_pollers(number: int) -> None:
+            """A peer that polls while it is idle would take a core from whoever has the next turn."""
+            for child in (client, *servers) if PEERS[setup.peer].polls_when_idle else ():
+                with suppress(ProcessLookupError):
+                    os.kill(child.process.pid, number)
+
         def turn(workload: Workload) -> Samples:
+            signal_pollers(signal.SIGCONT)
             client.pipe.send(workload)
             samples: Samples = client.receive()
+            signal_pollers(signal.SIGSTOP)
             return samples
 
+        stack.callback(signal_pollers, signal.SIGCONT)
         yield turn

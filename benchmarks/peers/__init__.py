@@ -40,6 +40,7 @@ class Peer:
     description: str
     # It takes so long to import that its processes are kept from one row to the next.
     slow_to_start: bool = False
+    polls_when_idle: bool = False
     server: str = "serve"
 
     def serve(self) -> AbstractContextManager[str]:
@@ -79,10 +80,11 @@ PEERS = {
         "LocalClient",
         "PyTorch RPC with its defaults, so its same-host transports are on",
         slow_to_start=True,
+        polls_when_idle=True,
         server="serve_local",
     ),
     "zmq": Peer("zero_mq", "Client", "pyzmq's REQ and REP with msgspec, written by hand, copying no array"),
-    "portal": Peer("portal_rpc", "Client", "portal, with its defaults"),
+    "portal": Peer("portal_rpc", "Client", "portal, with its defaults", polls_when_idle=True),
     "tvm": Peer(
         "tvm_rpc", "Client", "TVM RPC; an echo uploads into a tensor that is kept, and downloads it", slow_to_start=True
     ),
