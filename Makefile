@@ -13,7 +13,7 @@ test: $(VENV)/.test
 	$(BIN)/pytest -n 2 -m "not slow"
 
 test-slow: $(VENV)/.test
-	$(BIN)/pytest -m slow --ignore tests/languages --ignore tests/deployment
+	$(BIN)/pytest -n 2 -m slow --ignore tests/languages --ignore tests/deployment
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
