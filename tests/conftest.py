@@ -1,9 +1,11 @@
 import collections
 import contextlib
+import contextvars
 import itertools
 import os
 import signal
 import sys
+import threading
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -22,6 +24,19 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # Many images set this, and each process that a test starts would then compile all of packcall again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+if sys.version_info < (3, 11):
+    # pytest-asyncio's runner there swaps `copy_context` for a moment, in every thread. Another thread's loop would
+    # then run in the test's context, and the test's task, which cannot enter it, would never wake.
+    from backports.asyncio.runner import runner as backport
+
+    def patch_for_this_thread(target, name, new, patch=backport._patch_object):
+        if target is not contextvars:
+            return patch(target, name, new)
+        thread, real = threading.get_ident(), contextvars.copy_context
+        return patch(target, name, lambda: new() if threading.get_ident() == thread else real())
+
+    backport._patch_object = patch_for_this_thread
 
 
 @pytest.fixture
