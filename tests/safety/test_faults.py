@@ -132,7 +132,10 @@ def test_on_a_frozen_link_a_call_with_no_deadline_fails_in_bounded_time(spawn, r
         ]
         errors = [type(outcome.exception(100)) for outcome in outcomes]
         assert errors == [packcall.OutcomeUnknown, *[packcall.Unavailable] * 3]
-        wait_until(lambda: observer.status().streams == 0, 100)
+        wait_until(lambda: (status := observer.status()).streams == status.direct_streams, 100)
+        # The relay's kernel still answers for its lanes, so those end only with their connections.
+        relay.cut()
+        wait_until(lambda: observer.status().streams == 0)
 
 
 @pytest.mark.slow
