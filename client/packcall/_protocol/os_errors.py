@@ -25,7 +25,7 @@ def write_os_fields(fields: Mapping[str, Any], message: OsError, most_bytes: int
             elif name == "strerror":
                 message.description = value
             else:
-                kind = {str: "text", bytes: "binary", int: "descriptor"}[type(value)]
+                kind = {str: "text", bytes: "binary", int: "file_descriptor"}[type(value)]
                 setattr(getattr(message, _FILES[name]), kind, data)
 
 

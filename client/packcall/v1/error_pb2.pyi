@@ -75,11 +75,11 @@ class OsError(_message.Message):
     def __init__(self, number: _Optional[int] = ..., name: _Optional[str] = ..., description: _Optional[str] = ..., file: _Optional[_Union[FileName, _Mapping]] = ..., second_file: _Optional[_Union[FileName, _Mapping]] = ...) -> None: ...
 
 class FileName(_message.Message):
-    __slots__ = ("text", "binary", "descriptor")
+    __slots__ = ("text", "binary", "file_descriptor")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     BINARY_FIELD_NUMBER: _ClassVar[int]
-    DESCRIPTOR_FIELD_NUMBER: _ClassVar[int]
+    FILE_DESCRIPTOR_FIELD_NUMBER: _ClassVar[int]
     text: bytes
     binary: bytes
-    descriptor: int
-    def __init__(self, text: _Optional[bytes] = ..., binary: _Optional[bytes] = ..., descriptor: _Optional[int] = ...) -> None: ...
+    file_descriptor: int
+    def __init__(self, text: _Optional[bytes] = ..., binary: _Optional[bytes] = ..., file_descriptor: _Optional[int] = ...) -> None: ...
