@@ -12,8 +12,9 @@ demo: $(VENV)/.runtime
 test: $(VENV)/.test
 	$(BIN)/pytest -n 2 -m "not slow"
 
+# The robots need the cores to themselves, so .ci/steps/robots runs them.
 test-slow: $(VENV)/.test
-	$(BIN)/pytest -n 2 -m slow --ignore tests/languages --ignore tests/deployment
+	$(BIN)/pytest -n 2 -m slow --ignore tests/languages --ignore tests/deployment --ignore tests/test_robot_fleet.py
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
