@@ -13,12 +13,13 @@ from packcall import _resources
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.hooks import Hooks
 from packcall_server._registry.served import Served
+from packcall_server._runners.baton import Baton
 from packcall_server._runners.batch import BatchRunner
 from packcall_server._runners.gates import Gate
 from packcall_server._runners.loop import LoopRunner
-from packcall_server._runners.pool import StartThread, ThreadPool
+from packcall_server._runners.pool import StartThread
 from packcall_server._runners.runner import Placement, Runner
-from packcall_server._runners.threads import PinnedRunner, ThreadRunner
+from packcall_server._runners.threads import PinnedRunner, SharedRunner
 from packcall_server._settings import Settings
 from packcall_server._workers import recipes
 from packcall_server._workers.launch import Launcher, first_directory
@@ -33,6 +34,7 @@ class Placements:
         settings: Settings,
         argv: Sequence[str],
         on_batch: Callable[[str, int], None],
+        baton: Baton,
         loop: LoopRunner,
         worker_thread: StartThread | None,
     ) -> None:
@@ -45,9 +47,10 @@ class Placements:
         }
         self.is_in_worker = worker_thread is not None
         self.loaded_versions: Callable[[], list[LoadedVersion]] = list
-        self._pool = ThreadPool(settings.threads, "packcall-call")
+        self.baton = baton
+        self._pool = baton.pool
         self.loop = loop
-        self.shared = Placement(ThreadRunner(self._pool, self.loop), self.loop)
+        self.shared = Placement(SharedRunner(baton, self.loop), self.loop)
         self._catalog = catalog
         self._on_batch = on_batch
         self._by_served: weakref.WeakKeyDictionary[Served, Placement] = weakref.WeakKeyDictionary()

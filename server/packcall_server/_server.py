@@ -24,8 +24,9 @@ from packcall_server._registry import Registry
 from packcall_server._registry.async_hooks import SharedLoop
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.hooks import Startup
+from packcall_server._runners.baton import Baton
 from packcall_server._runners.loop import LoopRunner
-from packcall_server._runners.pool import StartThread
+from packcall_server._runners.pool import StartThread, ThreadPool
 from packcall_server._services.named import add_named_functions
 from packcall_server._settings import Settings
 
@@ -161,15 +162,13 @@ class Server:
             raise
 
     def _listen(self, argv: Sequence[str], functions_loop: LoopRunner) -> tuple[Host, Placements]:
-        self._loop = loop = new_event_loop()
-        thread = threading.Thread(target=_run_loop, args=[loop], name="packcall-server", daemon=True)
-        thread.start()
-        self._undo.callback(thread.join)
-        self._undo.callback(loop.call_soon_threadsafe, loop.stop)
+        self._loop = new_event_loop()
+        baton = Baton(self._loop, ThreadPool(self._settings.threads, "packcall-call"))
+        self._undo.callback(baton.close)
         monitor = Monitor()
         self._undo.callback(monitor.close)
         placements = Placements(
-            self._catalog, self._settings, argv, monitor.batch_ran, functions_loop, self._worker_thread
+            self._catalog, self._settings, argv, monitor.batch_ran, baton, functions_loop, self._worker_thread
         )
         self._undo.callback(placements.close)
 
@@ -213,14 +212,3 @@ class Server:
     def _on_loop(self, work: Coroutine[Any, Any, T]) -> T:
         assert self._loop is not None
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
-
-
-def _run_loop(loop: asyncio.AbstractEventLoop) -> None:
-    asyncio.set_event_loop(loop)
-    loop.run_forever()
-    leftovers = asyncio.all_tasks(loop)
-    for task in leftovers:
-        task.cancel()
-    if leftovers:
-        loop.run_until_complete(asyncio.wait(leftovers, timeout=1))
-    loop.close()

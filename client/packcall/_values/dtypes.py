@@ -46,13 +46,14 @@ _ADVICE = {
 
 
 @functools.cache
-def load_ml_dtypes() -> None:
+def load_ml_dtypes() -> Any:
     """Teach NumPy, and the tables here, bfloat16 and its kin. The import is slow, so it waits until one is met."""
     import ml_dtypes
 
     for key, name in _ML_NAMES.items():
         _BY_CODE[key] = dtype = np.dtype(getattr(ml_dtypes, name))
         _CODES[dtype] = key
+    return ml_dtypes
 
 
 def named(name: Any) -> DType:

@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from packcall._values import dtypes
@@ -162,7 +161,7 @@ def _first_wrong(items: list[Any], shape: list[int], elements: Elements) -> Valu
 def _fill(items: list[Any], shape: list[int], target: DType) -> Array:
     kind = python_kind(target)
     if kind is int:
-        limits = ml_dtypes.iinfo(target)
+        limits = np.iinfo(target) if target.kind in "iu" else dtypes.load_ml_dtypes().iinfo(target)
         low, high = int(limits.min), int(limits.max)
         if items and not (low <= min(items) and max(items) <= high):
             index = next(index for index, item in enumerate(items) if not low <= item <= high)
@@ -185,7 +184,7 @@ def _fill_floats(items: list[Any], shape: list[int], target: DType) -> Array:
         narrow = wide.astype(target)
         lost = (np.isfinite(wide) != np.isfinite(narrow)) | (np.isnan(wide) != np.isnan(narrow))
         if target.itemsize == 1:  # Some of these saturate instead of overflowing.
-            limits = ml_dtypes.finfo(target)
+            limits = dtypes.load_ml_dtypes().finfo(target)
             lost |= np.isfinite(wide) & (np.abs(wide) > float(limits.max) * (1 + float(limits.eps) / 2))
     if lost.any():
         raise _out_of_range(items, int(lost.argmax()), shape, target)

@@ -23,7 +23,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol
 
 from packcall._errors import BadArgument, Cancelled, LimitExceeded, PackcallError, Unavailable, fresh
-from packcall._io.loop import call_soon
 from packcall._io.waiter import timed_out
 from packcall._protocol import names
 from packcall._protocol.metadata import metadata_problem
@@ -96,7 +95,7 @@ class Dispatcher:
         self._at_gates: set[Call] = set()
         self._shedder, self._latest = Shedder(), LatestCalls()
         self.vitals = Vitals(catalog, placements)
-        self._on_executed = functools.partial(call_soon, self._loop, self._executed)
+        self._on_executed = functools.partial(placements.baton.post, self._executed)
         # Names this run of this server.
         self.replica = secrets.token_hex(8)
         self.jobs = Desk(self, self._resources)
@@ -270,7 +269,7 @@ class Dispatcher:
                 return
         execution = Execution(self._resources, call, self._on_executed)
         try:
-            execution.runner.start(execution)
+            execution.start()
         except RuntimeError as error:
             return call.settle(Unavailable(f"the server cannot start a thread ({error}); lower --threads"))
         call.execution = execution

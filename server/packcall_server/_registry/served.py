@@ -60,6 +60,8 @@ class Routine:
         self.is_generator = inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)
         # How long its last calls took.
         self.run_seconds: collections.deque[float] = collections.deque(maxlen=32)
+        # How many of them in a row were over at once.
+        self.quick_runs = 0
 
 
 class Served:

@@ -37,7 +37,7 @@ _STANDSTILL_SECONDS = 3.0
 StartThread = Callable[[Callable[[], None]], None]
 
 
-class _Thread:
+class PoolThread:
     __slots__ = ("has_place", "inbox", "is_excused", "job", "pool", "slice_ends")
 
     def __init__(self, pool: ThreadPool) -> None:
@@ -52,7 +52,7 @@ class _Thread:
 
 class _ThisThread(threading.local):
     # Set on the threads that may give their place up.
-    thread: _Thread | None = None
+    thread: PoolThread | None = None
 
 
 _this = _ThisThread()
@@ -66,7 +66,7 @@ class ThreadPool:
     ) -> None:
         self.is_pinned = is_pinned
         # The line for places: jobs that have not begun, and threads that want to go on.
-        self.backlog: collections.deque[Job | _Thread] = collections.deque()
+        self.backlog: collections.deque[Job | PoolThread] = collections.deque()
         self._size = size
         self._name = name
         self._start_thread = start_thread or (
@@ -74,8 +74,8 @@ class ThreadPool:
         )
         self._lock = threading.Lock()
         self._busy = 0
-        self._threads: set[_Thread] = set()
-        self._idle: list[_Thread] = []
+        self._threads: set[PoolThread] = set()
+        self._idle: list[PoolThread] = []
         self._moved_at = 0.0
         self._is_closed = False
 
@@ -95,6 +95,35 @@ class ThreadPool:
                 self._busy += 1
             else:
                 self.backlog.append(job)
+
+    @contextlib.contextmanager
+    def guest(self) -> Iterator[PoolThread]:
+        """Let this thread, which is not the pool's, run jobs for which `take_place` has been called."""
+        thread = PoolThread(self)
+        with self._lock:
+            self._threads.add(thread)
+        with self._hosting(thread):
+            yield thread
+
+    def take_place(self) -> bool:
+        with self._lock:
+            is_free = self._busy < self._size
+            self._busy += is_free
+        return is_free
+
+    def run_as_guest(self, thread: PoolThread) -> None:
+        self._run(thread, contextvars.Context())
+        with self._lock:
+            self._busy -= 1
+            if self.backlog:
+                self._move_line()
+
+    def pass_place_to(self, job: Job) -> None:
+        """The guest that took a place for it will not run it."""
+        with self._lock:
+            self.backlog.appendleft(job)
+            self._busy -= 1
+            self._move_line()
 
     def withdraw(self, job: Job) -> bool:
         with self._lock, contextlib.suppress(ValueError):
@@ -116,33 +145,40 @@ class ThreadPool:
             while self._idle:
                 self._idle.pop().inbox.put(None)
 
-    def _new_thread(self) -> _Thread:
-        thread = _Thread(self)
+    def _new_thread(self) -> PoolThread:
+        thread = PoolThread(self)
         self._start_thread(functools.partial(self._work, thread))
         self._threads.add(thread)
         return thread
 
-    def _work(self, thread: _Thread) -> None:
+    def _work(self, thread: PoolThread) -> None:
+        with self._hosting(thread):
+            self._run_jobs(thread)
+
+    @contextlib.contextmanager
+    def _hosting(self, thread: PoolThread) -> Iterator[None]:
         _this.thread = None if self.is_pinned else thread
         with enrolled(lambda: thread.job):
-            self._run_jobs(thread)
+            yield
         with self._lock:
             self._threads.discard(thread)
 
-    def _run_jobs(self, thread: _Thread) -> None:
+    def _run(self, thread: PoolThread, context: contextvars.Context) -> None:
+        assert thread.job is not None
+        try:
+            context.run(run_now, thread.job())
+        except BaseException as error:
+            logger.error("a job on %s failed:\n%s", self._name, capture(error).traceback)
+        thread.job, thread.is_excused, thread.slice_ends = None, False, 0.0
+
+    def _run_jobs(self, thread: PoolThread) -> None:
         thread_state = contextvars.Context()
         next_job, lock, idle = thread.inbox.get, self._lock, self._idle
         while (job := next_job()) is not None:
-            thread.job = job
-            context = thread_state.copy()
-            try:
-                context.run(run_now, job())
-            except BaseException as error:
-                logger.error("a job on %s failed:\n%s", self._name, capture(error).traceback)
+            thread.job, context = job, thread_state.copy()
+            self._run(thread, context)
             if self.is_pinned and len(context) > 1:
                 keep_thread_state(context, thread_state)
-            thread.job = None
-            thread.is_excused, thread.slice_ends = False, 0.0
             del job, context
             with lock:
                 idle.append(thread)
@@ -156,7 +192,7 @@ class ThreadPool:
     def _move_line(self) -> None:
         while self.backlog and self._busy < self._size:
             first = self.backlog[0]
-            if isinstance(first, _Thread):
+            if isinstance(first, PoolThread):
                 first.inbox.put(first.job)
             else:
                 try:
@@ -168,7 +204,7 @@ class ThreadPool:
             self._moved_at = time.monotonic()
 
     @contextlib.contextmanager
-    def _lend_place(self, thread: _Thread, *, returns_first: bool) -> Iterator[None]:
+    def _lend_place(self, thread: PoolThread, *, returns_first: bool) -> Iterator[None]:
         with self._lock:
             thread.has_place = False
             self._busy -= 1
@@ -179,7 +215,7 @@ class ThreadPool:
             self._take_place_back(thread, returns_first)
             thread.has_place, thread.slice_ends = True, 0.0
 
-    def _take_place_back(self, thread: _Thread, is_first: bool) -> None:
+    def _take_place_back(self, thread: PoolThread, is_first: bool) -> None:
         with self._lock:
             if self._busy < self._size or thread.is_excused:
                 self._busy += 1
@@ -202,7 +238,7 @@ class ThreadPool:
 def stepping_aside() -> contextlib.AbstractContextManager[None]:
     """While this thread only waits, let another take its place in its pool. Hold no lock as the block ends."""
     thread = _this.thread
-    if thread is None or not thread.has_place:
+    if thread is None or thread.job is None or not thread.has_place:
         return contextlib.nullcontext()
     return thread.pool._lend_place(thread, returns_first=True)
 

@@ -32,6 +32,10 @@ class Runner(abc.ABC):
     @abc.abstractmethod
     def start(self, job: Job) -> None: ...
 
+    def start_quick(self, job: Job) -> None:
+        """The same, from the server's loop, for a job that is expected to take less time than waking a thread."""
+        self.start(job)
+
     @abc.abstractmethod
     async def wait(self, future: concurrent.futures.Future[T]) -> T:
         """Wait, without keeping other calls from running."""

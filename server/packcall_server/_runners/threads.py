@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 
 from packcall._errors import capture, fresh
 from packcall_server._context import CallContext, CarriedError
+from packcall_server._runners.baton import Baton
 from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.pool import StartThread, ThreadPool, stepping_aside, wait_for_client
 from packcall_server._runners.runner import Job, Runner, T
@@ -64,6 +65,16 @@ class ThreadRunner(Runner):
 
     def withdraw(self, job: Job) -> bool:
         return self._pool.withdraw(job)
+
+
+class SharedRunner(ThreadRunner):
+    def __init__(self, baton: Baton, loop: LoopRunner) -> None:
+        super().__init__(baton.pool, loop)
+        self._baton = baton
+
+    def start_quick(self, job: Job) -> None:
+        if not self._baton.take_job(job):
+            self.start(job)
 
 
 class PinnedRunner(ThreadRunner):

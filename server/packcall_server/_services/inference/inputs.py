@@ -76,7 +76,7 @@ class InputReader:
         return memory.view(dtype)
 
     def _from_typed(self, typed: Sequence[memoryview], datatype: str, shape: list[int]) -> Array:
-        dtype, name = DATATYPES[datatype]
+        dtype, name = DATATYPES[datatype].dtype, DATATYPES[datatype].field
         count, size = math.prod(shape), sum(map(len, typed))
         if name is None and (count or size):
             raise _bad(f"no raw_input_contents for {datatype}", "it has no field in contents")
