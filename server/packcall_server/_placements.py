@@ -13,8 +13,8 @@ from packcall import _resources
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.hooks import Hooks
 from packcall_server._registry.served import Served
-from packcall_server._runners.baton import Baton
 from packcall_server._runners.batch import BatchRunner
+from packcall_server._runners.baton import Baton
 from packcall_server._runners.gates import Gate
 from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.pool import StartThread

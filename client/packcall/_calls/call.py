@@ -39,7 +39,7 @@ from packcall._protocol import failures, names
 from packcall._protocol.sink import Sink
 from packcall._protocol.source import NO_BODY, Source
 from packcall._values import elements
-from packcall._values.decode import Decoder
+from packcall._values.decode import Decoder, few_scalars
 from packcall._values.encode import Encoder
 from packcall._values.problems import ValueProblem
 from packcall.v1.exchange_pb2 import Call as Header
@@ -222,7 +222,12 @@ class Call:
         return value
 
     async def decode_result(self, sink: Sink) -> Any:
-        result = await self.decode(sink, _only_result)
+        values = few_scalars(sink.payload)
+        if values is not None and len(values) == 1 and self._session is self._core.session:
+            self._payloads_received += 1
+            result = values[0]
+        else:
+            result = await self.decode(sink, _only_result)
         return result if self._destination is None else self._destination.fill(result)
 
     def stop(self, error: PackcallError) -> None:

@@ -163,7 +163,7 @@ class Link(abc.ABC):
                 if self._has_room(attempt, sink):
                     wants_out = attempt.destination is not None and message == "result"
                     sink.plan(attempt.destination(sink.payload) if wants_out else None)  # type: ignore[misc]
-            elif sink is None or sink.size or self._has_room(attempt, sink):
+            elif sink is None or sink.size or not (attempt.posted or sink.is_large) or self._has_room(attempt, sink):
                 if connection.progress:
                     self._report_progress()
                 if sink is not None:
@@ -172,6 +172,8 @@ class Link(abc.ABC):
                 if kind in _LAST_FRAMES:
                     attempt.ended_at = time.perf_counter()
                 attempt.put(event)
+                if connection.framing.is_drained and connection.sink is None:
+                    break
         if connection.progress:
             self._report_progress()
 

@@ -11,13 +11,14 @@ from collections.abc import Callable
 from typing import Any
 
 from packcall._errors import OutcomeUnknown
+from packcall._io.forecast import POLLING_SECONDS, forecast_of_waits
 from packcall._io.keeper import KEEPER
 from packcall._io.link import Attempt, Link
 from packcall._io.loop import call_soon
 from packcall._io.socket_pump import STEPS_PER_TURN, SocketPump
 from packcall._io.waiter import Mailbox, timed_out
 from packcall._protocol import names
-from packcall._protocol.client import ClientConnection
+from packcall._protocol.client import WAITING, ClientConnection
 from packcall._protocol.lane import LaneFraming
 
 # A loop that is blocked for this long would have its transfer ended by the server's --min-upload-rate.
@@ -34,6 +35,7 @@ class SocketLink(Link):
         self._poller = select.poll()
         self._poller.register(self._pump.descriptor, select.POLLIN)
         self._polls_writes = False
+        self.waits = forecast_of_waits()
         # Set while bytes move. Found set, it means that an interrupt came between a system call and its accounting.
         self._is_torn = False
         # It is pumped by a thread that polls it, or else by the keeper if it is parked, or else by a caller's loop.
@@ -53,7 +55,7 @@ class SocketLink(Link):
                     self._polls_writes = self._pump.wants_to_write
                     self._poller.modify(self._pump.descriptor, select.POLLIN | select.POLLOUT * self._polls_writes)
                 seconds = _LONGEST_POLL_SECONDS if deadline is None else deadline - time.monotonic()
-                if self._poller.poll(1000 * max(0.0, min(seconds, _LONGEST_POLL_SECONDS))):
+                if self._wait_until_ready(seconds):
                     with self._lock:
                         self._move(reads=True)
                 if seconds <= 0 and mailbox.events.empty():
@@ -62,6 +64,25 @@ class SocketLink(Link):
             self._is_polled = False
             if not self.is_open:
                 KEEPER.later(self._update_keeper)
+
+    def _wait_until_ready(self, seconds: float) -> object:
+        poll, began_at, ready = self._poller.poll, time.monotonic(), None
+        # Not between the chunks of a body, or a transfer would take a whole core.
+        is_for_answer = self._connection.state is WAITING and self._connection.sink is None and not self._polls_writes
+        if is_for_answer and self.waits.is_quick:
+            while not (ready := poll(0)) and time.monotonic() - began_at < POLLING_SECONDS:
+                pass
+        ready = ready or poll(1000 * max(0.0, min(seconds, _LONGEST_POLL_SECONDS)))
+        if is_for_answer:
+            self.waits.note(time.monotonic() - began_at)
+        return ready
+
+    def pump_once(self) -> bool:
+        """Take what has come, if it is the caller's to take. Return whether it is."""
+        with self._lock:
+            if not self._is_parked:
+                self._catch_up()
+            return self.is_open and not (self._is_parked or self._pump.wants_to_write)
 
     def watch_from(self, loop: asyncio.AbstractEventLoop) -> None:
         """Pump on this loop, which is the running one, unless the keeper has the link."""

@@ -14,7 +14,7 @@ from typing import Any
 from packcall._errors import OutcomeUnknown, PackcallError, ProtocolError, Unavailable
 from packcall._protocol import framing as frames
 from packcall._protocol import names
-from packcall._protocol.connection import Connection, Event
+from packcall._protocol.connection import Connection, Event, payload_of
 from packcall._protocol.framing import Framing
 from packcall._protocol.sink import Sink
 from packcall._protocol.slots import Slots
@@ -41,6 +41,7 @@ class State(enum.IntEnum):
 # An enum's members are slow to look up.
 GREETING, IDLE, SENDING, WAITING, ITERATING, SPENT, CLOSED = State
 
+_WITH_PAYLOADS = frozenset(("result", "failure", "items", "callback_call"))
 _LEGAL_FRAMES = {
     GREETING: ("hello", "failure"),
     SENDING: ("failure",),
@@ -106,6 +107,9 @@ class ClientConnection(Connection[None]):
         state = self.state
         if kind not in _LEGAL_FRAMES.get(state, ()):
             return self._on_other_frame(kind, message)
+        if kind in _WITH_PAYLOADS:
+            sink = self._expect(kind, message, message.payload if kind == "result" else payload_of(kind, message))
+            return None if sink.missing else self._on_payload(kind, message, sink)
         if kind == "hello":
             if (version := message.protocol_version) != PROTOCOL_VERSION:
                 raise ProtocolError(
@@ -117,9 +121,6 @@ class ClientConnection(Connection[None]):
             self.state = ITERATING
         elif kind == "reply":
             self.state = IDLE
-        elif kind != "receipt" and kind != "output":
-            sink = self._expect(kind, message)
-            return None if sink.missing else self._on_payload(kind, message, sink)
         return kind, message, None
 
     def _on_other_frame(self, kind: str, message: Any) -> Event:

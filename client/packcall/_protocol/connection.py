@@ -29,7 +29,8 @@ UNPLANNED = "unplanned"
 Tag = TypeVar("Tag")
 
 _PROGRESS_STEP_BYTES = 1 << 20
-_CONTROL_FRAMES = frozenset(("heartbeat", "credit", "shared_ack", "goodbye"))
+_BODY_FRAMES = frozenset(("chunk", "shared_chunk", "shared_ack"))
+_CONTROL_FRAMES = frozenset(("heartbeat", "credit", "goodbye"))
 
 
 class Connection(Generic[Tag]):
@@ -126,6 +127,13 @@ class Connection(Generic[Tag]):
         if kind is None:
             raise ProtocolError("a frame of no known kind")
         message = getattr(frame, kind)
+        if kind in _BODY_FRAMES:
+            return self._on_body_frame(kind, message)
+        if self.sink is not None and kind not in _CONTROL_FRAMES:
+            raise ProtocolError(f"a {kind} frame while {self.sink.missing} bytes of a body are due")
+        return self._on_frame(kind, message)
+
+    def _on_body_frame(self, kind: str, message: Any) -> None:
         if kind == "chunk":
             self._write_chunk(_raw(message))
         elif kind == "shared_chunk":
@@ -134,17 +142,12 @@ class Connection(Generic[Tag]):
             self._write_chunk((message.segment.begin, message.segment.end, self.slots.view(message)))
             self.slots.confirm(message)
             self._acknowledgements_due += 1
-        elif kind == "shared_ack":
-            self._in_flight.acknowledge()
-        elif self.sink is not None and kind not in _CONTROL_FRAMES:
-            raise ProtocolError(f"a {kind} frame while {self.sink.missing} bytes of a body are due")
         else:
-            return self._on_frame(kind, message)
-        return None
+            self._in_flight.acknowledge()
 
-    def _expect(self, kind: str, message: Any) -> Sink:
+    def _expect(self, kind: str, message: Any, payload: Payload) -> Sink:
         """Begin the payload of the frame that was just read. If it has a body, `_on_payload` follows."""
-        sink = Sink(_payload_of(kind, message), self._frame_size)
+        sink = Sink(payload, self._frame_size)
         if sink.missing:
             self.sink, self._arriving, self._noted = sink, (kind, message), 0
         return sink
@@ -191,12 +194,12 @@ def _raw(chunk: Any) -> RawChunk:
 def _check_has_body(kind: str | None, frame: Any) -> None:
     if kind not in _PAYLOAD_FIELDS:
         raise ProtocolError("a first chunk with a frame that has no payload")
-    payload = _payload_of(kind, getattr(frame, kind))
+    payload = payload_of(kind, getattr(frame, kind))
     if not (payload.body_size or payload.tree_size):
         raise ProtocolError("a first chunk that belongs to no body")
 
 
-def _payload_of(kind: str, message: Any) -> Payload:
+def payload_of(kind: str, message: Any) -> Payload:
     if kind == "callback_return" and message.HasField("failure"):
         kind, message = "failure", message.failure
     payload: Payload = getattr(message, _PAYLOAD_FIELDS[kind])

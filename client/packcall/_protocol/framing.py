@@ -44,6 +44,8 @@ class Framing(abc.ABC):
     has_heartbeats = True
     # Whether the frame that was read last came with such a chunk.
     brings_chunk = False
+    # If set, `read` has nothing to return.
+    is_drained = False
 
     @abc.abstractmethod
     def write(self, frame: bytes) -> Buffers: ...

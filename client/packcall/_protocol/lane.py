@@ -72,6 +72,7 @@ class LaneFraming(Framing):
             self._data_left -= size
         elif not self._is_ignoring:
             self._end += size
+            self.is_drained = False
 
     def read(self, sink: Sink | None) -> bytes | bool | None:
         if self._data_left:
@@ -114,6 +115,7 @@ class LaneFraming(Framing):
             self._begin = position
         else:
             self._begin = self._end = 0
+            self.is_drained = not self._data_left
             if position > _MOST_KEPT_SCRATCH_BYTES:
                 self._scratch = memoryview(bytearray(_SCRATCH_BYTES))
 

@@ -13,7 +13,7 @@ from typing import Any
 from packcall._errors import ProtocolError
 from packcall._protocol import framing as frames
 from packcall._protocol import names
-from packcall._protocol.connection import Connection, Event, Tag
+from packcall._protocol.connection import Connection, Event, Tag, payload_of
 from packcall._protocol.framing import Framing
 from packcall._protocol.pace import Pace
 from packcall._protocol.sink import Sink
@@ -111,9 +111,9 @@ class ServerConnection(Connection[Tag]):
                 return kind, message, None
             if not self.framing.joins_first_chunk:
                 self.framing.joins_first_chunk = names.FIRST_CHUNK in message.features
-            return kind, message, self._expect(kind, message)
+            return kind, message, self._expect(kind, message, message.arguments)
         if kind == "callback_return":
-            return kind, message, self._expect(kind, message)
+            return kind, message, self._expect(kind, message, payload_of(kind, message))
         return (kind, message, None) if kind == "credit" else None
 
     def _on_payload(self, kind: str, message: Any, sink: Sink) -> Event:

@@ -265,6 +265,18 @@ class Decoder:
             self._importer.reserve(values * _OBJECT_BYTES)
 
 
+def few_scalars(payload: Payload) -> list[Any] | None:
+    """Its values, if they are such as need no Decoder."""
+    messages, values = payload.values, []
+    if len(messages) > _FEW_VALUES:
+        return None
+    for message in messages[:]:
+        if (kind := message.WhichOneof("kind")) not in SCALAR_KINDS:
+            return None
+        values.append(getattr(message, kind))
+    return values
+
+
 @functools.lru_cache(maxsize=4096)
 def _plain_layout(code: Any, bits: int, lanes: int, shape: Shape) -> tuple[dtypes.DType, int] | None:
     """A tensor's dtype and length, if any bytes of that length are such a tensor as they stand."""

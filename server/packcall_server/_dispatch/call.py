@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from packcall._errors import PackcallError
 from packcall._protocol import names
-from packcall.v1.exchange_pb2 import JobRequest, Timings
+from packcall.v1.exchange_pb2 import JobRequest, OpenIteration, Payload, Timings
 from packcall_server._context import CallContext
 from packcall_server._dispatch.budget import Claim
 from packcall_server._dispatch.conversation import Conversation
@@ -29,9 +29,19 @@ Outcome = PackcallError | tuple[Any, ResultExporter]
 
 @dataclass(slots=True)
 class Request:
-    """What a service knows of a call before its arguments are read. The fields are those of packcall.v1.Call."""
+    """What a service knows of a call before its arguments are read."""
 
     function: str
+    # The memory that the arguments take, their size as sent, and how many of their bytes are still to arrive.
+    size: int = 0
+    wire_size: int = 0
+    streamed: int = 0
+    identity: Identity = ANYONE
+    transport: str = names.GRPC
+    # It has the key of an earlier call, so it will run nothing, and needs no place in a quota or a queue.
+    is_repeat: bool = False
+
+    # The rest are the fields of packcall.v1.Call.
     ref: str = ""
     lease: str = ""
     timeout: float | None = None
@@ -40,26 +50,23 @@ class Request:
     is_map: bool = False
     time_repeat: int = 0
     caller: str = ""
-    trace_context: Mapping[str, str] = field(default_factory=dict)
-    # The memory that the arguments take, and how many of their bytes are still to arrive.
-    size: int = 0
-    streamed: int = 0
-    wire_size: int = 0
-    identity: Identity = ANYONE
-    transport: str = names.GRPC
-    # What the client has advertised.
+    trace_context: Mapping[str, str] | None = None
     features: Container[str] = ()
-    floors: Mapping[str, int] = field(default_factory=dict)
+    floors: Mapping[str, int] | None = None
     metadata: Mapping[str, str] | None = None
     latest: int = 0
     job: JobRequest | None = None
-    # It has the key of an earlier call, so it will run nothing, and needs no place in a quota or a queue.
-    is_repeat: bool = False
-    # The credit of each generator that the caller is reading, by its call's number.
-    reading: Mapping[int, int] | None = None
+    reading: Sequence[OpenIteration] = ()
+    arguments: Payload | None = None
+    shared_memory: str = ""
+    release: Sequence[str] = ()
+    wants_receipt: bool = False
+    logs: bool = False
+    on_behalf_of: str = ""
 
 
-class Callee(NamedTuple):
+@dataclass(slots=True)
+class Callee:
     # For metrics and traces: never a name that a caller made up.
     label: str
     function: Callable[..., Any]

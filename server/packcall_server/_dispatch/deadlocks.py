@@ -24,7 +24,7 @@ def refuse_deadlocked(at_gates: Collection[Call], calls: Collection[Call]) -> No
     # For each waiting call, those that cannot end before it does.
     holds_up: dict[Call, set[object]] = {call: {call, *call.callers} for call in at_gates if call._error is None}
     for call in readers:
-        for number, credit in (call.request.reading or {}).items():
+        for number, credit in {each.number: each.credit for each in call.request.reading}.items():
             generator = running.get((call.request.lease, number))
             if generator is not None and generator.execution.is_paused(long_ago, credit):
                 holds_up[call].add(generator)

@@ -29,9 +29,6 @@ from packcall_server._runners.contexts import run_in
 from packcall_server._runners.runner import Runner
 from packcall_server._runners.shedding import check_in_time
 
-# A function whose last runs were all this quick is expected to be so again.
-_QUICK_SECONDS, _QUICK_RUNS = 100e-6, 16
-
 
 class Execution:
     """Calls `on_done` with an error, or with the sealed reply and the exporter of its refs."""
@@ -52,7 +49,7 @@ class Execution:
         self.runner = call.callee.placement.runner_for(call.callee.routine)
 
     def start(self) -> None:
-        if self._callee.routine.quick_runs >= _QUICK_RUNS:
+        if self._callee.routine.forecast.is_quick:
             self.runner.start_quick(self)
         else:
             self.runner.start(self)
@@ -78,8 +75,7 @@ class Execution:
             call._output.close()
         call.is_over = True
         call.finished_at = call.finished_at or time.perf_counter()
-        routine = self._callee.routine
-        routine.quick_runs = routine.quick_runs + 1 if call.finished_at - call.started_at < _QUICK_SECONDS else 0
+        self._callee.routine.forecast.note(call.finished_at - call.started_at)
         self._on_done(call, outcome)
 
     async def _execute(self) -> tuple[Any, ResultExporter]:

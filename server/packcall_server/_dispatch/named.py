@@ -46,7 +46,7 @@ class NamedValues:
         name, number = wanted.name, wanted.number
         if (name, number) not in call.pins:
             call.request.identity.check_named("read", name)
-            pinned = self.shelf.pin(name, number, call.request.floors.get(name, 0))
+            pinned = self.shelf.pin(name, number, (call.request.floors or {}).get(name, 0))
             call.pins = {**call.pins, (name, number): pinned}
             reported = NamedVersion(name=name, number=pinned.version.number)
             call.conversation.versions = [*call.conversation.versions, reported]

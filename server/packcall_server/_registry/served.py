@@ -12,12 +12,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from packcall._io.forecast import Forecast
 from packcall._protocol import names
 from packcall_server._binding import Signature
 from packcall_server._binding.reading import as_called, body_of, signature_of
 from packcall_server._registry import members
 
 _LONGEST_BATCH_WAIT = 3600
+# About what it costs to run a call on another thread than the loop's.
+_QUICK_SECONDS = 100e-6
 
 
 @dataclass(frozen=True)
@@ -60,8 +63,7 @@ class Routine:
         self.is_generator = inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)
         # How long its last calls took.
         self.run_seconds: collections.deque[float] = collections.deque(maxlen=32)
-        # How many of them in a row were over at once.
-        self.quick_runs = 0
+        self.forecast = Forecast(_QUICK_SECONDS)
 
 
 class Served:

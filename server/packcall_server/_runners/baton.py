@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from packcall._io.forecast import POLLING_SECONDS, forecast_of_waits
 from packcall._io.loop import call_soon
 from packcall_server._runners.pool import PoolThread, ThreadPool
 from packcall_server._runners.runner import Job
@@ -36,7 +37,9 @@ class Baton:
         self._baton = threading.Lock()
         # Each has a place in the pool.
         self._jobs: collections.deque[Job] = collections.deque()
-        self._put_down_at = 0.0
+        self._put_down_at = self._turn_began_at = 0.0
+        self._pauses = forecast_of_waits()
+        self._is_polling = False
         self._standby: threading.Thread | None = None
         self._is_ending = False
         self._last_holder: threading.Thread | None = None
@@ -51,6 +54,7 @@ class Baton:
             return False
         if not self._jobs:
             self._loop.stop()
+            self._pauses.note(time.monotonic() - self._turn_began_at)
         self._jobs.append(job)
         return True
 
@@ -71,6 +75,9 @@ class Baton:
         with self.pool.guest() as thread:
             try:
                 while not self._is_ending:
+                    self._turn_began_at = time.monotonic()
+                    if self._pauses.is_quick and not self._is_polling:
+                        self._poll()
                     self._loop.run_forever()
                     while self._jobs:
                         if not self._run_job(thread):
@@ -79,6 +86,12 @@ class Baton:
                 self._has_ended.set()
                 raise
         self._close_loop()
+
+    def _poll(self) -> None:
+        """A loop that has a callback ready does not sleep."""
+        self._is_polling = not self._jobs and time.monotonic() - self._turn_began_at < POLLING_SECONDS
+        if self._is_polling:
+            self._loop.call_soon(self._poll)
 
     def _run_job(self, thread: PoolThread) -> bool:
         """Return whether this thread has the baton again."""

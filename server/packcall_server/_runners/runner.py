@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import concurrent.futures
+import functools
 import sys
 import time
 import types
@@ -131,7 +132,7 @@ class Placement:
     # Where a batch runs once it has been joined.
     inner: Placement | None = None
 
-    @property
+    @functools.cached_property
     def is_remote(self) -> bool:
         return (self.inner or self).runner.is_remote
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import asyncio
 import functools
 import itertools
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
@@ -20,18 +19,16 @@ from packcall._protocol.server import ARRIVED, ServerConnection
 from packcall._protocol.sink import Sink
 from packcall._protocol.slots import Slots
 from packcall._protocol.source import NO_BODY, Source
-from packcall._protocol.tree_size import SMALL_MESSAGE_BYTES, growth_of
 from packcall.v1 import exchange_pb2 as pb
 from packcall_server._dispatch.budget import Claim
-from packcall_server._dispatch.call import Call, Outcome, Request
+from packcall_server._dispatch.call import Call, Outcome
 from packcall_server._dispatch.dispatch import DRAINING, Dispatcher
 from packcall_server._identity import Identity
 from packcall_server._services.exchange_call import ExchangeCall, OnSent
+from packcall_server._services.exchange_request import read_request
 from packcall_server._services.queries import Queries
 
 _FAREWELL_SECONDS = 2.0
-# A short field's tag and length.
-_FIELD_BYTES = 2
 _RECEIPT = pb.ExchangeResponse(receipt=pb.Receipt()).SerializeToString()
 
 
@@ -88,6 +85,8 @@ class Exchange:
         try:
             while self._errand is None and (event := connection.next_event()) is not None:
                 _HANDLERS[event[0]](self, event[1], event[2])
+                if connection.sink is None and connection.framing.is_drained:
+                    break
         except ProtocolError as error:
             self.end(fresh(error))
         if connection.has_output:
@@ -138,31 +137,13 @@ class Exchange:
         self._link.flush()
 
     def _start_call(self, header: pb.Call, sink: Sink) -> None:
-        timeout = header.timeout_seconds
-        if not timeout >= 0:
-            raise ProtocolError(f"a timeout of {timeout} seconds")
-        mapping = header.shared_memory
-        slots = self.connection.slots = self._mappings.get(mapping)
-        request = Request(
-            header.function, header.ref, header.lease, timeout if 0 < timeout < math.inf else None, header.keep,
-            header.number, header.map, header.time_repeat, header.caller, header.trace_context, sink.decoded_size,
-            sink.size, sink.wire_size, self.identity, self.transport, header.features, header.floors,
-        )  # fmt: skip
-        if header.latest or header.metadata or header.reading:
-            request.latest, request.metadata = header.latest, header.metadata
-            request.reading = {each.number: each.credit for each in header.reading}
-        if (frame_size := sink.wire_size - sink.size) > SMALL_MESSAGE_BYTES:
-            rest = sum(map(len, (*header.release, *header.metadata.values())))
-            request.size += growth_of(
-                sink.payload.values, sink.payload.keywords, frame_size - rest - _FIELD_BYTES * len(header.release)
-            )
-        if header.HasField("job"):
-            request.job, header.wants_receipt = header.job, False
-        if header.release:
-            self._dispatcher.refs.release(self.identity, header.lease, header.release)
-            request.size -= sum(len(ref) + _FIELD_BYTES for ref in header.release)
+        request = read_request(header, sink)
+        request.identity, request.transport = self.identity, self.transport
+        slots = self.connection.slots = self._mappings.get(request.shared_memory)
+        if request.release:
+            self._dispatcher.refs.release(self.identity, request.lease, request.release)
         try:
-            if (mapping and slots is None) or not self.takes_calls:
+            if (request.shared_memory and slots is None) or not self.takes_calls:
                 why = "the shared mapping is closed" if self.takes_calls else "this lane is for queries"
                 raise Unavailable(f"{why}; the function did not run")
             call = self._dispatcher.admit(request)
@@ -172,20 +153,21 @@ class Exchange:
             return
         self._current = current = ExchangeCall(call, sink, self)
         call.on_outcome = self._conclude
-        if self._dispatcher.placements.is_in_worker:
-            call._on_behalf_of = header.on_behalf_of
-        if header.logs:
+        if request.on_behalf_of and self._dispatcher.placements.is_in_worker:
+            call._on_behalf_of = request.on_behalf_of
+        if request.logs:
             current.send_output(self._dispatcher.settings)
         if sink.missing:
-            if not header.map:  # There, a call past a limit fails at its own place.
+            if not request.is_map:  # There, a call past a limit fails at its own place.
                 sink.limits = self._dispatcher.limits
-            self._on_arrival = functools.partial(self._run, current, header.wants_receipt)
+            self._on_arrival = functools.partial(self._run, current)
         else:
-            self._run(current, header.wants_receipt)
+            self._run(current)
 
-    def _run(self, current: ExchangeCall, wants_receipt: bool) -> None:
+    def _run(self, current: ExchangeCall) -> None:
+        request = current.call.request
         self._dispatcher.start(current.call, current)
-        if wants_receipt and self._current is current:
+        if request.wants_receipt and request.job is None and self._current is current:
             self.connection.send(_RECEIPT)
 
     def _conclude(self, call: Call, outcome: Outcome) -> None:

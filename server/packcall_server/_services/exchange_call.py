@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from packcall._errors import Cancelled, PackcallError, ProtocolError
 from packcall._protocol.sink import Sink
 from packcall._protocol.source import NO_BODY, Source
-from packcall._values.decode import Importer
+from packcall._values.decode import Importer, few_scalars
 from packcall._values.encode import Encoder, Exporter
 from packcall.v1.exchange_pb2 import ExchangeResponse, Iteration, Output, Timings
 from packcall_server._context import current_output
@@ -32,11 +32,12 @@ _ITERATION = ExchangeResponse(iteration=Iteration()).SerializeToString()
 
 
 class FrameReply(Encoder):
-    __slots__ = ("frame",)
+    __slots__ = ("frame", "result")
 
     def __init__(self, exporter: Exporter) -> None:
         self.frame = ExchangeResponse()
-        super().__init__(self.frame.result.payload, exporter)
+        self.result = self.frame.result
+        Encoder.__init__(self, self.result.payload, exporter)
 
 
 class ExchangeCall(Conversation):
@@ -61,7 +62,11 @@ class ExchangeCall(Conversation):
         return self._sink.is_large
 
     def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
-        return self._sink.decoder(importer).arguments()
+        payload = self._sink.payload
+        args = few_scalars(payload)
+        if args is None or payload.keywords or len(args) > importer.limits.max_values:
+            return self._sink.decoder(importer).arguments()
+        return args, {}
 
     def read_each(self, importer: Importer) -> Iterator[tuple[tuple[Any, ...], bool]]:
         decoder = self._sink.decoder(importer)
@@ -79,9 +84,9 @@ class ExchangeCall(Conversation):
 
     def seal(self, reply: FrameReply, timings: Timings) -> tuple[bytes, Source]:
         source = Source(reply, self.call.request.features)
-        reply.frame.result.timings.CopyFrom(timings)
+        reply.result.timings.CopyFrom(timings)
         if self.versions:
-            reply.frame.result.versions.extend(self.versions)
+            reply.result.versions.extend(self.versions)
         return reply.frame.SerializeToString(), source
 
     def begin_iteration(self) -> None:

@@ -51,7 +51,7 @@ def prepare_call(lease_seconds: float, data: bytes) -> tuple[Request, Conversati
         raise LimitExceeded(str(needs_exchange(f"a request of {len(data)} bytes, over 4 MiB")))
     message = framing.parse(CallRequest, data)
     lease = message.lease or secrets.token_urlsafe(16)
-    request = Request(message.function, message.ref, lease, keep=message.keep, size=len(data), wire_size=len(data))
+    request = Request(message.function, len(data), len(data), ref=message.ref, lease=lease, keep=message.keep)
     request.size += growth_of(message.args, message.kwargs, len(data))
     request.metadata = dict(message.metadata)
     if message.HasField("job"):

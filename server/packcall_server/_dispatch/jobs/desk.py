@@ -119,7 +119,7 @@ class Desk:
 
     def _admit_candidate(self, request: Request, wish: JobRequest) -> Call:
         timeout = wish.timeout_seconds if 0 < wish.timeout_seconds < math.inf else None
-        own = dataclasses.replace(request, job=None, number=0, timeout=timeout, reading=None)
+        own = dataclasses.replace(request, job=None, number=0, timeout=timeout, reading=())
         if wish.spawn:
             own.caller = ""  # A callback that spawns does not wait for the job, so the job may wait for it.
         own.is_repeat = bool(wish.key) and self._is_taken(request, wish.key)
