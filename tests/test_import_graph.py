@@ -92,6 +92,14 @@ def test_grpc_is_imported_in_one_place(package, home):
     assert users and all(home in user for user in users)
 
 
+def test_a_server_starts_without_ml_dtypes():
+    program = (
+        "import sys, packcall_server as s; s.Server(s.Registry(), listen='127.0.0.1:0').start().stop();"
+        "assert 'ml_dtypes' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_importing_the_client_imports_nothing_heavy():
     program = (
         "import sys, packcall; packcall.connect(); print(*{'grpc', 'ml_dtypes', 'torch', 'tqdm'} & set(sys.modules))"

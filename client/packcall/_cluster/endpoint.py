@@ -43,7 +43,13 @@ class _Process:
         self.has_used_grpc = self.has_inherited_grpc = False
 
     def note_fork(self) -> None:
-        self.has_inherited_grpc = self.has_used_grpc
+        self.has_inherited_grpc |= self.has_used_grpc
+        self.has_used_grpc = False
+
+    def note_grpc(self) -> None:
+        if self.has_inherited_grpc and not self.has_used_grpc:
+            forks.shift_thread_stacks()
+        self.has_used_grpc = True
 
     def remember(self, key: tuple[str, bytes], offer: LaneOffer) -> None:
         self.offers.pop(key, None)
@@ -123,7 +129,7 @@ class Endpoint:
                 raise PackcallError(f"{self.address} has no direct lane that this process knows, and {_FORK_ADVICE}")
             from packcall._io.grpc_link import Channel
 
-            _process.has_used_grpc = True
+            _process.note_grpc()
             self._channel = Channel(self.address, self._credentials, self.authority)
         return self._channel
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import os
 import socket
+import sys
+import threading
 import weakref
 from collections.abc import Callable
 from typing import TypeVar
@@ -12,6 +14,8 @@ from typing import TypeVar
 S = TypeVar("S", bound=socket.socket)
 
 BEGUN_IN_PARENT = "this call was begun before the fork, and goes on in the parent alone"
+
+_USUAL_STACK_BYTES, _SHIFT_BYTES = 8 << 20, 576
 
 _sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
@@ -30,6 +34,19 @@ def not_inherited(sock: S) -> S:
 def abandon(inherited: object) -> None:
     """Never free this. Its clean-up would wait for threads that are not here, or reach the parent's connections."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+
+
+def shift_thread_stacks() -> None:
+    """Make new threads' stacks a little larger than the parent's, so that nothing on them has the address it had there.
+
+    glibc gives them the stacks of threads that did not come along. gRPC still points to its poller on one of those, and
+    aborts the process if a new poller comes to lie at the same address.
+    """
+    if sys.platform == "linux":
+        import resource
+
+        usual = threading.stack_size() or max(resource.getrlimit(resource.RLIMIT_STACK)[0], _USUAL_STACK_BYTES)
+        threading.stack_size(usual + _SHIFT_BYTES)
 
 
 @in_child

@@ -128,7 +128,8 @@ class Connection(Generic[Tag]):
             raise ProtocolError("a frame of no known kind")
         message = getattr(frame, kind)
         if kind in _BODY_FRAMES:
-            return self._on_body_frame(kind, message)
+            self._on_body_frame(kind, message)
+            return None
         if self.sink is not None and kind not in _CONTROL_FRAMES:
             raise ProtocolError(f"a {kind} frame while {self.sink.missing} bytes of a body are due")
         return self._on_frame(kind, message)

@@ -62,7 +62,7 @@ class Execution:
         outcome: Any
         try:
             if _tracing.is_active():
-                with _tracing.server_span(self._callee.label, call.request.trace_context):
+                with _tracing.server_span(self._callee.label, call.request.trace_context or {}):
                     outcome = await self._execute()
             else:
                 outcome = await self._execute()

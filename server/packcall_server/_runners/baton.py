@@ -100,18 +100,10 @@ class Baton:
         self._baton.release()
         self.pool.run_as_guest(thread)
         self._errand.posts = None
-        if not self._baton.acquire(False):
-            for callback in posts:
-                call_soon(self._loop, *callback)
-            return False
-        asyncio._set_running_loop(self._loop)
-        for function, *args in posts:
-            try:
-                function(*args)
-            except Exception as error:
-                self._loop.call_exception_handler({"message": "a call's end failed", "exception": error})
-        asyncio._set_running_loop(None)
-        return True
+        is_held = self._baton.acquire(False)
+        for callback in posts:
+            self._loop.call_soon(*callback) if is_held else call_soon(self._loop, *callback)
+        return is_held
 
     def _start_standby(self) -> bool:
         self._standby = standby = _new_thread(self._stand_by)

@@ -1,0 +1,151 @@
+"""A function that has been quick runs between the turns of the server's loop. Nothing may depend on its being so."""
+
+import asyncio
+import contextvars
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import packcall
+from packcall._io.forecast import Forecast
+from packcall_server._registry import served
+from packcall_server._runners import baton
+from tests.calls.either import PATIENCE
+from tests.support import wait_until
+
+LOOP_THREAD = "packcall-server"
+
+
+class AlwaysQuick(Forecast):
+    def __init__(self, quick_seconds):
+        self.is_quick = True
+
+    def note(self, seconds):
+        pass
+
+
+@pytest.fixture
+def all_quick(monkeypatch):
+    monkeypatch.setattr(served, "Forecast", AlwaysQuick)
+
+
+@pytest.fixture
+def client(all_quick, server):
+    with packcall.connect(server.address, timeout=PATIENCE) as client:
+        yield client
+
+
+def loop_threads():
+    return sum(thread.name == LOOP_THREAD for thread in threading.enumerate())
+
+
+def test_a_forecast_needs_a_streak_forgives_a_slip_and_forgets_after_a_stall():
+    forecast = Forecast(1.0)
+
+    def after(*times):
+        for seconds in times:
+            forecast.note(seconds)
+        return forecast.is_quick
+
+    assert not after(*[0.5] * 15) and after(*[0.5] * 100)
+    assert after(1.5)
+    assert not after(50) and not after(*[0.5] * 15) and after(0.5)
+    assert not after(*[0.5, 0.5, 1.0] * 20)
+
+
+def test_only_a_function_that_has_been_quick_runs_on_the_loops_thread(app, server, monkeypatch):
+    for name, quick_seconds in (("quick", 60.0), ("slow", 1e-9)):
+        monkeypatch.setattr(served, "_QUICK_SECONDS", quick_seconds)
+        app.function(name)(lambda: threading.current_thread().name)
+    with packcall.connect(server.address) as client:
+        assert [client.call("quick") for _ in range(20)] == ["packcall-call"] * 16 + [LOOP_THREAD] * 4
+        assert {client.call("slow") for _ in range(20)} == {"packcall-call"}
+
+
+def test_one_that_blocks_after_all_holds_nobody_up_and_can_be_cancelled(app, client, latch):
+    app.function("block")(lambda: latch.hold(threading.current_thread().name))
+    app.function("echo")(lambda value: value)
+    for count in range(1, 6):
+        future = client.function("block").submit()
+        wait_until(lambda count=count: len(latch.arrived) == count)
+        assert client.call("echo", count) == count and client.status().running_calls == 1
+        future.cancel()
+        wait_until(lambda: client.status().running_calls == 0)
+    assert latch.arrived == [LOOP_THREAD] * 5
+    wait_until(lambda: loop_threads() <= 2)
+
+
+def test_calls_that_wait_for_each_other_all_run_and_keep_to_the_thread_limit(app, all_quick, serve):
+    meeting, inside, counts = threading.Barrier(3, timeout=PATIENCE), set(), []
+
+    @app.function
+    def meet(number):
+        inside.add(number)
+        meeting.wait()
+        counts.append(len(inside))
+        inside.remove(number)
+        return number
+
+    with packcall.connect(serve(threads=3).address, timeout=PATIENCE) as client, ThreadPoolExecutor(12) as threads:
+        assert list(threads.map(client.function("meet"), range(120))) == list(range(120))
+    assert max(counts) == 3
+
+
+def test_it_sees_no_event_loop_and_no_other_calls_context(app, client):
+    variable = contextvars.ContextVar("variable", default="unset")
+
+    @app.function
+    def look():
+        seen = [variable.get(), asyncio._get_running_loop(), asyncio.run(asyncio.sleep(0, "ran"))]
+        variable.set("set")
+        return seen
+
+    assert [client.call("look") for _ in range(3)] == [["unset", None, "ran"]] * 3
+
+
+def test_generators_callbacks_and_logs_keep_their_order(app, client):
+    @app.function
+    def report(callback):
+        print("before")
+        return callback(1)
+
+    app.function("count")(lambda: (number for number in range(40)))
+    lines = []
+    assert client.function("report").options(logs=lambda *line: lines.append(line))(lambda n: n + 1) == 2
+    assert "before" in str(lines)
+    assert list(client.call("count")) == list(range(40))
+
+
+def test_a_results_slow_destructor_holds_nobody_up(app, client, latch):
+    class SlowArray(np.ndarray):
+        def __del__(self):
+            latch.hold_regardless()
+
+    app.function("make")(lambda: SlowArray(1 << 20, np.uint8))
+    app.function("ping")(lambda: "pong")
+    client.function("make").submit()
+    wait_until(lambda: latch.arrived)
+    assert client.call("ping") == "pong"
+
+
+def test_a_server_stops_while_one_is_stuck_and_leaves_only_that_thread(app, all_quick, serve, latch):
+    before, server = loop_threads(), serve(grace=0)
+    app.function("block")(latch.hold_regardless)
+    with packcall.connect(server.address) as client:
+        future = client.function("block").submit()
+        wait_until(lambda: latch.arrived)
+        server.stop()
+        assert isinstance(future.exception(PATIENCE), packcall.PackcallError)
+    assert loop_threads() <= before + 1
+    latch.open()
+    wait_until(lambda: loop_threads() <= before)
+
+
+def test_an_idle_server_keeps_no_standby(app, client, monkeypatch):
+    monkeypatch.setattr(baton, "_STANDBY_SECONDS", 0.05)
+    app.function("ping")(lambda: "pong")
+    for _ in range(2):
+        assert client.call("ping") == "pong"
+        wait_until(lambda: loop_threads() == 1)
