@@ -1,6 +1,7 @@
 import collections
 import contextlib
 import contextvars
+import gc
 import itertools
 import os
 import signal
@@ -24,6 +25,8 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # Many images set this, and each process that a test starts would then compile all of packcall again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Otherwise NumPy's threads spin for a while in each of them.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 if sys.version_info < (3, 11):
     # pytest-asyncio's runner there swaps `copy_context` for a moment, in every thread. Another thread's loop would
@@ -49,6 +52,10 @@ def app():
 def link():
     """The link that servers let calls take. The tests in calls/ and safety/ run over both."""
     return "direct"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each collection would go through torch and all the tests.
 
 
 def pytest_generate_tests(metafunc):

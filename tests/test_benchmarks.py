@@ -14,6 +14,7 @@ from benchmarks.rows import ROWS
 from benchmarks.workloads import Echo, Session, WrongResult
 
 
+@pytest.mark.slow
 def test_a_row_runs_in_real_processes_with_the_chosen_peers():
     command = [sys.executable, "-m", "benchmarks", "--only", "add", "packcall-tcp", "grpcio", "--rounds", "1"]
     output = subprocess.run(command, cwd=Path(__file__).parents[1], check=True, stdout=subprocess.PIPE).stdout.decode()

@@ -56,6 +56,7 @@ def call(library, app, client):
 
 
 @pytest.mark.parametrize("flags", [[], pytest.param(["--isolate"], marks=pytest.mark.slow)], ids=["plain", "isolated"])
+@pytest.mark.slow
 def test_the_command_line_alone_serves_a_kernel_that_matches_numpy(library, serve_process, flags):
     server = serve_process(library, *flags)
     x, y = np.random.default_rng(0).standard_normal((2, 1500, 1000), dtype=np.float32)

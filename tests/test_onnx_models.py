@@ -253,6 +253,7 @@ def test_an_isolated_model_is_not_kept_by_the_front_process(folder):
     assert count_sessions() - before == len(registries) - 1
 
 
+@pytest.mark.slow
 def test_an_isolated_model_from_the_command_line_alone(tmp_path):
     save_linear(tmp_path / "blob")
     (tmp_path / "linear.onnx").symlink_to("blob")

@@ -77,6 +77,7 @@ def test_a_list_of_a_million_ints(app, client):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
 @pytest.mark.parametrize("kind", ["array", "bytes"])
+@pytest.mark.slow
 def test_sending_takes_a_few_chunks_and_receiving_the_value_besides(address, kind):
     size = 256 * MIB
     output = subprocess.run([sys.executable, "-c", CLIENT, address, str(size), kind], capture_output=True, text=True)

@@ -28,8 +28,9 @@ def run(request, serve_process):
     return run_scenario
 
 
-def test_refs_dropped_in_cycles_neither_hang_nor_leak(run):
-    assert run("refs_in_cycles", 10_000) == {"seen": 10_000, "stored_bytes": 0}
+@pytest.mark.parametrize("count", [1000, pytest.param(10_000, marks=pytest.mark.slow)])
+def test_refs_dropped_in_cycles_neither_hang_nor_leak(run, count):
+    assert run("refs_in_cycles", count) == {"seen": count, "stored_bytes": 0}
 
 
 @pytest.mark.slow

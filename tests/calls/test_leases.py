@@ -63,6 +63,7 @@ def test_a_ref_keeps_its_dropped_client_open_and_then_lets_it_go(server, status)
     wait_until(lambda: status(server).leases == 0)
 
 
+@pytest.mark.slow
 def test_idle_clients_keep_their_refs_on_a_saturated_server(app, serve, status, latch):
     app.function("hold")(latch.hold)
     server = serve(lease_seconds=1, threads=1, max_queued_calls=1)
@@ -156,6 +157,7 @@ input()
 """
 
 
+@pytest.mark.slow
 def test_a_killed_clients_memory_is_freed_when_its_lease_ends(serve_process, status):
     server = serve_process(SERVED, "--lease-seconds", 2)
     memory = psutil.Process(server.pid).memory_info

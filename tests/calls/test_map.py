@@ -216,6 +216,7 @@ async def test_closing_the_client_ends_it(app, client, latch):
     assert set(await outcomes(results)) <= {"Cancelled"}
 
 
+@pytest.mark.slow
 async def test_a_slow_item_in_a_shared_frame_fails_alone_and_its_neighbours_run_once(app, client, latch):
     runs, frames = [], []
 

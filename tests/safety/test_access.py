@@ -210,6 +210,7 @@ def test_health_without_the_token_is_the_whole_standard_service(serve):
 
 
 @linux_only
+@pytest.mark.slow
 def test_strangers_who_stall_in_large_health_checks_hold_little_and_not_for_long(spawn, relay_to, background):
     server = spawn(env={"PACKCALL_TOKEN": TOKEN})
     peak, message = memory(server.pid, "VmHWM"), bytes(50 * MIB)

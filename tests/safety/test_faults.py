@@ -22,6 +22,7 @@ def entered(gate):
 
 
 @linux_only
+@pytest.mark.slow
 def test_a_sender_cut_or_killed_mid_upload_runs_nothing_and_the_memory_returns(spawn, relay_to, background, link):
     server = spawn()
     cut, killed = relay_to(server), relay_to(server)
@@ -89,6 +90,7 @@ def test_a_link_cut_after_the_function_ran_never_runs_it_again(spawn, relay_to, 
             assert observer.call("runs", name) in possible[type(error)], error
 
 
+@pytest.mark.slow
 def test_on_a_frozen_link_the_deadline_holds(spawn, relay_to, background, link):
     relay = relay_to(spawn())
     with (
@@ -159,6 +161,7 @@ def test_quiet_calls_and_idle_clients_never_draw_too_many_pings(spawn, relay_to,
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_the_same_client_works_again_after_a_restart(spawn, ending):
     old = spawn()
     with packcall.connect(old.address) as client:
@@ -213,6 +216,7 @@ def test_sigterm_lets_running_calls_finish_and_refuses_new_ones(spawn, tmp_path)
         assert server.process.wait(30) == 0
 
 
+@pytest.mark.slow
 def test_a_call_that_outlasts_the_grace_is_cancelled_and_the_exit_is_still_0(spawn, tmp_path):
     server, gate = spawn("--grace", "0.2"), tmp_path / "gate"
     with packcall.connect(server.address) as client, RawStream(server.address) as uploading:

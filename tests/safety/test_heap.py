@@ -23,6 +23,7 @@ CORES = max(2, _resources.cpu_count())
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="arenas are glibc's")
 @pytest.mark.parametrize("chosen", [None, CORES + 3])
+@pytest.mark.slow
 def test_a_server_has_an_arena_for_each_core_unless_its_user_chose(serve_process, tmp_path, monkeypatch, chosen):
     monkeypatch.delenv("MALLOC_ARENA_MAX", raising=False)
     (tmp_path / "arenas.py").write_text(APP)

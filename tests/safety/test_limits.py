@@ -142,6 +142,7 @@ def test_too_many_streams_is_unavailable_until_one_closes(serve, ran):
     assert len(ran) == 1
 
 
+@pytest.mark.slow
 def test_a_slow_link_succeeds_but_a_trickle_cannot_hold_the_budget(serve, ran, relay_to, background, link):
     # Both last past the three seconds that any transfer gets.
     def upload(server, rate):

@@ -70,6 +70,7 @@ async def test_the_asyncio_client_spreads_too(replica):
 
 
 @linux_only
+@pytest.mark.slow
 def test_a_name_is_resolved_again_with_no_connection_dropped(replica, dns):
     port = port_of(replica("a"))
     replica("b", listen=f"127.0.0.2:{port}")
@@ -111,6 +112,7 @@ def test_a_question_passes_a_replica_that_hangs_on_connecting(replica, relay_to)
         assert [function.name for function in client.functions()] == ["nap", "who"]
 
 
+@pytest.mark.slow
 def test_a_replica_that_freezes_gets_no_calls_until_it_thaws(replica, relay_to):
     relay = relay_to(replica("a"))
     with packcall.connect([relay.address, replica("b").address]) as client:
@@ -178,6 +180,7 @@ def test_refs_find_their_owner_through_a_proxy_that_hashes_the_routing_key(repli
 
 
 @pytest.mark.parametrize("is_idle", [False, True])
+@pytest.mark.slow
 def test_refs_survive_when_a_proxy_moves_their_keys(replica, is_idle):
     backends = [replica(name, lease_seconds=2 if is_idle else 600).address for name in "ab"]
     with hashing_proxy(backends) as address, packcall.connect(address) as client:
@@ -190,6 +193,7 @@ def test_refs_survive_when_a_proxy_moves_their_keys(replica, is_idle):
         assert all(future.result(30) == name for future, name in calls.items())
 
 
+@pytest.mark.slow
 def test_a_ref_says_when_its_replica_is_gone(replica):
     servers = {name: replica(name, lease_seconds=2) for name in "ab"}
     with packcall.connect([server.address for server in servers.values()]) as client:
@@ -206,6 +210,7 @@ def test_a_ref_says_when_its_replica_is_gone(replica):
         assert refs["b"].fetch() == client.call("who") == "b"
 
 
+@pytest.mark.slow
 def test_a_ref_is_not_stale_while_its_replica_is_only_full(app, serve, gate):
     with packcall.connect(serve(lease_seconds=2, max_streams=1).address) as client:
         ref = client.put(1)
@@ -253,6 +258,7 @@ class Load:
             thread.join()
 
 
+@pytest.mark.slow
 def test_three_processes_under_load(spawn, background):
     servers = [started.result() for started in [background(spawn) for _ in range(3)]]
     threads = 9

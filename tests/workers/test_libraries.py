@@ -37,6 +37,7 @@ def builds(tmp_path_factory):
     ]
 
 
+@pytest.mark.slow
 def test_an_isolated_library_crashes_alone(serve_process, builds):
     server = serve_process(builds[0], "--isolate")
     front = psutil.Process(server.pid)
@@ -51,6 +52,7 @@ def test_an_isolated_library_crashes_alone(serve_process, builds):
         assert out.fetch().tolist() == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_an_uploaded_library_is_its_leases_own(serve_process, builds, tmp_path):
     server = serve_process("--allow-upload", env={"PACKCALL_TOKEN": TOKEN})
     path = tmp_path / "kernels.so"

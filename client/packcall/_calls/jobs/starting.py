@@ -79,9 +79,12 @@ class JobCall(Call):
         if was_cut and isinstance(error, OutcomeUnknown):
             self._note_cut(self.replica)
         elif self._first is None:
-            if was_cut and isinstance(error, Unavailable) and self._uploads_left:
+            # The first tries may meet a connection that gRPC has yet to find dead.
+            patience = Patience(self._session)
+            while was_cut and isinstance(error, Unavailable) and self._uploads_left:
                 self._let_go()
                 self._uploads_left, self._tried = self._uploads_left - 1, ()
+                await patience.wait(self.waiter, self.deadline)
                 with contextlib.suppress(Unavailable):
                     return await self._send()
             return await super()._retry_or_raise(error)
