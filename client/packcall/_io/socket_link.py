@@ -15,7 +15,7 @@ from packcall._io.forecast import POLLING_SECONDS, forecast_of_waits
 from packcall._io.keeper import KEEPER
 from packcall._io.link import Attempt, Link
 from packcall._io.loop import call_soon
-from packcall._io.socket_pump import STEPS_PER_TURN, SocketPump
+from packcall._io.socket_pump import TURN_SECONDS, SocketPump
 from packcall._io.waiter import Mailbox, timed_out
 from packcall._protocol import names
 from packcall._protocol.client import WAITING, ClientConnection
@@ -136,11 +136,10 @@ class SocketLink(Link):
         if not self.is_open:
             return
         self._is_torn = self._was_used = True
-        pump, connection, steps = self._pump, self._connection, STEPS_PER_TURN
+        pump, connection, turn_ends = self._pump, self._connection, time.monotonic() + TURN_SECONDS
         try:
             while reads and self.is_open:
-                steps -= 1
-                reads = pump.read() and (steps > 0 or pump.holds_input())
+                reads = pump.read() and (time.monotonic() < turn_ends or pump.holds_input())
                 self._deliver()
             if pump.wants_to_write or connection.has_output:
                 pump.write()

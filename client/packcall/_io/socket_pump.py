@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import socket
 import ssl
+import time
 from typing import Any
 
 from packcall._protocol.connection import Connection
@@ -13,8 +14,8 @@ from packcall._protocol.lane import LaneFraming
 
 WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
-# One turn moves no more than this many reads, or writes, so that other links get theirs and deadlines are seen.
-STEPS_PER_TURN = 32
+# After this long at reading, or at writing, other links get their turn, and deadlines are seen.
+TURN_SECONDS = 0.0005
 _MOST_BUFFERS_PER_WRITE = 1024
 _TLS_RECORD_BYTES = 16 << 10
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
@@ -69,7 +70,8 @@ class SocketPump:
     def write(self) -> None:
         """A failure is left for `read` to find, after whatever the peer said before it closed."""
         self.wants_to_write = False
-        for _ in range(0 if self._cannot_write else STEPS_PER_TURN):
+        turn_ends = time.monotonic() + TURN_SECONDS
+        while not self._cannot_write:
             buffers = self._unwritten or self._connection.outgoing()
             if buffers is None:
                 return
@@ -87,6 +89,8 @@ class SocketPump:
                 self.shut_down()
                 return
             self._unwritten = None if len(buffers) == 1 and size == len(buffers[0]) else _after(buffers, size)
+            if (self._unwritten or self._connection.has_output) and time.monotonic() > turn_ends:
+                break
         self.wants_to_write = not self._cannot_write
 
     def shut_down(self, how: int = socket.SHUT_RDWR) -> None:

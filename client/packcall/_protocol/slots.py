@@ -11,7 +11,7 @@ from packcall.v1.exchange_pb2 import ExchangeRequest, SharedChunk
 
 STAMP_BYTES = 4096
 # Enough for the two ends to copy at the same time, while leaving slots for other streams.
-_SLOTS_PER_STREAM = 3
+_SLOTS_PER_STREAM = 4
 
 
 def mapping_size(slots: int, slot_size: int) -> int:

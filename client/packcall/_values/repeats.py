@@ -5,6 +5,8 @@ from __future__ import annotations
 import collections
 from collections.abc import Hashable, Sequence
 
+import numpy as np
+
 from packcall._values.elements import Array
 
 # For a smaller one, the search would cost as much as sending it.
@@ -20,17 +22,27 @@ def find(parts: Sequence[Array | bytes]) -> dict[int, int]:
     arrays = {
         index: part for index, part in enumerate(parts) if not isinstance(part, bytes) and part.nbytes >= _SMALLEST
     }
-    # Asking for an address is slow. Two arrays that each own their memory are the same only if they are one.
-    with_views = {array.nbytes for array in arrays.values() if not array.flags.owndata}
+    # Asking for an address is slow, so it is left out where NumPy's bases show that nothing is shared.
+    owners = {index: _owner_of(array) for index, array in arrays.items()}
+    counts = collections.Counter(map(id, owners.values()))
+    with_views = {arrays[index].nbytes for index, owner in owners.items() if owner is None or counts[id(owner)] > 1}
     sizes = collections.Counter(array.nbytes for array in arrays.values())
     firsts: dict[Hashable, int] = {}
     found: dict[int, int] = {}
     for index, array in arrays.items():
         size = array.nbytes
-        first = firsts.setdefault(_place(array) if size in with_views and sizes[size] > 1 else id(array), index)
+        if size not in with_views or sizes[size] < 2:
+            continue
+        first = firsts.setdefault(_place(array), index)
         if first != index and len(found) < MOST:
             found[index] = first
     return found
+
+
+def _owner_of(array: Array) -> object:
+    """None where another library has the memory."""
+    base = array.base
+    return array if base is None else base if type(base) is np.ndarray else None
 
 
 def _place(array: Array) -> Hashable:

@@ -52,7 +52,7 @@ class Conversation(abc.ABC):
     def seal(self, reply: Any, timings: Timings) -> Any:
         """Finish the last reply. `Dispatcher.run` returns what this does."""
 
-    def read_each(self, importer: Importer) -> Iterator[tuple[tuple[Any, ...], bool]]:
+    def read_each(self, importer: Importer) -> Iterator[tuple[list[Any], bool]]:
         """The arguments of each call of a map, and whether it is the last."""
         raise needs_exchange("map")
 

@@ -170,13 +170,13 @@ class Execution:
             raise (fresh(error) if callee.is_builtin else undeliverable(error)) from None
 
     async def _map(
-        self, calls: Iterator[tuple[tuple[Any, ...], bool]], reply: Reply, exporter: ResultExporter
+        self, calls: Iterator[tuple[list[Any], bool]], reply: Reply, exporter: ResultExporter
     ) -> tuple[Reply, ResultExporter]:
         results = MapResults(self.call, reply, exporter, self._resources.exporter_for)
         del reply
         try:
             for args, is_last in calls:
-                result = await run_in(contextvars.copy_context(), self._run(list(args), {}))
+                result = await run_in(contextvars.copy_context(), self._run(args, {}))
                 with results.lock:
                     self._marshal(result, results.reply, results.exporter, "result")
                     del result

@@ -6,10 +6,11 @@ import asyncio
 import contextlib
 import logging
 import socket
+import time
 from collections.abc import Callable
 
 from packcall._errors import PackcallError
-from packcall._io.socket_pump import STEPS_PER_TURN, SocketPump
+from packcall._io.socket_pump import TURN_SECONDS, SocketPump
 from packcall._protocol import failures, names
 from packcall._protocol.lane import LaneFraming
 from packcall.v1.exchange_pb2 import ExchangeResponse
@@ -93,11 +94,10 @@ class LaneLink:
         self._loop.add_reader(self._descriptor, self.read)
 
     def read(self) -> None:
-        pump, steps, has_more = self._pump, STEPS_PER_TURN, True
+        pump, turn_ends, has_more = self._pump, time.monotonic() + TURN_SECONDS, True
         try:
             while has_more and self._is_reading:
-                steps -= 1
-                has_more = pump.read() and (steps > 0 or pump.holds_input())
+                has_more = pump.read() and (time.monotonic() < turn_ends or pump.holds_input())
                 self._exchange.on_input()
         except OSError:
             self.close(is_orderly=False)

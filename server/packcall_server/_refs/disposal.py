@@ -99,9 +99,14 @@ def has_destructor(value: Any) -> bool:
 def memory_has_destructor(array: Any) -> bool:
     """Whether letting go of this array may run users' code."""
     while array is not None:
-        if has_destructor(array):
+        if type(array) is np.ndarray:
+            array = array.base
+        elif type(array) is memoryview:
+            array = array.obj
+        elif has_destructor(array):
             return True
-        array = array.obj if type(array) is memoryview else array.base if isinstance(array, np.ndarray) else None
+        else:
+            array = array.base if isinstance(array, np.ndarray) else None
     return False
 
 

@@ -68,13 +68,13 @@ class ExchangeCall(Conversation):
             return self._sink.decoder(importer).arguments()
         return args, {}
 
-    def read_each(self, importer: Importer) -> Iterator[tuple[tuple[Any, ...], bool]]:
+    def read_each(self, importer: Importer) -> Iterator[tuple[list[Any], bool]]:
         decoder = self._sink.decoder(importer)
         count = len(decoder.payload.values)
         for number, message in enumerate(decoder.payload.values, 1):
             if not message.HasField("tuple"):
                 raise ProtocolError("a map call whose values are not tuples")
-            yield tuple(decoder.values(message.tuple.items, "args")), number == count
+            yield decoder.values(message.tuple.items, "args"), number == count
 
     def call_later(self, seconds: float, action: Callable[[], None]) -> None:
         self._on_loop(None, self._exchange.loop.call_later, seconds, action)

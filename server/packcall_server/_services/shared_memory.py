@@ -20,8 +20,9 @@ from packcall_server._settings import Settings
 
 logger = logging.getLogger("packcall.streams")
 
-_SLOTS = 4
-_SLOT_BYTES = 8 << 20
+_SLOTS = 16
+# Small enough to stay in the cache between the two copies.
+_SLOT_BYTES = 2 << 20
 _MAPPING_BYTES = mapping_size(_SLOTS, _SLOT_BYTES)
 _HANDSHAKE_SECONDS = 2.0
 _MOST_UNPROVEN = 64
