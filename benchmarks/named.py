@@ -78,16 +78,18 @@ def link(size: int, rounds: int) -> None:
     with connected() as (client, _):
         policy = client.named("policy")
         policy.publish(state, delta=True)
-        for seed in range(rounds):
+        for seed in range(KEPT + rounds):
             change(state, seed)
             before = carried()
             delta.append(seconds(partial(policy.publish, state, delta=True)))
             sent.append(carried() - before)
         assert all(tensor.tobytes() == state[key].tobytes() for key, tensor in policy.fetch(keys=["0", "63"]).items())
         full = [seconds(partial(policy.publish, state)) for _ in range(rounds)]
-    slow, quick = statistics.median(full), statistics.median(delta)
+    slow, quick = statistics.median(full), statistics.median(delta[KEPT:])
     report("bytes on the link for a delta / the value's", f"{max(sent):,} of {size:,}", max(sent) / size, "<", 0.02)
-    report("time at 1 Gbit/s: full publish / delta", f"{slow:.2f} s, {quick:.2f} s", slow / quick, "≥", 5)
+    # Until old versions are dropped, each new one is on memory that the system has yet to touch.
+    figures = f"{slow:.2f} s, {quick:.2f} s; the first {KEPT} deltas {statistics.fmean(delta[:KEPT]):.2f} s"
+    report("time at 1 Gbit/s: full publish / delta", figures, slow / quick, "≥", 5)
 
 
 def full(size: int, rounds: int) -> None:

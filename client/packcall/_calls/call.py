@@ -222,7 +222,7 @@ class Call:
         return value
 
     async def decode_result(self, sink: Sink) -> Any:
-        values = few_scalars(sink.payload)
+        values = few_scalars(sink.payload.values, ResultImporter.limits)
         if values is not None and len(values) == 1 and self._session is self._core.session:
             self._payloads_received += 1
             result = values[0]

@@ -265,11 +265,11 @@ class Decoder:
             self._importer.reserve(values * _OBJECT_BYTES)
 
 
-def few_scalars(payload: Payload) -> list[Any] | None:
-    """Its values, if they are such as need no Decoder."""
-    messages, values = payload.values, []
-    if len(messages) > _FEW_VALUES:
+def few_scalars(messages: Sequence[pb.Value], limits: ValueLimits) -> list[Any] | None:
+    """The values, if they are such as need no Decoder."""
+    if (count := len(messages)) > _FEW_VALUES or count > limits.max_values:
         return None
+    values = []
     for message in messages[:]:
         if (kind := message.WhichOneof("kind")) not in SCALAR_KINDS:
             return None

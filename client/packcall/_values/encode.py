@@ -79,7 +79,7 @@ class Encoder:
         """Append one value. If that fails, the payload is as it was."""
         part_count, body_size = len(self.parts), self.body_size
         try:
-            self._write(value, self.payload.values.add())
+            _WRITERS.get(type(value), Encoder._write_other)(self, value, self.payload.values.add())
         except BaseException as error:
             del self.payload.values[-1], self.parts[part_count:], self._open[:]
             self.body_size = body_size

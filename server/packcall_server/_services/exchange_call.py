@@ -63,8 +63,8 @@ class ExchangeCall(Conversation):
 
     def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
         payload = self._sink.payload
-        args = few_scalars(payload)
-        if args is None or payload.keywords or len(args) > importer.limits.max_values:
+        args = few_scalars(payload.values, importer.limits)
+        if args is None or payload.keywords:
             return self._sink.decoder(importer).arguments()
         return args, {}
 
@@ -72,9 +72,11 @@ class ExchangeCall(Conversation):
         decoder = self._sink.decoder(importer)
         count = len(decoder.payload.values)
         for number, message in enumerate(decoder.payload.values, 1):
-            if not message.HasField("tuple"):
+            items = message.tuple.items
+            args = few_scalars(items, importer.limits) or decoder.values(items, "args")
+            if not (args or message.HasField("tuple")):
                 raise ProtocolError("a map call whose values are not tuples")
-            yield decoder.values(message.tuple.items, "args"), number == count
+            yield args, number == count
 
     def call_later(self, seconds: float, action: Callable[[], None]) -> None:
         self._on_loop(None, self._exchange.loop.call_later, seconds, action)

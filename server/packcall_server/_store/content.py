@@ -131,6 +131,8 @@ class Draft:
         self.content = Content(file, layout, give_back)
         self._blobs = blobs
         self._locks = [threading.Lock() for _ in range(_LOCKS)]
+        # The kernel lets one thread at a time write to a file, and the others would spin there.
+        self._writing = threading.Lock()
         self._hashes: dict[int, bytes] = {}
         disk = os.fstatvfs(file.fileno())
         if disk.f_blocks and (free := disk.f_bfree * disk.f_frsize) < layout.file_size:
@@ -190,7 +192,7 @@ class Draft:
                 self._hashes[number] = hash_of_all(written())
 
     def _write_at(self, data: memoryview, offset: int) -> None:
-        with self._blobs.explaining():
+        with self._blobs.explaining(), self._writing:
             while data:
                 written = os.pwrite(self.content.file.fileno(), data, offset)
                 data, offset = data[written:], offset + written
