@@ -37,9 +37,9 @@ class Baton:
         self._baton = threading.Lock()
         # Each has a place in the pool.
         self._jobs: collections.deque[Job] = collections.deque()
-        self._put_down_at = self._turn_began_at = 0.0
+        self._put_down_at = 0.0
         self._pauses = forecast_of_waits()
-        self._is_polling = False
+        self._is_stopping = False
         self._standby: threading.Thread | None = None
         self._is_ending = False
         self._last_holder: threading.Thread | None = None
@@ -52,9 +52,7 @@ class Baton:
         """Return whether it will run this once the loop's turn is over."""
         if self._is_ending or not ((self._standby is not None or self._start_standby()) and self.pool.take_place()):
             return False
-        if not self._jobs:
-            self._loop.stop()
-            self._pauses.note(time.monotonic() - self._turn_began_at)
+        self._stop_loop()
         self._jobs.append(job)
         return True
 
@@ -75,10 +73,7 @@ class Baton:
         with self.pool.guest() as thread:
             try:
                 while not self._is_ending:
-                    self._turn_began_at = time.monotonic()
-                    if self._pauses.is_quick and not self._is_polling:
-                        self._poll()
-                    self._loop.run_forever()
+                    self._run_loop()
                     while self._jobs:
                         if not self._run_job(thread):
                             return
@@ -87,11 +82,20 @@ class Baton:
                 raise
         self._close_loop()
 
-    def _poll(self) -> None:
-        """A loop that has a callback ready does not sleep."""
-        self._is_polling = not self._jobs and time.monotonic() - self._turn_began_at < POLLING_SECONDS
-        if self._is_polling:
-            self._loop.call_soon(self._poll)
+    def _run_loop(self) -> None:
+        """Until it has a job, or ends. A loop that is stopped before it is run takes one turn, and does not sleep."""
+        began_at = time.monotonic()
+        while not (self._jobs or self._is_ending):
+            self._is_stopping = False
+            if self._pauses.is_quick and time.monotonic() - began_at < POLLING_SECONDS:
+                self._stop_loop()
+            self._loop.run_forever()
+        self._pauses.note(time.monotonic() - began_at)
+
+    def _stop_loop(self) -> None:
+        if not self._is_stopping:  # A second stop would end the next run too.
+            self._is_stopping = True
+            self._loop.stop()
 
     def _run_job(self, thread: PoolThread) -> bool:
         """Return whether this thread has the baton again."""
@@ -135,8 +139,7 @@ class Baton:
 
     def _end(self) -> None:
         self._is_ending = True
-        if not self._jobs:  # Otherwise it is stopping already.
-            self._loop.stop()
+        self._stop_loop()
 
     def _close_loop(self) -> None:
         standby, self._standby, self._last_holder = self._standby, None, threading.current_thread()
