@@ -20,7 +20,8 @@ from tests.support import ROOT, ServerProcess
 from tests.support.relay import Relay
 
 LEASE_SECONDS = 10
-_CLIENT_PROCESSES = 4
+# Each client has threads of gRPC's. With hundreds of those, a process spends its time on handing the global lock around.
+_CLIENTS_PER_PROCESS = 16
 _JOB_SECONDS = 60
 
 
@@ -73,7 +74,8 @@ class Rig(contextlib.ExitStack):
         self.all_clients = []
         self._random = random.Random(seed)
         self._numbers = itertools.count()
-        self._shares = [len(range(index, clients, _CLIENT_PROCESSES)) for index in range(_CLIENT_PROCESSES)]
+        processes = max(2, -(-clients // _CLIENTS_PER_PROCESS))
+        self._shares = [len(range(index, clients, processes)) for index in range(processes)]
         self._faults = itertools.cycle(
             [self.cut_link, self.kill_clients, self.restart_server, self.cut_link, self.kill_server]
         )
@@ -95,7 +97,7 @@ class Rig(contextlib.ExitStack):
         relay.cut()
 
     def kill_clients(self):
-        index = self._random.randrange(1, _CLIENT_PROCESSES)
+        index = self._random.randrange(1, len(self.clients))
         self.clients[index].kill()
         self.clients[index] = self._new_clients(self._shares[index])
 

@@ -26,7 +26,8 @@ from packcall._protocol import names
 
 # Behind a proxy, another key may lead past a server that is draining.
 _KEYS_TO_TRY = 8
-_PROBE_SECONDS = 0.5
+_PROBE_SECONDS, _MOST_PROBE_SECONDS = 0.5, 30.0
+_PROBE_SECONDS_PER_LATENESS, _LATENESS_KEPT = 50, 0.8
 # After this many probes in a row that found nobody new, only every tenth is sent.
 _EAGER_PROBES = 16
 # A lane on this host opens or fails within a millisecond or so, unless its server is too busy to answer anyway.
@@ -41,6 +42,7 @@ class Cluster:
     def __init__(self, directory: Directory, shares_memory: bool) -> None:
         self.directory = directory
         self.is_closed = False
+        self._lateness = 0.0
         self.up: tuple[Replica, ...] = ()
         # Where stored values go, so that they can be used together.
         self.home: Replica | None = None
@@ -138,7 +140,7 @@ class Cluster:
         if not replica.lease.is_open:
             self._leave_home(replica)
 
-    def maintain(self) -> None:
+    def maintain(self, lateness: float) -> None:
         """Look after links and leases and, while the client is in use, for replicas that it does not know."""
         replicas, now = self.replicas(), time.monotonic()
         for replica in replicas:
@@ -147,7 +149,10 @@ class Cluster:
                 self.unsettled.discard(replica)
             if replica.down_since is not None and now - replica.down_since > replica.lease.seconds:
                 self._leave_home(replica)
-        if now - self._probed_at >= _PROBE_SECONDS and (self._was_used or any(each.calls for each in replicas)):
+        # Probes start threads. In a process that is behind already, they would keep it there.
+        self._lateness = max(lateness, self._lateness * _LATENESS_KEPT)
+        interval = min(max(_PROBE_SECONDS, _PROBE_SECONDS_PER_LATENESS * self._lateness), _MOST_PROBE_SECONDS)
+        if now - self._probed_at >= interval and (self._was_used or any(each.calls for each in replicas)):
             self._was_used, self._probed_at = False, now
             self._explore(replicas)
 

@@ -81,13 +81,15 @@ class Session:
     async def _keep_house(self) -> None:
         while not self.cluster.is_closed:
             tick = min([_TICK_SECONDS, *(replica.lease.seconds / 8 for replica in self.cluster.replicas())])
+            due = time.monotonic() + max(tick, _GATHER_SECONDS)
             with contextlib.suppress(DeadlineExceeded):
-                await next_event(self._doorbell, time.monotonic() + max(tick, _GATHER_SECONDS))
+                await next_event(self._doorbell, due)
+                due = time.monotonic() + _GATHER_SECONDS
                 await asyncio.sleep(_GATHER_SECONDS)
             self._is_rung = False
             try:
                 if not self.cluster.is_closed:
-                    self.cluster.maintain()
+                    self.cluster.maintain(lateness=time.monotonic() - due)
             except Exception:  # Leases must go on being renewed.
                 logger.exception("looking after a client's links failed")
         # An interrupt may have come just after `close` began.
