@@ -3,35 +3,35 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from packcall._protocol.sink import Sink
-from packcall._values import dtypes
 from packcall._values.decode import Decoder, Importer, ValueLimits
-from packcall._values.encode import NO_EXPORTS, Encoder, Exporter
+from packcall._values.elements import as_bytes
+from packcall._values.encode import NO_EXPORTS, Encoder, Exporter, Part
 from packcall.v1.exchange_pb2 import Payload
 
 
-class _Trusting(Importer):
+class Trusting(Importer):
+    """For what the server encoded itself."""
+
     limits = ValueLimits(max_values=sys.maxsize)
 
 
-def decoder_of(encoder: Encoder, importer: Importer) -> Decoder:
-    if not encoder.body_size:
-        return Decoder(encoder.payload, {}, importer)
-    encoder.payload.body_size = encoder.body_size
-    sink = Sink(encoder.payload)
+def decoder_of(payload: Payload, parts: Sequence[Part], importer: Importer) -> Decoder:
+    """It has copies of `parts`, which are an Encoder's. This sets the payload's `body_size`."""
+    if not parts:
+        return Decoder(payload, {}, importer)
+    payload.body_size = sum(len(part) if isinstance(part, bytes) else part.nbytes for part in parts)
+    sink = Sink(payload)
     sink.plan()
-    for part in encoder.parts:
-        if isinstance(part, np.ndarray):
-            part = np.ascontiguousarray(part, dtypes.native(part.dtype)).reshape(-1).view(np.uint8)
-        sink.append(memoryview(part))  # type: ignore[arg-type]
+    for part in parts:
+        sink.append(as_bytes(part).data)
     return sink.decoder(importer)
 
 
 def as_received(value: Any, root: str = "value", exporter: Exporter = NO_EXPORTS) -> Any:
     encoder = Encoder(Payload(), exporter)
     encoder.add(value, root)
-    return decoder_of(encoder, _Trusting()).only_value(root)
+    return decoder_of(encoder.payload, encoder.parts, Trusting()).only_value(root)

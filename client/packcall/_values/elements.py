@@ -62,6 +62,13 @@ def pack(array: Array, tensor: pb.Tensor) -> Array | bytes:
     return array
 
 
+def as_bytes(elements: Array | bytes) -> Array:
+    """What `pack` gives, as it is on the wire. This copies only an array that is out of order."""
+    if isinstance(elements, bytes):
+        return np.frombuffer(elements, np.uint8)
+    return np.ascontiguousarray(elements, dtypes.native(elements.dtype)).reshape(-1).view(np.uint8)
+
+
 def pack_bits(array: Array, bits: int) -> Array:
     elements = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     per_byte = 8 // bits

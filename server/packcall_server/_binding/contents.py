@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from packcall._errors import PackcallError
+from packcall._values.elements import as_bytes
 from packcall._values.encode import MAX_DEPTH, Encoder
 from packcall.v1.exchange_pb2 import Payload
 from packcall_server import _trees as trees
@@ -40,7 +41,7 @@ def digest(value: Any) -> Hashable:
         return id(value)
     hashed = hashlib.sha256(encoder.payload.SerializeToString())
     for part in encoder.parts:
-        hashed.update(part if isinstance(part, bytes) else np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        hashed.update(as_bytes(part).data)
     return hashed.digest()
 
 

@@ -7,7 +7,6 @@ has a key. A copy is watched for as long as anything holds it, so an object's la
 from __future__ import annotations
 
 import functools
-import hashlib
 import operator
 import sys
 import zlib
@@ -17,15 +16,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from packcall._errors import PackcallError
 from packcall._values import interop
 from packcall._values.elements import Array
-from packcall._values.encode import MAX_DEPTH, Encoder
+from packcall._values.encode import MAX_DEPTH
 from packcall._values.engine import CPU, Engine
 from packcall._values.extensions import Extension, register_type, registration_for
-from packcall.v1.exchange_pb2 import Payload
 from packcall_server import _engines
 from packcall_server import _trees as trees
+from packcall_server._binding import contents
 from packcall_server._context import current_call
 
 # [key, array, engine, is writable]
@@ -140,7 +138,7 @@ class Borrowed:
             return registration.name, self._fingerprint(registration.pack(value), depth + 1)
         if (inside := trees.children(value)) is not None:
             return type(value), [(name, self._fingerprint(item, depth + 1)) for name, item in inside.items()]
-        return type(value), _digest(value)
+        return type(value), contents.digest(value)
 
     def _for_server(self, value: Any) -> Any:
         def known(leaf: Any) -> Any:
@@ -169,19 +167,6 @@ def _bits(array: Array) -> Array:
         return array
     size = array.dtype.itemsize
     return array.view(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")
-
-
-def _digest(value: Any) -> object:
-    """Of the value as it would travel."""
-    encoder = Encoder(Payload())
-    try:
-        encoder.add(value, "value")
-    except PackcallError:
-        return id(value)
-    digest = hashlib.sha256(encoder.payload.SerializeToString())
-    for part in encoder.parts:
-        digest.update(part if isinstance(part, bytes) else part.tobytes())
-    return digest.digest()
 
 
 def _holders(copy: _Copy) -> int:

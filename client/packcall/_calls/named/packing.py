@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
-
-from packcall._values import dtypes, extensions, interop
-from packcall._values.elements import Array
+from packcall._values import extensions, interop
+from packcall._values.elements import Array, as_bytes
 from packcall._values.encode import Encoder, Exporter, Part
 from packcall._values.manifest import Manifest, segments
 from packcall.v1 import value_pb2 as pb
@@ -66,7 +64,7 @@ def pack(value: Any) -> tuple[Manifest, list[Array]]:
             continue
         key = _memory_of(part) or segment.begin
         if key not in spans:
-            parts.append(_as_bytes(part))
+            parts.append(as_bytes(part))
             spans[key] = size, (size := size + len(parts[-1]))
         segment.begin, segment.end = spans[key]
     return Manifest(root.SerializeToString(deterministic=True)), parts
@@ -77,9 +75,3 @@ def _memory_of(part: Part) -> Hashable:
         return None
     order = part.size if part.flags.c_contiguous else (part.shape, part.strides)
     return part.ctypes.data, part.dtype, order
-
-
-def _as_bytes(part: Part) -> Array:
-    if isinstance(part, bytes):
-        return np.frombuffer(part, np.uint8)
-    return np.ascontiguousarray(part, dtypes.native(part.dtype)).reshape(-1).view(np.uint8)

@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 from blake3 import blake3
 
 from packcall._errors import UnsupportedValue
+from packcall._values.elements import as_bytes
 from packcall._values.encode import Encoder
 from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 from packcall_server._dispatch.arguments import ArgumentImporter
 from packcall_server._dispatch.call import Call
-from packcall_server._dispatch.jobs.results import as_bytes
 from packcall_server._dispatch.resources import Resources
 
 # Python may share one of these between a ref and a plain argument, so they count by value wherever they came from.

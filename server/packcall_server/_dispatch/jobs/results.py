@@ -12,15 +12,15 @@ import numpy as np
 
 from packcall._errors import PackcallError, Unavailable, undeliverable
 from packcall._protocol import framing
-from packcall._protocol.sink import Sink
-from packcall._values import dtypes, repeats
-from packcall._values.decode import Importer, ValueLimits
+from packcall._values import repeats
+from packcall._values.elements import as_bytes
 from packcall._values.encode import Encoder, Part
 from packcall._values.fields import Fields
 from packcall._values.problems import ValueProblem
 from packcall.v1 import exchange_pb2
 from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload, Timings
+from packcall_server._codec import Trusting, decoder_of
 from packcall_server._dispatch.conversation import Conversation
 from packcall_server._identity import Identity
 from packcall_server._refs.exporter import ResultExporter
@@ -47,7 +47,8 @@ class Result:
         reply.snapshot()
         reply.payload.body_size = reply.body_size
         message = exchange_pb2.Result(payload=reply.payload, timings=timings, versions=versions)
-        return cls(message.SerializeToString(), tuple(map(as_bytes, reply.parts)))
+        parts = tuple(part if isinstance(part, bytes) else as_bytes(part) for part in reply.parts)
+        return cls(message.SerializeToString(), parts)
 
     @classmethod
     def from_stored(cls, data: memoryview) -> Result:
@@ -78,7 +79,7 @@ class Result:
                 reply.payload.values.extend(payload.values)
                 reply.parts, reply.body_size = list(self.parts), payload.body_size
             else:
-                reply.add(self._value(payload), "result")
+                reply.add(decoder_of(payload, self.parts, _OwnResult()).only_value("result"), "result")
         except ValueProblem as problem:
             raise undeliverable(problem.at("result")) from None
         except PackcallError as error:
@@ -92,30 +93,13 @@ class Result:
             ref.Clear()
             exporter._mint(dataclasses.replace(entry, objects=objects, origin=None), ref)
 
-    def _value(self, payload: Payload) -> Any:
-        sink = Sink(payload)
-        if sink.unplanned:
-            sink.plan()
-        for part in self.parts:
-            sink.append(memoryview(part))  # type: ignore[arg-type]
-        return sink.decoder(_OwnResult()).only_value("result")
 
-
-class _OwnResult(Importer):
-    limits = ValueLimits(max_values=1 << 62)
-
+class _OwnResult(Trusting):
     def import_ref(self, ref: pb.Ref) -> Any:
         raise ValueProblem("cannot send a ref this way", "ask for the result over packcall.v1.PackcallService/Exchange")
 
     def import_fields(self, fields: dict[Any, Any]) -> dict[Any, Any]:
         return Fields(fields)
-
-
-def as_bytes(part: Part) -> Part:
-    """As it is on the wire. This copies only an array that is out of order."""
-    if isinstance(part, bytes):
-        return part
-    return np.ascontiguousarray(part, dtypes.native(part.dtype)).reshape(-1).view(np.uint8)
 
 
 def memory_of(parts: Sequence[Part]) -> int:

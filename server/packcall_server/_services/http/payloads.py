@@ -29,7 +29,7 @@ def as_arguments(args: list[Any], kwargs: dict[str, Any], importer: Importer) ->
         return args, kwargs
     encoder = Encoder(Payload())
     encoder.add_arguments(args, kwargs)
-    return codec.decoder_of(encoder, importer).arguments()
+    return codec.decoder_of(encoder.payload, encoder.parts, importer).arguments()
 
 
 def as_received(result: Any, root: str, exporter: Exporter) -> Any:

@@ -101,7 +101,4 @@ def _as_array(value: Any) -> Array:
 
 
 def _raw_contents(array: Array) -> bytes | Array:
-    dtype = dtypes.native(array.dtype)
-    if dtypes.is_string(dtype):
-        return elements.pack_strings(array)[0]
-    return np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
+    return elements.pack_strings(array)[0] if dtypes.is_string(dtypes.native(array.dtype)) else elements.as_bytes(array)
