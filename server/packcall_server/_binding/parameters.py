@@ -100,7 +100,7 @@ class Parameters:
         self.positions = {each.name: index for index, each in enumerate(self.positional) if each.name in self.by_name}
         self.more_args = next((each.converter for each in self._of_kind(pb.PARAMETER_KIND_VAR_POSITIONAL)), None)
         self.more_kwargs = next((each.converter for each in self._of_kind(pb.PARAMETER_KIND_VAR_KEYWORD)), None)
-        self.starred = {each.kind: each for each in self._of_kind(*_STARS)}
+        self._starred = {each.kind: each for each in self._of_kind(*_STARS)}
         self.required_positional = [each for each in self.positional if each.is_required]
         self.required_keywords = [each for each in self._of_kind(pb.PARAMETER_KIND_KEYWORD_ONLY) if each.is_required]
 
@@ -116,6 +116,13 @@ class Parameters:
         if positional_only := self._of_kind(pb.PARAMETER_KIND_POSITIONAL_ONLY):
             words.insert(len(positional_only), "/")
         return f"({', '.join(words)})" + (f" -> {self.result.text}" if self.result.text else "")
+
+    def at(self, place: int | str) -> Parameter | None:
+        """The parameter that takes the argument of this position or keyword."""
+        if isinstance(place, str):
+            return self.by_name.get(place) or self._starred.get(pb.PARAMETER_KIND_VAR_KEYWORD)
+        is_named = place < len(self.positional)
+        return self.positional[place] if is_named else self._starred.get(pb.PARAMETER_KIND_VAR_POSITIONAL)
 
     def _of_kind(self, *kinds: pb.ParameterKind) -> list[Parameter]:
         return [each for each in self.all if each.kind in kinds]

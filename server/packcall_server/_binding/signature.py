@@ -90,12 +90,7 @@ class Signature:
         return advice.capture_with_advice(error, loose)
 
     def parameter_at(self, place: int | str) -> Parameter | None:
-        """The parameter that takes the argument of this position or keyword."""
-        parameters = self._parameters()
-        if isinstance(place, str):
-            return parameters.by_name.get(place) or parameters.starred.get(pb.PARAMETER_KIND_VAR_KEYWORD)
-        is_named = place < len(parameters.positional)
-        return parameters.positional[place] if is_named else parameters.starred.get(pb.PARAMETER_KIND_VAR_POSITIONAL)
+        return self._parameters().at(place)
 
     def describe(self) -> pb.FunctionInfo:
         parameters = self._parameters()

@@ -19,7 +19,6 @@ from typing import Any
 import numpy as np
 
 from packcall._values.engine import Engine
-from packcall.v1 import service_pb2 as pb
 from packcall_server._binding import arrays, compiler, containers, everyday, models, records, scalars, tensors, unions
 from packcall_server._binding.converter import Converter, Preferred
 from packcall_server._binding.parameters import Parameters
@@ -84,13 +83,7 @@ class Schemas:
 
     def of_argument(self, key: int | str) -> Schema:
         """By position or keyword. Binding refuses an argument that has no parameter, so that one may be anything."""
-        parameters = self.parameters
-        if isinstance(key, str):
-            parameter = parameters.by_name.get(key) or parameters.starred.get(pb.PARAMETER_KIND_VAR_KEYWORD)
-        elif key < len(parameters.positional):
-            parameter = parameters.positional[key]
-        else:
-            parameter = parameters.starred.get(pb.PARAMETER_KIND_VAR_POSITIONAL)
+        parameter = self.parameters.at(key)
         return self.arguments[parameter.name] if parameter else {}
 
 
