@@ -21,7 +21,7 @@ from packcall_server._settings import Settings
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-def options(default_timeout: str | None) -> list[click.Parameter]:
+def options(default_timeout: str | None = "10") -> list[click.Parameter]:
     """A variable that means something else to a server, which may share this environment, has CLIENT in its name."""
 
     def option(flag: str, variable: str, description: str, **how: Any) -> click.Option:

@@ -14,7 +14,6 @@ from packcall_server._cli import call, connection, files, parsing
 from packcall_server._cli.connection import Connection
 from packcall_server._cli.rendering import table, to_json
 
-_TIMEOUT = "10"
 _TIMES = ("created", "started", "ended")
 
 
@@ -48,7 +47,7 @@ def spawn(
     click.echo(to_json({"id": job_id}) if as_json else job_id)
 
 
-@job.command("list", params=connection.options(_TIMEOUT))
+@job.command("list", params=connection.options())
 def list_jobs(as_json: bool, **flags: Any) -> None:
     """List your jobs and keyed calls, newest first."""
     with Connection(**flags).open() as client:
@@ -60,7 +59,7 @@ def list_jobs(as_json: bool, **flags: Any) -> None:
         click.echo(table([("id", "function", "state", "created", "key"), *rows]))
 
 
-@job.command(params=connection.options(_TIMEOUT))
+@job.command(params=connection.options())
 @click.argument("job_id", metavar="ID")
 def show(job_id: str, as_json: bool, **flags: Any) -> None:
     """Show a job's state and times."""
@@ -85,7 +84,7 @@ def wait(job_id: str, out: Path | None, show_traceback: bool, as_json: bool, **f
         raise click.ClickException(str(error)) from None
 
 
-@job.command(params=connection.options(_TIMEOUT))
+@job.command(params=connection.options())
 @click.argument("job_id", metavar="ID")
 def cancel(job_id: str, as_json: bool, **flags: Any) -> None:
     """Cancel one of your jobs, and print its state: another than `cancelled` if it had ended."""

@@ -16,7 +16,6 @@ from packcall_server._cli.connection import Connection
 from packcall_server._cli.parsing import format_size
 from packcall_server._cli.rendering import for_people, printable, table, to_json
 
-_TIMEOUT = "10"
 _NUMBER = click.IntRange(min=1)
 
 
@@ -54,7 +53,7 @@ def fetch(name: str, number: int | None, keys: Sequence[str], out: Path | None, 
         click.echo(to_json(value) if as_json else for_people(value))
 
 
-@named.command("list", params=connection.options(_TIMEOUT))
+@named.command("list", params=connection.options())
 @click.argument("prefix", default="")
 def list_names(prefix: str, as_json: bool, **flags: Any) -> None:
     """List the names that have a version, or those of them that begin with PREFIX."""
@@ -64,7 +63,7 @@ def list_names(prefix: str, as_json: bool, **flags: Any) -> None:
         click.echo(line)
 
 
-@named.command(params=connection.options(_TIMEOUT))
+@named.command(params=connection.options())
 @click.argument("name")
 def versions(name: str, as_json: bool, **flags: Any) -> None:
     """List the versions of NAME that are kept, oldest first."""

@@ -17,11 +17,10 @@ from packcall_server._cli.parsing import format_size
 from packcall_server._cli.rendering import printable, table, to_json
 from packcall_server._listeners import access_file
 
-_TIMEOUT = "10"
 _TOKEN_BYTES = 32
 
 
-@click.command(params=connection.options(_TIMEOUT))
+@click.command(params=connection.options())
 @click.argument("call_id", metavar="[ID]", default="")
 def calls(call_id: str, as_json: bool, **flags: Any) -> None:
     """List the waiting and running calls and jobs. With an ID, show where that one is in its code."""
@@ -37,7 +36,7 @@ def calls(call_id: str, as_json: bool, **flags: Any) -> None:
     _note_left_out(answers)
 
 
-@click.command(params=connection.options(_TIMEOUT))
+@click.command(params=connection.options())
 @click.argument("call_id", metavar="ID")
 def cancel(call_id: str, as_json: bool, **flags: Any) -> None:
     """End a call or a job that `packcall calls` lists. Its caller gets Cancelled."""
@@ -47,7 +46,7 @@ def cancel(call_id: str, as_json: bool, **flags: Any) -> None:
         click.echo(to_json(_call_row(call, server)) if as_json else printable(f"cancelled {call.id}: {call.function}"))
 
 
-@click.command(params=connection.options(_TIMEOUT))
+@click.command(params=connection.options())
 def refs(as_json: bool, **flags: Any) -> None:
     """Show who holds how much in refs."""
     answers = _ask_each(flags, "ListHolders", pb.ListHoldersRequest(), pb.ListHoldersResponse)

@@ -13,10 +13,8 @@ from packcall_server._cli.connection import Connection
 from packcall_server._cli.parsing import format_size
 from packcall_server._cli.rendering import printable, table, to_json
 
-_TIMEOUT = "10"
 
-
-@click.command("list", params=connection.options(_TIMEOUT))
+@click.command("list", params=connection.options())
 def list_functions(as_json: bool, **flags: Any) -> None:
     """List a server's functions and their signatures."""
     with Connection(**flags).open() as client:
@@ -31,7 +29,7 @@ def list_functions(as_json: bool, **flags: Any) -> None:
             click.echo(f"    {printable(summary)}")
 
 
-@click.command(params=connection.options(_TIMEOUT))
+@click.command(params=connection.options())
 @click.option("--service", default="", metavar="NAME", help="`liveness` also passes while starting and draining.")
 def health(service: str, as_json: bool, **flags: Any) -> None:
     """Exit with 0 if a server is serving. Needs and sends no token."""
@@ -42,7 +40,7 @@ def health(service: str, as_json: bool, **flags: Any) -> None:
         raise click.exceptions.Exit(1)
 
 
-@click.command(params=connection.options(_TIMEOUT))
+@click.command(params=connection.options())
 def status(as_json: bool, **flags: Any) -> None:
     """Show what a server is doing and holding now."""
     with Connection(**flags).open() as client:
@@ -50,7 +48,7 @@ def status(as_json: bool, **flags: Any) -> None:
     click.echo(to_json(fields) if as_json else table(_with_units(fields)))
 
 
-@click.command(params=connection.options(_TIMEOUT))
+@click.command(params=connection.options())
 def info(as_json: bool, **flags: Any) -> None:
     """Show a server's version, limits, engines, init hooks, libraries and models."""
     with Connection(**flags).open() as client:

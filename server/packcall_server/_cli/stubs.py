@@ -15,7 +15,7 @@ from packcall_server._stubs import write_module
 from packcall_server._stubs.typescript import write_typescript
 
 
-@click.command(params=[each for each in connection.options("10") if each.name != "as_json"])
+@click.command(params=[each for each in connection.options() if each.name != "as_json"])
 @click.option(
     "--tensors",
     type=click.Choice(["numpy", "torch"]),

@@ -24,10 +24,9 @@ Answer = Callable[[Any, Identity], Awaitable[Message]]
 
 
 class Queries:
-    def __init__(self, dispatcher: Dispatcher, replica: str, count_streams: Callable[[], tuple[int, int]]) -> None:
+    def __init__(self, dispatcher: Dispatcher, count_streams: Callable[[], tuple[int, int]]) -> None:
         """`count_streams` gives all of them, and the direct ones."""
         self._dispatcher = dispatcher
-        self._replica = replica
         self._count_streams = count_streams
         operator = Operator(dispatcher)
         jobs = JobQueries(dispatcher)
@@ -121,5 +120,5 @@ class Queries:
         return pb.CloseLeaseResponse()
 
     def _check_replica(self, wanted: str) -> None:
-        if wanted and wanted != self._replica:
+        if wanted and wanted != self._dispatcher.replica:
             raise StaleRef("the lease is with another server, or predates a restart")

@@ -28,8 +28,7 @@ class Streams:
         self._dispatcher = dispatcher
         self._exchanges: dict[Exchange, Hello] = {}
         self._direct_count = self._query_lanes = 0
-        self._replica = dispatcher.replica
-        self.queries = Queries(dispatcher, self._replica, lambda: (self.count, self._direct_count))
+        self.queries = Queries(dispatcher, lambda: (self.count, self._direct_count))
 
     @contextlib.contextmanager
     def admitted(self) -> Iterator[None]:
@@ -61,7 +60,7 @@ class Streams:
         hello = Hello(
             protocol_version=PROTOCOL_VERSION,
             features=names.SERVER_FEATURES,
-            replica=self._replica,
+            replica=self._dispatcher.replica,
             lease_seconds=self._dispatcher.settings.lease_seconds,
             lane=lane,
             job_scope=self._dispatcher.jobs.table.scope,

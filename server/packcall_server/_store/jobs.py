@@ -82,10 +82,6 @@ class Record:
         return failures.read_error(Error.FromString(self.error))
 
 
-def new_scope() -> dict[str, str]:
-    return {"scope": secrets.token_hex(8), "secret": secrets.token_hex(32)}
-
-
 class JobStore:
     def __init__(self, blobs: Blobs, run: str, keep_seconds: float, lease_seconds: float) -> None:
         self._blobs = blobs
@@ -96,7 +92,8 @@ class JobStore:
         self._renewed_at = 0.0
         self._held: File | None = None
         while (found := blobs.get(_SCOPE)) is None:
-            blobs.put_if_absent(_SCOPE, json.dumps(new_scope()).encode())
+            fields = {"scope": secrets.token_hex(8), "secret": secrets.token_hex(32)}
+            blobs.put_if_absent(_SCOPE, json.dumps(fields).encode())
         try:
             fields = json.loads(found.data)
             self.scope, self.secret = bytes.fromhex(fields["scope"]).hex(), bytes.fromhex(fields["secret"])

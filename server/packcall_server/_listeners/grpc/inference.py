@@ -52,14 +52,14 @@ class InferenceService:
         await context.write(messages.ServerLiveResponse(live=not self._dispatcher.vitals.is_stuck).SerializeToString())
 
     async def _server_ready(self, context: Context) -> None:
-        await context.write(messages.ServerReadyResponse(ready=self._is_serving()).SerializeToString())
+        await context.write(messages.ServerReadyResponse(ready=self._dispatcher.is_ready).SerializeToString())
 
     async def _model_ready(self, request: Any, identity: Identity) -> Any:
         try:
             self._model(request, identity)
         except (FunctionNotFound, UnsupportedValue):
             return messages.ModelReadyResponse(ready=False)
-        return messages.ModelReadyResponse(ready=self._is_serving())
+        return messages.ModelReadyResponse(ready=self._dispatcher.is_ready)
 
     async def _server_metadata(self, request: Any, identity: Identity) -> Any:
         return messages.ServerMetadataResponse(name="packcall", version=__version__, extensions=_EXTENSIONS)
@@ -73,6 +73,3 @@ class InferenceService:
     def _model(self, request: Any, identity: Identity) -> Model:
         self._dispatcher.callees.find_served(identity, request.name)
         return Model(self._dispatcher.catalog, request.name, request.version)
-
-    def _is_serving(self) -> bool:
-        return self._dispatcher.is_ready
