@@ -19,7 +19,7 @@ _VALUE_LIMITS = ValueLimits()
 
 
 def _setting(default: Any, kind: str, description: str, *, limit: bool = False) -> Any:
-    """`kind` is one of address, file, switch, seconds, count and bytes. A callable default is computed."""
+    """`kind` is one of those in `_cli/server_flags.py`. A callable default is computed."""
     metadata = {"kind": kind, "help": description, "limit": limit}
     if callable(default):
         return dataclasses.field(default_factory=default, metadata=metadata)

@@ -1,1 +1,1 @@
-"""Where a function runs: a pool of threads, a pinned thread, an event loop, a batch or a worker process."""
+"""Where a function runs: a pool of threads, a pinned thread, an event loop, a batch or the baton's thread."""

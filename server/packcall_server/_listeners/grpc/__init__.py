@@ -1,1 +1,1 @@
-"""The gRPC services. Each adapts its messages to dispatch."""
+"""The gRPC listener, which is the only part of the server that imports grpc."""
