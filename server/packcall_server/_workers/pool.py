@@ -44,8 +44,6 @@ class Seat:
     is_busy: bool = False
     turn: Gate = field(default_factory=lambda: Gate(1))
     handles: weakref.WeakSet[WorkerHandle] = field(default_factory=weakref.WeakSet)
-    # The version of each named value that its process's hooks have loaded.
-    loaded: dict[str, int] = field(default_factory=dict)
 
 
 class WorkerPool:
@@ -138,7 +136,6 @@ class WorkerPool:
         if self._is_closed:
             raise Unavailable("the worker processes have stopped")
         seat.handles.clear()
-        seat.loaded.clear()
         seat.process = WorkerProcess(
             self._recipe, self._launcher, partial(self._on_change, seat), partial(self._wrap, seat)
         )

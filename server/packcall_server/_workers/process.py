@@ -47,6 +47,8 @@ class WorkerProcess:
         self.fate = ""
         # When the server ran the last hook that this has run again.
         self.hooks_run_at = -1
+        # The version of each named value that its hooks have loaded.
+        self.loaded: dict[str, int] = {}
         self.loans = Loans()
         # The functions that have run to their end here.
         self.warm: set[str] = set()

@@ -183,14 +183,14 @@ class _Visit:
     def _catch_up_on_versions(self) -> None:
         for version, arguments in self._workers.loaded_versions():
             name, number = version.name, version.number
-            if name in self._workers.hooks.on_publish.by_name and self._seat.loaded.get(name) != number:
+            if name in self._workers.hooks.on_publish.by_name and self._process.loaded.get(name) != number:
                 try:
                     with self._leaving_on_error(), stepping_aside():
                         self._client.call(RUN_PUBLISH, *arguments())
                 except RemoteError as error:
                     why = f"its worker process refused version {number} of {quoted(name)} ({error})"
                     raise Unavailable(f"the function did not run, since {why}") from None
-                self._seat.loaded[name] = number
+                self._process.loaded[name] = number
 
     def _await(self, future: concurrent.futures.Future[Any]) -> Any:
         withdraw = self._call._when_cancelled(future.cancel)
