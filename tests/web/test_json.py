@@ -7,6 +7,7 @@ import enum
 import gzip
 import json
 import math
+import threading
 import time
 import uuid
 from typing import Literal
@@ -18,6 +19,7 @@ from hypothesis import strategies as st
 from numpy.typing import NDArray
 
 from packcall_server import current_call
+from packcall_server._services.http import json_text
 from tests.support import wait_until
 
 
@@ -259,6 +261,18 @@ def test_a_timeout_reaches_the_function_and_ends_the_call(web, app):
     answer = web.call("spin?timeout=0.05")
     assert (answer.status, answer.json["error"]) == (504, "DeadlineExceeded")
     assert answer.json["ran"] is not True
+
+
+def test_a_large_body_is_not_parsed_on_the_loop_of_async_functions(web, app, monkeypatch):
+    parse, threads = json_text.parse, []
+    monkeypatch.setattr(json_text, "parse", lambda *args: threads.append(threading.get_ident()) or parse(*args))
+
+    @app.function
+    async def thread(text):
+        return threading.get_ident()
+
+    assert web.call("thread", ["x"]).result == threads[0]
+    assert web.call("thread", ["x" * 100_000]).result != threads[1]
 
 
 def test_objects_need_a_client_and_are_not_left_behind(web, app):

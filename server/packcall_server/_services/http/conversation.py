@@ -63,12 +63,16 @@ class HttpConversation(Conversation):
         write: Callable[[str, bytes], Awaitable[None]],
         loop: asyncio.AbstractEventLoop,
     ) -> None:
-        self.is_large = len(body.data) > _LARGE_BYTES or not body.is_json
         self.forms = forms
         self._call = call
         self._body = body
         self._write = write
         self._loop = loop
+
+    @property
+    def is_large(self) -> bool:  # type: ignore[override]
+        """The body arrives after this conversation is made."""
+        return len(self._body.data) > _LARGE_BYTES or not self._body.is_json
 
     def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
         return self._body.read(self._call.callee.routine, importer)
