@@ -1,5 +1,6 @@
 """Engines: the value, the server's list of them, and placing tensors on one."""
 
+import dataclasses
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 import packcall
 from packcall import BadArgument, Engine, _resources
+from packcall._values.fields import Fields
 from packcall_server import Registry, Server, _engines
 
 app = Registry()
@@ -97,6 +99,14 @@ def test_placing_moves_nested_tensors_and_nothing_else(torch, monkeypatch):
     with pytest.raises(BadArgument) as caught:
         _engines.place({"w": [np.zeros(2, "int4")]}, meta)
     assert str(caught.value) == 'cannot place an array of int4 on meta:0 at value["w"][0]; torch has no such dtype'
+
+
+def test_placing_moves_the_tensors_of_an_instance(client, torch, monkeypatch):
+    monkeypatch.setattr(_engines, "_present", lambda: {Engine("meta"): ("", 0)})
+    layer = dataclasses.make_dataclass("Layer", ["weight"])(np.zeros(2))
+    with client.put(layer, engine="meta") as ref:
+        assert client.call("devices", ref) == {"weight": "meta"}
+    assert type(_engines.place(Fields(weight=np.zeros(2)), Engine("meta"))) is Fields
 
 
 def test_gpus_are_listed(client, torch, gpu):

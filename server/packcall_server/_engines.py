@@ -19,6 +19,7 @@ from packcall._errors import BadArgument, LimitExceeded
 from packcall._values import dtypes, interop
 from packcall._values.encode import MAX_DEPTH
 from packcall._values.engine import CPU, Engine
+from packcall._values.fields import Fields
 from packcall._values.problems import ValueProblem
 from packcall.v1 import service_pb2, value_pb2
 
@@ -78,7 +79,7 @@ def _place(value: Any, engine: Engine, depth_left: int) -> Any:
         return value if interop.engine_of(value) == engine else _move(value, engine)
     if type(value) in (list, tuple):
         items = dict(enumerate(value))
-    elif type(value) is dict:
+    elif type(value) in (dict, Fields):
         items = value
     else:
         return value
@@ -96,7 +97,7 @@ def _place(value: Any, engine: Engine, depth_left: int) -> Any:
     if not moved:
         return value
     merged = {**items, **moved}
-    return merged if type(value) is dict else type(value)(merged.values())
+    return type(value)(merged if isinstance(value, dict) else merged.values())
 
 
 def _move(tensor: Any, engine: Engine) -> Any:
