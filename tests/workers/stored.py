@@ -46,6 +46,7 @@ EDITS = {
     "move a part": lambda value: value.update(a=value.pop("rows"), b=value["w"]),
     "replace a tensor": lambda value: value.update(w=np.arange(3)),
     "replace and write": lambda value: (value["w"].fill(4), value.update(old=value["w"], w=None)),
+    "change the sign of zero": lambda value: value.update(zero=-0.0),
     "read": lambda value: None,
 }
 

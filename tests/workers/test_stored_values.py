@@ -22,7 +22,7 @@ def client(shared_server):
 
 
 def state():
-    return {"a": 1, "w": np.zeros(2), "rows": [1, 2], "pair": (float("nan"), {"x": 1})}
+    return {"a": 1, "zero": 0.0, "w": np.zeros(2), "rows": [1, 2], "pair": (float("nan"), {"x": 1})}
 
 
 @pytest.mark.parametrize("how", EDITS)

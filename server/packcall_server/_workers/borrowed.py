@@ -126,7 +126,7 @@ class Borrowed:
 
     def _fingerprint(self, value: Any, depth: int) -> Any:
         if type(value) in IMMUTABLE:
-            return type(value), value
+            return type(value), repr(value) if value == 0 else value  # -0.0 equals 0.0.
         return self._keys[id(value)] if id(value) in self._keys else self._contents(value, depth)
 
     def _contents(self, value: Any, depth: int) -> Any:
