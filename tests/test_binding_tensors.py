@@ -259,6 +259,8 @@ class Mask:
 def test_tensor_metadata(annotation, outputs):
     def f(rows: Rows, other, *more, words: NDArray[np.str_] | None = None, **rest) -> annotation: ...
 
-    signature = Signature(f, "f")
-    assert signature.tensor_inputs() == {"rows": ROWS, "other": None, "words": TensorSpec(np.dtype(object), None)}
-    assert repr(signature.tensor_outputs()) == repr(outputs)
+    parameters = Signature(f, "f")._parameters()
+    inputs = {name: each.converter.tensor_spec() for name, each in parameters.by_name.items()}
+    assert inputs == {"rows": ROWS, "other": None, "words": TensorSpec(np.dtype(object), None)}
+    parts = parameters.result.named_parts()
+    assert repr(parts and {name: part.tensor_spec() for name, part in parts.items()}) == repr(outputs)

@@ -15,7 +15,6 @@ from packcall_server._binding import advice
 from packcall_server._binding.containers import convert_each
 from packcall_server._binding.converter import Converter, Scope, suggestion
 from packcall_server._binding.parameters import Parameter, Parameters, sendable
-from packcall_server._binding.tensor_spec import TensorSpec
 
 _TOO_DEEP = "a value that contains itself or is nested too deep"
 
@@ -105,18 +104,6 @@ class Signature:
             parameters=[each.describe() for each in parameters.all],
             returns=sendable(parameters.result.text),
         )
-
-    def tensor_inputs(self) -> dict[str, TensorSpec | None]:
-        """Each named parameter, in order, with None for one that is not annotated as a tensor."""
-        parameters = self._parameters()
-        return {
-            each.name: each.converter.tensor_spec() for each in (*parameters.positional, *parameters.by_name.values())
-        }
-
-    def tensor_outputs(self) -> dict[str, TensorSpec | None] | None:
-        """The same for the parts of the result, or None if the annotation does not name them."""
-        parts = self._parameters().result.named_parts()
-        return None if parts is None else {name: part.tensor_spec() for name, part in parts.items()}
 
     def _parameters(self) -> Parameters:
         if self._compiled is None:
