@@ -37,13 +37,14 @@ def report(kind, **fields):
 
 
 class Worker:
-    def __init__(self, addresses, seed):
+    def __init__(self, addresses, seed, pause):
         self.random = random.Random(seed)
         self.done = collections.Counter()
         self.bytes = 0
         self.doing = None
         self.has_stopped = False
         self._addresses = addresses
+        self._pause = pause
 
     def run(self, stopping):
         operations = self.operations()
@@ -52,7 +53,7 @@ class Worker:
             self.is_direct, shares_memory = self.random.random() < 0.7, self.random.random() < 0.5
             with packcall.connect(self._addresses, direct=self.is_direct, shared_memory=shares_memory) as client:
                 for _ in range(self.random.randrange(100, 400)):
-                    if stopping.wait(self.random.uniform(0, 0.3)):
+                    if stopping.wait(self.random.uniform(0, 2 * self._pause)):
                         break
                     self._attempt(self.random.choice(operations), client)
                 self.doing = "close", time.time()
@@ -242,9 +243,10 @@ class Notebook(Worker):
             self.check(ref.fetch(), array)
 
 
-def main(count, seed, *addresses):
+def main(count, seed, pause, *addresses):
     stopping = threading.Event()
-    notebook, workers = Notebook(addresses, seed), [Worker(addresses, f"{seed}/{n}") for n in range(1, int(count))]
+    notebook = Notebook(addresses, seed, float(pause))
+    workers = [Worker(addresses, f"{seed}/{n}", float(pause)) for n in range(1, int(count))]
     threads = [threading.Thread(target=worker.run, args=[stopping], daemon=True) for worker in workers]
     for thread in threads:
         thread.start()

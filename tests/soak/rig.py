@@ -23,11 +23,14 @@ LEASE_SECONDS = 10
 # Each client has threads of gRPC's. With hundreds of those, a process spends its time on handing the global lock around.
 _CLIENTS_PER_PROCESS = 16
 _JOB_SECONDS = 60
+# What all clients together ask for, which is about what two cores can give.
+_OPERATIONS_PER_SECOND = 200
 
 
 class ClientProcess:
-    def __init__(self, count, seed, addresses, http_address, log):
-        command = [sys.executable, "-m", "tests.soak.clients", str(count), str(seed), *addresses]
+    def __init__(self, count, seed, pause, addresses, http_address, log):
+        # Otherwise a server's one loop would get no more of the cores than each of the clients' many threads.
+        command = ["nice", sys.executable, "-m", "tests.soak.clients", *map(str, (count, seed, pause)), *addresses]
         # A forked child then has the lane or nothing, and never a gRPC that may be half alive.
         environment = {**os.environ, "GRPC_ENABLE_FORK_SUPPORT": "0", "SOAK_HTTP": http_address}
         with open(log, "ab") as errors:
@@ -125,7 +128,8 @@ class Rig(contextlib.ExitStack):
     def _new_clients(self, count):
         addresses = [relay.address for relay in self._relays]
         http_address = re.search(r"http://([\d.:]+)", self.servers[0].log)[1]
-        process = ClientProcess(count, self._random.random(), addresses, http_address, self.folder / "clients.log")
+        pause, log = sum(self._shares) / _OPERATIONS_PER_SECOND, self.folder / "clients.log"
+        process = ClientProcess(count, self._random.random(), pause, addresses, http_address, log)
         self.callback(process.process.kill)
         self.all_clients.append(process)
         return process
