@@ -20,6 +20,7 @@ import warnings
 import numpy as np
 
 import packcall
+from packcall._io.keeper import KEEPER
 from tests.support.keyboard import Keyboard
 
 HANG_SECONDS = 90
@@ -259,6 +260,13 @@ def main(count, seed, pause, *addresses):
     watcher.join()
 
 
+def awaited_by(task):
+    work, names = task.get_coro(), []
+    while hasattr(work, "cr_await"):
+        work, names = work.cr_await, [*names, work.__qualname__]
+    return "the keeper is in " + " > ".join(names)
+
+
 def watch(workers, threads):
     while True:
         is_last = all(worker.has_stopped for worker in workers)
@@ -270,6 +278,7 @@ def watch(workers, threads):
             if (doing := worker.doing) and time.time() - doing[1] > HANG_SECONDS:
                 report("wrong", text=f"{doing[0]} has hung for {HANG_SECONDS} s")
                 traceback.print_stack(sys._current_frames().get(thread.ident))
+                print(*map(awaited_by, KEEPER._tasks.copy()), sep="\n", file=sys.stderr)
                 os._exit(1)
         time.sleep(0.5)
 

@@ -16,8 +16,8 @@ import threading
 import time
 from pathlib import Path
 
+from tests.soak.relay import CrowdRelay
 from tests.support import ROOT, ServerProcess
-from tests.support.relay import Relay
 
 LEASE_SECONDS = 10
 # Each client has threads of gRPC's. With hundreds of those, a process spends its time on handing the global lock around.
@@ -85,7 +85,7 @@ class Rig(contextlib.ExitStack):
 
     def start(self):
         self.servers = [self._new_server() for _ in range(2)]
-        self._relays = [self.enter_context(Relay(server.address, server.direct_address)) for server in self.servers]
+        self._relays = [CrowdRelay(server.address, server.direct_address) for server in self.servers]
         self.clients = [self._new_clients(share) for share in self._shares]
 
     def deal_fault(self):
@@ -94,10 +94,7 @@ class Rig(contextlib.ExitStack):
         self.faults.append((fault.__name__, began, time.time()))
 
     def cut_link(self):
-        relay = self._random.choice(self._relays)
-        relay.freeze()
-        time.sleep(self._random.uniform(0, 0.5))
-        relay.cut()
+        self._random.choice(self._relays).cut_after_freezing(self._random.uniform(0, 0.5))
 
     def kill_clients(self):
         index = self._random.randrange(1, len(self.clients))

@@ -10,7 +10,7 @@ import threading
 import time
 
 _PIECE_BYTES = 256 << 10
-_hosts = itertools.cycle(f"127.0.1.{number}" for number in range(1, 255))
+hosts = itertools.cycle(f"127.0.1.{number}" for number in range(1, 255))
 
 
 class Direction:
@@ -43,11 +43,11 @@ class Relay:
         self.connections_made = 0
         self.carried = collections.Counter()
         self._links = set()
-        host = next(_hosts) if lane else "127.0.0.1"
-        self._listeners = [self._listen("grpc", host, _port(target) if lane else 0, lambda: self.target)]
+        host = next(hosts) if lane else "127.0.0.1"
+        self._listeners = [self._listen("grpc", host, port_of(target) if lane else 0, lambda: self.target)]
         self.address = f"{host}:{self._listeners[0].getsockname()[1]}"
         if lane:
-            self._listeners.append(self._listen("direct", host, _port(lane), lambda: lane))
+            self._listeners.append(self._listen("direct", host, port_of(lane), lambda: lane))
 
     def freeze(self):
         """Pass nothing, not even the end of a connection, as when a cable is pulled."""
@@ -123,7 +123,7 @@ class Relay:
             _shut(end)
 
 
-def _port(address):
+def port_of(address):
     return int(address.rpartition(":")[2])
 
 
