@@ -23,8 +23,8 @@ from packcall_server._binding.records import has_plain_constructor
 _ABSENT: Any = object()
 _IMMUTABLE = (type(None), int, float, complex, str, bytes, frozenset, enum.Enum, np.generic)
 _ADVICE = "store it as the annotation has it, or annotate it as it is stored"
-# Makes looking for another call's write, and writing, one step.
-_writing = threading.Lock()
+# Makes looking for another call's write, and writing, one step. A worker's writes come back under it too.
+writing = threading.RLock()
 
 
 class StoredCopies:
@@ -93,7 +93,7 @@ class _Copy:
         def as_stored(part: Any) -> Any:
             return originals[id(part)][1] if id(part) in originals else part
 
-        with _writing:
+        with writing:
             if isinstance(self._stored, list):
                 self._write_list([*map(as_stored, then.values())], [*map(as_stored, now.values())])
             else:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from packcall._errors import PackcallError
+from packcall._errors import BadArgument, PackcallError
 from packcall._protocol import names
 from packcall.v1.exchange_pb2 import JobRequest, OpenIteration, Payload, Timings
 from packcall_server._context import CallContext
@@ -25,6 +25,8 @@ from packcall_server._store.content import Pinned
 
 # An error, or the sealed reply with the exporter to pass to `mark_sent` when it goes out.
 Outcome = PackcallError | tuple[Any, ResultExporter]
+
+GONE = "the caller cancelled the call, or is gone"
 
 
 @dataclass(slots=True)
@@ -63,6 +65,10 @@ class Request:
     wants_receipt: bool = False
     logs: bool = False
     on_behalf_of: str = ""
+
+    def check_lease(self) -> None:
+        if self.lease and not 16 <= len(self.lease) <= 128:
+            raise BadArgument("a lease must be a random secret of 16 to 128 characters")
 
 
 @dataclass(slots=True)

@@ -28,7 +28,7 @@ from packcall._protocol import names
 from packcall._protocol.metadata import metadata_problem
 from packcall._values.decode import ValueLimits
 from packcall_server._dispatch.budget import Budget, Claim
-from packcall_server._dispatch.call import Call, Outcome, Request
+from packcall_server._dispatch.call import GONE, Call, Outcome, Request
 from packcall_server._dispatch.callees import Callees
 from packcall_server._dispatch.closing import Closer
 from packcall_server._dispatch.conversation import Conversation, needs_exchange
@@ -38,7 +38,7 @@ from packcall_server._dispatch.jobs.desk import Desk
 from packcall_server._dispatch.named import NamedValues
 from packcall_server._dispatch.resources import Resources
 from packcall_server._dispatch.vitals import Vitals
-from packcall_server._dispatch.waiting import LatestCalls, Shedder, take_older_place
+from packcall_server._dispatch.waiting import TIMER_RESOLUTION, LatestCalls, Shedder, take_older_place
 from packcall_server._identity import Identity, revoked
 from packcall_server._placements import Placements
 from packcall_server._refs.exporter import RefMaker, ResultExporter
@@ -51,8 +51,6 @@ from packcall_server._store.opening import open_blobs
 _MOST_TIMED_RUNS = 1_000_000
 _LEAST_CLOSE_SECONDS = 5.0
 _WATCH_SECONDS = 0.25
-# The loop rounds to milliseconds, and a deadline must not come early.
-_TIMER_RESOLUTION = 0.002
 
 
 class State(enum.Enum):
@@ -135,7 +133,7 @@ class Dispatcher:
             self.finish(call, error)
             raise
         if request.timeout is not None:
-            call.timer = self._loop.call_later(request.timeout + _TIMER_RESOLUTION, call.abort, timed_out())
+            call.timer = self._loop.call_later(request.timeout + TIMER_RESOLUTION, call.abort, timed_out())
         if request.caller and (caller := self._resources.waiting_calls.get(request.caller)):
             call.callers = (*caller.callers, caller)
         return call
@@ -190,7 +188,7 @@ class Dispatcher:
             call.users -= 1
         call.execution = None
         if call.users > 1:
-            call.abort(Cancelled("the caller cancelled the call, or is gone"))
+            call.abort(Cancelled(GONE))
         self.observer.call_ended(call, call.callee.label if hasattr(call, "callee") else None, error)
         self._leave(call)
 
@@ -229,8 +227,7 @@ class Dispatcher:
 
     def _check_request(self, call: Call) -> None:
         request, callee = call.request, call.callee
-        if request.lease and not 16 <= len(request.lease) <= 128:
-            raise BadArgument("a lease must be a random secret of 16 to 128 characters")
+        request.check_lease()
         if request.metadata:
             if problem := metadata_problem(request.metadata):
                 raise LimitExceeded(problem)

@@ -12,7 +12,8 @@ from packcall_server._registry.served import Routine
 from packcall_server._runners.gates import Gate
 from packcall_server._runners.shedding import Overload, time_needed, too_late
 
-_TIMER_RESOLUTION = 0.002
+# The loop rounds to milliseconds, and a deadline must not come early.
+TIMER_RESOLUTION = 0.002
 _REMEMBERED_SERIES = 4096
 
 
@@ -69,7 +70,7 @@ class Shedder:
         if not left or call.started_at:
             return
         needed = time_needed(call.callee.routine.run_seconds, timeout)
-        is_doubtful = left <= needed.crowded + _TIMER_RESOLUTION and needed.crowded > 0
+        is_doubtful = left <= needed.crowded + TIMER_RESOLUTION and needed.crowded > 0
         last = next(reversed(line.timers))
         is_crowded = last is not call and not last.started_at
         if left <= needed.alone or (is_crowded and (is_doubtful or line.overload.is_better_dropped(call, last))):
@@ -78,7 +79,7 @@ class Shedder:
             line.doubtful.add(call)
         # Runs that end meanwhile may change what is needed, so look again before that could be.
         at = needed.alone if is_doubtful else max(needed.crowded, left / 2)
-        delay = max(left - at, _TIMER_RESOLUTION)
+        delay = max(left - at, TIMER_RESOLUTION)
         line.timers[call] = self._loop.call_later(delay, self._review, call, line, timeout)
 
 

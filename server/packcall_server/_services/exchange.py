@@ -21,7 +21,7 @@ from packcall._protocol.slots import Slots
 from packcall._protocol.source import NO_BODY, Source
 from packcall.v1 import exchange_pb2 as pb
 from packcall_server._dispatch.budget import Claim
-from packcall_server._dispatch.call import Call, Outcome
+from packcall_server._dispatch.call import GONE, Call, Outcome
 from packcall_server._dispatch.dispatch import DRAINING, Dispatcher
 from packcall_server._identity import Identity
 from packcall_server._services.exchange_call import ExchangeCall, OnSent
@@ -102,7 +102,7 @@ class Exchange:
             self.end_if_drained()
 
     def on_closed(self) -> None:
-        self._abandon_call(Cancelled("the caller cancelled the call, or is gone"))
+        self._abandon_call(Cancelled(GONE))
         unsent = self.connection.close()
         self.on_output()
         for on_sent in unsent:
@@ -131,7 +131,7 @@ class Exchange:
             return
         if error is not None and not isinstance(error, ProtocolError):
             error = _truthfully(error, self._current.call) if self._current else None
-        self._abandon_call(error or Cancelled("the caller cancelled the call, or is gone"))
+        self._abandon_call(error or Cancelled(GONE))
         self.connection.say_goodbye(*(self._failure(error) if error else (b"", NO_BODY)), self._link.close)
         self._farewell = self.loop.call_later(_FAREWELL_SECONDS, self._link.close, False)
         self._link.flush()

@@ -8,7 +8,6 @@ from __future__ import annotations
 import dataclasses
 import enum
 import secrets
-import threading
 from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass
 from typing import Any
@@ -24,12 +23,11 @@ from packcall._values.engine import CPU
 from packcall._values.extensions import Extension, registration_for
 from packcall._values.problems import type_name
 from packcall_server import _trees as trees
+from packcall_server._binding.stored import writing
 from packcall_server._context import CallContext
 from packcall_server._workers.borrowed import IMMUTABLE, KNOWN, TENSOR, VALUE, checksum, is_packed
 
 _MISSING = object()
-# Between the look at a stored value and the write to it.
-_writing = threading.Lock()
 
 
 @dataclass
@@ -61,7 +59,7 @@ class Loans:
 
     def collect(self, changes: dict[int, Any], still_held: list[int]) -> None:
         lost = []
-        with _writing:
+        with writing:
             for key, (kind, *change) in changes.items():
                 if (loan := self._loans.get(key)) is None:
                     continue

@@ -238,8 +238,7 @@ def _check(request: Request, wish: JobRequest) -> None:
         raise BadArgument("a job or a keyed call does not go with map, timer or latest")
     if request.function.startswith(names.BUILTIN_PREFIX) and not request.ref:
         raise BadArgument("a built-in function cannot be a job or take a key")
-    if request.lease and not 16 <= len(request.lease) <= 128:
-        raise BadArgument("a lease must be a random secret of 16 to 128 characters")
+    request.check_lease()
 
 
 async def _unless_left(visit: Visit, ended: asyncio.Future[Any] | None, seconds: float | None) -> None:

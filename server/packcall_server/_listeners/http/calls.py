@@ -10,10 +10,10 @@ from packcall import _tracing
 from packcall._errors import BadArgument, Cancelled, PackcallError, fresh
 from packcall._values.problems import quoted
 from packcall.v1.exchange_pb2 import JobRequest
-from packcall_server._dispatch.call import Call, Request
+from packcall_server._dispatch.call import GONE, Call, Request
 from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._identity import Identity
-from packcall_server._listeners.http.visit import GONE, Visit
+from packcall_server._listeners.http.visit import Visit
 from packcall_server._services.http import replies
 from packcall_server._services.http.arguments import Body
 from packcall_server._services.http.conversation import HttpConversation

@@ -13,13 +13,13 @@ from starlette.types import Receive, Scope, Send
 
 from packcall._errors import BadArgument, Cancelled, LimitExceeded, PackcallError, fresh
 from packcall._values.problems import quoted
+from packcall_server._dispatch.call import GONE
 from packcall_server._listeners.http.connection import IDLE_SECONDS, SCOPE_KEY, Connection
 from packcall_server._services.http import errors, replies
 from packcall_server._settings import Settings
 
 Headers = Iterable[tuple[bytes, bytes]]
 
-GONE = "the caller cancelled the call, or is gone"
 
 _GRACE_SECONDS = 3.0
 # The most that bytes which came early can pay for.
