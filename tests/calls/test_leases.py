@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import packcall
+from packcall._cluster.lease import Lease
 from tests.calls.either import PATIENCE, finished, got, listed, on_link, step, until
 from tests.support import MIB, ROOT, wait_until
 
@@ -203,3 +204,29 @@ def test_ids_appear_in_no_status_log_error_or_header(serve_process):
     assert "packcall-route" in everything
     for secret in (ref._handle.id, box._handle.id, ref._handle.replica.lease.id):
         assert len(secret) >= 20 and secret not in everything
+
+
+@pytest.mark.one_link
+async def test_a_server_that_is_behind_gets_one_renewal_and_one_release_at_a_time():
+    lease, asked, answers = Lease("replica"), [], asyncio.Event()
+    lease.seconds = 1e-6
+    lease.note_ref()
+
+    async def ask(method, request, response_class, timeout):
+        asked.append((method, *getattr(request, "refs", ())))
+        await answers.wait()
+        raise packcall.StaleRef("gone") if method == "Release" else packcall.Unavailable("busy")
+
+    async def tick(ref):
+        lease.drop(ref)
+        lease.maintain(ask, has_unread_payloads=False)
+        await asyncio.sleep(0.001)
+
+    lease.maintain(ask, has_unread_payloads=False)
+    for ref in "abc":
+        await tick(ref)
+    assert asked == [("RenewLease",), ("Release", "a")]
+    answers.set()
+    await asyncio.sleep(0.001)
+    await tick("d")
+    assert asked[2:] == [("RenewLease",), ("Release", "b", "c", "d")]

@@ -15,7 +15,7 @@ import psutil
 
 import packcall
 from tests.soak.clients import HANG_SECONDS
-from tests.soak.rig import LEASE_SECONDS, Rig
+from tests.soak.rig import Rig
 from tests.support import MIB, ROOT, wait_until
 
 FOLDER = ROOT / "build" / "soak"
@@ -71,7 +71,7 @@ def check_ending(rig):
     for server in rig.servers:
         with packcall.connect(server.address, timeout=30) as client:
             try:
-                wait_until(lambda: not any(dataclasses.astuple(client.status())[1:]), 4 * LEASE_SECONDS)
+                wait_until(lambda: not any(dataclasses.astuple(client.status())[1:]), 4 * rig.lease_seconds)
             except AssertionError:
                 yield f"with every client gone, a server still has {client.status()}"
         if status := server.stop():

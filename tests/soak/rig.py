@@ -19,8 +19,7 @@ from pathlib import Path
 from tests.soak.relay import CrowdRelay
 from tests.support import ROOT, ServerProcess
 
-LEASE_SECONDS = 10
-# Each client has threads of gRPC's. With hundreds of those, a process spends its time on handing the global lock around.
+# Each client has threads of gRPC's. With hundreds of those, a process does little but hand the global lock around.
 _CLIENTS_PER_PROCESS = 16
 _JOB_SECONDS = 60
 # What all clients together ask for, which is about what two cores can give.
@@ -71,6 +70,8 @@ class Rig(contextlib.ExitStack):
         super().__init__()
         self.folder = Path(folder)
         self.journal = self.folder / "journal"
+        # Short, so that leases expire during the run, but not so short that renewing them is most of the load.
+        self.lease_seconds = max(10, clients // 6)
         self.problems = []
         # The name of each fault, and when it began and ended.
         self.faults = []
@@ -115,7 +116,7 @@ class Rig(contextlib.ExitStack):
         self.servers[1] = self._new_server("--listen", old.address, "--direct-listen", old.direct_address)
 
     def _new_server(self, *flags):
-        arguments = ["tests.soak.served", "--lease-seconds", LEASE_SECONDS, *flags]
+        arguments = ["tests.soak.served", "--lease-seconds", self.lease_seconds, *flags]
         arguments += ["--store", self.folder / "store", "--job-seconds", _JOB_SECONDS, "--http", "127.0.0.1:0"]
         log = self.folder / f"server-{next(self._numbers)}.log"
         server = ServerProcess([*arguments, "--metrics", "127.0.0.1:0"], log, {"SOAK_JOURNAL": str(self.journal)})

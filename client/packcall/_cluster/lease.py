@@ -5,6 +5,7 @@ Callers and finalizers only append and assign here, so there is no lock. `mainta
 
 from __future__ import annotations
 
+import asyncio
 import collections
 import secrets
 import time
@@ -41,6 +42,8 @@ class Lease:
         self._latest_when_closed: object = None
         self._abandoned_until = 0.0
         self._next_renewal = 0.0
+        self._renewing: asyncio.Task[None] | None = None
+        self._releasing: asyncio.Task[None] | None = None
         self._released: collections.deque[str] = collections.deque()
         self._abandoned: collections.deque[pb.AbandonedCall] = collections.deque(maxlen=_REMEMBERED_ABANDONED_CALLS)
 
@@ -68,16 +71,21 @@ class Lease:
         self._abandoned.append(pb.AbandonedCall(number=number, payloads_received=payloads_received))
 
     def maintain(self, ask: Ask, has_unread_payloads: bool) -> None:
-        """Start whatever RPCs are due. None is waited for, so a dead server delays no other."""
+        """Start whatever RPCs are due. None is waited for, so a dead server delays no other.
+
+        One of each kind is out at a time, or a server that is behind would be sent ever more.
+        """
         now = time.monotonic()
         if not (self.is_open or has_unread_payloads):
             self._next_renewal = now + self.seconds / 8
-        elif now >= self._next_renewal:
+        elif now >= self._next_renewal and _is_over(self._renewing):
             self._next_renewal = now + self.seconds / 4
-            KEEPER.spawn(self._renew(ask))
+            self._renewing = KEEPER.spawn(self._renew(ask))
+        if not _is_over(self._releasing):
+            return
         refs, abandoned = _take(self._released, _REFS_PER_RELEASE), _take(self._abandoned, _REMEMBERED_ABANDONED_CALLS)
         if (refs or abandoned) and self.may_hold_refs:
-            KEEPER.spawn(self.release(ask, refs, abandoned, RPC_SECONDS))
+            self._releasing = KEEPER.spawn(self.release(ask, refs, abandoned, RPC_SECONDS))
 
     async def release(self, ask: Ask, refs: list[str], abandoned: list[pb.AbandonedCall], timeout: float) -> None:
         request = pb.ReleaseRequest(lease=self.id, refs=refs, abandoned=abandoned, replica=self._replica_id)
@@ -109,6 +117,10 @@ class Lease:
             self.renewed_at = time.monotonic()
         else:
             self._latest_when_closed = latest
+
+
+def _is_over(task: asyncio.Task[None] | None) -> bool:
+    return task is None or task.done()
 
 
 def _take(items: collections.deque[T], most: int) -> list[T]:
