@@ -6,7 +6,6 @@ import asyncio
 import functools
 import inspect
 import operator
-import time
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -14,7 +13,7 @@ from google.protobuf.message import Message
 
 from packcall._calls.call import Target
 from packcall._calls.core import ClientCore
-from packcall._calls.readiness import wait_for_server
+from packcall._calls.readiness import errand_when_ready
 from packcall._cluster.cluster import Cluster
 from packcall._cluster.endpoint import Endpoint
 from packcall._cluster.replica import new_route
@@ -157,17 +156,10 @@ async def ask_each(
 
 
 async def _ask(core: ClientCore, waiter: Waiter, method: str, request: Message, response_class: type[M]) -> M:
-    session, since = core.session, time.perf_counter()
-    deadline = deadline_after(session.timeout)
-    while True:
-        session.check_usable()
-        try:
-            ask = functools.partial(_ask_any, session.cluster, (method, request, response_class), deadline)
-            response: M = await errand(ask, waiter, deadline)
-            return response
-        except Unavailable as error:
-            if not await wait_for_server(session, error, since, waiter, deadline):
-                raise
+    deadline = deadline_after(core.session.timeout)
+    ask = functools.partial(_ask_any, core.session.cluster, (method, request, response_class), deadline)
+    response: M = await errand_when_ready(core.session, ask, waiter, deadline)
+    return response
 
 
 async def _ask_any(cluster: Cluster, rpc: tuple[str, Message, Any], deadline: float | None) -> Any:

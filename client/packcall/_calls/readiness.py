@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable
 
 from packcall._cluster.session import Session
 from packcall._errors import PackcallError, Unavailable
-from packcall._io.waiter import Waiter, pause, seconds_until
+from packcall._io.errands import errand
+from packcall._io.waiter import T, Waiter, Work, pause, seconds_until
 from packcall._protocol import names
 
 _POLL_SECONDS = 0.05
@@ -24,3 +26,17 @@ async def wait_for_server(
         return False
     await pause(waiter, min(_POLL_SECONDS, math.inf if deadline is None else seconds_until(deadline) or 0.0))
     return True
+
+
+async def errand_when_ready(
+    session: Session, start: Callable[[], Work[T]], waiter: Waiter, deadline: float | None
+) -> T:
+    """For an errand that is safe to repeat."""
+    since = time.perf_counter()
+    while True:
+        session.check_usable()
+        try:
+            return await errand(start, waiter, deadline)
+        except Unavailable as error:
+            if not await wait_for_server(session, error, since, waiter, deadline):
+                raise

@@ -13,7 +13,7 @@ from packcall._calls.call import Call, Target
 from packcall._calls.core import ClientCore
 from packcall._calls.jobs.patience import Patience
 from packcall._calls.options import Options
-from packcall._calls.readiness import wait_for_server
+from packcall._calls.readiness import errand_when_ready
 from packcall._cluster.cluster import Cluster
 from packcall._cluster.endpoint import Endpoint
 from packcall._cluster.lease import RPC_SECONDS
@@ -120,14 +120,8 @@ async def _wait(core: ClientCore, replica: Replica, job_id: str, deadline: float
 
 
 async def _locate(core: ClientCore, job_id: str, waiter: Waiter, deadline: float | None) -> Located:
-    session, since = core.session, time.perf_counter()
-    while True:
-        session.check_usable()
-        try:
-            return await errand(functools.partial(_seek, session.cluster, job_id), waiter, deadline)
-        except Unavailable as error:
-            if not await wait_for_server(session, error, since, waiter, deadline):
-                raise
+    seek = functools.partial(_seek, core.session.cluster, job_id)
+    return await errand_when_ready(core.session, seek, waiter, deadline)
 
 
 async def _seek(cluster: Cluster, job_id: str) -> Located:
