@@ -136,4 +136,4 @@ def _disown_all() -> None:
         for replica in session.cluster.replicas():
             forks.abandon((session, replica))
             for link in replica.pool.links:
-                link.disown(PackcallError("this call was begun before the fork, and goes on in the parent alone"))
+                link.disown(PackcallError(forks.BEGUN_IN_PARENT))

@@ -8,7 +8,7 @@ from typing import Any
 from packcall._calls.destination import Destination
 from packcall._errors import BadArgument, NotFound
 from packcall._values import dtypes, interop
-from packcall._values.decode import SCALAR_KINDS, Decoder, Span, span_of
+from packcall._values.decode import Decoder, Span, span_of
 from packcall._values.elements import Array
 from packcall._values.manifest import Version, segments
 from packcall._values.problems import ValueProblem, quoted, type_name
@@ -58,7 +58,7 @@ def _match(out: Any, message: pb.Value, found: list[tuple[Span, Array]], may_hav
     kind = message.WhichOneof("kind")
     if kind == "tensor":
         return _match_tensor(out, message, found)
-    if kind in SCALAR_KINDS or kind not in ("dict", "list", "tuple"):
+    if kind not in ("dict", "list", "tuple"):
         if interop.is_tensor(out) and kind != "extension":
             raise ValueProblem("a tensor where the value has none")
         return None
