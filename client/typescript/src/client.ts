@@ -3,6 +3,7 @@
 import { Call, type Session } from "./calls/call.js";
 import { Connection } from "./calls/connection.js";
 import { Floors } from "./calls/floors.js";
+import { iteratorOver } from "./calls/iterators.js";
 import { Jobs } from "./calls/jobs.js";
 import { Lease } from "./calls/lease.js";
 import { Loans } from "./calls/loans.js";
@@ -90,7 +91,7 @@ export class Client {
           new Call(this.#session, { ...request, outgoing: encodeArguments(args, loans) }, { resolve, reject }).start();
         }).catch(throwFromHere),
       map: (target, sources, callOptions) =>
-        new Mapping(this.#session, target, sources, this.#session.complete(callOptions)).iterator(),
+        iteratorOver(new Mapping(this.#session, target, sources, this.#session.complete(callOptions))),
     };
     this.#jobs = new Jobs(this.#session, this.#queryTimeoutMs);
   }

@@ -22,6 +22,7 @@ import { currentCaller } from "./callbacks.js";
 import type { Connection } from "./connection.js";
 import type { Floors } from "./floors.js";
 import { Iteration } from "./iteration.js";
+import { iteratorOver } from "./iterators.js";
 import type { Lease } from "./lease.js";
 import type { Loans } from "./loans.js";
 import type { StreamPool } from "./pool.js";
@@ -245,7 +246,7 @@ export class Call implements Listener {
     });
     // The loop's body may make calls, which would wait for ever behind its own iterator.
     this.#session.turns.leave(this.#takeStream);
-    this.#settle?.resolve(this.#iteration.iterator());
+    this.#settle?.resolve(iteratorOver(this.#iteration));
     this.#settle = undefined;
   }
 

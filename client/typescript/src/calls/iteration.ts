@@ -2,6 +2,7 @@
 
 import type { PackcallError } from "../errors.js";
 import type { Ref } from "../values/kinds.js";
+import type { Feed } from "./iterators.js";
 import { throwFromHere } from "./stacks.js";
 
 /** How many items the server may run ahead of the reader. */
@@ -18,9 +19,7 @@ export interface Producer {
   cancel(): void;
 }
 
-const unread = new FinalizationRegistry<Iteration>((iteration) => iteration.stop());
-
-export class Iteration {
+export class Iteration implements Feed {
   readonly #producer: Producer;
   readonly #backlog: Item[] = [];
   readonly #readers: (() => void)[] = [];
@@ -30,21 +29,6 @@ export class Iteration {
 
   constructor(producer: Producer) {
     this.#producer = producer;
-  }
-
-  /** Nothing here refers to the iterator, so dropping it unfinished stops the generator. */
-  iterator(): AsyncIterableIterator<unknown> {
-    const iterator: AsyncIterableIterator<unknown> = {
-      // A waiting `next` holds the iterator, which its caller may not.
-      next: () => this.#next().finally(() => iterator),
-      return: () => {
-        this.stop();
-        return Promise.resolve({ done: true, value: undefined });
-      },
-      [Symbol.asyncIterator]: () => iterator,
-    };
-    unread.register(iterator, this);
-    return iterator;
   }
 
   get hasCredit(): boolean {
@@ -74,7 +58,7 @@ export class Iteration {
     this.end();
   }
 
-  async #next(): Promise<IteratorResult<unknown>> {
+  async next(): Promise<IteratorResult<unknown>> {
     for (;;) {
       const item = this.#backlog.shift();
       this.#topUp();

@@ -9,6 +9,7 @@ import type { CallOptions } from "../values/options.js";
 import { copyMapCall, joinMapCalls, type MapCall } from "../wire/encode.js";
 import { didNotRun } from "../wire/failures.js";
 import { Call, type Request, type Session } from "./call.js";
+import type { Feed } from "./iterators.js";
 import { Loans } from "./loans.js";
 import { cancellationBy, onCancellation } from "./signals.js";
 import { throwFromHere } from "./stacks.js";
@@ -27,9 +28,7 @@ interface Item {
 
 type Unsent = Item & Required<Pick<Item, "loans" | "call">>;
 
-const unread = new FinalizationRegistry<Mapping>((mapping) => mapping.stop());
-
-export class Mapping {
+export class Mapping implements Feed {
   readonly #session: Session;
   /** Holds the target's ref. */
   readonly #loans: Loans;
@@ -59,21 +58,6 @@ export class Mapping {
     this.#rows = zip(sources);
   }
 
-  /** Nothing here refers to the iterator, so dropping it unfinished stops the calls. */
-  iterator(): AsyncIterableIterator<unknown> {
-    const iterator: AsyncIterableIterator<unknown> = {
-      // A waiting `next` holds the iterator, which its caller may not.
-      next: () => this.#next().finally(() => iterator),
-      return: () => {
-        this.stop();
-        return Promise.resolve({ done: true, value: undefined });
-      },
-      [Symbol.asyncIterator]: () => iterator,
-    };
-    unread.register(iterator, this);
-    return iterator;
-  }
-
   stop(): void {
     this.#stopped = true;
     this.#unsent.length = 0;
@@ -86,7 +70,7 @@ export class Mapping {
     this.#wakeReaders();
   }
 
-  async #next(): Promise<IteratorResult<unknown>> {
+  async next(): Promise<IteratorResult<unknown>> {
     while (!this.#stopped) {
       const cancellation = cancellationBy(this.#signals);
       if (cancellation) {
