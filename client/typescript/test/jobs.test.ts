@@ -69,8 +69,8 @@ test("a wait's timeout leaves the job alone, and cancelling or its own timeout e
   assert.equal((await job.cancel()).state, "cancelled");
   await assert.rejects(job.result(), packcall.Cancelled);
   await untilActive(tag, 0);
-  const limited = await client.function("sleep").options({ timeoutMs: 3000 }).spawn(600);
-  await assert.rejects(limited.result(), packcall.DeadlineExceeded);
+  const limited = client.function("sleep").options({ timeoutMs: 3000 }).spawn(600);
+  await assert.rejects(async () => (await limited).result(), packcall.DeadlineExceeded);
   const keyed = client.function("sleep").options({ key: tag, timeoutMs: 1000 });
   await assert.rejects(keyed.call(600, tag), packcall.DeadlineExceeded);
   await untilActive(tag, 0);

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { after, test } from "node:test";
 
+import type { Call } from "../src/generated/packcall/v1/exchange_pb.js";
 import { Cancelled, connect, Tensor, type ObjectRef, type Ref } from "../src/index.js";
 import { scriptedServer } from "./scripted.js";
 import { clientFor, collect, eventually, ownServer, sharedServer } from "./servers.js";
@@ -12,6 +13,9 @@ after(() => client.close().then(() => server.stop()));
 
 const range = (length: number) => Array.from({ length }, (_, index) => index);
 const integers = (numbers: number[]) => ({ payload: { values: numbers.map((number) => ({ int64: String(number) })) } });
+const argumentsOf = (call: Call) =>
+  (call.arguments?.values ?? []).map(({ kind }) => Number(kind.case === "tuple" && kind.value.items[0]?.kind.value));
+const TIMED_OUT = { failure: { error: { code: "ERROR_CODE_DEADLINE_EXCEEDED" } } };
 
 /** Each result, or its error's name. */
 async function outcomes(results: AsyncIterator<unknown>): Promise<unknown[]> {
@@ -93,13 +97,24 @@ test("a source may wait for the map's own results, and its error comes in its pl
   assert.deepEqual(sums, [1, 2, 3]);
 });
 
-test("a timeout is for one call", async () => {
-  const sleep = client.function("sleep").options({ timeoutMs: 3000 });
-  const seen = await outcomes(sleep.map(range(100).map((index) => (index === 50 ? 600 : 0))));
+test("a timeout is for one call", async (t) => {
+  let now = 0;
+  t.mock.method(performance, "now", () => now);
+  const frames = new Set<string>();
+  const { address } = await scriptedServer(t, async (peer) => {
+    for (let call = await peer.accept(); ; call = await peer.receive("call")) {
+      const numbers = argumentsOf(call);
+      frames.add(`${numbers.length} in ${call.timeoutSeconds} s`);
+      peer.send(numbers[0] === 50 ? TIMED_OUT : { result: integers(numbers) });
+    }
+  });
+  const results = clientFor(t, address).function("f").options({ timeoutMs: 600_000 }).map(range(100));
+  now += 3_600_000;
   assert.deepEqual(
-    seen,
-    range(100).map((index) => (index === 50 ? "DeadlineExceeded" : null)),
+    await outcomes(results),
+    range(100).map((index) => (index === 50 ? "DeadlineExceeded" : index)),
   );
+  assert.deepEqual([...frames], ["1 in 600 s"]);
 });
 
 test("a signal or a closed client ends it, though the source is quiet", async (t) => {
@@ -127,14 +142,14 @@ test("kept results that were never read are released", async (t) => {
 });
 
 test("small calls share frames, and only those that did not run are sent again", async (t) => {
+  // A frame grows with the speed of the last, and on a clock that stands still every one is quick.
+  t.mock.method(performance, "now", () => 0);
   const ran: number[] = [];
   let [frames, lost] = [0, 0];
   const { address } = await scriptedServer(t, async (peer) => {
     for (let call = await peer.accept(); ; call = await peer.receive("call")) {
       frames++;
-      const numbers = (call.arguments?.values ?? []).map(({ kind }) =>
-        Number(kind.case === "tuple" && kind.value.items[0]?.kind.value),
-      );
+      const numbers = argumentsOf(call);
       const taken = numbers.slice(0, Math.ceil(numbers.length / 2));
       ran.push(...taken);
       if (lost > 0 || numbers.length < 4) peer.send({ result: integers(taken) });
