@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { after, test } from "node:test";
+import { setTimeout as delay } from "node:timers/promises";
 
 import type { Call } from "../src/generated/packcall/v1/exchange_pb.js";
 import { Cancelled, connect, Tensor, type ObjectRef, type Ref } from "../src/index.js";
@@ -45,6 +46,25 @@ test("a failing call fails alone, and every other runs once", async () => {
   assert.equal(await counter.call("increment", 0), 997);
   assert.deepEqual(await outcomes(client.function("fail").map(["a", "b"])), ["RemoteError", "RemoteError"]);
   assert.deepEqual(await outcomes(client.function("count").map([1])), ["BadArgument"]);
+});
+
+test("calls on one object run in order", async (t) => {
+  let [open, mostOpen] = [0, 0];
+  const ran: number[] = [];
+  const object = { result: { payload: { values: [{ ref: { id: "object", kind: "REF_KIND_OBJECT" } }] } } };
+  const { address } = await scriptedServer(t, async (peer) => {
+    for (let call = await peer.accept(); ; call = await peer.receive("call")) {
+      const numbers = argumentsOf(call).slice(0, 2);
+      mostOpen = Math.max(mostOpen, ++open);
+      await delay(20);
+      open--;
+      ran.push(...numbers);
+      peer.send(call.map ? { result: integers(numbers) } : object);
+    }
+  });
+  const counter = await clientFor(t, address).call<ObjectRef>("Counter");
+  await collect(counter.method("add").map(range(20)));
+  assert.deepEqual([ran, mostOpen], [range(20), 1]);
 });
 
 test("a source may fill one buffer again and again", async () => {

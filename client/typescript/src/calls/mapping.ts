@@ -134,7 +134,9 @@ export class Mapping implements Feed {
   }
 
   #send(): void {
-    for (let first; this.#frames.size < MAX_FRAMES && (first = this.#unsent.shift());) {
+    // Calls on one object keep their order.
+    const mostFrames = this.#target.ref ? 1 : MAX_FRAMES;
+    for (let first; this.#frames.size < mostFrames && (first = this.#unsent.shift());) {
       const items = [first];
       // A frame has one timeout, so a call that has one goes alone.
       const most = canShare(first) && (this.#options.timeoutMs ?? Infinity) === Infinity ? this.#frameCalls : 1;
