@@ -2,7 +2,9 @@
 
 import asyncio
 import contextvars
+import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,8 +16,6 @@ from packcall_server._registry import served
 from packcall_server._runners import baton
 from tests.calls.either import PATIENCE
 from tests.support import wait_until
-
-LOOP_THREAD = "packcall-server"
 
 
 class AlwaysQuick(Forecast):
@@ -37,8 +37,12 @@ def client(all_quick, server):
         yield client
 
 
-def loop_threads():
-    return sum(thread.name == LOOP_THREAD for thread in threading.enumerate())
+def is_lent(server):
+    return server._host.dispatcher.placements.baton.is_lent
+
+
+def server_threads():
+    return {thread for thread in threading.enumerate() if thread.name in ("packcall-server", "packcall-call")}
 
 
 def test_a_forecast_needs_a_streak_forgives_a_slip_and_forgets_after_a_stall():
@@ -55,17 +59,44 @@ def test_a_forecast_needs_a_streak_forgives_a_slip_and_forgets_after_a_stall():
     assert not after(*[0.5, 0.5, 1.0] * 20)
 
 
-def test_only_a_function_that_has_been_quick_runs_on_the_loops_thread(app, server, monkeypatch):
+def test_the_loop_is_lent_only_for_a_function_that_has_been_quick_and_comes_back(app, server, monkeypatch):
+    monkeypatch.setattr(baton, "_IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(baton, "_PATIENCE_SECONDS", PATIENCE)
     for name, quick_seconds in (("quick", 60.0), ("slow", 1e-9)):
         monkeypatch.setattr(served, "_QUICK_SECONDS", quick_seconds)
-        app.function(name)(lambda: threading.current_thread().name)
+        app.function(name)(lambda: is_lent(server))
     with packcall.connect(server.address) as client:
-        assert [client.call("quick") for _ in range(20)] == ["packcall-call"] * 16 + [LOOP_THREAD] * 4
-        assert {client.call("slow") for _ in range(20)} == {"packcall-call"}
+        assert not any(client.call("slow") for _ in range(20))
+        assert [client.call("quick") for _ in range(20)] == [False] * 16 + [True] * 4
+        wait_until(lambda: not is_lent(server))
+        assert client.call("quick")
+
+
+def test_a_lone_callers_calls_keep_their_thread_whether_they_are_quick_or_not(app, serve, monkeypatch):
+    connections = []
+
+    def query(seconds):
+        time.sleep(seconds)
+        connections[:] = connections or [sqlite3.connect(":memory:")]
+        return connections[0].execute("select 1").fetchone()[0]
+
+    for name, quick_seconds in (("quick", 60.0), ("slow", 1e-9)):
+        monkeypatch.setattr(served, "_QUICK_SECONDS", quick_seconds)
+        app.function(name)(query)
+    app.function("close")(lambda: connections.pop().close())
+    with packcall.connect(serve(threads=1).address) as client:
+        calls = ([("quick", 0)] * 20 + [("slow", 0), ("quick", 0), ("quick", 0.02)]) * 5
+        assert [client.call(*call) for call in calls] == [1] * len(calls)
+        client.call("close")
+
+
+def test_a_thread_that_can_run_no_loop_any_more_gives_it_back(app, client):
+    app.function("spoil")(lambda: asyncio._set_running_loop(asyncio.AbstractEventLoop()))
+    assert [client.call("spoil") for _ in range(5)] == [None] * 5
 
 
 def test_one_that_blocks_after_all_holds_nobody_up_and_can_be_cancelled(app, client, latch):
-    app.function("block")(lambda: latch.hold(threading.current_thread().name))
+    app.function("block")(latch.hold)
     app.function("echo")(lambda value: value)
     for count in range(1, 6):
         future = client.function("block").submit()
@@ -73,8 +104,6 @@ def test_one_that_blocks_after_all_holds_nobody_up_and_can_be_cancelled(app, cli
         assert client.call("echo", count) == count and client.status().running_calls == 1
         future.cancel()
         wait_until(lambda: client.status().running_calls == 0)
-    assert latch.arrived == [LOOP_THREAD] * 5
-    wait_until(lambda: loop_threads() <= 2)
 
 
 def test_calls_that_wait_for_each_other_all_run_and_keep_to_the_thread_limit(app, all_quick, serve):
@@ -131,21 +160,13 @@ def test_a_results_slow_destructor_holds_nobody_up(app, client, latch):
 
 
 def test_a_server_stops_while_one_is_stuck_and_leaves_only_that_thread(app, all_quick, serve, latch):
-    before, server = loop_threads(), serve(grace=0)
+    before, server = server_threads(), serve(grace=0)
     app.function("block")(latch.hold_regardless)
     with packcall.connect(server.address) as client:
         future = client.function("block").submit()
         wait_until(lambda: latch.arrived)
         server.stop()
         assert isinstance(future.exception(PATIENCE), packcall.PackcallError)
-    assert loop_threads() <= before + 1
+    wait_until(lambda: len(server_threads() - before) == 1)
     latch.open()
-    wait_until(lambda: loop_threads() <= before)
-
-
-def test_an_idle_server_keeps_no_standby(app, client, monkeypatch):
-    monkeypatch.setattr(baton, "_STANDBY_SECONDS", 0.05)
-    app.function("ping")(lambda: "pong")
-    for _ in range(2):
-        assert client.call("ping") == "pong"
-        wait_until(lambda: loop_threads() == 1)
+    wait_until(lambda: server_threads() <= before)

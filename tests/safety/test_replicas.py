@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import packcall
+from packcall._cluster.cluster import Cluster
 from packcall_server import Registry
 from tests.safety.peers import RawStream, call, eventually, hashing_proxy, linux_only, payload, port_of, tensor
 from tests.support import on_link, wait_until
@@ -208,6 +209,24 @@ def test_a_ref_says_when_its_replica_is_gone(replica):
             time.sleep(0.05)
         assert (errors[0], errors[-1]) == (packcall.Unavailable, packcall.StaleRef)
         assert refs["b"].fetch() == client.call("who") == "b"
+
+
+def test_calls_that_time_out_share_one_search_for_a_restarted_server(replica, monkeypatch):
+    searches, seek = [], Cluster._seek
+    monkeypatch.setattr(Cluster, "_seek", lambda self, owner: searches.append(owner.is_replaced) or seek(self, owner))
+    old = replica("a")
+    with packcall.connect(old.address) as client:
+        ref = client.put(1)
+        old.stop()
+        replica("b", listen=old.address)
+
+        def is_stale():
+            with pytest.raises(packcall.PackcallError) as raised:
+                client.function("who").options(timeout=0.01)(ref)
+            return isinstance(raised.value, packcall.StaleRef)
+
+        wait_until(is_stale, 60)
+    assert searches.count(False) == 1
 
 
 @pytest.mark.slow

@@ -43,6 +43,7 @@ class Cluster:
         self.directory = directory
         self.is_closed = False
         self._lateness = 0.0
+        self._searches: dict[Replica, asyncio.Task[PackcallError | None]] = {}
         self.up: tuple[Replica, ...] = ()
         # Where stored values go, so that they can be used together.
         self.home: Replica | None = None
@@ -102,7 +103,7 @@ class Cluster:
         return self.up, {address: refusal.error for address, refusal in refusals.items() if refusal is not None}
 
     async def open(self, replica: Replica, is_owner: bool, wants_home: bool) -> Link | None:
-        """Open a link to this replica. Unless it has the call's refs, None says to choose again."""
+        """Open a link to this replica. None says to try again, with another unless this one has the call's refs."""
         link = await replica.pool.open_lane(functools.partial(self._link_lost, replica))
         opened = (replica, link) if link else await self._open(replica.endpoint, replica.route)
         if self.is_closed:
@@ -123,7 +124,11 @@ class Cluster:
         else:
             opened[0].pool.keep(opened[1])
             if is_owner:
-                return await self._seek(replica)
+                if replica not in self._searches:  # Callers who time out and ask again all wait for the same one.
+                    self._searches[replica] = KEEPER.spawn(self._seek(replica))
+                if (error := await asyncio.shield(self._searches[replica])) is not None:
+                    raise fresh(error)
+                return None
         self._leave_home(replica)
         return None
 
@@ -201,18 +206,22 @@ class Cluster:
             replica.pool.keep(link)
         return None
 
-    async def _seek(self, owner: Replica) -> Link:
+    async def _seek(self, owner: Replica) -> PackcallError | None:
         """Its key leads to another server. Either it is gone, or a proxy has moved the key."""
-        for _ in range(0 if owner.is_replaced else KEYS_TO_FIND_OWNER):
-            opened = await self._open(owner.endpoint, new_route())
-            if not isinstance(opened, Refusal):
-                if opened[0] is owner:
-                    return opened[1]
-                opened[1].close()
+        try:
+            for _ in range(0 if owner.is_replaced else KEYS_TO_FIND_OWNER):
+                opened = await self._open(owner.endpoint, new_route())
+                if not isinstance(opened, Refusal):
+                    if opened[0] is owner:
+                        owner.pool.keep(opened[1])
+                        return None
+                    opened[1].close()
+        finally:
+            del self._searches[owner]
         if self.is_closed:
-            raise closed_error()
+            return closed_error()
         owner.is_replaced = True
-        raise StaleRef(f"the server that held this ref is gone: another now answers at {owner.endpoint.address}")
+        return StaleRef(f"the server that held this ref is gone: another now answers at {owner.endpoint.address}")
 
     async def _open(self, endpoint: Endpoint, route: str) -> tuple[Replica, Link] | Refusal:
         try:

@@ -5,14 +5,13 @@ from __future__ import annotations
 from packcall._errors import ProtocolError
 from packcall._protocol import framing, repeats
 from packcall._protocol.source import LARGE_TREE_BYTES
+from packcall._protocol.tree_size import TREE_GROWTH
 from packcall._values import buffers
 from packcall._values.decode import Decoder, Filled, Importer, Span, ValueLimits
 from packcall._values.elements import Array
 from packcall._values.survey import find_segments
 from packcall.v1.exchange_pb2 import Payload
 
-# What one byte of a tree can cost once it is parsed.
-_TREE_GROWTH = 32
 _NOTHING = memoryview(bytearray())
 
 
@@ -48,7 +47,7 @@ class Sink:
         self._tree_size, self._body_size, self._targets = tree_size, body_size, []
         self.size = self.missing = tree_size + body_size
         self.wire_size += self.size
-        self.decoded_size += body_size + tree_size * _TREE_GROWTH
+        self.decoded_size += body_size + tree_size * TREE_GROWTH
         if body_size and payload.repeats:
             self._originals = repeats.read(payload)
             self.decoded_size += repeats.size_of(self._originals)

@@ -266,7 +266,7 @@ class Dispatcher:
                 return
         execution = Execution(self._resources, call, self._on_executed)
         try:
-            execution.start()
+            execution.runner.start_from_loop(execution, callee.routine.forecast.is_quick)
         except RuntimeError as error:
             return call.settle(Unavailable(f"the server cannot start a thread ({error}); lower --threads"))
         call.execution = execution

@@ -48,12 +48,6 @@ class Execution:
         self._is_remote = call.callee.placement.is_remote
         self.runner = call.callee.placement.runner_for(call.callee.routine)
 
-    def start(self) -> None:
-        if self._callee.routine.forecast.is_quick:
-            self.runner.start_quick(self)
-        else:
-            self.runner.start(self)
-
     async def __call__(self) -> None:
         call = self.call
         call.started_at = time.perf_counter()
@@ -74,8 +68,9 @@ class Execution:
         if call._output is not None:
             call._output.close()
         call.is_over = True
-        call.finished_at = call.finished_at or time.perf_counter()
-        self._callee.routine.forecast.note(call.finished_at - call.started_at)
+        now = time.perf_counter()
+        call.finished_at = call.finished_at or now
+        self._callee.routine.forecast.note(now - call.started_at)
         self._on_done(call, outcome)
 
     async def _execute(self) -> tuple[Any, ResultExporter]:

@@ -19,8 +19,8 @@ from packcall_server._binding.reading import as_called, body_of, signature_of
 from packcall_server._registry import members
 
 _LONGEST_BATCH_WAIT = 3600
-# About what it costs to run a call on another thread than the loop's.
-_QUICK_SECONDS = 100e-6
+# For decoding, running and marshalling. Past this, running calls side by side gains more than two wakings cost.
+_QUICK_SECONDS = 150e-6
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,18 @@
-"""Runs the server's loop, and between its turns the calls that are expected to be quick.
+"""Runs the server's loop, on its own thread or on one of the pool's.
 
-Waking another thread for a call, and the loop again for its result, takes longer than such a call does. So the loop is
-a role, which goes with a baton. Its thread puts that down to run a call, and if it stays away, a standby picks it up.
+Waking a thread for a call, and the loop again for its result, takes longer than a quick call does. So the loop is a
+role, which goes with a baton. It is lent to the pool thread that such a call would go to anyway, and that runs the loop
+between calls. It puts the baton down for each, and if it stays away, the loop's own thread picks it up again.
 """
 
 from __future__ import annotations
 
 import asyncio
 import collections
+import contextlib
+import queue
 import threading
 import time
-from collections.abc import Callable
 from typing import Any
 
 from packcall._io.forecast import POLLING_SECONDS, forecast_of_waits
@@ -20,7 +22,7 @@ from packcall_server._runners.runner import Job
 
 # The loop stands still for about the sum of these, which is what pure Python on another thread would cost it.
 _WATCH_SECONDS, _PATIENCE_SECONDS = 0.004, 0.001
-_STANDBY_SECONDS = 2.0
+_IDLE_SECONDS = 2.0
 
 
 class _Errand(threading.local):
@@ -35,25 +37,27 @@ class Baton:
         self.pool = pool
         self._loop = loop
         self._baton = threading.Lock()
-        # Each has a place in the pool.
-        self._jobs: collections.deque[Job] = collections.deque()
+        # Rung when the baton has been put down for good.
+        self._bell: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        # Each has a place in the pool, and says whether it is expected to be quick.
+        self._jobs: collections.deque[tuple[Job, bool]] = collections.deque()
         self._put_down_at = 0.0
         self._pauses = forecast_of_waits()
-        self._is_stopping = False
-        self._standby: threading.Thread | None = None
-        self._is_ending = False
-        self._last_holder: threading.Thread | None = None
-        self._has_ended = threading.Event()
         self._errand = _Errand()
+        self.is_lent = self._is_recalled = self._is_stopping = self._is_ending = False
         self._baton.acquire()
-        _new_thread(self._hold).start()
+        self._own_thread = threading.Thread(target=self._own, name="packcall-server", daemon=True)
+        self._own_thread.start()
 
-    def take_job(self, job: Job) -> bool:
-        """Return whether it will run this once the loop's turn is over."""
-        if self._is_ending or not ((self._standby is not None or self._start_standby()) and self.pool.take_place()):
+    def take_job(self, job: Job, is_quick: bool) -> bool:
+        """Return whether it will see to this once the loop's turn is over.
+
+        A borrower takes a slow job too, so that a lone caller's calls all stay on one thread.
+        """
+        if not ((is_quick or (self.is_lent and not self._jobs)) and not self._is_ending and self.pool.take_place()):
             return False
+        self._jobs.append((job, is_quick))
         self._stop_loop()
-        self._jobs.append(job)
         return True
 
     def post(self, *callback: Any) -> None:
@@ -65,29 +69,65 @@ class Baton:
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._end)
-        self._has_ended.wait()
-        if self._last_holder is not None:
-            self._last_holder.join()
+        self._own_thread.join()
 
-    def _hold(self) -> None:
-        with self.pool.guest() as thread:
-            try:
-                while not self._is_ending:
+    def _own(self) -> None:
+        while not self._is_ending:
+            self._run_loop()
+            if self._jobs:
+                self._lend()
+        leftovers = asyncio.all_tasks(self._loop)
+        for task in leftovers:
+            task.cancel()
+        if leftovers:
+            self._loop.run_until_complete(asyncio.wait(leftovers, timeout=1))
+        self._loop.close()
+
+    def _lend(self) -> None:
+        """Return once this thread has the baton again."""
+        self.is_lent, self._put_down_at = True, time.monotonic()
+        if self.pool.lend_thread(self._borrow):
+            while not (self._is_deserted() and self._baton.acquire(False)):
+                if time.monotonic() - self._put_down_at > _IDLE_SECONDS:
+                    call_soon(self._loop, self._recall)
+        self.is_lent = self._is_recalled = False
+        while self._jobs:
+            self.pool.pass_place_to(self._jobs.pop()[0])
+
+    def _is_deserted(self) -> bool:
+        with contextlib.suppress(queue.Empty):
+            return self._bell.get(timeout=_WATCH_SECONDS)
+        return time.monotonic() - self._put_down_at > _PATIENCE_SECONDS
+
+    def _borrow(self, thread: PoolThread) -> None:
+        is_held = True
+        try:
+            while is_held and (self._jobs or not (self._is_ending or self._is_recalled)):
+                if not self._jobs:
                     self._run_loop()
-                    while self._jobs:
-                        if not self._run_job(thread):
-                            return
-            except BaseException:
-                self._has_ended.set()
-                raise
-        self._close_loop()
+                    continue
+                thread.job, is_quick = self._jobs.popleft()
+                posts = self._errand.posts = []
+                is_held, self._put_down_at = False, time.monotonic()
+                self._baton.release()
+                if not is_quick:
+                    self._bell.put(True)
+                self.pool.run_in_place(thread)
+                is_held = is_quick and self._baton.acquire(False)
+                while posts:
+                    self._loop.call_soon(*posts.pop(0)) if is_held else call_soon(self._loop, *posts.pop(0))
+        finally:
+            self._errand.posts = None
+            if is_held:
+                self._baton.release()
+                self._bell.put(True)
 
     def _run_loop(self) -> None:
-        """Until it has a job, or ends. A loop that is stopped before it is run takes one turn, and does not sleep."""
+        """Until there is something else to do. A loop that is stopped before it is run takes one turn, sleepless."""
         began_at = time.monotonic()
-        while not (self._jobs or self._is_ending):
+        while not (self._jobs or self._is_ending or self._is_recalled):
             self._is_stopping = False
-            if self._pauses.is_quick and time.monotonic() - began_at < POLLING_SECONDS:
+            if self.is_lent and self._pauses.is_quick and time.monotonic() - began_at < POLLING_SECONDS:
                 self._stop_loop()
             self._loop.run_forever()
         self._pauses.note(time.monotonic() - began_at)
@@ -97,64 +137,11 @@ class Baton:
             self._is_stopping = True
             self._loop.stop()
 
-    def _run_job(self, thread: PoolThread) -> bool:
-        """Return whether this thread has the baton again."""
-        posts = self._errand.posts = []
-        thread.job, self._put_down_at = self._jobs.popleft(), time.monotonic()
-        self._baton.release()
-        self.pool.run_as_guest(thread)
-        self._errand.posts = None
-        is_held = self._baton.acquire(False)
-        for callback in posts:
-            self._loop.call_soon(*callback) if is_held else call_soon(self._loop, *callback)
-        return is_held
-
-    def _start_standby(self) -> bool:
-        self._standby = standby = _new_thread(self._stand_by)
-        try:
-            standby.start()
-        except RuntimeError:  # The system has no thread to give.
-            self._standby = None
-            return False
-        self._loop.call_later(_STANDBY_SECONDS, self._dismiss_if_idle, standby)
-        return True
-
-    def _dismiss_if_idle(self, standby: threading.Thread) -> None:
-        if self._standby is not standby:
-            return
-        if self._jobs or time.monotonic() - self._put_down_at < _STANDBY_SECONDS:
-            self._loop.call_later(_STANDBY_SECONDS, self._dismiss_if_idle, standby)
-        else:
-            self._standby = None
-
-    def _stand_by(self) -> None:
-        while self._standby is threading.current_thread():
-            time.sleep(_WATCH_SECONDS)
-            if time.monotonic() - self._put_down_at > _PATIENCE_SECONDS and self._baton.acquire(False):
-                if self._standby is threading.current_thread():
-                    self._standby = None
-                while self._jobs:
-                    self.pool.pass_place_to(self._jobs.pop())
-                return self._hold()
+    def _recall(self) -> None:
+        if self.is_lent:
+            self._is_recalled = True
+            self._stop_loop()
 
     def _end(self) -> None:
         self._is_ending = True
         self._stop_loop()
-
-    def _close_loop(self) -> None:
-        standby, self._standby, self._last_holder = self._standby, None, threading.current_thread()
-        try:
-            if standby is not None:
-                standby.join()
-            leftovers = asyncio.all_tasks(self._loop)
-            for task in leftovers:
-                task.cancel()
-            if leftovers:
-                self._loop.run_until_complete(asyncio.wait(leftovers, timeout=1))
-            self._loop.close()
-        finally:
-            self._has_ended.set()
-
-
-def _new_thread(work: Callable[[], None]) -> threading.Thread:
-    return threading.Thread(target=work, name="packcall-server", daemon=True)

@@ -139,7 +139,8 @@ def _let_go(count: int) -> None:
 
 def _wait_for_turn(frame: FrameType) -> None:
     ident = threading.get_ident()
-    if ident in _wanted and not str(frame.f_globals.get("__name__")).startswith(_NO_WAITING_IN):
+    has_job = ident in _wanted and ident in _enrolled and _enrolled[ident][1]() is not None
+    if has_job and not str(frame.f_globals.get("__name__")).startswith(_NO_WAITING_IN):
         _wanted.discard(ident)
         turn = threading.Lock()
         turn.acquire()

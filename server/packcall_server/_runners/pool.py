@@ -16,6 +16,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from packcall._errors import capture
 from packcall._io.blocking import run_now
@@ -37,13 +38,18 @@ _STANDSTILL_SECONDS = 3.0
 StartThread = Callable[[Callable[[], None]], None]
 
 
+@dataclass(frozen=True)
+class _Loan:
+    work: Callable[[PoolThread], None]
+
+
 class PoolThread:
     __slots__ = ("has_place", "inbox", "is_excused", "job", "pool", "slice_ends")
 
     def __init__(self, pool: ThreadPool) -> None:
         self.pool = pool
         # Brings its next job, or its place back. None ends it.
-        self.inbox: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self.inbox: queue.SimpleQueue[Job | _Loan | None] = queue.SimpleQueue()
         self.job: Job | None = None
         self.has_place = True
         self.is_excused = False
@@ -96,22 +102,22 @@ class ThreadPool:
             else:
                 self.backlog.append(job)
 
-    @contextlib.contextmanager
-    def guest(self) -> Iterator[PoolThread]:
-        """Let this thread, which is not the pool's, run jobs for which `take_place` has been called."""
-        thread = PoolThread(self)
-        with self._lock:
-            self._threads.add(thread)
-        with self._hosting(thread):
-            yield thread
+    def lend_thread(self, work: Callable[[PoolThread], None]) -> bool:
+        """Have the thread that would get the next job do this, with no place. Return whether there was one."""
+        with self._lock, contextlib.suppress(RuntimeError):
+            (self._idle.pop() if self._idle else self._new_thread()).inbox.put(_Loan(work))
+            return True
+        return False
 
     def take_place(self) -> bool:
+        """For a job that then goes to `run_in_place` or to `pass_place_to`."""
         with self._lock:
             is_free = self._busy < self._size
             self._busy += is_free
         return is_free
 
-    def run_as_guest(self, thread: PoolThread) -> None:
+    def run_in_place(self, thread: PoolThread) -> None:
+        """On a thread that is lent: run its `job`, and give the place back."""
         self._run(thread, contextvars.Context())
         with self._lock:
             self._busy -= 1
@@ -119,7 +125,6 @@ class ThreadPool:
                 self._move_line()
 
     def pass_place_to(self, job: Job) -> None:
-        """The guest that took a place for it will not run it."""
         with self._lock:
             self.backlog.appendleft(job)
             self._busy -= 1
@@ -152,14 +157,9 @@ class ThreadPool:
         return thread
 
     def _work(self, thread: PoolThread) -> None:
-        with self._hosting(thread):
-            self._run_jobs(thread)
-
-    @contextlib.contextmanager
-    def _hosting(self, thread: PoolThread) -> Iterator[None]:
         _this.thread = None if self.is_pinned else thread
         with enrolled(lambda: thread.job):
-            yield
+            self._run_jobs(thread)
         with self._lock:
             self._threads.discard(thread)
 
@@ -171,18 +171,29 @@ class ThreadPool:
             logger.error("a job on %s failed:\n%s", self._name, capture(error).traceback)
         thread.job, thread.is_excused, thread.slice_ends = None, False, 0.0
 
+    def _do_loan(self, thread: PoolThread, loan: _Loan) -> None:
+        try:
+            loan.work(thread)
+        except BaseException as error:  # Users' code can leave a trace function behind, or aim an exception here.
+            logger.error("%s was interrupted between jobs:\n%s", self._name, capture(error).traceback)
+
     def _run_jobs(self, thread: PoolThread) -> None:
         thread_state = contextvars.Context()
         next_job, lock, idle = thread.inbox.get, self._lock, self._idle
         while (job := next_job()) is not None:
-            thread.job, context = job, thread_state.copy()
-            self._run(thread, context)
-            if self.is_pinned and len(context) > 1:
-                keep_thread_state(context, thread_state)
-            del job, context
+            had_place = not isinstance(job, _Loan)
+            if isinstance(job, _Loan):
+                self._do_loan(thread, job)
+            else:
+                thread.job, context = job, thread_state.copy()
+                self._run(thread, context)
+                if self.is_pinned and len(context) > 1:
+                    keep_thread_state(context, thread_state)
+                del context
+            del job
             with lock:
                 idle.append(thread)
-                self._busy -= 1
+                self._busy -= had_place
                 if self.backlog:
                     self._move_line()
                 if (self._is_closed or len(idle) > self._size) and idle and idle[-1] is thread:

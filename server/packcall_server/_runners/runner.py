@@ -33,8 +33,8 @@ class Runner(abc.ABC):
     @abc.abstractmethod
     def start(self, job: Job) -> None: ...
 
-    def start_quick(self, job: Job) -> None:
-        """The same, from the server's loop, for a job that is expected to take less time than waking a thread."""
+    def start_from_loop(self, job: Job, is_quick: bool) -> None:
+        """The same, on the server's loop. A quick job is expected to take less time than waking a thread does."""
         self.start(job)
 
     @abc.abstractmethod

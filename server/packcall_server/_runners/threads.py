@@ -72,8 +72,8 @@ class SharedRunner(ThreadRunner):
         super().__init__(baton.pool, loop)
         self._baton = baton
 
-    def start_quick(self, job: Job) -> None:
-        if not self._baton.take_job(job):
+    def start_from_loop(self, job: Job, is_quick: bool) -> None:
+        if not self._baton.take_job(job, is_quick):
             self.start(job)
 
 

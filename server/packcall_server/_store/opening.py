@@ -37,7 +37,8 @@ def _open_s3(url: str) -> Blobs:
     try:
         from packcall_server._store.s3 import S3Blobs
     except ImportError:
-        raise ValueError("--store s3://... needs obstore; install packcall with its s3 extra") from None
+        advice = "install packcall with its `s3` extra, or run: pip install obstore"
+        raise ValueError(f"--store s3://... needs obstore; {advice}") from None
     blobs = S3Blobs(url)
     marker = _check_format(blobs)
     # A service that ignored the conditions would give two versions one number.
