@@ -5,6 +5,7 @@ A robot never waits for the server. It sends every set of frames, and moves by t
 
 import argparse
 import asyncio
+import contextlib
 import itertools
 import statistics
 import time
@@ -18,6 +19,7 @@ TICK_SECONDS = 1 / 30
 # An action is the distance to cover in this time.
 ACTION_SECONDS = 0.1
 CAMERAS = ("left", "right", "overhead")
+PASSING = packcall.DeadlineExceeded, packcall.Unavailable, packcall.OutcomeUnknown
 
 
 class Robot:
@@ -32,26 +34,34 @@ class Robot:
     async def drive(self, client: packcall.aio.Client, seconds: float) -> None:
         noise, colours = np.random.default_rng(0), itertools.cycle(BLOCKS)
         colour, asking = next(colours), set()
-        async with client.call("Policy", self.name) as policy:
-            step = policy.step.options(latest=True, timeout=DEADLINE_SECONDS)
-            self.started_at = time.monotonic()
-            while (now := time.monotonic()) < self.started_at + seconds:
-                frames = {camera: packcall.Jpeg(photograph(self.gripper, noise), quality=75) for camera in CAMERAS}
-                answer = step(frames, np.concatenate([self.gripper, self.move]), f"Pick up the {colour} block")
-                asking = {task for task in asking if not task.done()} | {asyncio.create_task(self.take(answer, now))}
-                if now - self.seen_at < DEADLINE_SECONDS:  # A late action is worse than none.
-                    self.gripper = self.gripper + self.move * (TICK_SECONDS / ACTION_SECONDS)
-                if np.linalg.norm(self.gripper - BLOCKS[colour]) < 0.03:
-                    colour, self.blocks_reached = next(colours), self.blocks_reached + 1
-                await asyncio.sleep(TICK_SECONDS - (time.monotonic() - self.started_at) % TICK_SECONDS)
-            await asyncio.gather(*asking)
+        await self.meet_policy(client)
+        self.started_at = time.monotonic()
+        while (now := time.monotonic()) < self.started_at + seconds:
+            if self.is_forgotten:  # The server has restarted.
+                with contextlib.suppress(*PASSING):
+                    await self.meet_policy(client)
+            frames = {camera: packcall.Jpeg(photograph(self.gripper, noise), quality=75) for camera in CAMERAS}
+            answer = self.step(frames, np.concatenate([self.gripper, self.move]), f"Pick up the {colour} block")
+            asking = {task for task in asking if not task.done()} | {asyncio.create_task(self.take(answer, now))}
+            if now - self.seen_at < DEADLINE_SECONDS:  # A late action is worse than none.
+                self.gripper = self.gripper + self.move * (TICK_SECONDS / ACTION_SECONDS)
+            if np.linalg.norm(self.gripper - BLOCKS[colour]) < 0.03:
+                colour, self.blocks_reached = next(colours), self.blocks_reached + 1
+            await asyncio.sleep(TICK_SECONDS - (time.monotonic() - self.started_at) % TICK_SECONDS)
+        await asyncio.gather(*asking)
+
+    async def meet_policy(self, client: packcall.aio.Client) -> None:
+        policy = await client.call("Policy", self.name)
+        self.step, self.is_forgotten = policy.step.options(latest=True, timeout=DEADLINE_SECONDS), False
 
     async def take(self, answer, seen_at: float) -> None:
         try:
             move = await answer
         except packcall.Superseded:
             self.superseded += 1
-        except (packcall.DeadlineExceeded, packcall.Unavailable, packcall.OutcomeUnknown):
+        except packcall.StaleRef:
+            self.is_forgotten = True
+        except PASSING:
             self.lost += 1
         else:
             now = time.monotonic()

@@ -96,7 +96,8 @@ async def test_refs_survive_a_dropped_connection_and_its_calls_do_not(app, serve
     await until(lambda: latch.cancelled)
     value = None
     while value is None:
-        with contextlib.suppress(packcall.Unavailable):
+        # The client may have yet to find that its idle links were cut too.
+        with contextlib.suppress(packcall.Unavailable, packcall.OutcomeUnknown):
             value = await got(ref.fetch())
     assert value == "kept" and len(latch.arrived) == 1
 

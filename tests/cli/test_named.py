@@ -30,3 +30,11 @@ def test_a_names_life_from_the_command_line(server, client, tmp_path):
     assert 'NotFound: no value named "team/policy"' in named("fetch", "team/policy", run=failure)
     assert "cannot name a value" in named("versions", "../x", run=failure)
     assert "cannot read none.safetensors" in named("publish", "x", "none.safetensors", run=failure)
+
+
+def test_a_publish_from_the_command_line_reaches_each_replica_that_it_names(serve):
+    addresses = [serve().address for _ in range(2)]
+    safetensors.numpy.save_file({"b": np.eye(2)}, "model.safetensors")
+    output("named", "publish", "policy", "model.safetensors", "--server", ", ".join(addresses))
+    for address in addresses:
+        assert output("named", "versions", "policy", "--server", address).startswith("1 ")

@@ -49,7 +49,7 @@ def run(rig, seconds):
     threading.Thread(target=sample, daemon=True).start()
     end = time.monotonic() + seconds
     while (left := end - time.monotonic()) > 0:
-        time.sleep(min(left, seconds / 20, 12))
+        time.sleep(min(left, seconds / 20, rig.lease_seconds))
         rig.deal_fault()
         done = sum(sum(process.progress["done"].values()) for process in rig.all_clients)
         print(f"{seconds - left:4.0f} s  {done:7} operations  {rig.faults[-1][0]}", flush=True)

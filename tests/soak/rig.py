@@ -22,8 +22,8 @@ from tests.support import ROOT, ServerProcess
 # Each client has threads of gRPC's. With hundreds of those, a process does little but hand the global lock around.
 _CLIENTS_PER_PROCESS = 16
 _JOB_SECONDS = 60
-# What all clients together ask for, which is about what two cores can give.
-_OPERATIONS_PER_SECOND = 200
+# What all clients together ask for, which leaves two cores some room to recover from a fault.
+_OPERATIONS_PER_SECOND = 100
 
 
 class ClientProcess:

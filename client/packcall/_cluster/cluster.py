@@ -27,6 +27,8 @@ from packcall._protocol import names
 # Behind a proxy, another key may lead past a server that is draining.
 _KEYS_TO_TRY = 8
 _PROBE_SECONDS, _MOST_PROBE_SECONDS = 0.5, 30.0
+# A server that was slow to answer a probe is behind, and many clients' probes would keep it there.
+_REST_PER_PROBE_SECOND = 10
 _PROBE_SECONDS_PER_LATENESS, _LATENESS_KEPT = 50, 0.8
 # After this many probes in a row that found nobody new, only every tenth is sent.
 _EAGER_PROBES = 16
@@ -181,7 +183,8 @@ class Cluster:
         reached = {replica.endpoint for replica in self.up} - unheard
         # A lane shows that no proxy stands at its address, so nobody else is behind that.
         alone = {replica.endpoint for replica in self.up if replica.pool.is_lane_proven} - unheard
-        for endpoint in set(endpoints) - alone - self._probes.keys():
+        resting = {replica.endpoint for replica in self.up if time.monotonic() < replica.rests_until}
+        for endpoint in set(endpoints) - alone - resting - self._probes.keys():
             self._fruitless_probes[endpoint.address] += 1
             count = self._fruitless_probes[endpoint.address]
             if endpoint not in reached or count <= _EAGER_PROBES or count % 10 == 0:
@@ -193,13 +196,15 @@ class Cluster:
         return self._probes[endpoint]
 
     async def _meet(self, endpoint: Endpoint) -> Refusal | None:
+        began_at = time.monotonic()
         try:
             opened = await self._open(endpoint, new_route())
         finally:
             del self._probes[endpoint]
         if isinstance(opened, Refusal):
             return opened
-        replica, link = opened
+        now, (replica, link) = time.monotonic(), opened
+        replica.rests_until = now + min(_REST_PER_PROBE_SECOND * (now - began_at), _MOST_PROBE_SECONDS)
         if any(other.is_open and other.transport is link.transport for other in replica.pool.links - {link}):
             link.close()
         else:

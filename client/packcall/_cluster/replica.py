@@ -42,6 +42,8 @@ class Replica:
         self.pool = Pool()
         self.calls: set[Attempt] = set()
         self.last_chosen = 0
+        # While it is up, it is not probed before this.
+        self.rests_until = 0.0
         self.heard_at = time.monotonic()
         self.down_since: float | None = self.heard_at
         # Another server answers in its place, whatever the key.

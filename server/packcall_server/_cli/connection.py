@@ -18,6 +18,7 @@ from packcall_server._cli.signals import INTERRUPTED_EXIT
 from packcall_server._listeners.access import read_token_file
 from packcall_server._settings import Settings
 
+_SERVER_HELP = "HOST:PORT or unix:PATH, or replicas as HOST:PORT,HOST:PORT."
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -28,7 +29,7 @@ def options(default_timeout: str | None = "10") -> list[click.Parameter]:
         return click.Option([flag], envvar=variable, show_envvar=True, show_default=True, help=description, **how)
 
     return [
-        option("--server", "PACKCALL_SERVER", "HOST:PORT or unix:PATH.", metavar="ADDRESS", default=Settings.listen),
+        option("--server", "PACKCALL_SERVER", _SERVER_HELP, metavar="ADDRESS", default=Settings.listen),
         click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."),
         option(
             "--timeout",
@@ -71,7 +72,7 @@ class Connection:
         """Yield a client, and turn its errors into one message each."""
         try:
             client = packcall.connect(
-                self.server,
+                self._addresses(),
                 token=self._token() if with_token else None,
                 tls=self._tls(),
                 insecure=self.insecure,
@@ -87,6 +88,10 @@ class Connection:
             raise click.ClickException(printable_lines(named)) from None
         except KeyboardInterrupt:
             raise click.exceptions.Exit(INTERRUPTED_EXIT) from None
+
+    def _addresses(self) -> str | list[str]:
+        is_one = "," not in self.server or self.server.startswith("unix")
+        return self.server if is_one else [address.strip() for address in self.server.split(",")]
 
     def _token(self) -> str | None:
         return token_variable() if self.token_file is None else read_token_file(self.token_file)
