@@ -22,8 +22,9 @@ from tests.support import ROOT, ServerProcess
 # Each client has threads of gRPC's. With hundreds of those, a process does little but hand the global lock around.
 _CLIENTS_PER_PROCESS = 16
 _JOB_SECONDS = 60
-# What all clients together ask for, which leaves two cores some room to recover from a fault.
-_OPERATIONS_PER_SECOND = 100
+# With this many clients, each pauses for a second between operations. The pause grows with the square of their number,
+# since their idle streams alone take a growing share of the cores.
+_CLIENTS_FOR_A_SECOND = 100
 
 
 class ClientProcess:
@@ -126,7 +127,7 @@ class Rig(contextlib.ExitStack):
     def _new_clients(self, count):
         addresses = [relay.address for relay in self._relays]
         http_address = re.search(r"http://([\d.:]+)", self.servers[0].log)[1]
-        pause, log = sum(self._shares) / _OPERATIONS_PER_SECOND, self.folder / "clients.log"
+        pause, log = (sum(self._shares) / _CLIENTS_FOR_A_SECOND) ** 2, self.folder / "clients.log"
         process = ClientProcess(count, self._random.random(), pause, addresses, http_address, log)
         self.callback(process.process.kill)
         self.all_clients.append(process)

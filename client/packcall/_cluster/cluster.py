@@ -18,7 +18,7 @@ from collections.abc import Collection
 
 from packcall._cluster.directory import Directory
 from packcall._cluster.endpoint import Endpoint
-from packcall._cluster.replica import KEYS_TO_FIND_OWNER, Replica, new_route
+from packcall._cluster.replica import Replica, new_route
 from packcall._errors import Cancelled, PackcallError, StaleRef, Unavailable, fresh
 from packcall._io.keeper import KEEPER
 from packcall._io.link import Link, Refusal
@@ -214,7 +214,8 @@ class Cluster:
     async def _seek(self, owner: Replica) -> PackcallError | None:
         """Its key leads to another server. Either it is gone, or a proxy has moved the key."""
         try:
-            for _ in range(0 if owner.is_replaced else KEYS_TO_FIND_OWNER):
+            keys_tried = 0
+            while (keys_tried := keys_tried + 1) <= owner.keys_to_try:
                 opened = await self._open(owner.endpoint, new_route())
                 if not isinstance(opened, Refusal):
                     if opened[0] is owner:

@@ -26,6 +26,7 @@ class Pool:
         self.links: set[Link] = set()
         # Until it is, no call waits for a lane to open.
         self.is_lane_proven = False
+        self.has_had_lane = False
         # Not while its replica is down.
         self.keeps_links = False
         self._lanes: list[Link] = []
@@ -109,7 +110,7 @@ class Pool:
         try:
             if (link := await self._dial(dialler, on_lost)) is not None:
                 self.keep(link)
-                self.is_lane_proven = self.keeps_links
+                self.is_lane_proven, self.has_had_lane = self.keeps_links, True
         finally:
             self._proving = None
 

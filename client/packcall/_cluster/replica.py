@@ -57,6 +57,11 @@ class Replica:
         """Its streams have missed their heartbeats, or it has none. It may be frozen."""
         return time.monotonic() - self.heard_at > _SILENT_SECONDS
 
+    @property
+    def keys_to_try(self) -> int:
+        """When another server answers in its place. A lane has shown that no proxy routes by them."""
+        return 0 if self.is_replaced or self.pool.has_had_lane else KEYS_TO_FIND_OWNER
+
     def note_heartbeat(self) -> None:
         self.heard_at = time.monotonic()
 
@@ -70,14 +75,14 @@ class Replica:
 
     async def ask(self, method: str, request: Any, response_class: type[M], timeout: float | None) -> M:
         """Only this replica knows its lease. If whoever answers does not, look for it under other keys."""
-        deadline, route, keys_left = deadline_after(timeout), self.route, 0 if self.is_replaced else KEYS_TO_FIND_OWNER
+        deadline, route, keys_tried = deadline_after(timeout), self.route, 0
         while True:
             try:
                 response = await self.endpoint.ask(method, request, response_class, route, seconds_until(deadline))
             except StaleRef:
-                if not keys_left:
+                if keys_tried >= self.keys_to_try:
                     raise
-                route, keys_left = new_route(), keys_left - 1
+                route, keys_tried = new_route(), keys_tried + 1
             else:
                 self.route = route
                 return response
