@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import packcall
+from packcall._calls import mapping
+from packcall._cluster.cluster import Cluster
 from packcall_server import current_call
 from tests.calls.either import PATIENCE, got, in_background, listed, step, until, using
 from tests.support import MIB
@@ -250,3 +252,20 @@ async def test_a_server_that_never_says_hello_costs_each_item_one_wait(server, c
     with pytest.raises(packcall.DeadlineExceeded):
         await step(connect(relay.address).function("echo").options(timeout=0.05).map(pulled))
     assert next(pulled) == 1
+
+
+def test_where_links_are_slow_to_open_a_map_reads_its_results_and_reuses_theirs(server, monkeypatch):
+    opened, open_link = [], Cluster.open
+
+    async def open_slowly(self, replica, *wishes):
+        opened.append(replica)
+        await asyncio.sleep(0.02)
+        await until(lambda: sum(not attempt.ended_at for attempt in replica.calls.copy()) == 1)
+        return await open_link(self, replica, *wishes)
+
+    with packcall.connect(server.address) as client:
+        client.call("echo", 0)
+        monkeypatch.setattr(mapping, "_SLOW_LINK_SECONDS", 0.01)
+        monkeypatch.setattr(Cluster, "open", open_slowly)
+        assert list(client.function("echo").map(range(12))) == list(range(12))
+    assert len(opened) <= 5

@@ -84,10 +84,16 @@ def test_a_lone_callers_calls_keep_their_thread_whether_they_are_quick_or_not(ap
         monkeypatch.setattr(served, "_QUICK_SECONDS", quick_seconds)
         app.function(name)(query)
     app.function("close")(lambda: connections.pop().close())
-    with packcall.connect(serve(threads=1).address) as client:
+    with packcall.connect(serve().address) as client:
         calls = ([("quick", 0)] * 20 + [("slow", 0), ("quick", 0), ("quick", 0.02)]) * 5
         assert [client.call(*call) for call in calls] == [1] * len(calls)
         client.call("close")
+
+
+def test_a_server_with_one_thread_keeps_to_it_whatever_the_callers(app, all_quick, serve):
+    app.function("ident")(lambda _: threading.get_ident())
+    with packcall.connect(serve(threads=1).address) as client, ThreadPoolExecutor(8) as threads:
+        assert len(set(threads.map(client.function("ident"), range(200)))) == 1
 
 
 def test_a_thread_that_can_run_no_loop_any_more_gives_it_back(app, client):

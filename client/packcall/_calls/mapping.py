@@ -40,6 +40,7 @@ _MOST_BYTES_AHEAD = 64 << 20
 # A frame holds about this much work, so slow calls travel alone and run side by side.
 _FRAME_SECONDS = 0.005
 _QUOTA_PAUSE_SECONDS = 0.02
+_SLOW_LINK_SECONDS = 0.2
 
 # After one of these, the calls behind the failed one did not run.
 _STOPS_AT_ITS_PLACE = (RemoteError, BadArgument, UnsupportedValue, StaleRef, LimitExceeded, FunctionNotFound)
@@ -106,7 +107,7 @@ class MapFeed:
         self._most_window = _MOST_CALLS_AHEAD
         self._calls_ahead = _MOST_CALLS_AHEAD
         # In seconds: what the source last took for an item, and the server for a frame.
-        self._source_pace = 0.0
+        self._source_pace = self._longest_send = 0.0
         self._round_trip = math.inf
         # Results whose `on_stats` raised.
         self._undelivered: list[Any] = []
@@ -158,16 +159,22 @@ class MapFeed:
             self._source_pace = (time.perf_counter() - pulling_since) / frame.count
             self._frames.append(frame)
             # Callbacks are served only for the first frame, and until then theirs could hold the function's slot.
+            sending_since = time.perf_counter()
             if (len(self._frames) == 1 or not frame.references.callbacks) and not await self._send(frame):
                 return
+            self._longest_send = max(self._longest_send, time.perf_counter() - sending_since)
             # A slow source must not keep the caller from results that are already here.
             is_slow = time.perf_counter() - pulling_since > _FRAME_SECONDS
             if is_slow and self._frames and (self._frames[0].call is None or self._frames[0].call.is_ready()):
                 return
 
     def _is_worth_waiting(self) -> bool:
-        """Whether a result is due long before a live source, such as a camera, will have its next item."""
-        return bool(self._frames) and self._source_pace > max(_FRAME_SECONDS, 4 * self._round_trip)
+        """Whether a result is due long before a live source, such as a camera, has its next item, or a link opens."""
+        if not self._frames:
+            return False
+        if self._longest_send > _SLOW_LINK_SECONDS and (call := self._frames[0].call) and call.is_ready():
+            return True
+        return self._source_pace > max(_FRAME_SECONDS, 4 * self._round_trip)
 
     def _has_room(self) -> bool:
         frames = self._frames

@@ -110,9 +110,12 @@ class ThreadPool:
         return False
 
     def take_place(self) -> bool:
-        """For a job that then goes to `run_in_place` or to `pass_place_to`."""
+        """For a job that then goes to `run_in_place` or to `pass_place_to`.
+
+        A pool of one gives none. With its thread lent it would start a second, and users count on there being one.
+        """
         with self._lock:
-            is_free = self._busy < self._size
+            is_free = self._size > 1 and self._busy < self._size
             self._busy += is_free
         return is_free
 
