@@ -192,7 +192,7 @@ def test_people_see_text_as_it_is_and_long_tensors_in_short():
         (["add", "1", "--timeout", "soon"], "not a number of seconds"),
         (["add", "1", "--server", "50051"], "is not an address"),
         (["add", "1", "--token-file", "absent"], "absent"),
-        (["add", "1", "--server", "127.0.0.1:1,127.0.0.1:2"], "is not one address"),
+        (["add", "1", "--server", "127.0.0.1:1,nowhere"], "is not an address"),
         (["add", "1", "E=mc2"], """goes in quotes: '"42"'"""),
         (["fail", "oops"], "Error: KeyError: 'oops'\n"),
         (["hang", "--timeout", "0.1"], "DeadlineExceeded: "),
