@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 
+import ml_dtypes  # noqa: F401  (Tests name bfloat16 and its kin.)
 import pytest
 from hypothesis import HealthCheck, settings
 

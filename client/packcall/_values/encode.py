@@ -77,11 +77,12 @@ class Encoder:
 
     def add(self, value: Any, root: str) -> None:
         """Append one value. If that fails, the payload is as it was."""
-        part_count, body_size = len(self.parts), self.body_size
+        values = self.payload.values
+        count, part_count, body_size = len(values), len(self.parts), self.body_size
         try:
-            _WRITERS.get(type(value), Encoder._write_other)(self, value, self.payload.values.add())
+            _WRITERS.get(type(value), Encoder._write_other)(self, value, values.add())
         except BaseException as error:
-            del self.payload.values[-1], self.parts[part_count:], self._open[:]
+            del values[count:], self.parts[part_count:], self._open[:]
             self.body_size = body_size
             if isinstance(error, ValueProblem):
                 raise error.at(root) from None
