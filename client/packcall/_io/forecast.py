@@ -5,7 +5,8 @@ from __future__ import annotations
 from packcall import _resources
 
 # How long an end polls for its peer's next message, when that is expected so soon. After that, it sleeps.
-POLLING_SECONDS = 300e-6
+# It must outlast a small call on a slow core with both ends asleep, or polling would never begin there.
+POLLING_SECONDS = 600e-6
 
 _POINTS_NEEDED, _MOST_POINTS, _COST_OF_A_MISS = 16, 32, 4
 

@@ -20,7 +20,7 @@ from packcall_server._registry import members
 
 _LONGEST_BATCH_WAIT = 3600
 # For decoding, running and marshalling. Past this, running calls side by side gains more than two wakings cost.
-_QUICK_SECONDS = 150e-6
+_QUICK_SECONDS = 250e-6
 
 
 @dataclass(frozen=True)
