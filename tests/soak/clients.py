@@ -245,6 +245,8 @@ class Notebook(Worker):
 
 
 def main(count, seed, pause, *addresses):
+    # Each thread that waits for the global lock wakes once an interval. After a cut, a crowd has thousands of those.
+    sys.setswitchinterval(max(sys.getswitchinterval(), float(pause) / 100))
     stopping = threading.Event()
     notebook = Notebook(addresses, seed, float(pause))
     workers = [Worker(addresses, f"{seed}/{n}", float(pause)) for n in range(1, int(count))]
