@@ -31,6 +31,14 @@ def forked_exit_codes(count):
     return [child.exitcode for child in children]
 
 
+def log_as_grpc(*messages):
+    from grpc._cython import cygrpc
+
+    cygrpc._LOGGER.disabled = False  # By dictConfig, above.
+    for message in messages:
+        cygrpc._LOGGER.error(message)
+
+
 def terminate_a_child():
     child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[60])
     child.start()
@@ -93,7 +101,7 @@ def arguments():
 
 FUNCTIONS = {each.__name__: each for each in (
     forked_exit_codes, terminate_a_child, in_a_pool, fork_and_leave, say, log, silence, take_a_signal,
-    run_a_subprocess, arguments, say_and_crash,
+    run_a_subprocess, arguments, say_and_crash, log_as_grpc,
 )}  # fmt: skip
 
 

@@ -87,6 +87,12 @@ def test_records_reach_the_log_once_and_in_its_format(hosted, run, place):
     assert (second["level"], second["logger"]) == ("WARNING", f"alone.{place}-note")
 
 
+def test_a_client_that_left_is_no_error_in_the_log(hosted, client):
+    client.call("server", "log_as_grpc", "ExecuteBatchError raised in core by servicer method [/a/b]", "grpc's fault")
+    assert "grpc's fault" in hosted.log
+    assert "ExecuteBatchError" not in hosted.log
+
+
 def test_a_worker_takes_signals_and_the_server_says_how_to(client):
     assert client.call("worker", "take_a_signal") == ["MainThread"]
     with pytest.raises(ValueError, match="only works in main thread.*process=True"):

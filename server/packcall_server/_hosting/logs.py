@@ -43,6 +43,7 @@ def configure(log_format: str, level: str) -> None:
     handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
     logging.root.setLevel(level.upper())
     logging.getLogger("grpc").setLevel(max(logging.root.level, logging.INFO))  # Its debug records would bury the rest.
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
     logging.captureWarnings(True)
     _take_over(lambda record, handlers: handler.handle(record), logging.root.level)
 
@@ -84,6 +85,11 @@ def replay(message: dict[str, Any]) -> None:
 
 def is_ours(logger_name: str) -> bool:
     return logger_name.partition(".")[0] == "packcall"
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """grpcio logs an error when a client leaves just as its RPC's status is sent. That is no fault of the server's."""
+    return not str(record.msg).startswith("ExecuteBatchError raised in core")
 
 
 def _take_over(outlet: Outlet, own_level: int) -> None:
