@@ -299,6 +299,9 @@ class Dispatcher:
         if call.users == 1:
             return self._leave(call)
         call.users -= 1
+        # The caller may have its reply, and call again on another link, before we hear that it was sent.
+        if counted := call.request.identity.calls:
+            counted.discard(call)
         if call.callee.owner is None and call.gates and not isinstance(outcome, PackcallError):
             call.gates.pop().leave(call)
         call.settle(outcome)
