@@ -300,8 +300,7 @@ class Dispatcher:
             return self._leave(call)
         call.users -= 1
         # The caller may have its reply, and call again on another link, before we hear that it was sent.
-        if counted := call.request.identity.calls:
-            counted.discard(call)
+        call.request.identity.calls.discard(call)
         if call.callee.owner is None and call.gates and not isinstance(outcome, PackcallError):
             call.gates.pop().leave(call)
         call.settle(outcome)
@@ -312,8 +311,7 @@ class Dispatcher:
             return
         call.is_over = True
         self.calls.discard(call)
-        if counted := call.request.identity.calls:
-            counted.discard(call)
+        call.request.identity.calls.discard(call)
         self._resources.waiting_calls.pop(call.token, None)
         call.claim.close()
         while call.gates:
