@@ -70,7 +70,9 @@ class Settings:
     store: str | Path | None = _setting(
         None, "store", "Keep named values and jobs in this folder, or at s3://BUCKET/PREFIX."
     )
-    keep_versions: int = _setting(4, "count", "How many versions of each named value to keep.")
+    keep_versions: int | None = _setting(
+        None, "count", "How many versions of each named value to keep. By default, as the store records, or 4."
+    )
 
     job_seconds: float = _setting(86400.0, "seconds", "How long a job's outcome and its key are kept after it ends.")
 
@@ -96,7 +98,7 @@ class Settings:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            is_quantity = field.metadata.get("kind") in ("seconds", "count", "bytes")
+            is_quantity = field.metadata.get("kind") in ("seconds", "count", "bytes") and value is not None
             if is_quantity and not (0 < value < math.inf or (value == 0 and field.name == "grace")):
                 raise ValueError(f"{flag(field.name)} must be a positive number, not {value}")
         for name in ("max_depth", "max_rank"):

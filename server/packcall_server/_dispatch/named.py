@@ -31,7 +31,13 @@ from packcall_server._workers.pool import LoadedVersion
 
 class NamedValues:
     def __init__(
-        self, catalog: Catalog, placements: Placements, blobs: Blobs, refs: RefTable, keep: int, limits: ValueLimits
+        self,
+        catalog: Catalog,
+        placements: Placements,
+        blobs: Blobs,
+        refs: RefTable,
+        keep: int | None,
+        limits: ValueLimits,
     ) -> None:
         room = Room(functools.partial(_reserve, refs))
         self.shelf = Shelf(Surroundings(Archive(blobs), room, keep, self._hooks_of), self._hooked_names)

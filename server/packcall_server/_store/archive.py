@@ -47,6 +47,8 @@ class Index:
     versions: tuple[Record, ...] = ()
     # Of the blob that this was read from.
     tag: str | None = None
+    # How many versions to keep, if a server has been told.
+    keep: int | None = None
 
     @property
     def newest(self) -> Record | None:
@@ -64,15 +66,17 @@ class Archive:
     def read(self, name: str) -> Index:
         return self._read(_folder(name)) or Index(name)
 
-    def replace(self, old: Index, last: int, versions: tuple[Record, ...]) -> Index | None:
+    def replace(self, old: Index, last: int, versions: tuple[Record, ...], keep: int | None = None) -> Index | None:
         """Return the new index, or None if `old` is no longer the one in the store."""
-        document = {"name": old.name, "last": last, "versions": [dataclasses.asdict(each) for each in versions]}
+        keep = keep or old.keep
+        records = [dataclasses.asdict(each) for each in versions]
+        document = {"name": old.name, "last": last, "keep": keep, "versions": records}
         try:
             if not self.blobs.replace(_index_key(_folder(old.name)), json.dumps(document, indent=1).encode(), old.tag):
                 return None
         except Unavailable as error:
             raise OutcomeUnknown(str(error)) from None
-        return Index(old.name, last, versions)
+        return Index(old.name, last, versions, keep=keep)
 
     def read_to_publish(self, name: str) -> Index:
         while (index := self.check_writable(name)) is None:
@@ -137,7 +141,7 @@ def _parse(blob: Blob, folder: str) -> Index:
         Record(int(each["number"]), each["digest"], int(each["size"]), each["time"], each["file"], each["publish"])
         for each in document["versions"]
     )
-    index = Index(document["name"], int(document["last"]), records, blob.tag)
+    index = Index(document["name"], int(document["last"]), records, blob.tag, int(document.get("keep") or 0) or None)
     numbers = [record.number for record in records]
     has_own_files = all((match := _FILE_KEY.fullmatch(file)) and match[1] == folder for file in index.files)
     is_ordered = numbers == sorted(set(numbers)) and all(0 < number <= index.last for number in numbers)

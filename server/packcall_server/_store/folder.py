@@ -9,13 +9,20 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import hashlib
+import logging
 import os
+import re
 import secrets
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
 from packcall_server._store.blobs import Blob, Blobs, File
+
+logger = logging.getLogger("packcall.store")
+
+# The folder may have been in use before it became a store, so a scrap is known by its name.
+_SCRAP_NAME = re.compile(r"[0-9a-f]{32}")
 
 
 class FolderBlobs(Blobs):
@@ -25,10 +32,13 @@ class FolderBlobs(Blobs):
         self._scratch = root / "scratch"
 
     def clear_scraps(self) -> None:
-        for key, written_at in self.list("scratch").items():
-            with self.explaining(), self._locked():
-                if self.is_abandoned(key, written_at):
-                    (self._root / key).unlink(missing_ok=True)
+        with self.explaining():
+            for path in self._scratch.glob("*"):
+                if _SCRAP_NAME.fullmatch(path.name) and path.is_file():
+                    with self._locked():
+                        if self.is_abandoned(f"scratch/{path.name}", 0):
+                            logger.info("removing %s, which a server left unfinished", path)
+                            path.unlink(missing_ok=True)
 
     def get(self, key: str) -> Blob | None:
         with self.explaining(), contextlib.suppress(FileNotFoundError):

@@ -7,6 +7,7 @@ holds the name's turn. Readers hold nothing: they see one immutable Index or the
 from __future__ import annotations
 
 import contextlib
+import logging
 import math
 import threading
 import time
@@ -31,6 +32,10 @@ from packcall_server._store.content import Content, Pinned
 from packcall_server._store.room import Room
 from packcall_server._store.transfers import Transfer
 
+logger = logging.getLogger("packcall.named")
+
+_USUAL_KEEP = 4
+
 # Prepares a version, and returns what swaps it in.
 Hook = Callable[[Pinned], Callable[[], object]]
 
@@ -39,7 +44,7 @@ Hook = Callable[[Pinned], Callable[[], object]]
 class Surroundings:
     archive: Archive
     room: Room
-    keep: int
+    keep: int | None
     hooks_of: Callable[[str], Sequence[Hook]]
 
 
@@ -126,9 +131,12 @@ class History:
                 record = self._next_record(index, transfer, publish, number, exactly)
                 pinned = Pinned(record.version(self.name), transfer.content)
                 swaps = self._prepare(pinned)
-                versions = (*index.versions, record)[-self._with.keep :]
-                if new := self._archive.replace(index, record.number, versions):
+                keep = self._with.keep or index.keep or max(_USUAL_KEEP, len(index.versions))
+                versions = (*index.versions, record)[-keep:]
+                if new := self._archive.replace(index, record.number, versions, self._with.keep):
                     break
+        for dropped in (each for each in index.versions if each not in versions):
+            logger.info("dropped version %d of %s, to keep %d", dropped.number, quoted(self.name), keep)
         self.last, self.read_at = record.number, time.monotonic()
         self._contents[record.file] = transfer.content
         try:

@@ -11,7 +11,9 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import logging
 import mmap
+import re
 import secrets
 import threading
 import time
@@ -24,9 +26,16 @@ from packcall._protocol import failures
 from packcall.v1.error_pb2 import Error
 from packcall_server._store.blobs import Blobs, File
 
+logger = logging.getLogger("packcall.store")
+
 WAITING, RUNNING, DONE, FAILED, CANCELLED = "waiting", "running", "done", "failed", "cancelled"
 
 _SCOPE = "jobs/scope.json"
+# Whatever else is below jobs/ is a user's.
+_OWN_KEY = re.compile(
+    r"jobs/(callers/(anyone|[0-9a-f]{32})/[0-9a-f]{48}\.json|results/[0-9a-f]{32}"
+    r"|runs/[0-9a-f]{16}\.(json|lock)|cancels/[0-9a-f]{16}/[0-9a-f]{32})"
+)
 _INLINE_BYTES = 16 << 10
 _ERROR_TEXT_BYTES = 1 << 20
 # A result's file is written a little before its record, from which its time counts.
@@ -188,7 +197,7 @@ class JobStore:
         """Remove what has expired, whichever server wrote it."""
         for key, written_at in self._blobs.list("jobs").items():
             age, (_, folder, *path) = time.time() - written_at, key.split("/")
-            if not path or age < self._keep_seconds:
+            if not _OWN_KEY.fullmatch(key) or age < self._keep_seconds:
                 continue
             with contextlib.suppress(Unavailable):  # One damaged file must not keep all the others.
                 if folder == "callers":
@@ -199,6 +208,7 @@ class JobStore:
                 else:
                     is_needed = self._is_alive(path[0].partition(".")[0])
                 if not is_needed:
+                    logger.info("removing %s, which has expired", key)
                     self._blobs.delete(key)
 
     def close(self) -> None:
