@@ -14,7 +14,7 @@ test: $(VENV)/.test
 
 # The robots need the cores to themselves, so .ci/steps/robots runs them.
 test-slow: $(VENV)/.test
-	$(BIN)/pytest -n 2 -m slow --ignore tests/languages --ignore tests/deployment --ignore tests/test_robot_fleet.py
+	$(BIN)/pytest -n 2 -m slow --ignore tests/languages --ignore tests/deployment --ignore tests/examples/test_robot_fleet.py
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -40,7 +40,7 @@ $(VENV)/.runtime: pyproject.toml
 	touch $@
 
 $(VENV)/.test: $(VENV)/.runtime
-	$(BIN)/pip install --quiet --editable ".[http,onnx,native,otel,s3]" --group test --group lint --group examples
+	$(BIN)/pip install --quiet --editable ".[http,mcp,onnx,native,otel,s3]" --group test --group lint --group examples
 	touch $@
 
 # This generator's output runs on protobuf 5.27 and everything after; a newer one's does not.

@@ -30,7 +30,7 @@ def add(a: int, b: int) -> int:
 @contextmanager
 def serve(token: str | None) -> Iterator[str]:
     from packcall_server import Registry, Server
-    from packcall_server._listeners.access_file import entry_for
+    from packcall_server._access.access_file import entry_for
 
     app = Registry()
     app.function(add)

@@ -2,7 +2,7 @@
 
 # These libraries are large, so `make test` does without them.
 test-models: $(VENV)/.models
-	$(BIN)/pytest tests/test_model_examples.py
+	$(BIN)/pytest tests/examples/test_models.py
 
 test-typing: $(VENV)/.typing
 	$(BIN)/pytest tests/binding tests/stubs -k "jax or pyright"

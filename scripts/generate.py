@@ -9,7 +9,7 @@ from grpc_tools import protoc
 ROOT = Path(__file__).resolve().parent.parent
 PROTOS = ROOT / "protos"
 INFERENCE = Path("packcall_server/_inference/inference.proto")
-INFERENCE_DESCRIPTORS = Path("server/packcall_server/_services/inference/inference.binpb")
+INFERENCE_DESCRIPTORS = Path("server/packcall_server/_inference/inference.binpb")
 
 
 def generate() -> dict[Path, bytes]:

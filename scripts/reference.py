@@ -16,7 +16,7 @@ MODULES = ("packcall", "packcall.aio", "packcall.onnx", "packcall_server")
 # Classes that users are handed, but never need to name.
 RETURNED = {
     "packcall._calls.queries": ("FunctionInfo", "ServerInfo", "EngineInfo", "HookInfo", "ArtifactInfo", "ServerStatus"),
-    "packcall._calls.jobs.finding": ("JobStatus",),
+    "packcall._jobs.finding": ("JobStatus",),
     "packcall._remote.named": ("NamedAt",),
     "packcall_server._context": ("CallContext",),
 }

@@ -12,14 +12,14 @@ from typing_extensions import Self
 from packcall._calls import queries
 from packcall._calls.call import Target
 from packcall._calls.core import ClientCore
-from packcall._calls.jobs import finding
-from packcall._calls.named.operations import Operation
 from packcall._calls.options import Options, Progress
 from packcall._cluster.config import Config
 from packcall._errors import BadArgument
 from packcall._io.blocking import BlockingDriver, run_now
 from packcall._io.credentials import TLS
 from packcall._io.waiter import Driver
+from packcall._jobs import finding
+from packcall._named.operations import Operation
 from packcall._protocol import names
 from packcall._remote.function import Function, builtin
 from packcall._remote.job import Job

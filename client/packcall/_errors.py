@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from packcall._calls.options import CallStats
 
 T = TypeVar("T")
+E = TypeVar("E", bound="PackcallError")
 
 
 class PackcallError(Exception):
@@ -21,46 +22,71 @@ class PackcallError(Exception):
 
     # Where the failed call's time went. None if the error is not that of a call.
     stats: CallStats | None = None
+    # Whether the function ran. None means that it may have.
+    ran: bool | None = None
+    # Why it was refused, where the class does not say: "starting", "draining", "busy", "quota", "behind", "too_late"
+    # or "deadlock".
+    reason = ""
 
 
 class UnsupportedValue(PackcallError, TypeError):
     """A value cannot travel. The function did not run."""
 
+    ran = False
+
 
 class BadArgument(PackcallError, TypeError):
     """The arguments do not fit the function. It did not run."""
+
+    ran = False
 
 
 class FunctionNotFound(PackcallError):
     """The server has no function of that name."""
 
+    ran = False
+
 
 class NotFound(PackcallError):
     """There is no such name, version, key or job. The function did not run."""
+
+    ran = False
 
 
 class StaleRef(PackcallError):
     """A ref was released, is another client's, or its server is gone. The function did not run."""
 
+    ran = False
+
 
 class LimitExceeded(PackcallError):
     """The call is past one of the server's limits. The function did not run."""
+
+    ran = False
 
 
 class Unauthenticated(PackcallError):
     """The credentials are missing or wrong. The function did not run."""
 
+    ran = False
+
 
 class PermissionDenied(PackcallError):
     """The caller lacks the right. The function did not run."""
+
+    ran = False
 
 
 class Superseded(PackcallError):
     """A newer call took the place of this one. The function did not run."""
 
+    ran = False
+
 
 class Unavailable(PackcallError):
     """No server, or one that is starting, draining or overloaded. The function did not run: safe to retry."""
+
+    ran = False
 
 
 class OutcomeUnknown(PackcallError):
@@ -98,6 +124,8 @@ class RemoteError(PackcallError):
     It is also an instance of the builtin exception nearest to the remote one, so `except KeyError` works.
     """
 
+    ran = True
+
     def __init__(self, kind: str, message: str, traceback: str = "") -> None:
         Exception.__init__(self, kind, message)
         self.kind = kind
@@ -114,10 +142,11 @@ class RemoteError(PackcallError):
         return remote_error, fields, self.stats and {"stats": self.stats}
 
 
-DID_NOT_RUN = (
-    UnsupportedValue, BadArgument, FunctionNotFound, NotFound, StaleRef, LimitExceeded, Unauthenticated,
-    PermissionDenied, Superseded, Unavailable,
-)  # fmt: skip
+def refused(error: E, reason: str) -> E:
+    """Mark an error as that of a call which did not run, and say why."""
+    error.ran, error.reason = False, reason
+    return error
+
 
 # No control-flow exception belongs here: a remote StopIteration or SystemExit must not steer the caller.
 _BUILTINS: dict[str, type[Exception]] = {
@@ -210,7 +239,7 @@ def undeliverable(error: PackcallError) -> RemoteError:
     return remote_error(type(error).__name__, str(error), builtin=nearest_builtin(error))
 
 
-def fresh(error: PackcallError) -> PackcallError:
+def copy_error(error: PackcallError) -> PackcallError:
     """A copy to raise. Raising an error that a frame still holds makes a cycle, which keeps tensors alive."""
     return copy.copy(error)
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from typing_extensions import Self
 
 from packcall._calls import queries
-from packcall._calls.jobs import finding
 from packcall._calls.options import Progress
 from packcall._client import BaseClient
 from packcall._io.loop import LoopDriver, PendingCall
+from packcall._jobs import finding
 from packcall._remote.ref import Ref, release
 from packcall._values.engine import Engine
 

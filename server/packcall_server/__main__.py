@@ -17,10 +17,10 @@ def main() -> None:
         # gRPC would start its threads again in a forked child, where they abort on what the server's left behind.
         os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
-    from packcall_server import _heap
     from packcall_server._cli import commands
+    from packcall_server._hosting import heap
 
-    _heap.limit_arenas()
+    heap.limit_arenas()
     commands.main(prog_name="packcall")
 
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from packcall._errors import PackcallError
+from packcall_server._access.identity import ANYONE, Identity
 from packcall_server._hosting.output import CallOutput
-from packcall_server._identity import ANYONE, Identity
 
 
 class CallContext:

@@ -12,26 +12,26 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from typing_extensions import Self
 
+from packcall_server._access.tls import read_certificates
+from packcall_server._access.tokens import read_callers
 from packcall_server._dispatch.dispatch import Dispatcher, State
 from packcall_server._hosting import exits
 from packcall_server._hosting.hangup import on_hangup
-from packcall_server._listeners.access import read_callers
-from packcall_server._listeners.host import Host
-from packcall_server._listeners.tls import read_certificates
-from packcall_server._observe import Monitor
-from packcall_server._placements import Placements
+from packcall_server._named.functions import add_named_functions
 from packcall_server._registry import Registry
 from packcall_server._registry.async_hooks import SharedLoop
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.hooks import Startup
 from packcall_server._runners.baton import Baton
 from packcall_server._runners.loop import LoopRunner
+from packcall_server._runners.placements import Placements
 from packcall_server._runners.pool import StartThread, ThreadPool
-from packcall_server._services.named import add_named_functions
 from packcall_server._settings import Settings
+from packcall_server._transports.host import Host
+from packcall_server._transports.monitor import Monitor
 
 if TYPE_CHECKING:
-    from packcall_server._listeners.grpc.listener import GrpcListener
+    from packcall_server._transports.grpc.listener import GrpcListener
 
 if sys.platform == "win32":
     from asyncio import new_event_loop

@@ -48,6 +48,8 @@ class Settings:
     http_origins: str | Sequence[str] | None = _setting(
         None, "origins", "Let the pages of these sites call --http, with commas between."
     )
+    mcp: bool = _setting(False, "switch", "Serve MCP at /mcp on --http. Needs the mcp extra.")
+    openpi: str | None = _setting(None, "name", "Serve this function or class to openpi's clients at / on --http.")
     metrics: str | None = _setting(None, "address", "Serve Prometheus metrics over HTTP at this HOST:PORT.")
 
     # No flag sets this one, since other users can read a command line.

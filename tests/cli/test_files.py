@@ -39,7 +39,7 @@ def address():
 
 
 @pytest.fixture(autouse=True)
-def fresh(clean_surroundings, monkeypatch, address):
+def copy_error(clean_surroundings, monkeypatch, address):
     monkeypatch.setenv("PACKCALL_SERVER", address)
     received.clear()
     results.clear()

@@ -136,5 +136,5 @@ def test_a_model_is_watched(tmp_path, helper):
 
 def test_without_the_watcher_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "watchfiles", None)
-    monkeypatch.delitem(sys.modules, "packcall_server._supervisor.supervisor", raising=False)
+    monkeypatch.delitem(sys.modules, "packcall_server._cli.reload.supervisor", raising=False)
     assert "pip install watchfiles" in failure("serve", "app.py", "--reload")

@@ -43,9 +43,7 @@ def test_the_server_answers(case, channel):
         if "errors" in step:
             assert answer.exception(), step
             error = error_pb2.Error.FromString(dict(answer.trailing_metadata())["packcall-error-bin"])
-            assert (
-                error_pb2.ErrorCode.Name(error.finer_code or error.code).removeprefix("ERROR_CODE_") in step["errors"]
-            )
+            assert error_pb2.ErrorCode.Name(error.code).removeprefix("ERROR_CODE_") in step["errors"]
         else:
             response = json_format.MessageToDict(answer.result())
             assert holds(response, step["response"], variables), (step, response)

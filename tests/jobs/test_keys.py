@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import packcall
-from packcall._calls.jobs import patience
+from packcall._jobs import patience
 from packcall._protocol import names
 from packcall.v1 import service_pb2 as pb
 from packcall.v1.exchange_pb2 import JobRequest

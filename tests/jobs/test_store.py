@@ -75,7 +75,7 @@ def test_replicas_that_race_for_a_key_run_it_once(serve, store, runs):
 
 @pytest.mark.slow
 def test_the_store_keeps_to_the_budget_and_the_time(serve, tmp_path, runs, monkeypatch):
-    monkeypatch.setattr("packcall_server._store.jobs._SWEEP_SLACK_SECONDS", 0)
+    monkeypatch.setattr("packcall_server._jobs.store._SWEEP_SLACK_SECONDS", 0)
     with packcall.connect(serve(store=tmp_path, max_job_bytes=int(2.5 * MIB), job_seconds=3).address) as client:
         first = client.function("echo").options(key="first")
         first(bytes(MIB))

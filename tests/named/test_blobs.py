@@ -62,7 +62,7 @@ def test_a_newer_format_is_refused_by_name(store):
 
 def test_scraps_are_cleared_but_not_another_servers_work(tmp_path):
     working = open_blobs(tmp_path).new_file()
-    (tmp_path / "scratch" / "left").write_bytes(b"half")
+    (tmp_path / "scratch" / ("a" * 32)).write_bytes(b"half")
     open_blobs(tmp_path)
     assert [str(path) for path in (tmp_path / "scratch").iterdir()] == [str(working.name)]
     working.close()

@@ -5,7 +5,7 @@ import os
 import numpy as np
 
 import packcall
-from packcall_server._store.jobs import JobStore
+from packcall_server._jobs.store import JobStore
 from packcall_server._store.opening import open_blobs
 
 

@@ -142,4 +142,4 @@ def test_the_unary_call_has_floors_versions_and_a_code_that_released_clients_kno
             echo("y", 0)
     error = error_pb2.Error.FromString(dict(missing.value.trailing_metadata())["packcall-error-bin"])
     assert (behind.value.code(), missing.value.code()) == (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.NOT_FOUND)
-    assert (error.code, error.finer_code) == (error_pb2.ERROR_CODE_FUNCTION_NOT_FOUND, error_pb2.ERROR_CODE_NOT_FOUND)
+    assert error.code == error_pb2.ERROR_CODE_NOT_FOUND and error.HasField("ran") and not error.ran

@@ -242,7 +242,7 @@ def test_a_publish_that_times_out_leaves_nothing(server, client, relay_to):
 
 @pytest.mark.parametrize("has_company", [False, True])
 def test_a_replica_that_stays_away_is_given_up(serve, relay_to, monkeypatch, has_company):
-    monkeypatch.setattr("packcall._calls.named.patience.SECONDS_WITHOUT_PROGRESS", 0.2)
+    monkeypatch.setattr("packcall._named.patience.SECONDS_WITHOUT_PROGRESS", 0.2)
     relay, others = relay_to(serve(direct=False)), [serve().address] * has_company
     with packcall.connect([relay.address, *others], shared_memory=False) as client, ThreadPoolExecutor() as threads:
         relay.up.hold_after(MIB)

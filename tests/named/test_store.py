@@ -62,7 +62,7 @@ def test_versions_and_numbers_outlive_the_server(visit, store):
         published = [client.named("policy").publish(state := stepped(state, n)) for n in range(3)]
         client.named("gone").publish(1)
         client.named("gone").delete()
-    with visit(store) as client:
+    with visit(store, keep_versions=4) as client:
         policy = client.named("policy")
         assert policy.publish(state, delta=True).bytes_sent < 1500
         assert policy.versions()[:2] == published[1:] and bits(policy.at(3).fetch()) == bits(state)

@@ -5,8 +5,8 @@ import json
 from click.testing import CliRunner
 
 import packcall
+from packcall_server._access.access_file import entry_for
 from packcall_server._cli import commands
-from packcall_server._listeners.access_file import entry_for
 from tests.support import wait_until
 
 

@@ -15,7 +15,7 @@ import pytest
 import packcall
 from packcall._protocol.names import SERVICE
 from packcall.v1 import service_pb2 as pb
-from packcall_server._services.inference import messages as inference
+from packcall_server._inference import messages as inference
 from tests.rights.team import wait_for_link
 
 CALLERS = {

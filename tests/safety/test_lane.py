@@ -225,7 +225,7 @@ def test_a_reset_that_comes_with_the_last_bytes_frees_the_stream(server, gate):
 
 def test_silent_peers_are_bounded_and_keep_nobody_out(server, ran, monkeypatch):
     monkeypatch.setattr(handshake, "HANDSHAKE_SECONDS", 600)
-    monkeypatch.setattr("packcall_server._listeners.lane._MOST_UNPROVEN", 8)
+    monkeypatch.setattr("packcall_server._transports.lane_listener._MOST_UNPROVEN", 8)
     with contextlib.ExitStack() as stack:
         place = "127.0.0.1", offer_of(server).port
         silent = [stack.enter_context(socket.create_connection(place, timeout=30)) for _ in range(30)]

@@ -105,7 +105,7 @@ def test_it_goes_twice_when_the_call_moves_to_a_server_that_does_not_know_how(se
     def refuse_totals(request):
         if request.function == "total":
             refused.append(request.streamed // MIB)
-            raise packcall.Unavailable(f"{names.BUSY}; try again")
+            raise refused(packcall.Unavailable("try again"), names.BUSY)
         return admit(request)
 
     monkeypatch.setattr(servers[0]._host.dispatcher, "admit", refuse_totals)

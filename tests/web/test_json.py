@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from numpy.typing import NDArray
 
 from packcall_server import current_call
-from packcall_server._services.http import json_text
+from packcall_server._http import json_text
 from tests.support import wait_until
 
 

@@ -27,12 +27,12 @@ from packcall._errors import (
     ProtocolError,
     Unavailable,
     capture,
-    fresh,
+    copy_error,
     undeliverable,
 )
 from packcall._io import forks
-from packcall._io.errands import errand
 from packcall._io.keeper import SUBMITTED
+from packcall._io.keeper_work import errand
 from packcall._io.link import BROKEN, EVENT_BYTES, PROGRESS, Attempt, Link
 from packcall._io.waiter import Waiter, timed_out, waiting_call
 from packcall._protocol import failures, names
@@ -150,7 +150,7 @@ class Call:
         try:
             return await self._send()
         except Unavailable as error:
-            refusal = fresh(error)
+            refusal = copy_error(error)
         await self._send_when_ready(refusal)
 
     async def receive(self) -> tuple[str, Sink]:
@@ -302,7 +302,7 @@ class Call:
         for _ in range(_MOST_LINKS_TRIED):
             self._attempt = attempt = Attempt()
             if self._stopped_by is not None:
-                raise fresh(self._stopped_by)
+                raise copy_error(self._stopped_by)
             if self.deadline is not None:
                 self._time_left(self.deadline)
             replica = owner
@@ -376,7 +376,7 @@ class Call:
         """Only a call that never ran goes again: to another replica, or when the client waits for a server."""
         assert self.replica is not None
         if not isinstance(error, Unavailable) or self._is_answered:
-            raise fresh(error)
+            raise copy_error(error)
         self._last_transport = self._link.transport if self._link else self._last_transport
         self._let_go()
         self._tried += (self.replica,)
@@ -395,8 +395,8 @@ class Call:
             try:
                 return await self._send()
             except Unavailable as error:
-                refusal = fresh(error)
-        raise fresh(refusal)
+                refusal = copy_error(error)
+        raise copy_error(refusal)
 
     async def _start_callback(self, message: CallbackCall, sink: Sink) -> None:
         assert self._link is not None and self._attempt is not None and self.replica is not None

@@ -7,13 +7,13 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from packcall._calls.named.knowledge import Knowledge
 from packcall._cluster.config import Config
 from packcall._cluster.replica import Replica
 from packcall._cluster.session import Session
 from packcall._io import forks
 from packcall._io.credentials import Credentials
 from packcall._io.waiter import Driver
+from packcall._named.seen import SeenVersions
 from packcall.v1.value_pb2 import Ref
 
 _cores: weakref.WeakSet[ClientCore] = weakref.WeakSet()
@@ -32,7 +32,7 @@ class ClientCore:
         self._new_driver = new_driver
         self._credentials = Credentials(config.token, config.tls, config.insecure)
         self.session = Session(config, self._credentials)
-        self.named = Knowledge()
+        self.named = SeenVersions()
         _cores.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -14,7 +14,7 @@ from packcall._calls.core import ClientCore
 from packcall._cluster.lease import RPC_SECONDS
 from packcall._cluster.replica import Replica
 from packcall._errors import BadArgument, DeadlineExceeded, LimitExceeded, StaleRef
-from packcall._io.errands import errand
+from packcall._io.keeper_work import errand
 from packcall._io.waiter import Mailbox, Waiter, deadline_after
 from packcall._values.decode import Importer, ValueLimits
 from packcall._values.encode import Exporter

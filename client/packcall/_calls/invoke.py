@@ -7,11 +7,11 @@ from typing import Any
 
 from packcall._calls.call import Call, Target, cancelled
 from packcall._calls.core import ClientCore
-from packcall._calls.jobs.starting import JobCall
 from packcall._calls.options import Options
 from packcall._calls.reading import Reading, current_reader, declare_readings, open_readings
 from packcall._errors import Cancelled, PackcallError, ProtocolError
 from packcall._io.waiter import Waiter
+from packcall._jobs.starting import JobCall
 
 _BACKLOG_ITEMS = 16
 _BACKLOG_BYTES = 32 << 20

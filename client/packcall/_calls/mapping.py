@@ -26,7 +26,7 @@ from packcall._errors import (
     StaleRef,
     Unavailable,
     UnsupportedValue,
-    fresh,
+    copy_error,
 )
 from packcall._io.waiter import deadline_after, pause
 from packcall._protocol import names
@@ -74,7 +74,7 @@ class _Frame:
         assert error is not None
         if self.answered >= self.count:
             self.error = None
-        return fresh(error) if isinstance(error, PackcallError) else error
+        return copy_error(error) if isinstance(error, PackcallError) else error
 
     def singles(self) -> Iterator[_Frame]:
         """A frame for each of its calls that has no answer."""
@@ -260,7 +260,7 @@ class MapFeed:
             await call.start()
         except PackcallError as error:
             call.close(error)
-            frame.call, frame.error = None, fresh(error)
+            frame.call, frame.error = None, copy_error(error)
             return False
         call.park()
         return True
@@ -285,7 +285,7 @@ class MapFeed:
         except Exception as error:
             call.close(error)
             frame.call = None
-            if isinstance(error, Unavailable) and names.AT_QUOTA in str(error) and not frame.is_alone:
+            if isinstance(error, Unavailable) and error.reason == names.QUOTA and not frame.is_alone:
                 # The map's own frames may have filled the caller's quota.
                 self._window = self._most_window = max(1, self._window - 1)
                 await pause(call.waiter, _QUOTA_PAUSE_SECONDS)
@@ -298,7 +298,7 @@ class MapFeed:
                 # The rest did not run. They may be as slow, so they go side by side.
                 self._split(frame)
             elif frame.answered < frame.count and not (is_stated and isinstance(error, _STOPS_AT_ITS_PLACE)):
-                frame.error = fresh(error) if isinstance(error, PackcallError) else error
+                frame.error = copy_error(error) if isinstance(error, PackcallError) else error
             raise
         frame.answered = answered
         frame.result_bytes += sink.decoded_size

@@ -17,9 +17,9 @@ from packcall._calls.readiness import errand_when_ready
 from packcall._cluster.cluster import Cluster
 from packcall._cluster.endpoint import Endpoint
 from packcall._cluster.replica import new_route
-from packcall._errors import PackcallError, ProtocolError, Unavailable, fresh
-from packcall._io.errands import errand
+from packcall._errors import PackcallError, ProtocolError, Unavailable, copy_error
 from packcall._io.keeper import KEEPER
+from packcall._io.keeper_work import errand
 from packcall._io.waiter import Waiter, deadline_after, seconds_until
 from packcall._protocol.framing import M
 from packcall._values.decode import Decoder
@@ -146,7 +146,7 @@ async def ask_each(
         try:
             return endpoint.address, await endpoint.ask(method, request, response_class, new_route(), timeout)
         except PackcallError as error:
-            return endpoint.address, fresh(error)
+            return endpoint.address, copy_error(error)
 
     async def ask_all() -> dict[str, M | PackcallError]:
         return dict(await asyncio.gather(*map(ask, await session.cluster.directory.refreshed())))
@@ -173,7 +173,7 @@ async def _ask_any(cluster: Cluster, rpc: tuple[str, Message, Any], deadline: fl
         try:
             return await endpoint.ask(*rpc, route, seconds_until(deadline))
         except PackcallError as error:
-            return fresh(error)
+            return copy_error(error)
 
     unanswered: set[asyncio.Task[Any]] = set()
     while True:
@@ -185,7 +185,7 @@ async def _ask_any(cluster: Cluster, rpc: tuple[str, Message, Any], deadline: fl
             if not isinstance(outcome, PackcallError):
                 return outcome
             if not (isinstance(outcome, Unavailable) and (routes or unanswered)):
-                raise fresh(outcome)
+                raise copy_error(outcome)
 
 
 def _copy_fields(message: Message, cls: Any) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from packcall._cluster.session import Session
 from packcall._errors import PackcallError, Unavailable
-from packcall._io.errands import errand
+from packcall._io.keeper_work import errand
 from packcall._io.waiter import T, Waiter, Work, pause, seconds_until
 from packcall._protocol import names
 
@@ -20,7 +20,7 @@ async def wait_for_server(
 ) -> bool:
     """Return whether to try again, after a pause. `since` is by `perf_counter`. A busy server is ready."""
     wait = session.config.wait
-    if not wait or not isinstance(refusal, Unavailable) or names.BUSY in str(refusal):
+    if not wait or not isinstance(refusal, Unavailable) or refusal.reason in names.OVERLOADED:
         return False
     if time.perf_counter() - since >= wait:
         return False

@@ -19,7 +19,7 @@ from collections.abc import Collection
 from packcall._cluster.directory import Directory
 from packcall._cluster.endpoint import Endpoint
 from packcall._cluster.replica import Replica, new_route
-from packcall._errors import Cancelled, PackcallError, StaleRef, Unavailable, fresh
+from packcall._errors import Cancelled, PackcallError, StaleRef, Unavailable, copy_error
 from packcall._io.keeper import KEEPER
 from packcall._io.link import Link, Refusal
 from packcall._protocol import names
@@ -95,7 +95,7 @@ class Cluster:
             error, is_stated = max(refusals, key=lambda refusal: refusal.is_stated)
             if not (is_stated and isinstance(error, Unavailable)):
                 break
-        raise closed_error() if self.is_closed else fresh(error)
+        raise closed_error() if self.is_closed else copy_error(error)
 
     async def find_all(self) -> tuple[tuple[Replica, ...], dict[str, PackcallError]]:
         """Every replica that is up, and by its address why each other is not."""
@@ -114,14 +114,14 @@ class Cluster:
         if not isinstance(opened, Refusal) and opened[0] is replica:
             return opened[1]
         if isinstance(opened, Refusal) and not isinstance(opened.error, Unavailable):
-            raise fresh(opened.error)
+            raise copy_error(opened.error)
         self.mark_down(replica)
         if isinstance(opened, Refusal):
             if is_owner:
                 raise _owner_unreachable(replica, opened.error)
             if self.stays_home(replica, opened.error):
                 if wants_home:
-                    raise fresh(opened.error)
+                    raise copy_error(opened.error)
                 return None
         else:
             opened[0].pool.keep(opened[1])
@@ -129,14 +129,14 @@ class Cluster:
                 if replica not in self._searches:  # Callers who time out and ask again all wait for the same one.
                     self._searches[replica] = KEEPER.spawn(self._seek(replica))
                 if (error := await asyncio.shield(self._searches[replica])) is not None:
-                    raise fresh(error)
+                    raise copy_error(error)
                 return None
         self._leave_home(replica)
         return None
 
     def stays_home(self, replica: Replica, refusal: PackcallError) -> bool:
         """A replica that holds this client's stored values is not left for being busy."""
-        return replica is self.home and replica.lease.is_open and names.BUSY in str(refusal)
+        return replica is self.home and replica.lease.is_open and refusal.reason in names.OVERLOADED
 
     def mark_down(self, replica: Replica) -> None:
         if replica.down_since is None:
@@ -233,7 +233,7 @@ class Cluster:
         try:
             opened = Refusal(closed_error(), False) if self.is_closed else await endpoint.open(route)
         except PackcallError as error:
-            return Refusal(fresh(error), False)
+            return Refusal(copy_error(error), False)
         if isinstance(opened, Refusal):
             return Refusal(closed_error(), False) if self.is_closed else opened
         link, hello = opened

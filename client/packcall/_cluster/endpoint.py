@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 
 from packcall import _addresses
 from packcall._cluster.config import Config
-from packcall._errors import PackcallError, Unavailable, fresh
+from packcall._errors import PackcallError, Unavailable, copy_error
 from packcall._io import forks
 from packcall._io.credentials import Credentials
 from packcall._io.dialler import Dialler, Opened, greeted
@@ -105,7 +105,7 @@ class Endpoint:
             answer = self._open_channel().start_unary(method, data, ((names.ROUTE_HEADER, route),), timeout)
             outcome = await next_event(answer, None)
         if isinstance(outcome, PackcallError):
-            raise fresh(outcome)
+            raise copy_error(outcome)
         return framing.parse(response_class, outcome)
 
     def close(self) -> None:

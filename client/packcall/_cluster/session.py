@@ -17,8 +17,8 @@ from packcall._errors import DeadlineExceeded, PackcallError
 from packcall._io import forks
 from packcall._io.blocking import BLOCKING, run_now
 from packcall._io.credentials import Credentials
-from packcall._io.errands import errand
 from packcall._io.keeper import KEEPER
+from packcall._io.keeper_work import errand
 from packcall._io.loop import next_event
 from packcall._io.waiter import Mailbox, Waiter
 

@@ -29,12 +29,6 @@ _CODES: dict[type[errors.PackcallError], pb.ErrorCode] = {
     errors.PermissionDenied: pb.ERROR_CODE_PERMISSION_DENIED,
     errors.Superseded: pb.ERROR_CODE_SUPERSEDED,
 }
-# A released client would take a code that it does not know to mean that the function may have run.
-_NEAREST_RELEASED = {
-    pb.ERROR_CODE_NOT_FOUND: pb.ERROR_CODE_FUNCTION_NOT_FOUND,
-    pb.ERROR_CODE_PERMISSION_DENIED: pb.ERROR_CODE_UNAUTHENTICATED,
-    pb.ERROR_CODE_SUPERSEDED: pb.ERROR_CODE_LIMIT_EXCEEDED,
-}
 _CLASSES = {code: error_class for error_class, code in _CODES.items()}
 
 _FRAME_TEXT_BYTES = 32 << 10
@@ -48,8 +42,9 @@ def write_error(error: errors.PackcallError, message: pb.Error, text_bytes: int,
     """Describe `error`, with each text cut to `text_bytes`. Return whether anything was cut."""
     text, traceback = _texts(error, tracebacks)
     message.code = code_of(error)
-    if message.code in _NEAREST_RELEASED:
-        message.finer_code, message.code = message.code, _NEAREST_RELEASED[message.code]
+    message.reason = error.reason
+    if error.ran is not None:
+        message.ran = error.ran
     message.message = text[:text_bytes].decode(errors="ignore")
     if isinstance(error, errors.RemoteError):
         message.kind = _utf8(error.kind)[:200].decode(errors="ignore")
@@ -71,7 +66,11 @@ def read_error(message: pb.Error, full_text: list[str] | None = None) -> errors.
     text, traceback = full_text or (message.message, message.traceback)
     if message.code == pb.ERROR_CODE_REMOTE_ERROR:
         return errors.remote_error(message.kind, text, traceback, message.builtin, read_os_fields(message.os_error))
-    return (_CLASSES.get(message.finer_code) or _CLASSES.get(message.code, errors.OutcomeUnknown))(text)
+    error = (_CLASSES.get(message.finer_code) or _CLASSES.get(message.code, errors.OutcomeUnknown))(text)
+    error.reason = message.reason
+    if message.HasField("ran"):
+        error.ran = message.ran
+    return error
 
 
 def read_failure(failure: Failure, sink: Sink) -> errors.PackcallError:

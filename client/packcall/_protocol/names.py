@@ -21,10 +21,10 @@ CLIENT_FEATURES = (FIRST_CHUNK, REPEATS, CUT_SHORT)
 # The two kinds of link, as stats and metrics name them.
 GRPC, DIRECT = "grpc", "direct"
 
-# How an Unavailable begins that comes of overload, and not of a server that is starting or draining.
-BUSY = "the server is busy"
-# In one of those that comes of the caller's own quota.
-AT_QUOTA = "its max_calls"
+# Values of `Error.reason`.
+BUSY, QUOTA, BEHIND, TOO_LATE, DEADLOCK = "busy", "quota", "behind", "too_late", "deadlock"
+# The refusals of a server that is ready, and has too much to do.
+OVERLOADED = (BUSY, QUOTA)
 
 MOST_KEY_BYTES = 256
 

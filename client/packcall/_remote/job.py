@@ -9,11 +9,11 @@ from typing import Any
 from typing_extensions import Self
 
 from packcall._calls.core import ClientCore
-from packcall._calls.jobs import finding
 from packcall._calls.options import check_timeout
 from packcall._io.blocking import run_now
 from packcall._io.loop import LoopDriver
 from packcall._io.waiter import Start
+from packcall._jobs import finding
 
 
 class Job:

@@ -8,10 +8,10 @@ from typing import Any
 
 from packcall._calls.core import ClientCore
 from packcall._calls.handles import ByName
-from packcall._calls.named.operations import Operation
-from packcall._calls.named.watch import WatchFeed
 from packcall._calls.options import Progress
 from packcall._errors import BadArgument
+from packcall._named.operations import Operation
+from packcall._named.watch import WatchFeed
 from packcall._values.manifest import HIGHEST_NUMBER, Version, check_name
 
 

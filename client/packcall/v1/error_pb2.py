@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17packcall/v1/error.proto\x12\x0bpackcall.v1\"\xc4\x01\n\x05\x45rror\x12$\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x16.packcall.v1.ErrorCode\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x11\n\ttraceback\x18\x04 \x01(\t\x12\x0f\n\x07\x62uiltin\x18\x05 \x01(\t\x12&\n\x08os_error\x18\x06 \x01(\x0b\x32\x14.packcall.v1.OsError\x12*\n\nfiner_code\x18\x0f \x01(\x0e\x32\x16.packcall.v1.ErrorCode\"\xb2\x01\n\x07OsError\x12\x13\n\x06number\x18\x01 \x01(\x05H\x00\x88\x01\x01\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x18\n\x0b\x64\x65scription\x18\x03 \x01(\tH\x01\x88\x01\x01\x12#\n\x04\x66ile\x18\x04 \x01(\x0b\x32\x15.packcall.v1.FileName\x12*\n\x0bsecond_file\x18\x05 \x01(\x0b\x32\x15.packcall.v1.FileNameB\t\n\x07_numberB\x0e\n\x0c_description\"O\n\x08\x46ileName\x12\x0e\n\x04text\x18\x01 \x01(\x0cH\x00\x12\x10\n\x06\x62inary\x18\x02 \x01(\x0cH\x00\x12\x19\n\x0f\x66ile_descriptor\x18\x03 \x01(\x05H\x00\x42\x06\n\x04kind*\x8c\x04\n\tErrorCode\x12\x1a\n\x16\x45RROR_CODE_UNSPECIFIED\x10\x00\x12 \n\x1c\x45RROR_CODE_UNSUPPORTED_VALUE\x10\x01\x12\x1b\n\x17\x45RROR_CODE_BAD_ARGUMENT\x10\x02\x12!\n\x1d\x45RROR_CODE_FUNCTION_NOT_FOUND\x10\x03\x12\x18\n\x14\x45RROR_CODE_STALE_REF\x10\x04\x12\x1d\n\x19\x45RROR_CODE_LIMIT_EXCEEDED\x10\x05\x12\x1e\n\x1a\x45RROR_CODE_UNAUTHENTICATED\x10\x06\x12\x1a\n\x16\x45RROR_CODE_UNAVAILABLE\x10\x07\x12\x1b\n\x17\x45RROR_CODE_REMOTE_ERROR\x10\x08\x12\x1e\n\x1a\x45RROR_CODE_OUTCOME_UNKNOWN\x10\t\x12\x1d\n\x19\x45RROR_CODE_WORKER_CRASHED\x10\n\x12 \n\x1c\x45RROR_CODE_DEADLINE_EXCEEDED\x10\x0b\x12\x18\n\x14\x45RROR_CODE_CANCELLED\x10\x0c\x12\x1d\n\x19\x45RROR_CODE_PROTOCOL_ERROR\x10\r\x12\x18\n\x14\x45RROR_CODE_NOT_FOUND\x10\x0e\x12 \n\x1c\x45RROR_CODE_PERMISSION_DENIED\x10\x0f\x12\x19\n\x15\x45RROR_CODE_SUPERSEDED\x10\x10\x42\'\n\x0bpackcall.v1P\x01Z\x16packcall/v1;packcallv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17packcall/v1/error.proto\x12\x0bpackcall.v1\"\xee\x01\n\x05\x45rror\x12$\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x16.packcall.v1.ErrorCode\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x11\n\ttraceback\x18\x04 \x01(\t\x12\x0f\n\x07\x62uiltin\x18\x05 \x01(\t\x12&\n\x08os_error\x18\x06 \x01(\x0b\x32\x14.packcall.v1.OsError\x12\x10\n\x03ran\x18\x07 \x01(\x08H\x00\x88\x01\x01\x12\x0e\n\x06reason\x18\x08 \x01(\t\x12*\n\nfiner_code\x18\x0f \x01(\x0e\x32\x16.packcall.v1.ErrorCodeB\x06\n\x04_ran\"\xb2\x01\n\x07OsError\x12\x13\n\x06number\x18\x01 \x01(\x05H\x00\x88\x01\x01\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x18\n\x0b\x64\x65scription\x18\x03 \x01(\tH\x01\x88\x01\x01\x12#\n\x04\x66ile\x18\x04 \x01(\x0b\x32\x15.packcall.v1.FileName\x12*\n\x0bsecond_file\x18\x05 \x01(\x0b\x32\x15.packcall.v1.FileNameB\t\n\x07_numberB\x0e\n\x0c_description\"O\n\x08\x46ileName\x12\x0e\n\x04text\x18\x01 \x01(\x0cH\x00\x12\x10\n\x06\x62inary\x18\x02 \x01(\x0cH\x00\x12\x19\n\x0f\x66ile_descriptor\x18\x03 \x01(\x05H\x00\x42\x06\n\x04kind*\x8c\x04\n\tErrorCode\x12\x1a\n\x16\x45RROR_CODE_UNSPECIFIED\x10\x00\x12 \n\x1c\x45RROR_CODE_UNSUPPORTED_VALUE\x10\x01\x12\x1b\n\x17\x45RROR_CODE_BAD_ARGUMENT\x10\x02\x12!\n\x1d\x45RROR_CODE_FUNCTION_NOT_FOUND\x10\x03\x12\x18\n\x14\x45RROR_CODE_STALE_REF\x10\x04\x12\x1d\n\x19\x45RROR_CODE_LIMIT_EXCEEDED\x10\x05\x12\x1e\n\x1a\x45RROR_CODE_UNAUTHENTICATED\x10\x06\x12\x1a\n\x16\x45RROR_CODE_UNAVAILABLE\x10\x07\x12\x1b\n\x17\x45RROR_CODE_REMOTE_ERROR\x10\x08\x12\x1e\n\x1a\x45RROR_CODE_OUTCOME_UNKNOWN\x10\t\x12\x1d\n\x19\x45RROR_CODE_WORKER_CRASHED\x10\n\x12 \n\x1c\x45RROR_CODE_DEADLINE_EXCEEDED\x10\x0b\x12\x18\n\x14\x45RROR_CODE_CANCELLED\x10\x0c\x12\x1d\n\x19\x45RROR_CODE_PROTOCOL_ERROR\x10\r\x12\x18\n\x14\x45RROR_CODE_NOT_FOUND\x10\x0e\x12 \n\x1c\x45RROR_CODE_PERMISSION_DENIED\x10\x0f\x12\x19\n\x15\x45RROR_CODE_SUPERSEDED\x10\x10\x42\'\n\x0bpackcall.v1P\x01Z\x16packcall/v1;packcallv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,12 +32,12 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'packcall.v1.error_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\013packcall.v1P\001Z\026packcall/v1;packcallv1'
-  _globals['_ERRORCODE']._serialized_start=502
-  _globals['_ERRORCODE']._serialized_end=1026
+  _globals['_ERRORCODE']._serialized_start=544
+  _globals['_ERRORCODE']._serialized_end=1068
   _globals['_ERROR']._serialized_start=41
-  _globals['_ERROR']._serialized_end=237
-  _globals['_OSERROR']._serialized_start=240
-  _globals['_OSERROR']._serialized_end=418
-  _globals['_FILENAME']._serialized_start=420
-  _globals['_FILENAME']._serialized_end=499
+  _globals['_ERROR']._serialized_end=279
+  _globals['_OSERROR']._serialized_start=282
+  _globals['_OSERROR']._serialized_end=460
+  _globals['_FILENAME']._serialized_start=462
+  _globals['_FILENAME']._serialized_end=541
 # @@protoc_insertion_point(module_scope)

@@ -43,13 +43,15 @@ ERROR_CODE_PERMISSION_DENIED: ErrorCode
 ERROR_CODE_SUPERSEDED: ErrorCode
 
 class Error(_message.Message):
-    __slots__ = ("code", "message", "kind", "traceback", "builtin", "os_error", "finer_code")
+    __slots__ = ("code", "message", "kind", "traceback", "builtin", "os_error", "ran", "reason", "finer_code")
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     TRACEBACK_FIELD_NUMBER: _ClassVar[int]
     BUILTIN_FIELD_NUMBER: _ClassVar[int]
     OS_ERROR_FIELD_NUMBER: _ClassVar[int]
+    RAN_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
     FINER_CODE_FIELD_NUMBER: _ClassVar[int]
     code: ErrorCode
     message: str
@@ -57,8 +59,10 @@ class Error(_message.Message):
     traceback: str
     builtin: str
     os_error: OsError
+    ran: bool
+    reason: str
     finer_code: ErrorCode
-    def __init__(self, code: _Optional[_Union[ErrorCode, str]] = ..., message: _Optional[str] = ..., kind: _Optional[str] = ..., traceback: _Optional[str] = ..., builtin: _Optional[str] = ..., os_error: _Optional[_Union[OsError, _Mapping]] = ..., finer_code: _Optional[_Union[ErrorCode, str]] = ...) -> None: ...
+    def __init__(self, code: _Optional[_Union[ErrorCode, str]] = ..., message: _Optional[str] = ..., kind: _Optional[str] = ..., traceback: _Optional[str] = ..., builtin: _Optional[str] = ..., os_error: _Optional[_Union[OsError, _Mapping]] = ..., ran: bool = ..., reason: _Optional[str] = ..., finer_code: _Optional[_Union[ErrorCode, str]] = ...) -> None: ...
 
 class OsError(_message.Message):
     __slots__ = ("number", "name", "description", "file", "second_file")

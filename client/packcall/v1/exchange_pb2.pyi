@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ExchangeRequest(_message.Message):
-    __slots__ = ("chunk", "shared_chunk", "shared_ack", "heartbeat", "call", "credit", "callback_return", "query", "first_chunk")
+    __slots__ = ("chunk", "shared_chunk", "shared_ack", "heartbeat", "call", "credit", "callback_return", "query", "stream_items", "first_chunk")
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     SHARED_CHUNK_FIELD_NUMBER: _ClassVar[int]
     SHARED_ACK_FIELD_NUMBER: _ClassVar[int]
@@ -17,6 +17,7 @@ class ExchangeRequest(_message.Message):
     CREDIT_FIELD_NUMBER: _ClassVar[int]
     CALLBACK_RETURN_FIELD_NUMBER: _ClassVar[int]
     QUERY_FIELD_NUMBER: _ClassVar[int]
+    STREAM_ITEMS_FIELD_NUMBER: _ClassVar[int]
     FIRST_CHUNK_FIELD_NUMBER: _ClassVar[int]
     chunk: Chunk
     shared_chunk: SharedChunk
@@ -26,11 +27,12 @@ class ExchangeRequest(_message.Message):
     credit: Credit
     callback_return: CallbackReturn
     query: Query
+    stream_items: StreamItems
     first_chunk: Chunk
-    def __init__(self, chunk: _Optional[_Union[Chunk, _Mapping]] = ..., shared_chunk: _Optional[_Union[SharedChunk, _Mapping]] = ..., shared_ack: _Optional[_Union[SharedAck, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., callback_return: _Optional[_Union[CallbackReturn, _Mapping]] = ..., query: _Optional[_Union[Query, _Mapping]] = ..., first_chunk: _Optional[_Union[Chunk, _Mapping]] = ...) -> None: ...
+    def __init__(self, chunk: _Optional[_Union[Chunk, _Mapping]] = ..., shared_chunk: _Optional[_Union[SharedChunk, _Mapping]] = ..., shared_ack: _Optional[_Union[SharedAck, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., callback_return: _Optional[_Union[CallbackReturn, _Mapping]] = ..., query: _Optional[_Union[Query, _Mapping]] = ..., stream_items: _Optional[_Union[StreamItems, _Mapping]] = ..., first_chunk: _Optional[_Union[Chunk, _Mapping]] = ...) -> None: ...
 
 class ExchangeResponse(_message.Message):
-    __slots__ = ("chunk", "shared_chunk", "shared_ack", "heartbeat", "hello", "result", "failure", "iteration", "items", "callback_call", "goodbye", "receipt", "reply", "output", "first_chunk")
+    __slots__ = ("chunk", "shared_chunk", "shared_ack", "heartbeat", "hello", "result", "failure", "iteration", "items", "callback_call", "goodbye", "receipt", "reply", "output", "stream_credit", "report", "first_chunk")
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     SHARED_CHUNK_FIELD_NUMBER: _ClassVar[int]
     SHARED_ACK_FIELD_NUMBER: _ClassVar[int]
@@ -45,6 +47,8 @@ class ExchangeResponse(_message.Message):
     RECEIPT_FIELD_NUMBER: _ClassVar[int]
     REPLY_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    STREAM_CREDIT_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
     FIRST_CHUNK_FIELD_NUMBER: _ClassVar[int]
     chunk: Chunk
     shared_chunk: SharedChunk
@@ -60,8 +64,10 @@ class ExchangeResponse(_message.Message):
     receipt: Receipt
     reply: Reply
     output: Output
+    stream_credit: StreamCredit
+    report: Report
     first_chunk: Chunk
-    def __init__(self, chunk: _Optional[_Union[Chunk, _Mapping]] = ..., shared_chunk: _Optional[_Union[SharedChunk, _Mapping]] = ..., shared_ack: _Optional[_Union[SharedAck, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., iteration: _Optional[_Union[Iteration, _Mapping]] = ..., items: _Optional[_Union[Items, _Mapping]] = ..., callback_call: _Optional[_Union[CallbackCall, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., output: _Optional[_Union[Output, _Mapping]] = ..., first_chunk: _Optional[_Union[Chunk, _Mapping]] = ...) -> None: ...
+    def __init__(self, chunk: _Optional[_Union[Chunk, _Mapping]] = ..., shared_chunk: _Optional[_Union[SharedChunk, _Mapping]] = ..., shared_ack: _Optional[_Union[SharedAck, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., iteration: _Optional[_Union[Iteration, _Mapping]] = ..., items: _Optional[_Union[Items, _Mapping]] = ..., callback_call: _Optional[_Union[CallbackCall, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., output: _Optional[_Union[Output, _Mapping]] = ..., stream_credit: _Optional[_Union[StreamCredit, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., first_chunk: _Optional[_Union[Chunk, _Mapping]] = ...) -> None: ...
 
 class Payload(_message.Message):
     __slots__ = ("values", "keywords", "body_size", "tree_size", "repeats")
@@ -112,7 +118,7 @@ class Hello(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ..., replica: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., lease_seconds: _Optional[float] = ..., shared_memory: _Optional[_Union[SharedMemoryOffer, _Mapping]] = ..., lane: _Optional[_Union[LaneOffer, _Mapping]] = ..., job_scope: _Optional[str] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("number", "function", "ref", "arguments", "timeout_seconds", "lease", "keep", "map", "time_repeat", "trace_context", "caller", "shared_memory", "features", "release", "wants_receipt", "metadata", "latest", "reading", "floors", "job", "logs", "on_behalf_of")
+    __slots__ = ("number", "function", "ref", "arguments", "timeout_seconds", "lease", "keep", "map", "time_repeat", "trace_context", "caller", "shared_memory", "features", "release", "wants_receipt", "metadata", "latest", "reading", "floors", "job", "logs", "reports", "on_behalf_of")
     class TraceContextEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -155,6 +161,7 @@ class Call(_message.Message):
     FLOORS_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     LOGS_FIELD_NUMBER: _ClassVar[int]
+    REPORTS_FIELD_NUMBER: _ClassVar[int]
     ON_BEHALF_OF_FIELD_NUMBER: _ClassVar[int]
     number: int
     function: str
@@ -177,8 +184,9 @@ class Call(_message.Message):
     floors: _containers.ScalarMap[str, int]
     job: JobRequest
     logs: bool
+    reports: bool
     on_behalf_of: str
-    def __init__(self, number: _Optional[int] = ..., function: _Optional[str] = ..., ref: _Optional[str] = ..., arguments: _Optional[_Union[Payload, _Mapping]] = ..., timeout_seconds: _Optional[float] = ..., lease: _Optional[str] = ..., keep: bool = ..., map: bool = ..., time_repeat: _Optional[int] = ..., trace_context: _Optional[_Mapping[str, str]] = ..., caller: _Optional[str] = ..., shared_memory: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., release: _Optional[_Iterable[str]] = ..., wants_receipt: bool = ..., metadata: _Optional[_Mapping[str, str]] = ..., latest: _Optional[int] = ..., reading: _Optional[_Iterable[_Union[OpenIteration, _Mapping]]] = ..., floors: _Optional[_Mapping[str, int]] = ..., job: _Optional[_Union[JobRequest, _Mapping]] = ..., logs: bool = ..., on_behalf_of: _Optional[str] = ...) -> None: ...
+    def __init__(self, number: _Optional[int] = ..., function: _Optional[str] = ..., ref: _Optional[str] = ..., arguments: _Optional[_Union[Payload, _Mapping]] = ..., timeout_seconds: _Optional[float] = ..., lease: _Optional[str] = ..., keep: bool = ..., map: bool = ..., time_repeat: _Optional[int] = ..., trace_context: _Optional[_Mapping[str, str]] = ..., caller: _Optional[str] = ..., shared_memory: _Optional[str] = ..., features: _Optional[_Iterable[str]] = ..., release: _Optional[_Iterable[str]] = ..., wants_receipt: bool = ..., metadata: _Optional[_Mapping[str, str]] = ..., latest: _Optional[int] = ..., reading: _Optional[_Iterable[_Union[OpenIteration, _Mapping]]] = ..., floors: _Optional[_Mapping[str, int]] = ..., job: _Optional[_Union[JobRequest, _Mapping]] = ..., logs: bool = ..., reports: bool = ..., on_behalf_of: _Optional[str] = ...) -> None: ...
 
 class JobRequest(_message.Message):
     __slots__ = ("key", "spawn", "timeout_seconds", "scope", "id")
@@ -263,6 +271,32 @@ class Credit(_message.Message):
     items: int
     bytes: int
     def __init__(self, items: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
+
+class StreamCredit(_message.Message):
+    __slots__ = ("stream", "items", "bytes")
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    stream: int
+    items: int
+    bytes: int
+    def __init__(self, stream: _Optional[int] = ..., items: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
+
+class StreamItems(_message.Message):
+    __slots__ = ("stream", "payload", "end")
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    stream: int
+    payload: Payload
+    end: bool
+    def __init__(self, stream: _Optional[int] = ..., payload: _Optional[_Union[Payload, _Mapping]] = ..., end: bool = ...) -> None: ...
+
+class Report(_message.Message):
+    __slots__ = ("fields",)
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    fields: _value_pb2.Value
+    def __init__(self, fields: _Optional[_Union[_value_pb2.Value, _Mapping]] = ...) -> None: ...
 
 class CallbackCall(_message.Message):
     __slots__ = ("number", "callback", "arguments", "caller")

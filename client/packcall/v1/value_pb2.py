@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17packcall/v1/value.proto\x12\x0bpackcall.v1\"\x87\x05\n\x05Value\x12&\n\x04none\x18\x01 \x01(\x0b\x32\x16.packcall.v1.NoneValueH\x00\x12\x11\n\x07\x62oolean\x18\x02 \x01(\x08H\x00\x12\x0f\n\x05int64\x18\x03 \x01(\x12H\x00\x12\x10\n\x06uint64\x18\x04 \x01(\x04H\x00\x12\x11\n\x07\x66loat64\x18\x05 \x01(\x01H\x00\x12\'\n\x07\x63omplex\x18\x06 \x01(\x0b\x32\x14.packcall.v1.ComplexH\x00\x12\x0e\n\x04text\x18\x07 \x01(\tH\x00\x12\x10\n\x06\x62inary\x18\x08 \x01(\x0cH\x00\x12,\n\x0ctext_segment\x18\t \x01(\x0b\x32\x14.packcall.v1.SegmentH\x00\x12.\n\x0e\x62inary_segment\x18\n \x01(\x0b\x32\x14.packcall.v1.SegmentH\x00\x12#\n\x05\x64type\x18\x0b \x01(\x0b\x32\x12.packcall.v1.DTypeH\x00\x12%\n\x06\x65ngine\x18\x0c \x01(\x0b\x32\x13.packcall.v1.EngineH\x00\x12%\n\x06tensor\x18\r \x01(\x0b\x32\x13.packcall.v1.TensorH\x00\x12%\n\x04list\x18\x0e \x01(\x0b\x32\x15.packcall.v1.SequenceH\x00\x12&\n\x05tuple\x18\x0f \x01(\x0b\x32\x15.packcall.v1.SequenceH\x00\x12!\n\x04\x64ict\x18\x10 \x01(\x0b\x32\x11.packcall.v1.DictH\x00\x12\x1f\n\x03ref\x18\x11 \x01(\x0b\x32\x10.packcall.v1.RefH\x00\x12)\n\x08\x63\x61llback\x18\x12 \x01(\x0b\x32\x15.packcall.v1.CallbackH\x00\x12+\n\textension\x18\x13 \x01(\x0b\x32\x16.packcall.v1.ExtensionH\x00\x42\x06\n\x04kind\"\x0b\n\tNoneValue\"%\n\x07\x43omplex\x12\x0c\n\x04real\x18\x01 \x01(\x01\x12\x0c\n\x04imag\x18\x02 \x01(\x01\"-\n\x08Sequence\x12!\n\x05items\x18\x01 \x03(\x0b\x32\x12.packcall.v1.Value\"F\n\x04\x44ict\x12\'\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x16.packcall.v1.DictEntry\x12\x15\n\rfrom_instance\x18\x02 \x01(\x08\"O\n\tDictEntry\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.packcall.v1.Value\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.packcall.v1.Value\":\n\x07Keyword\x12\x0c\n\x04name\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.packcall.v1.Value\"%\n\x07Segment\x12\r\n\x05\x62\x65gin\x18\x01 \x01(\x03\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x03\"\x85\x01\n\x05\x44Type\x12#\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x15.packcall.v1.TypeCode\x12\x0c\n\x04\x62its\x18\x02 \x01(\r\x12\r\n\x05lanes\x18\x03 \x01(\r\x12+\n\x07storage\x18\x04 \x01(\x0e\x32\x1a.packcall.v1.StringStorage\x12\r\n\x05width\x18\x05 \x01(\r\"~\n\x06Tensor\x12!\n\x05\x64type\x18\x01 \x01(\x0b\x32\x12.packcall.v1.DType\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0e\n\x04\x64\x61ta\x18\x03 \x01(\x0cH\x00\x12\'\n\x07segment\x18\x04 \x01(\x0b\x32\x14.packcall.v1.SegmentH\x00\x42\t\n\x07\x63ontent\"%\n\x06\x45ngine\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\"\xda\x01\n\x03Ref\x12\n\n\x02id\x18\x01 \x01(\t\x12\"\n\x04kind\x18\x02 \x01(\x0e\x32\x14.packcall.v1.RefKind\x12!\n\x05\x64type\x18\x03 \x01(\x0b\x32\x12.packcall.v1.DType\x12\r\n\x05shape\x18\x04 \x03(\x03\x12#\n\x06\x65ngine\x18\x05 \x01(\x0b\x32\x13.packcall.v1.Engine\x12\x11\n\ttype_name\x18\x06 \x01(\t\x12\x0f\n\x07methods\x18\x07 \x03(\t\x12(\n\x05named\x18\x0f \x01(\x0b\x32\x19.packcall.v1.NamedVersion\"<\n\x0cNamedVersion\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12\x0e\n\x06hooked\x18\x03 \x01(\x08\"\x16\n\x08\x43\x61llback\x12\n\n\x02id\x18\x01 \x01(\r\"<\n\tExtension\x12\x0c\n\x04name\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.packcall.v1.Value*\xb9\x03\n\x08TypeCode\x12\x11\n\rTYPE_CODE_INT\x10\x00\x12\x12\n\x0eTYPE_CODE_UINT\x10\x01\x12\x13\n\x0fTYPE_CODE_FLOAT\x10\x02\x12\x14\n\x10TYPE_CODE_BFLOAT\x10\x04\x12\x15\n\x11TYPE_CODE_COMPLEX\x10\x05\x12\x12\n\x0eTYPE_CODE_BOOL\x10\x06\x12\x19\n\x15TYPE_CODE_FLOAT8_E3M4\x10\x07\x12\x19\n\x15TYPE_CODE_FLOAT8_E4M3\x10\x08\x12 \n\x1cTYPE_CODE_FLOAT8_E4M3B11FNUZ\x10\t\x12\x1b\n\x17TYPE_CODE_FLOAT8_E4M3FN\x10\n\x12\x1d\n\x19TYPE_CODE_FLOAT8_E4M3FNUZ\x10\x0b\x12\x19\n\x15TYPE_CODE_FLOAT8_E5M2\x10\x0c\x12\x1d\n\x19TYPE_CODE_FLOAT8_E5M2FNUZ\x10\r\x12\x1c\n\x18TYPE_CODE_FLOAT8_E8M0FNU\x10\x0e\x12\x1b\n\x17TYPE_CODE_FLOAT4_E2M1FN\x10\x11\x12\x12\n\x0eTYPE_CODE_TEXT\x10@\x12\x13\n\x0fTYPE_CODE_BYTES\x10\x41*f\n\rStringStorage\x12\x1e\n\x1aSTRING_STORAGE_UNSPECIFIED\x10\x00\x12\x18\n\x14STRING_STORAGE_FIXED\x10\x01\x12\x1b\n\x17STRING_STORAGE_VARIABLE\x10\x02*x\n\x07RefKind\x12\x18\n\x14REF_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0fREF_KIND_TENSOR\x10\x01\x12\x12\n\x0eREF_KIND_VALUE\x10\x02\x12\x13\n\x0fREF_KIND_OBJECT\x10\x03\x12\x15\n\x11REF_KIND_FUNCTION\x10\x04\x42\'\n\x0bpackcall.v1P\x01Z\x16packcall/v1;packcallv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17packcall/v1/value.proto\x12\x0bpackcall.v1\"\xae\x05\n\x05Value\x12&\n\x04none\x18\x01 \x01(\x0b\x32\x16.packcall.v1.NoneValueH\x00\x12\x11\n\x07\x62oolean\x18\x02 \x01(\x08H\x00\x12\x0f\n\x05int64\x18\x03 \x01(\x12H\x00\x12\x10\n\x06uint64\x18\x04 \x01(\x04H\x00\x12\x11\n\x07\x66loat64\x18\x05 \x01(\x01H\x00\x12\'\n\x07\x63omplex\x18\x06 \x01(\x0b\x32\x14.packcall.v1.ComplexH\x00\x12\x0e\n\x04text\x18\x07 \x01(\tH\x00\x12\x10\n\x06\x62inary\x18\x08 \x01(\x0cH\x00\x12,\n\x0ctext_segment\x18\t \x01(\x0b\x32\x14.packcall.v1.SegmentH\x00\x12.\n\x0e\x62inary_segment\x18\n \x01(\x0b\x32\x14.packcall.v1.SegmentH\x00\x12#\n\x05\x64type\x18\x0b \x01(\x0b\x32\x12.packcall.v1.DTypeH\x00\x12%\n\x06\x65ngine\x18\x0c \x01(\x0b\x32\x13.packcall.v1.EngineH\x00\x12%\n\x06tensor\x18\r \x01(\x0b\x32\x13.packcall.v1.TensorH\x00\x12%\n\x04list\x18\x0e \x01(\x0b\x32\x15.packcall.v1.SequenceH\x00\x12&\n\x05tuple\x18\x0f \x01(\x0b\x32\x15.packcall.v1.SequenceH\x00\x12!\n\x04\x64ict\x18\x10 \x01(\x0b\x32\x11.packcall.v1.DictH\x00\x12\x1f\n\x03ref\x18\x11 \x01(\x0b\x32\x10.packcall.v1.RefH\x00\x12)\n\x08\x63\x61llback\x18\x12 \x01(\x0b\x32\x15.packcall.v1.CallbackH\x00\x12+\n\textension\x18\x13 \x01(\x0b\x32\x16.packcall.v1.ExtensionH\x00\x12%\n\x06stream\x18\x14 \x01(\x0b\x32\x13.packcall.v1.StreamH\x00\x42\x06\n\x04kind\"\x14\n\x06Stream\x12\n\n\x02id\x18\x01 \x01(\r\"\x0b\n\tNoneValue\"%\n\x07\x43omplex\x12\x0c\n\x04real\x18\x01 \x01(\x01\x12\x0c\n\x04imag\x18\x02 \x01(\x01\"-\n\x08Sequence\x12!\n\x05items\x18\x01 \x03(\x0b\x32\x12.packcall.v1.Value\"F\n\x04\x44ict\x12\'\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x16.packcall.v1.DictEntry\x12\x15\n\rfrom_instance\x18\x02 \x01(\x08\"O\n\tDictEntry\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.packcall.v1.Value\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.packcall.v1.Value\":\n\x07Keyword\x12\x0c\n\x04name\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.packcall.v1.Value\"%\n\x07Segment\x12\r\n\x05\x62\x65gin\x18\x01 \x01(\x03\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x03\"\x85\x01\n\x05\x44Type\x12#\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x15.packcall.v1.TypeCode\x12\x0c\n\x04\x62its\x18\x02 \x01(\r\x12\r\n\x05lanes\x18\x03 \x01(\r\x12+\n\x07storage\x18\x04 \x01(\x0e\x32\x1a.packcall.v1.StringStorage\x12\r\n\x05width\x18\x05 \x01(\r\"~\n\x06Tensor\x12!\n\x05\x64type\x18\x01 \x01(\x0b\x32\x12.packcall.v1.DType\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0e\n\x04\x64\x61ta\x18\x03 \x01(\x0cH\x00\x12\'\n\x07segment\x18\x04 \x01(\x0b\x32\x14.packcall.v1.SegmentH\x00\x42\t\n\x07\x63ontent\"%\n\x06\x45ngine\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\"\xda\x01\n\x03Ref\x12\n\n\x02id\x18\x01 \x01(\t\x12\"\n\x04kind\x18\x02 \x01(\x0e\x32\x14.packcall.v1.RefKind\x12!\n\x05\x64type\x18\x03 \x01(\x0b\x32\x12.packcall.v1.DType\x12\r\n\x05shape\x18\x04 \x03(\x03\x12#\n\x06\x65ngine\x18\x05 \x01(\x0b\x32\x13.packcall.v1.Engine\x12\x11\n\ttype_name\x18\x06 \x01(\t\x12\x0f\n\x07methods\x18\x07 \x03(\t\x12(\n\x05named\x18\x0f \x01(\x0b\x32\x19.packcall.v1.NamedVersion\"I\n\x0cNamedVersion\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12\x0e\n\x06hooked\x18\x03 \x01(\x08\x12\x0b\n\x03tag\x18\x08 \x01(\t\"\x16\n\x08\x43\x61llback\x12\n\n\x02id\x18\x01 \x01(\r\"<\n\tExtension\x12\x0c\n\x04name\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.packcall.v1.Value*\xb9\x03\n\x08TypeCode\x12\x11\n\rTYPE_CODE_INT\x10\x00\x12\x12\n\x0eTYPE_CODE_UINT\x10\x01\x12\x13\n\x0fTYPE_CODE_FLOAT\x10\x02\x12\x14\n\x10TYPE_CODE_BFLOAT\x10\x04\x12\x15\n\x11TYPE_CODE_COMPLEX\x10\x05\x12\x12\n\x0eTYPE_CODE_BOOL\x10\x06\x12\x19\n\x15TYPE_CODE_FLOAT8_E3M4\x10\x07\x12\x19\n\x15TYPE_CODE_FLOAT8_E4M3\x10\x08\x12 \n\x1cTYPE_CODE_FLOAT8_E4M3B11FNUZ\x10\t\x12\x1b\n\x17TYPE_CODE_FLOAT8_E4M3FN\x10\n\x12\x1d\n\x19TYPE_CODE_FLOAT8_E4M3FNUZ\x10\x0b\x12\x19\n\x15TYPE_CODE_FLOAT8_E5M2\x10\x0c\x12\x1d\n\x19TYPE_CODE_FLOAT8_E5M2FNUZ\x10\r\x12\x1c\n\x18TYPE_CODE_FLOAT8_E8M0FNU\x10\x0e\x12\x1b\n\x17TYPE_CODE_FLOAT4_E2M1FN\x10\x11\x12\x12\n\x0eTYPE_CODE_TEXT\x10@\x12\x13\n\x0fTYPE_CODE_BYTES\x10\x41*f\n\rStringStorage\x12\x1e\n\x1aSTRING_STORAGE_UNSPECIFIED\x10\x00\x12\x18\n\x14STRING_STORAGE_FIXED\x10\x01\x12\x1b\n\x17STRING_STORAGE_VARIABLE\x10\x02*x\n\x07RefKind\x12\x18\n\x14REF_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0fREF_KIND_TENSOR\x10\x01\x12\x12\n\x0eREF_KIND_VALUE\x10\x02\x12\x13\n\x0fREF_KIND_OBJECT\x10\x03\x12\x15\n\x11REF_KIND_FUNCTION\x10\x04\x42\'\n\x0bpackcall.v1P\x01Z\x16packcall/v1;packcallv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,40 +32,42 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'packcall.v1.value_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\013packcall.v1P\001Z\026packcall/v1;packcallv1'
-  _globals['_TYPECODE']._serialized_start=1714
-  _globals['_TYPECODE']._serialized_end=2155
-  _globals['_STRINGSTORAGE']._serialized_start=2157
-  _globals['_STRINGSTORAGE']._serialized_end=2259
-  _globals['_REFKIND']._serialized_start=2261
-  _globals['_REFKIND']._serialized_end=2381
+  _globals['_TYPECODE']._serialized_start=1788
+  _globals['_TYPECODE']._serialized_end=2229
+  _globals['_STRINGSTORAGE']._serialized_start=2231
+  _globals['_STRINGSTORAGE']._serialized_end=2333
+  _globals['_REFKIND']._serialized_start=2335
+  _globals['_REFKIND']._serialized_end=2455
   _globals['_VALUE']._serialized_start=41
-  _globals['_VALUE']._serialized_end=688
-  _globals['_NONEVALUE']._serialized_start=690
-  _globals['_NONEVALUE']._serialized_end=701
-  _globals['_COMPLEX']._serialized_start=703
-  _globals['_COMPLEX']._serialized_end=740
-  _globals['_SEQUENCE']._serialized_start=742
-  _globals['_SEQUENCE']._serialized_end=787
-  _globals['_DICT']._serialized_start=789
-  _globals['_DICT']._serialized_end=859
-  _globals['_DICTENTRY']._serialized_start=861
-  _globals['_DICTENTRY']._serialized_end=940
-  _globals['_KEYWORD']._serialized_start=942
-  _globals['_KEYWORD']._serialized_end=1000
-  _globals['_SEGMENT']._serialized_start=1002
-  _globals['_SEGMENT']._serialized_end=1039
-  _globals['_DTYPE']._serialized_start=1042
-  _globals['_DTYPE']._serialized_end=1175
-  _globals['_TENSOR']._serialized_start=1177
-  _globals['_TENSOR']._serialized_end=1303
-  _globals['_ENGINE']._serialized_start=1305
-  _globals['_ENGINE']._serialized_end=1342
-  _globals['_REF']._serialized_start=1345
-  _globals['_REF']._serialized_end=1563
-  _globals['_NAMEDVERSION']._serialized_start=1565
-  _globals['_NAMEDVERSION']._serialized_end=1625
-  _globals['_CALLBACK']._serialized_start=1627
-  _globals['_CALLBACK']._serialized_end=1649
-  _globals['_EXTENSION']._serialized_start=1651
-  _globals['_EXTENSION']._serialized_end=1711
+  _globals['_VALUE']._serialized_end=727
+  _globals['_STREAM']._serialized_start=729
+  _globals['_STREAM']._serialized_end=749
+  _globals['_NONEVALUE']._serialized_start=751
+  _globals['_NONEVALUE']._serialized_end=762
+  _globals['_COMPLEX']._serialized_start=764
+  _globals['_COMPLEX']._serialized_end=801
+  _globals['_SEQUENCE']._serialized_start=803
+  _globals['_SEQUENCE']._serialized_end=848
+  _globals['_DICT']._serialized_start=850
+  _globals['_DICT']._serialized_end=920
+  _globals['_DICTENTRY']._serialized_start=922
+  _globals['_DICTENTRY']._serialized_end=1001
+  _globals['_KEYWORD']._serialized_start=1003
+  _globals['_KEYWORD']._serialized_end=1061
+  _globals['_SEGMENT']._serialized_start=1063
+  _globals['_SEGMENT']._serialized_end=1100
+  _globals['_DTYPE']._serialized_start=1103
+  _globals['_DTYPE']._serialized_end=1236
+  _globals['_TENSOR']._serialized_start=1238
+  _globals['_TENSOR']._serialized_end=1364
+  _globals['_ENGINE']._serialized_start=1366
+  _globals['_ENGINE']._serialized_end=1403
+  _globals['_REF']._serialized_start=1406
+  _globals['_REF']._serialized_end=1624
+  _globals['_NAMEDVERSION']._serialized_start=1626
+  _globals['_NAMEDVERSION']._serialized_end=1699
+  _globals['_CALLBACK']._serialized_start=1701
+  _globals['_CALLBACK']._serialized_end=1723
+  _globals['_EXTENSION']._serialized_start=1725
+  _globals['_EXTENSION']._serialized_end=1785
 # @@protoc_insertion_point(module_scope)

@@ -66,7 +66,7 @@ REF_KIND_OBJECT: RefKind
 REF_KIND_FUNCTION: RefKind
 
 class Value(_message.Message):
-    __slots__ = ("none", "boolean", "int64", "uint64", "float64", "complex", "text", "binary", "text_segment", "binary_segment", "dtype", "engine", "tensor", "list", "tuple", "dict", "ref", "callback", "extension")
+    __slots__ = ("none", "boolean", "int64", "uint64", "float64", "complex", "text", "binary", "text_segment", "binary_segment", "dtype", "engine", "tensor", "list", "tuple", "dict", "ref", "callback", "extension", "stream")
     NONE_FIELD_NUMBER: _ClassVar[int]
     BOOLEAN_FIELD_NUMBER: _ClassVar[int]
     INT64_FIELD_NUMBER: _ClassVar[int]
@@ -86,6 +86,7 @@ class Value(_message.Message):
     REF_FIELD_NUMBER: _ClassVar[int]
     CALLBACK_FIELD_NUMBER: _ClassVar[int]
     EXTENSION_FIELD_NUMBER: _ClassVar[int]
+    STREAM_FIELD_NUMBER: _ClassVar[int]
     none: NoneValue
     boolean: bool
     int64: int
@@ -105,7 +106,14 @@ class Value(_message.Message):
     ref: Ref
     callback: Callback
     extension: Extension
-    def __init__(self, none: _Optional[_Union[NoneValue, _Mapping]] = ..., boolean: bool = ..., int64: _Optional[int] = ..., uint64: _Optional[int] = ..., float64: _Optional[float] = ..., complex: _Optional[_Union[Complex, _Mapping]] = ..., text: _Optional[str] = ..., binary: _Optional[bytes] = ..., text_segment: _Optional[_Union[Segment, _Mapping]] = ..., binary_segment: _Optional[_Union[Segment, _Mapping]] = ..., dtype: _Optional[_Union[DType, _Mapping]] = ..., engine: _Optional[_Union[Engine, _Mapping]] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ..., list: _Optional[_Union[Sequence, _Mapping]] = ..., tuple: _Optional[_Union[Sequence, _Mapping]] = ..., dict: _Optional[_Union[Dict, _Mapping]] = ..., ref: _Optional[_Union[Ref, _Mapping]] = ..., callback: _Optional[_Union[Callback, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ...) -> None: ...
+    stream: Stream
+    def __init__(self, none: _Optional[_Union[NoneValue, _Mapping]] = ..., boolean: bool = ..., int64: _Optional[int] = ..., uint64: _Optional[int] = ..., float64: _Optional[float] = ..., complex: _Optional[_Union[Complex, _Mapping]] = ..., text: _Optional[str] = ..., binary: _Optional[bytes] = ..., text_segment: _Optional[_Union[Segment, _Mapping]] = ..., binary_segment: _Optional[_Union[Segment, _Mapping]] = ..., dtype: _Optional[_Union[DType, _Mapping]] = ..., engine: _Optional[_Union[Engine, _Mapping]] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ..., list: _Optional[_Union[Sequence, _Mapping]] = ..., tuple: _Optional[_Union[Sequence, _Mapping]] = ..., dict: _Optional[_Union[Dict, _Mapping]] = ..., ref: _Optional[_Union[Ref, _Mapping]] = ..., callback: _Optional[_Union[Callback, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., stream: _Optional[_Union[Stream, _Mapping]] = ...) -> None: ...
+
+class Stream(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    def __init__(self, id: _Optional[int] = ...) -> None: ...
 
 class NoneValue(_message.Message):
     __slots__ = ()
@@ -212,14 +220,16 @@ class Ref(_message.Message):
     def __init__(self, id: _Optional[str] = ..., kind: _Optional[_Union[RefKind, str]] = ..., dtype: _Optional[_Union[DType, _Mapping]] = ..., shape: _Optional[_Iterable[int]] = ..., engine: _Optional[_Union[Engine, _Mapping]] = ..., type_name: _Optional[str] = ..., methods: _Optional[_Iterable[str]] = ..., named: _Optional[_Union[NamedVersion, _Mapping]] = ...) -> None: ...
 
 class NamedVersion(_message.Message):
-    __slots__ = ("name", "number", "hooked")
+    __slots__ = ("name", "number", "hooked", "tag")
     NAME_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     HOOKED_FIELD_NUMBER: _ClassVar[int]
+    TAG_FIELD_NUMBER: _ClassVar[int]
     name: str
     number: int
     hooked: bool
-    def __init__(self, name: _Optional[str] = ..., number: _Optional[int] = ..., hooked: bool = ...) -> None: ...
+    tag: str
+    def __init__(self, name: _Optional[str] = ..., number: _Optional[int] = ..., hooked: bool = ..., tag: _Optional[str] = ...) -> None: ...
 
 class Callback(_message.Message):
     __slots__ = ("id",)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from packcall._errors import RemoteError, capture, nearest_builtin, remote_error
-from packcall_server import _trees as trees
+from packcall_server._binding import trees
 
 _ADVICE = 'a tensor arrives as a NumPy array, unless it is annotated torch.Tensor or served with tensors="torch"'
 

@@ -19,18 +19,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from packcall._values.engine import Engine
-from packcall_server._binding import (
-    arrays,
-    containers,
-    contents,
-    everyday,
-    libraries,
-    models,
-    records,
-    scalars,
-    tensors,
-    unions,
-)
+from packcall_server._binding import arrays, containers, contents, libraries, models, records, scalars, tensors, unions
+from packcall_server._binding import standard_types as everyday
 from packcall_server._binding.converter import ANYTHING, Converter, Preferred, Scope, brief
 from packcall_server._binding.namespaces import Namespace
 from packcall_server._binding.reading import annotations_of, signature_of

@@ -15,7 +15,7 @@ from packcall._errors import PackcallError
 from packcall._values.elements import as_bytes
 from packcall._values.encode import MAX_DEPTH, Encoder
 from packcall.v1.exchange_pb2 import Payload
-from packcall_server import _trees as trees
+from packcall_server._binding import trees
 
 
 def is_model_class(cls: type) -> bool:

@@ -16,10 +16,9 @@ import numpy as np
 from packcall._values import dtypes, interop
 from packcall._values.engine import Engine
 from packcall._values.problems import ValueProblem
-from packcall_server import _trees as trees
-from packcall_server._binding import arrays, containers, scalars
+from packcall_server._binding import arrays, containers, scalars, trees
 from packcall_server._binding.converter import Converter, Scope, kind_of
-from packcall_server._binding.everyday import Made
+from packcall_server._binding.standard_types import Made
 from packcall_server._binding.tensor_spec import TensorSpec
 from packcall_server._binding.tensors import NumpyTensor, TorchTensor
 

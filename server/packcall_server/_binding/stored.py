@@ -15,8 +15,7 @@ import numpy as np
 
 from packcall._errors import BadArgument, undeliverable
 from packcall._values.problems import ValueProblem
-from packcall_server import _trees as trees
-from packcall_server._binding import contents
+from packcall_server._binding import contents, trees
 from packcall_server._binding.converter import kind_of
 from packcall_server._binding.records import has_plain_constructor
 

@@ -3,7 +3,8 @@
 import click
 
 from packcall._version import RUNTIME_LINE, __version__
-from packcall_server._cli import call, demo, jobs, named, operating, queries, serve, stubs
+from packcall_server._cli import call, demo, jobs, named, operating, queries, serve
+from packcall_server._cli.stubs import command as stubs
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

@@ -11,11 +11,11 @@ from typing import Any
 import click
 
 import packcall
+from packcall_server._access.tokens import read_token_file
 from packcall_server._cli import parsing
 from packcall_server._cli.rendering import printable_lines
 from packcall_server._cli.server_flags import token_variable
 from packcall_server._cli.signals import INTERRUPTED_EXIT
-from packcall_server._listeners.access import read_token_file
 from packcall_server._settings import Settings
 
 _SERVER_HELP = "HOST:PORT or unix:PATH, or replicas as HOST:PORT,HOST:PORT."

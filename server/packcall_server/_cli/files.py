@@ -14,7 +14,7 @@ import click
 
 from packcall_server._cli import rendering
 from packcall_server._cli.formats import FORMATS, Format
-from packcall_server._tensor_files import DoesNotFit
+from packcall_server._formats.tensor_files import DoesNotFit
 
 SUFFIXES = ", ".join(FORMATS)
 

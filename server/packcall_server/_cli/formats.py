@@ -16,9 +16,9 @@ import safetensors.numpy
 from google.protobuf.message import DecodeError
 
 from packcall._values.elements import Array
-from packcall_server import _tensor_files as tensor_files
 from packcall_server._cli import rendering
-from packcall_server._tensor_files import DoesNotFit
+from packcall_server._formats import tensor_files
+from packcall_server._formats.tensor_files import DoesNotFit
 
 
 @dataclass(frozen=True)

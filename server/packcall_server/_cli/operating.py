@@ -11,11 +11,11 @@ import click
 
 from packcall._errors import NotFound, PackcallError
 from packcall.v1 import service_pb2 as pb
+from packcall_server._access import access_file
 from packcall_server._cli import connection, parsing
 from packcall_server._cli.connection import Connection
 from packcall_server._cli.parsing import format_size
 from packcall_server._cli.rendering import printable, table, to_json
-from packcall_server._listeners import access_file
 
 _TOKEN_BYTES = 32
 

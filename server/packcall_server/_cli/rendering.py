@@ -13,7 +13,7 @@ import numpy as np
 from packcall._text import printable as printable
 from packcall._values import well_known
 from packcall._values.extensions import Extension
-from packcall_server._json_form import to_json as to_json
+from packcall_server._formats.json_form import to_json as to_json
 
 _SHOWN_IN_ROWS = [f"packcall.{name}" for name in ("dataframe", "table", "record_batch", "scipy_sparse", "torch_sparse")]
 

@@ -15,12 +15,12 @@ from packcall._errors import Unavailable
 from packcall_server import Server
 from packcall_server._cli import server_flags
 from packcall_server._cli.parsing import CommandWithTail
+from packcall_server._cli.reload.child import Supervised, find_supervisor
 from packcall_server._cli.signals import StopRequest
 from packcall_server._hosting import exits, hangup, logs, sources, stdout
 from packcall_server._loaders import targets
 from packcall_server._registry.hooks import HookError
 from packcall_server._server import new_startup
-from packcall_server._supervisor.child import Supervised, find_supervisor
 from packcall_server._workers import launch
 
 _log = logging.getLogger("packcall.serve")
@@ -94,7 +94,7 @@ def _start(
 
 def _supervise(names: Sequence[str], given: Mapping[str, Any]) -> None:
     try:
-        from packcall_server._supervisor.supervisor import Supervisor
+        from packcall_server._cli.reload.supervisor import Supervisor
     except ModuleNotFoundError:
         advice = "install packcall with its `reload` extra, or run: pip install watchfiles"
         raise click.ClickException(f"--reload needs a file watcher; {advice}") from None

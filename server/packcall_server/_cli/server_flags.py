@@ -18,6 +18,7 @@ _KINDS: dict[str, tuple[Any, str | None]] = {
     "address": (parsing.address, "ADDRESS"),
     "port": (str.strip, "ADDRESS"),
     "file": (click.Path(), "FILE"),
+    "name": (click.STRING, "NAME"),
     "store": (click.STRING, "LOCATION"),
     "origins": (click.STRING, "ORIGINS"),
     "switch": (click.BOOL, None),

@@ -7,7 +7,7 @@ import concurrent.futures
 import secrets
 from typing import Any
 
-from packcall._errors import BadArgument, Cancelled, PackcallError, StaleRef, fresh
+from packcall._errors import BadArgument, Cancelled, PackcallError, StaleRef, copy_error
 from packcall._protocol.sink import Sink
 from packcall._values.decode import Importer
 from packcall._values.fields import Fields
@@ -81,7 +81,7 @@ class Callback:
         if call.is_over:
             raise Cancelled("this callback's call has ended; a callback is valid only until then")
         if call._error is not None:
-            raise fresh(call._error)
+            raise copy_error(call._error)
         answer = call.conversation.call_back(self._id, args, kwargs, self._resources.exporter_for(call), call.token)
         if asyncio._get_running_loop() is not None:
             return self._await(answer)
@@ -92,7 +92,7 @@ class Callback:
 
     def _read(self, answer: Sink | PackcallError) -> Any:
         if isinstance(answer, PackcallError):
-            raise fresh(answer)
+            raise copy_error(answer)
         claim = Claim(self._resources.budget)
         try:
             return answer.decoder(ArgumentImporter(self._resources, self._call, claim)).only_value("result")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 
-from packcall._errors import LimitExceeded, Unavailable
+from packcall._errors import LimitExceeded, Unavailable, refused
+from packcall._protocol import names
 from packcall_server._settings import Settings
 
 # The most that gRPC was seen to buffer for a stream that is receiving.
@@ -41,9 +42,8 @@ class Claim:
         buffers = streamed and min(streamed, _STREAM_BUFFER_BYTES, budget._total - wanted)
         with budget._lock:
             if budget.used + size + buffers > budget._total:
-                raise Unavailable(
-                    f"the server is busy: {size} more bytes pass --max-inflight-bytes ({budget._total}); try again"
-                )
+                why = f"the server is busy: {size} more bytes pass --max-inflight-bytes ({budget._total}); try again"
+                raise refused(Unavailable(why), names.BUSY)
             budget.used += size + buffers
             self._size = wanted
             self._buffers += buffers

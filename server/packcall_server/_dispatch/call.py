@@ -12,16 +12,16 @@ from typing import Any
 from packcall._errors import BadArgument, PackcallError
 from packcall._protocol import names
 from packcall.v1.exchange_pb2 import JobRequest, OpenIteration, Payload, Timings
+from packcall_server._access.identity import ANYONE, Identity
 from packcall_server._context import CallContext
 from packcall_server._dispatch.budget import Claim
 from packcall_server._dispatch.conversation import Conversation
-from packcall_server._identity import ANYONE, Identity
+from packcall_server._named.content import Pinned
 from packcall_server._refs.exporter import ResultExporter
 from packcall_server._refs.objects import HeldObject
 from packcall_server._registry.served import Routine
 from packcall_server._runners.gates import Gate, Visitor
 from packcall_server._runners.runner import Placement
-from packcall_server._store.content import Pinned
 
 # An error, or the sealed reply with the exporter to pass to `mark_sent` when it goes out.
 Outcome = PackcallError | tuple[Any, ResultExporter]

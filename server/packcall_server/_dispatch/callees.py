@@ -10,27 +10,27 @@ from packcall._errors import BadArgument, FunctionNotFound, PackcallError, Stale
 from packcall._protocol import names
 from packcall._values.engine import Engine
 from packcall.v1 import service_pb2, value_pb2
-from packcall_server import _engines
+from packcall_server._access.identity import Identity
 from packcall_server._context import CarriedError
 from packcall_server._dispatch.call import Callee
-from packcall_server._dispatch.uploads import Uploads
-from packcall_server._identity import Identity
-from packcall_server._kept import Kept
-from packcall_server._placements import Placements
+from packcall_server._hosting import engines
+from packcall_server._refs.kept import Kept
 from packcall_server._refs.objects import HeldObject
 from packcall_server._refs.table import STALE, Entry, RefTable
 from packcall_server._registry import members
 from packcall_server._registry.catalog import Catalog, not_found
 from packcall_server._registry.listed_types import ListedTypes
 from packcall_server._registry.served import Routine, Served
+from packcall_server._runners.placements import Placements
 from packcall_server._workers.handles import WorkerFunction, WorkerHandle
+from packcall_server._workers.uploads import Uploads
 
 _FUNCTION_REF_LABEL = "(function ref)"
 
 
 def _put(value: Any, engine: Engine | None = None) -> Kept:
     try:
-        return Kept(value if engine is None else _engines.place(value, engine))
+        return Kept(value if engine is None else engines.place(value, engine))
     except PackcallError as error:
         raise CarriedError(error) from None
 

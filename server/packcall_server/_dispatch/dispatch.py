@@ -22,11 +22,12 @@ import types
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol
 
-from packcall._errors import BadArgument, Cancelled, LimitExceeded, PackcallError, Unavailable, fresh
+from packcall._errors import BadArgument, Cancelled, LimitExceeded, PackcallError, Unavailable, copy_error, refused
 from packcall._io.waiter import timed_out
 from packcall._protocol import names
 from packcall._protocol.metadata import metadata_problem
 from packcall._values.decode import ValueLimits
+from packcall_server._access.identity import Identity, revoked
 from packcall_server._dispatch.budget import Budget, Claim
 from packcall_server._dispatch.call import GONE, Call, Outcome, Request
 from packcall_server._dispatch.callees import Callees
@@ -34,17 +35,16 @@ from packcall_server._dispatch.closing import Closer
 from packcall_server._dispatch.conversation import Conversation, needs_exchange
 from packcall_server._dispatch.deadlocks import refuse_deadlocked
 from packcall_server._dispatch.execution import Execution
-from packcall_server._dispatch.jobs.desk import Desk
-from packcall_server._dispatch.named import NamedValues
 from packcall_server._dispatch.resources import Resources
 from packcall_server._dispatch.vitals import Vitals
 from packcall_server._dispatch.waiting import TIMER_RESOLUTION, LatestCalls, Shedder, take_older_place
-from packcall_server._identity import Identity, revoked
-from packcall_server._placements import Placements
+from packcall_server._jobs.requests import JobRequests
+from packcall_server._named.in_calls import NamedValues
 from packcall_server._refs.exporter import RefMaker, ResultExporter
 from packcall_server._refs.table import LeaseKey, RefTable
 from packcall_server._registry.catalog import Catalog
 from packcall_server._runners.gates import Gate
+from packcall_server._runners.placements import Placements
 from packcall_server._settings import Settings
 from packcall_server._store.opening import open_blobs
 
@@ -96,7 +96,7 @@ class Dispatcher:
         self._on_executed = functools.partial(placements.baton.post, self._executed)
         # Names this run of this server.
         self.replica = secrets.token_hex(8)
-        self.jobs = Desk(self, self._resources)
+        self.jobs = JobRequests(self, self._resources)
 
     @property
     def is_ready(self) -> bool:
@@ -108,7 +108,7 @@ class Dispatcher:
 
     def check_serving(self) -> None:
         if self.state is not SERVING:
-            raise Unavailable(f"the server is {self.state.value}; the function did not run")
+            raise refused(Unavailable(f"the server is {self.state.value}; the function did not run"), self.state.value)
 
     def admit(self, request: Request) -> Call:
         if request.job is not None:
@@ -145,7 +145,7 @@ class Dispatcher:
         self.start(call, conversation)
         outcome = await done
         if isinstance(outcome, PackcallError):
-            raise fresh(outcome)
+            raise copy_error(outcome)
         return outcome
 
     def start(self, call: Call, conversation: Conversation) -> None:
@@ -154,7 +154,7 @@ class Dispatcher:
             return self.jobs.start(call, conversation)
         try:
             if call._error is not None:
-                raise fresh(call._error)
+                raise copy_error(call._error)
             if call.callee.routine.is_generator and not conversation.is_duplex:
                 raise needs_exchange("a generator's items")
             call.conversation = conversation
@@ -165,7 +165,7 @@ class Dispatcher:
                 self._latest.arrive(call)
             must_wait = self.check_queue(call)
         except PackcallError as error:
-            call.settle(fresh(error))
+            call.settle(copy_error(error))
         else:
             if must_wait:
                 self._shedder.add(call)
@@ -255,7 +255,8 @@ class Dispatcher:
         )
         limit = self.settings.max_queued_calls
         if must_wait and not call.waits_since and len(self._at_gates) + self.placements.backlog() >= limit:
-            raise Unavailable(f"{names.BUSY}: {limit} calls are waiting, its --max-queued-calls; try again")
+            why = f"the server is busy: {limit} calls are waiting, its --max-queued-calls; try again"
+            raise refused(Unavailable(why), names.BUSY)
         return must_wait
 
     def _advance(self, call: Call) -> None:

@@ -9,11 +9,10 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any, cast
 
 from packcall import _tracing
-from packcall._errors import PackcallError, capture, fresh, undeliverable
+from packcall._errors import PackcallError, capture, copy_error, undeliverable
 from packcall._io.waiter import timed_out
 from packcall.v1.exchange_pb2 import Timings
-from packcall_server import _trees as trees
-from packcall_server._binding import StoredCopies
+from packcall_server._binding import StoredCopies, trees
 from packcall_server._context import CarriedError, running_call
 from packcall_server._dispatch.arguments import ArgumentImporter
 from packcall_server._dispatch.call import Call
@@ -22,9 +21,9 @@ from packcall_server._dispatch.iteration import END, PLAIN, close_items, is_stre
 from packcall_server._dispatch.mapping import MapResults
 from packcall_server._dispatch.resources import Resources
 from packcall_server._hosting.advice import with_advice
-from packcall_server._kept import Kept
 from packcall_server._refs.disposal import memory_has_destructor
 from packcall_server._refs.exporter import ResultExporter
+from packcall_server._refs.kept import Kept
 from packcall_server._runners.contexts import run_in
 from packcall_server._runners.runner import Runner
 from packcall_server._runners.shedding import check_in_time
@@ -133,7 +132,7 @@ class Execution:
             return await self.runner.invoke(call, callee.function, bound_args, bound_kwargs)
         except BaseException as error:
             if type(error) is CarriedError:
-                raise fresh(error.error) from None
+                raise copy_error(error.error) from None
             raise with_advice(signature.capture(error, bound_args, bound_kwargs)) from None
 
     def _marshal(self, value: Any, reply: Reply, exporter: ResultExporter, role: str | None) -> None:
@@ -162,7 +161,7 @@ class Execution:
         try:
             reply.add(value, "result")
         except PackcallError as error:
-            raise (fresh(error) if callee.is_builtin else undeliverable(error)) from None
+            raise (copy_error(error) if callee.is_builtin else undeliverable(error)) from None
 
     async def _map(
         self, calls: Iterator[tuple[list[Any], bool]], reply: Reply, exporter: ResultExporter
@@ -197,7 +196,7 @@ class Execution:
         else:
             error = await self.runner.resolve(self._iterate(items, self.runner.on_loop), None)
         if error is not None:
-            raise fresh(error)
+            raise copy_error(error)
 
     async def _iterate(self, items: Any, runner: Runner) -> PackcallError | None:
         call, conversation = self.call, self._conversation
@@ -241,20 +240,20 @@ class Execution:
 
     async def _until(self, signal: Signal, runner: Runner) -> None:
         if (error := await runner.wait_for_client(signal)) is not None:
-            raise fresh(error)
+            raise copy_error(error)
         self._check_wanted()
 
     def _check_wanted(self) -> None:
         call = self.call
         if call._error is not None or (call._deadline is not None and time.monotonic() >= call._deadline):
-            raise fresh(call._error or timed_out())
+            raise copy_error(call._error or timed_out())
 
 
 def own_or_captured(error: BaseException) -> PackcallError:
     """A value's own code, such as a Mapping's, may raise anything while it is bound or marshalled."""
     is_own = issubclass(type(error), PackcallError) and type(error).__module__.startswith("packcall")
-    return fresh(cast(PackcallError, error)) if is_own else capture(error)
+    return copy_error(cast(PackcallError, error)) if is_own else capture(error)
 
 
 def _as_outcome(error: BaseException) -> PackcallError:
-    return fresh(error.error) if type(error) is CarriedError else with_advice(capture(error))
+    return copy_error(error.error) if type(error) is CarriedError else with_advice(capture(error))

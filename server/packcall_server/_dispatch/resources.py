@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from packcall._values.decode import ValueLimits
 from packcall_server._dispatch.budget import Budget
 from packcall_server._dispatch.call import Call
-from packcall_server._dispatch.named import NamedValues
+from packcall_server._named.in_calls import NamedValues
 from packcall_server._refs.exporter import RefMaker, ResultExporter
 from packcall_server._refs.table import RefTable
 

@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterable
 
 from packcall_server._dispatch.call import Call
-from packcall_server._placements import Placements
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.served import Served
+from packcall_server._runners.placements import Placements
 from packcall_server._runners.runner import Job
 
 logger = logging.getLogger("packcall.calls")

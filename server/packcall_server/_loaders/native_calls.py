@@ -16,8 +16,8 @@ import tvm_ffi
 from packcall._errors import capture, nearest_builtin, remote_error
 from packcall._values import interop
 from packcall._values.engine import Engine
-from packcall_server._kept import Kept
 from packcall_server._loaders import native_tensors
+from packcall_server._refs.kept import Kept
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 # Functions, tensors and errors are not tvm_ffi.Objects.

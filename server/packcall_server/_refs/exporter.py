@@ -16,16 +16,16 @@ from packcall._values.extensions import registration_for
 from packcall._values.problems import ValueProblem, type_name
 from packcall._values.well_known.memory import is_mutable
 from packcall.v1 import value_pb2 as pb
-from packcall_server import _trees as trees
-from packcall_server._identity import Identity
-from packcall_server._kept import Kept, Placed
-from packcall_server._placements import Placements
+from packcall_server._access.identity import Identity
+from packcall_server._binding import trees
 from packcall_server._refs.disposal import memory_has_destructor
+from packcall_server._refs.kept import Kept, Placed
 from packcall_server._refs.memory import all_leaves, blocks_of, leaf_bytes
 from packcall_server._refs.objects import HeldObject
 from packcall_server._refs.table import Entry, RefTable
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.served import Policy, Routine, Served, public_methods
+from packcall_server._runners.placements import Placements
 from packcall_server._runners.runner import Placement
 from packcall_server._workers.handles import WorkerFunction, WorkerHandle
 

@@ -13,7 +13,7 @@ from packcall._values import fields, interop, well_known
 from packcall._values.buffers import ALIGNMENT
 from packcall._values.extensions import registration_for
 from packcall._values.well_known.memory import measure
-from packcall_server import _trees as trees
+from packcall_server._binding import trees
 from packcall_server._refs.disposal import is_referred_to_elsewhere
 
 LEAF_BYTES = 32

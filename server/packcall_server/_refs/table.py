@@ -11,7 +11,7 @@ from typing import Any
 
 from packcall._errors import LimitExceeded, StaleRef
 from packcall.v1 import value_pb2 as pb
-from packcall_server._identity import ANYONE, Identity
+from packcall_server._access.identity import ANYONE, Identity
 from packcall_server._refs.disposal import Disposer
 from packcall_server._refs.memory import Blocks, Ledger
 from packcall_server._refs.objects import HeldObject, Objects

@@ -11,7 +11,8 @@ import pathlib
 from packcall._values.engine import Engine
 from packcall.v1 import service_pb2 as pb
 from packcall.v1.value_pb2 import Value
-from packcall_server._binding import arrays, compiler, containers, everyday, records, scalars, unions
+from packcall_server._binding import arrays, compiler, containers, records, scalars, unions
+from packcall_server._binding import standard_types as everyday
 from packcall_server._binding.converter import Converter, Preferred
 from packcall_server._binding.parameters import sendable
 from packcall_server._registry.catalog import Catalog

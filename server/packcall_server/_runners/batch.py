@@ -12,10 +12,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from packcall._errors import BadArgument, Cancelled, PackcallError, fresh
+from packcall._errors import BadArgument, Cancelled, PackcallError, copy_error
 from packcall._io.blocking import run_now
 from packcall._io.waiter import timed_out
-from packcall_server import _trees as trees
+from packcall_server._binding import trees
 from packcall_server._context import CallContext, CarriedError, running_call
 from packcall_server._registry.served import Served
 from packcall_server._runners import rows
@@ -103,7 +103,7 @@ class BatchRunner(ThreadRunner):
         result, error = await self.wait(member.outcome)
         withdraw()
         if error is not None:
-            raise CarriedError(fresh(error))
+            raise CarriedError(copy_error(error))
         return result
 
     def is_full(self) -> bool:
@@ -246,7 +246,7 @@ class BatchRunner(ThreadRunner):
                 self._evidence.note_alone(member.rows, layout)
             return trees.copy_arrays(result, self._is_object), None
         except CarriedError as carried:
-            return None, fresh(carried.error)
+            return None, copy_error(carried.error)
         except BaseException as error:
             return None, self._signature.capture(error, *member.arguments)
 

@@ -16,8 +16,7 @@ from typing import Any
 import numpy as np
 
 from packcall._values import interop
-from packcall_server import _trees as trees
-from packcall_server._binding import contents
+from packcall_server._binding import contents, trees
 from packcall_server._runners import rows
 from packcall_server._runners.rows import Arguments, Layout, Rows
 

@@ -13,8 +13,7 @@ import numpy as np
 from packcall._values import buffers, dtypes, interop
 from packcall._values.elements import Array
 from packcall._values.encode import MAX_DEPTH
-from packcall_server import _trees as trees
-from packcall_server._binding import contents
+from packcall_server._binding import contents, trees
 
 Arguments = tuple[list[Any], dict[str, Any]]
 # The steps to a part of a value. In arguments the first is 0 or 1, and the second a position or a keyword.

@@ -10,7 +10,8 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from packcall._errors import DeadlineExceeded
+from packcall._errors import DeadlineExceeded, refused
+from packcall._protocol import names
 from packcall_server._context import CallContext
 
 _NOTICEABLE_SECONDS = 0.002
@@ -69,7 +70,5 @@ class Overload:
 
 
 def too_late() -> DeadlineExceeded:
-    return DeadlineExceeded(
-        "the server is overloaded, and dropped the call, which had waited too long to finish within its timeout; "
-        "the function did not run"
-    )
+    why = "the server is overloaded, and dropped the call, which had waited too long to finish within its timeout"
+    return refused(DeadlineExceeded(f"{why}; the function did not run"), names.TOO_LATE)

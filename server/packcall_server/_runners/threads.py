@@ -6,7 +6,7 @@ import concurrent.futures
 import contextvars
 from collections.abc import Awaitable, Callable
 
-from packcall._errors import capture, fresh
+from packcall._errors import capture, copy_error
 from packcall_server._context import CallContext, CarriedError
 from packcall_server._runners.baton import Baton
 from packcall_server._runners.loop import LoopRunner
@@ -49,7 +49,7 @@ class ThreadRunner(Runner):
         self._loop.start(job, contextvars.copy_context())
         result = await self.wait(outcome)
         if isinstance(result, CarriedError):
-            raise CarriedError(fresh(result.error))
+            raise CarriedError(copy_error(result.error))
         for variable, value in result[1].items():
             variable.set(value)
         return result[0]

@@ -21,10 +21,9 @@ from packcall._values.elements import Array
 from packcall._values.encode import MAX_DEPTH
 from packcall._values.engine import CPU, Engine
 from packcall._values.extensions import Extension, register_type, registration_for
-from packcall_server import _engines
-from packcall_server import _trees as trees
-from packcall_server._binding import contents
+from packcall_server._binding import contents, trees
 from packcall_server._context import current_call
+from packcall_server._hosting import engines
 
 # [key, array, engine, is writable]
 TENSOR = "packcall.lent.tensor"
@@ -70,7 +69,7 @@ class Borrowed:
 
     def _take_tensor(self, key: int, array: Array, engine: Engine, is_writable: bool) -> Any:
         # A copy owns its memory, so every view of it holds it.
-        tensor = array.copy() if engine == CPU else _engines.place(array, engine)
+        tensor = array.copy() if engine == CPU else engines.place(array, engine)
         if not is_writable:
             tensor.flags.writeable = False
         self._watch(key, _Copy(tensor, array))

@@ -22,7 +22,7 @@ from packcall._values.encode import MAX_DEPTH
 from packcall._values.engine import CPU
 from packcall._values.extensions import Extension, registration_for
 from packcall._values.problems import type_name
-from packcall_server import _trees as trees
+from packcall_server._binding import trees
 from packcall_server._binding.stored import writing
 from packcall_server._context import CallContext
 from packcall_server._workers.borrowed import IMMUTABLE, KNOWN, TENSOR, VALUE, checksum, is_packed

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from packcall._calls.core import ClientCore
 from packcall._calls.handles import Handle
 from packcall._cluster.replica import Replica
-from packcall._errors import BadArgument, Cancelled, StaleRef, Unavailable, fresh
+from packcall._errors import BadArgument, Cancelled, StaleRef, Unavailable, copy_error
 from packcall._remote.wrapping import wrap_ref
 from packcall._values.manifest import Version
 from packcall.v1 import value_pb2 as pb
@@ -37,7 +37,7 @@ class LoadedVersion(NamedTuple):
 
 
 @dataclass(eq=False)
-class Seat:
+class WorkerSlot:
     """A place for a worker, which outlasts the processes that fill it."""
 
     process: WorkerProcess | None = None
@@ -59,7 +59,7 @@ class WorkerPool:
         self._spreads_objects = spreads_objects
         self._changed = threading.Condition()
         self._is_closed = False
-        self._seats = [Seat() for _ in range(size)]
+        self._seats = [WorkerSlot() for _ in range(size)]
         with self._changed:
             for seat in self._seats[:started]:
                 self._fill(seat)
@@ -72,7 +72,7 @@ class WorkerPool:
             if process.client is None:
                 raise Unavailable(f"a worker process could not start: {process.fate}")
 
-    def take(self, call: CallContext, handles: list[WorkerHandle]) -> tuple[Seat, WorkerProcess]:
+    def take(self, call: CallContext, handles: list[WorkerHandle]) -> tuple[WorkerSlot, WorkerProcess]:
         """Wait for a worker that is free and ready: the one that holds `handles`, if there are any."""
         withdraw = call._when_cancelled(self._announce)
         try:
@@ -88,7 +88,7 @@ class WorkerPool:
         finally:
             withdraw()
 
-    def give_back(self, seat: Seat) -> None:
+    def give_back(self, seat: WorkerSlot) -> None:
         seat.is_busy = False
         self._announce()
 
@@ -105,7 +105,7 @@ class WorkerPool:
             if seat.process is not None:
                 seat.process.wait_for_death()
 
-    def _choose(self, handles: list[WorkerHandle]) -> Seat | None:
+    def _choose(self, handles: list[WorkerHandle]) -> WorkerSlot | None:
         seats = self._seats
         for handle in handles:
             if handle.process.fate:
@@ -115,11 +115,11 @@ class WorkerPool:
                 raise BadArgument(f"this {handle.type_name} lives in another worker process than the call would run in")
         return min((seat for seat in seats if not seat.is_busy), key=self._cost, default=None)
 
-    def _cost(self, seat: Seat) -> tuple[int, bool, bool]:
+    def _cost(self, seat: WorkerSlot) -> tuple[int, bool, bool]:
         is_ready = seat.process is not None and seat.process.client is not None and not seat.process.fate
         return len(seat.handles) if self._spreads_objects else 0, not is_ready, seat.process is None
 
-    def _ready_process(self, seat: Seat, call: CallContext) -> WorkerProcess:
+    def _ready_process(self, seat: WorkerSlot, call: CallContext) -> WorkerProcess:
         process = self._fill(seat) if seat.process is None or seat.process.fate else seat.process
         while process.client is None:
             if process.fate:
@@ -129,10 +129,10 @@ class WorkerPool:
 
     def _wait(self, call: CallContext) -> None:
         if call._error is not None or self._is_closed:
-            raise fresh(call._error or Cancelled("the worker processes have stopped"))
+            raise copy_error(call._error or Cancelled("the worker processes have stopped"))
         self._changed.wait()
 
-    def _fill(self, seat: Seat) -> WorkerProcess:
+    def _fill(self, seat: WorkerSlot) -> WorkerProcess:
         if self._is_closed:
             raise Unavailable("the worker processes have stopped")
         seat.handles.clear()
@@ -141,14 +141,14 @@ class WorkerPool:
         )
         return seat.process
 
-    def _on_change(self, seat: Seat, process: WorkerProcess) -> None:
+    def _on_change(self, seat: WorkerSlot, process: WorkerProcess) -> None:
         with self._changed:
             # One that never started is not replaced until a call needs it, so a broken import cannot spin.
             if process.fate and process.client is not None and seat.process is process and not self._is_closed:
                 self._fill(seat)
             self._changed.notify_all()
 
-    def _wrap(self, seat: Seat, process: WorkerProcess, core: ClientCore, replica: Replica, ref: pb.Ref) -> Any:
+    def _wrap(self, seat: WorkerSlot, process: WorkerProcess, core: ClientCore, replica: Replica, ref: pb.Ref) -> Any:
         placement = self.placement()
         if ref.kind == pb.REF_KIND_TENSOR or placement is None:
             return wrap_ref(core, replica, ref)

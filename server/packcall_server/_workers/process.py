@@ -17,7 +17,7 @@ from packcall._client import Client
 from packcall._cluster.cluster import Cluster
 from packcall._errors import Unavailable
 from packcall._io.blocking import run_now
-from packcall._io.errands import errand
+from packcall._io.keeper_work import errand
 from packcall._io.waiter import seconds_until
 from packcall._values.fields import Fields
 from packcall.v1.service_pb2 import GetStatusRequest, GetStatusResponse

@@ -20,12 +20,12 @@ from packcall._errors import (
     RemoteError,
     Unavailable,
     WorkerCrashed,
-    fresh,
+    copy_error,
 )
 from packcall._io.blocking import BlockingItems
 from packcall._remote.function import Function
 from packcall._values.problems import quoted
-from packcall_server import _trees as trees
+from packcall_server._binding import trees
 from packcall_server._context import CallContext, CarriedError
 from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.pool import ThreadPool, stepping_aside
@@ -87,7 +87,7 @@ class ProcessRunner(ThreadRunner):
             )
             return visit.run(args, kwargs, repeat)
         except PackcallError as error:
-            raise CarriedError(fresh(error)) from None
+            raise CarriedError(copy_error(error)) from None
 
 
 class _Visit:
@@ -153,7 +153,7 @@ class _Visit:
                     raise Cancelled("the call was cancelled")
                 self._collect()
         except PackcallError as error:
-            raise CarriedError(fresh(error)) from None
+            raise CarriedError(copy_error(error)) from None
         finally:
             withdraw()
         self._workers.give_back(self._seat)
@@ -213,7 +213,7 @@ class _Visit:
             crash = self._after(error)
             self._workers.give_back(self._seat)
             if crash is not None:
-                raise fresh(crash) from None
+                raise copy_error(crash) from None
             raise
 
     def _after(self, error: BaseException) -> WorkerCrashed | None:

@@ -1,0 +1,56 @@
+"""Work that a caller has the keeper do for it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, Generic
+
+from packcall._errors import Cancelled, PackcallError, copy_error
+from packcall._io.keeper import KEEPER
+from packcall._io.waiter import Mailbox, T, Waiter, Work
+
+
+async def errand(
+    start: Callable[[], Work[T]], waiter: Waiter, deadline: float | None, undo: Callable[[T], object] | None = None
+) -> T:
+    """Return what `start()` does on the keeper. If the caller stops waiting it goes on, and `undo` gets its result."""
+    running = _Errand(undo)
+    try:
+        KEEPER.later(running.start, start)
+        result: T
+        result, error = await waiter.next_event(running.mailbox, deadline)
+    except BaseException:
+        KEEPER.later(running.withdraw)
+        raise
+    if error is not None:
+        raise copy_error(error)
+    return result
+
+
+class _Errand(Generic[T]):
+    def __init__(self, undo: Callable[[T], object] | None) -> None:
+        self.mailbox = Mailbox()
+        self._undo = undo
+        self._task: asyncio.Task[tuple[Any, PackcallError | None]] | None = None
+
+    def start(self, start: Callable[[], Work[T]]) -> None:
+        self._task = KEEPER.spawn(_run(start, self.mailbox))
+
+    def withdraw(self) -> None:
+        if self._task is not None and (undo := self._undo) is not None:
+            self._task.add_done_callback(lambda task: task.result()[1] or undo(task.result()[0]))
+
+
+async def _run(start: Callable[[], Work[Any]], mailbox: Mailbox) -> tuple[Any, PackcallError | None]:
+    outcome: tuple[Any, PackcallError | None]
+    try:
+        outcome = await start(), None
+    except PackcallError as error:
+        outcome = None, copy_error(error)
+    except asyncio.CancelledError:
+        outcome = None, Cancelled("the client is closed")
+    except Exception as error:
+        outcome = None, PackcallError(f"packcall failed while it was reaching the server: {error!r}")
+    mailbox.put(outcome)
+    return outcome

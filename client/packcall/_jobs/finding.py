@@ -1,0 +1,192 @@
+"""Finding a job by its id, among replicas too, and what can then be asked of it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from packcall._calls.call import Call, Target
+from packcall._calls.core import ClientCore
+from packcall._calls.options import Options
+from packcall._calls.readiness import errand_when_ready
+from packcall._cluster.cluster import Cluster
+from packcall._cluster.endpoint import Endpoint
+from packcall._cluster.lease import RPC_SECONDS
+from packcall._cluster.replica import KEYS_TO_FIND_OWNER, Replica, new_route
+from packcall._errors import (
+    DeadlineExceeded,
+    NotFound,
+    OutcomeUnknown,
+    PackcallError,
+    StaleRef,
+    Unavailable,
+    copy_error,
+)
+from packcall._io.keeper import KEEPER
+from packcall._io.keeper_work import errand
+from packcall._io.loop import LoopDriver
+from packcall._io.waiter import Waiter, deadline_after, seconds_until
+from packcall._jobs.patience import Patience
+from packcall._protocol import failures, names
+from packcall.v1 import service_pb2 as pb
+
+Located = tuple[Replica, pb.JobInfo]
+
+# Even `result(timeout=0)` gives a server this long to say that the job has ended.
+_LEAST_ANSWER_SECONDS = 3.0
+# Waits have places of their own, so that many long ones do not hold up the client's calls.
+_WAITS = LoopDriver()
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    id: str
+    function: str
+    key: str | None
+    # "waiting", "running", "done", "failed" or "cancelled".
+    state: str
+    # In seconds since the epoch, by the server's clock.
+    created: float
+    started: float | None
+    ended: float | None
+    # What `result` would raise, in short.
+    error: str | None
+
+
+async def status(core: ClientCore, job_id: str, waiter: Waiter) -> JobStatus:
+    return _status((await _locate(core, job_id, waiter, deadline_after(core.session.timeout)))[1])
+
+
+async def cancel(core: ClientCore, job_id: str, waiter: Waiter) -> bool:
+    deadline = deadline_after(core.session.timeout)
+    replica, info = await _locate(core, job_id, waiter, deadline)
+    if not info.ended:
+        request = pb.CancelJobRequest(id=job_id)
+        ask = functools.partial(replica.ask, "CancelJob", request, pb.CancelJobResponse, RPC_SECONDS)
+        info = (await errand(ask, waiter, deadline)).job
+    if not info.ended:
+        raise DeadlineExceeded("the job's server has been asked to cancel it, and has not done so yet")
+    return info.state == "cancelled"
+
+
+async def jobs(core: ClientCore, waiter: Waiter) -> list[JobStatus]:
+    core.session.check_usable()
+    found = await errand(functools.partial(_list, core.session.cluster), waiter, deadline_after(core.session.timeout))
+    return [_status(info) for info in sorted(found, key=lambda info: -info.created)]
+
+
+async def result(core: ClientCore, job_id: str, timeout: float | None, waiter: Waiter) -> Any:
+    deadline, patience = deadline_after(timeout), None
+    while True:
+        problem: PackcallError
+        try:
+            soonest = None if deadline is None else max(deadline, time.monotonic() + _LEAST_ANSWER_SECONDS)
+            replica, info = await _locate(core, job_id, waiter, soonest)
+        except (Unavailable, DeadlineExceeded) as error:
+            problem = copy_error(error)
+        else:
+            patience = patience or Patience(core.session)
+            # These two could as well come of the way to the job, so they are believed only from here.
+            if info.HasField("error") and isinstance(own := _error_of(info), Unavailable | OutcomeUnknown):
+                raise own
+            try:
+                return await _wait(core, replica, job_id, None if info.ended else deadline, waiter)
+            except (Unavailable, OutcomeUnknown, StaleRef) as error:
+                problem = copy_error(error)
+            except DeadlineExceeded as error:
+                if info.ended or seconds_until(deadline) != 0:
+                    raise
+                problem = copy_error(error)
+            if not info.ended:
+                patience.renew()
+        if seconds_until(deadline) == 0:
+            raise TimeoutError(f"the job has not ended within {timeout} seconds; it goes on")
+        if patience is None or not await patience.wait(waiter, deadline):
+            raise OutcomeUnknown(f"cannot reach the job, which this does not disturb; ask again ({problem})")
+        with contextlib.suppress(DeadlineExceeded, Unavailable):
+            await errand(core.session.cluster.find_all, waiter, deadline_after(1.0))
+
+
+async def _wait(core: ClientCore, replica: Replica, job_id: str, deadline: float | None, waiter: Waiter) -> Any:
+    async def attach(waiter: Waiter) -> Any:
+        call = Call(core, waiter, Target("", replica=replica), Options(), deadline)
+        try:
+            call.header.job.id = job_id
+            await call.start()
+            value = await call.decode_result((await call.receive())[1])
+            call.succeed()
+        except BaseException as error:
+            call.close(error)
+            raise
+        return value
+
+    return await (_WAITS.run(attach, deadline) if isinstance(waiter, LoopDriver) else attach(waiter))
+
+
+async def _locate(core: ClientCore, job_id: str, waiter: Waiter, deadline: float | None) -> Located:
+    seek = functools.partial(_seek, core.session.cluster, job_id)
+    return await errand_when_ready(core.session, seek, waiter, deadline)
+
+
+async def _seek(cluster: Cluster, job_id: str) -> Located:
+    """A server that has not the job's scope says so. Behind a proxy, another routing key may lead to one that has."""
+
+    async def ask(endpoint: Endpoint, route: str) -> Located | PackcallError:
+        try:
+            answer = await endpoint.ask("GetJob", pb.GetJobRequest(id=job_id), pb.GetJobResponse, route, RPC_SECONDS)
+        except PackcallError as error:
+            return copy_error(error)
+        return cluster.replica_named(answer.replica, endpoint, route), answer.job
+
+    async def search(endpoint: Endpoint) -> Located | PackcallError:
+        is_alone = any(each.endpoint is endpoint and each.pool.is_lane_proven for each in cluster.up)
+        for _ in range(1 if is_alone else KEYS_TO_FIND_OWNER):
+            if not isinstance(outcome := await ask(endpoint, new_route()), StaleRef) or is_over:
+                break
+        return outcome
+
+    likely = next((each for each in cluster.up if each.job_scope and job_id.startswith(each.job_scope)), None)
+    if likely and not likely.is_silent and isinstance(located := await ask(likely.endpoint, likely.route), tuple):
+        return located
+    is_over = False
+    problem: PackcallError = NotFound("no such job: the id is wrong, or its server has restarted. It may have run")
+    searches = [KEEPER.spawn(search(endpoint)) for endpoint in await cluster.directory.refreshed()]
+    try:
+        for searched in asyncio.as_completed(searches):
+            outcome: Located | PackcallError = await searched
+            if not isinstance(outcome, PackcallError):
+                return outcome
+            if isinstance(outcome, NotFound):
+                raise copy_error(outcome)
+            if not isinstance(outcome, StaleRef):
+                problem = outcome  # The job may be with the server that did not answer.
+    finally:
+        is_over = True
+    raise copy_error(problem)
+
+
+async def _list(cluster: Cluster) -> list[pb.JobInfo]:
+    replicas, unreachable = await cluster.find_all()
+    if not replicas:
+        raise copy_error(next(iter(unreachable.values()), Unavailable("no server answers")))
+    found: dict[str, pb.JobInfo] = {}
+    for replica in {each.job_scope: each for each in replicas if names.JOBS in each.features}.values():
+        answer = await replica.ask("ListJobs", pb.ListJobsRequest(), pb.ListJobsResponse, None)
+        found |= {info.id: info for info in answer.jobs}
+    return list(found.values())
+
+
+def _error_of(info: pb.JobInfo) -> PackcallError:
+    return failures.read_error(info.error)
+
+
+def _status(info: pb.JobInfo) -> JobStatus:
+    error = None
+    if info.HasField("error"):
+        error = f"{info.error.kind or type(_error_of(info)).__name__}: {info.error.message}"
+    times = info.created, info.started or None, info.ended or None
+    return JobStatus(info.id, info.function, info.key or None, info.state, *times, error)

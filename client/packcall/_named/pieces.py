@@ -1,0 +1,94 @@
+"""A value's blocks as the pieces that stand for them. Each is hashed and compared once, for all replicas."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from packcall._named.batches import IN_FLIGHT, batched
+from packcall._named.seen import Base, BaseBlock, place_of
+from packcall._values import patches
+from packcall._values.elements import Array
+from packcall._values.manifest import Manifest, hash_of
+
+_NOTHING = np.empty(0, np.uint8)
+
+
+class Piece(NamedTuple):
+    number: int
+    base: bytes
+    data: Array
+
+
+class Pieces:
+    """With a base, this brings it up to the value as it goes, while each block is still in the processor's cache."""
+
+    def __init__(self, manifest: Manifest, parts: list[Array], base: Base | None) -> None:
+        self.manifest = manifest
+        self.batches = batched(manifest, range(len(manifest.blocks)))
+        self.base = base
+        # Those of the blocks that need not be sent.
+        self.known_hashes: Collection[bytes] = {block.hash for block in (base or {}).values()}
+        self._parts = parts
+        self._places = [place_of(manifest, block) for block in manifest.blocks]
+        self._hashes = [b""] * len(manifest.blocks)
+        self._made: dict[int, asyncio.Future[list[Piece]]] = {}
+        # Two keys that are not plain may have one path.
+        self._unique = {place: number for number, place in enumerate(self._places)}
+        if base is not None:
+            for place in base.keys() - self._unique.keys():
+                del base[place]
+
+    def whole(self, number: int) -> Piece:
+        return Piece(number, b"", self.manifest.blocks[number].of(self._parts))
+
+    async def of(self, batch: int) -> list[Piece]:
+        for ahead in range(batch, min(batch + IN_FLIGHT + 1, len(self.batches))):
+            if ahead not in self._made:
+                self._made[ahead] = asyncio.get_running_loop().run_in_executor(None, self._make, ahead)
+        return await asyncio.shield(self._made[batch])
+
+    async def digest(self) -> str:
+        for batch in range(len(self.batches)):
+            await self.of(batch)
+        return self.manifest.digest(self._hashes)
+
+    async def finish(self, is_published: bool) -> None:
+        """Stop reading the value. If nothing was published, take the patches out of the base again."""
+        made = await asyncio.gather(*self._made.values())
+        if self.base is not None and not is_published:
+            await asyncio.to_thread(self._unpatch, self.base, [piece for pieces in made for piece in pieces])
+
+    def _make(self, batch: int) -> list[Piece]:
+        return [self._piece(number) for number in self.batches[batch]]
+
+    def _piece(self, number: int) -> Piece:
+        piece = self.whole(number)
+        block = piece.data
+        self._hashes[number] = block_hash = hash_of(block)
+        if block_hash in self.known_hashes:
+            piece = Piece(number, block_hash, _NOTHING)
+        base, place = self.base, self._places[number]
+        if base is None or self._unique[place] != number:
+            return piece
+        old = base.pop(place, None) or BaseBlock(b"", np.empty_like(block))
+        patch = None
+        if old.hash and not piece.base:
+            width = self.manifest.element_width(self.manifest.blocks[number])
+            patch = patches.between(old.data, block, width, updates_base=True)
+        if patch is not None:
+            piece = Piece(number, old.hash, np.frombuffer(patch, np.uint8))
+        elif old.hash != block_hash:
+            old.data[:] = block
+        base[place] = BaseBlock(block_hash, old.data)
+        return piece
+
+    def _unpatch(self, base: Base, pieces: list[Piece]) -> None:
+        for number, old_hash, patch in pieces:
+            if old_hash and len(patch):
+                data = base.pop(self._places[number]).data
+                patches.Patch(patch.data, len(data)).apply(data)
+                base[self._places[number]] = BaseBlock(old_hash, data)

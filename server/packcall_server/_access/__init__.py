@@ -1,0 +1,1 @@
+"""Who may enter, and what each caller may do. Every way in asks here."""

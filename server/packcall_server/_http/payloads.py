@@ -1,0 +1,52 @@
+"""Values pass through the codec, so that they arrive over HTTP as they would over gRPC, and under the same limits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from packcall._values.decode import Importer
+from packcall._values.encode import Encoder, Exporter
+from packcall._values.problems import ValueProblem, type_name
+from packcall.v1 import value_pb2 as pb
+from packcall.v1.exchange_pb2 import Payload
+from packcall_server._formats import codec
+
+NEEDS_A_CLIENT = "it would stay on the server, behind a ref, and only a packcall client can hold one"
+
+# These arrive as they are, so a small call is spared the codec.
+_NUMBERS = frozenset((type(None), bool, int, float))
+_SCALARS = _NUMBERS | {str, bytes}
+
+
+def as_arguments(args: list[Any], kwargs: dict[str, Any], importer: Importer) -> tuple[list[Any], dict[str, Any]]:
+    values = (*args, *kwargs.values())
+    if (
+        len(values) <= importer.limits.max_values
+        and _NUMBERS.issuperset(map(type, values))
+        and "".join(kwargs).isascii()
+    ):
+        return args, kwargs
+    encoder = Encoder(Payload())
+    encoder.add_arguments(args, kwargs)
+    return codec.decoder_of(encoder.payload, encoder.parts, importer).arguments()
+
+
+def as_received(result: Any, root: str, exporter: Exporter) -> Any:
+    return result if type(result) in _SCALARS else codec.as_received(result, root, _NoRefs(exporter))
+
+
+class _NoRefs(Exporter):
+    """The call has no lease, so its own exporter refuses what belongs behind a ref, but with advice for gRPC."""
+
+    def __init__(self, exporter: Exporter) -> None:
+        self._exporter = exporter
+
+    def export_owned(self, value: object, message: pb.Value) -> bool:
+        try:
+            return self._exporter.export_owned(value, message)
+        except ValueProblem:
+            raise ValueProblem(f"cannot send {type_name(value)} over HTTP", NEEDS_A_CLIENT) from None
+
+    def export_callable(self, value: Callable[..., Any], message: pb.Value) -> bool:
+        raise ValueProblem("cannot send a function over HTTP", NEEDS_A_CLIENT)

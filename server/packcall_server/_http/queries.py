@@ -1,0 +1,48 @@
+"""Jobs and running calls as JSON. Each answer is that of one of the service's queries, which checks the right to it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from google.protobuf.message import Message
+
+from packcall._protocol import failures
+from packcall.v1 import service_pb2 as pb
+from packcall_server._access.identity import Identity
+from packcall_server._http import errors
+from packcall_server._http.request import Visit
+from packcall_server._transports.streams import Streams
+
+
+class Queries:
+    def __init__(self, streams: Streams) -> None:
+        self._methods = streams.queries.methods
+
+    async def jobs(self, visit: Visit, identity: Identity) -> None:
+        await visit.reply_json([_job(each) for each in (await self._ask("ListJobs", identity)).jobs])
+
+    async def job(self, visit: Visit, identity: Identity, job_id: str) -> None:
+        await visit.reply_json(_job((await self._ask("GetJob", identity, id=job_id)).job))
+
+    async def cancel_job(self, visit: Visit, identity: Identity, job_id: str) -> None:
+        await visit.reply_json(_job((await self._ask("CancelJob", identity, id=job_id)).job))
+
+    async def calls(self, visit: Visit, identity: Identity) -> None:
+        await visit.reply_json([_scalars(each) for each in (await self._ask("ListCalls", identity)).calls])
+
+    async def cancel_call(self, visit: Visit, identity: Identity, call_id: str) -> None:
+        await visit.reply_json(_scalars((await self._ask("CancelCall", identity, id=call_id)).call))
+
+    async def _ask(self, method: str, identity: Identity, **fields: str) -> Any:
+        request_class, answer = self._methods[method]
+        return await answer(request_class(**fields), identity)
+
+
+def _scalars(message: Message) -> dict[str, Any]:
+    """Protobuf's own JSON would leave out zeros, and quote ints."""
+    return {field.name: getattr(message, field.name) for field in message.DESCRIPTOR.fields if not field.message_type}
+
+
+def _job(info: pb.JobInfo) -> dict[str, Any]:
+    error = errors.describe(failures.read_error(info.error), tracebacks=False) if info.HasField("error") else None
+    return _scalars(info) | {"error": error}

@@ -1,0 +1,178 @@
+"""The forms that a result can take, and the choice among them by `Accept`."""
+
+from __future__ import annotations
+
+import functools
+import io
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from packcall._errors import PackcallError
+from packcall._values.problems import quoted, type_name
+from packcall.v1.exchange_pb2 import Timings
+from packcall_server._binding import trees
+from packcall_server._formats import images, tensor_files
+from packcall_server._formats.json_form import to_json
+from packcall_server._formats.tensor_files import DoesNotFit
+from packcall_server._http import errors, views
+
+JSON = "application/json"
+NDJSON = "application/x-ndjson"
+NPY = "application/x-npy"
+SAFETENSORS = "application/x-safetensors"
+PNG = "image/png"
+BYTES = "application/octet-stream"
+TEXT = "text/plain"
+# The page's own, and no part of the contract.
+VIEW = "application/x-packcall-view"
+
+# As text, a tensor takes ten times its own memory, and its writing holds up the whole process.
+_MOST_JSON_ELEMENTS = 1 << 24
+_QUALITY = re.compile(r";\s*q=(\d*\.?\d+)")
+
+
+class Stream:
+    """A generator's items, one on each line."""
+
+    media_type = NDJSON
+    # Whether the last line tells how it ended. If not, only a missing last chunk can tell of a failure.
+    has_trailer = False
+
+    def item(self, value: Any) -> bytes:
+        return _json(value) + b"\n"
+
+    def end(self, timings: Timings) -> bytes:
+        return b""
+
+    def failure(self, error: PackcallError, tracebacks: bool) -> bytes:
+        return errors.body_of(error, tracebacks)
+
+
+class _Array(Stream):
+    """For a client that reads only JSON."""
+
+    media_type = JSON
+    _before_item = b"["
+
+    def item(self, value: Any) -> bytes:
+        text, self._before_item = self._before_item + super().item(value), b","
+        return text
+
+    def end(self, timings: Timings) -> bytes:
+        return b"[]" if self._before_item == b"[" else b"]"
+
+
+class _Views(Stream):
+    media_type = VIEW
+    has_trailer = True
+
+    def item(self, value: Any) -> bytes:
+        return json.dumps({"item": views.of(value)}).encode() + b"\n"
+
+    def end(self, timings: Timings) -> bytes:
+        return json.dumps({"end": server_timing(timings)}).encode() + b"\n"
+
+
+@dataclass(frozen=True)
+class Form:
+    media_type: str
+    write: Callable[[Any], bytes]
+    stream: type[Stream] | None = None
+
+
+def server_timing(timings: Timings) -> str:
+    return (
+        f"receive;dur={timings.receive_seconds * 1e3:.3f}, queue;dur={timings.queue_seconds * 1e3:.3f}, "
+        f"run;dur={timings.run_seconds * 1e3:.3f}"
+    )
+
+
+def _json(value: Any) -> bytes:
+    if not isinstance(value, int | float | str):
+        count = sum(leaf.size for leaf in trees.leaves(value) if isinstance(leaf, np.ndarray))
+        if count > _MOST_JSON_ELEMENTS:
+            raise errors.NotAcceptable(f"{count} elements are too many for JSON; accept {NPY} or {SAFETENSORS}")
+    return to_json(value).encode()
+
+
+def _npy(value: Any) -> bytes:
+    file = io.BytesIO()
+    tensor_files.write_npy(images.pixels(value) if images.is_image(value) else value, file)
+    return file.getvalue()
+
+
+def _safetensors(value: Any) -> bytes:
+    try:
+        return safetensors.numpy.save(tensor_files.for_safetensors(value))
+    except safetensors.SafetensorError as error:
+        raise DoesNotFit(error) from None
+
+
+def _bytes(value: Any) -> bytes:
+    if not isinstance(value, bytes | bytearray):
+        raise DoesNotFit(f"the result is of type {type_name(value)}, not bytes")
+    return bytes(value)
+
+
+def _text(value: Any) -> bytes:
+    if not isinstance(value, str):
+        raise DoesNotFit(f"the result is of type {type_name(value)}, not str")
+    return value.encode(errors="backslashreplace")
+
+
+_ANY = Form(JSON, _json, Stream)
+_PNG = Form(PNG, images.to_png)
+_FORMS = {
+    JSON: Form(JSON, _json, _Array),
+    NDJSON: Form(NDJSON, Stream().item, Stream),
+    NPY: Form(NPY, _npy),
+    SAFETENSORS: Form(SAFETENSORS, _safetensors),
+    PNG: _PNG,
+    BYTES: Form(BYTES, _bytes),
+    TEXT: Form(f"{TEXT}; charset=utf-8", _text),
+}
+_OFFERED = ", ".join(_FORMS)
+_FORMS |= {
+    "*/*": _ANY,
+    "application/*": _ANY,
+    "image/*": _PNG,
+    VIEW: Form(VIEW, lambda value: json.dumps({"result": views.of(value)}).encode() + b"\n", _Views),
+}
+
+
+@functools.lru_cache(maxsize=64)
+def accepted(header: str) -> tuple[Form, ...]:
+    """The forms that an `Accept` header allows, the best first."""
+    ranked = []
+    for entry in (header.strip() or "*/*").lower().split(","):
+        form = _FORMS.get(entry.partition(";")[0].strip())
+        quality = float(match[1]) if (match := _QUALITY.search(entry)) else 1.0
+        if form is not None and quality > 0:
+            ranked.append(((-quality, form is _ANY), form))
+    if not ranked:
+        raise errors.NotAcceptable(f"no result is given as {quoted(header)}; accept one of {_OFFERED}")
+    return tuple(dict.fromkeys(form for _, form in sorted(ranked, key=lambda pair: pair[0])))
+
+
+def write(value: Any, forms: tuple[Form, ...]) -> tuple[str, bytes]:
+    """The media type and the bytes, in the first form that holds the value."""
+    reasons = []
+    for form in forms:
+        try:
+            return form.media_type, form.write(value)
+        except (DoesNotFit, errors.NotAcceptable) as reason:
+            reasons.append(f"cannot answer in {form.media_type}: {reason}")
+    raise errors.NotAcceptable("; ".join(reasons))
+
+
+def stream_for(forms: tuple[Form, ...]) -> Stream:
+    for form in forms:
+        if form.stream is not None:
+            return form.stream()
+    raise errors.NotAcceptable(f"a generator's items come only as {NDJSON} or {JSON}; accept one of those")

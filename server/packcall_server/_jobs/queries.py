@@ -1,0 +1,46 @@
+"""The RPCs that describe, cancel and list a caller's jobs."""
+
+from __future__ import annotations
+
+from packcall._errors import StaleRef
+from packcall._protocol import failures
+from packcall.v1 import service_pb2 as pb
+from packcall_server._access.identity import Identity
+from packcall_server._dispatch.dispatch import Dispatcher
+from packcall_server._jobs.store import Record
+
+_MOST_LISTED = 1000
+_ERROR_TEXT_BYTES = 600
+
+
+class JobQueries:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._desk = dispatcher.jobs
+
+    async def get(self, request: pb.GetJobRequest, identity: Identity) -> pb.GetJobResponse:
+        record = await self._desk.describe(identity.name, self._here(request.id))
+        return pb.GetJobResponse(job=_info(record), replica=self._dispatcher.replica)
+
+    async def cancel(self, request: pb.CancelJobRequest, identity: Identity) -> pb.CancelJobResponse:
+        return pb.CancelJobResponse(job=_info(await self._desk.cancel(identity.name, self._here(request.id))))
+
+    async def list(self, request: pb.ListJobsRequest, identity: Identity) -> pb.ListJobsResponse:
+        records = await self._desk.table.records(identity.name, _MOST_LISTED)
+        records.sort(key=lambda record: (bool(record.ended), -record.created))
+        return pb.ListJobsResponse(jobs=map(_info, records[:_MOST_LISTED]))
+
+    def _here(self, job_id: str) -> str:
+        if self._desk.table.is_elsewhere(job_id):
+            raise StaleRef("the job is with another server, or predates a restart")
+        return job_id
+
+
+def _info(record: Record) -> pb.JobInfo:
+    info = pb.JobInfo(
+        id=record.id, function=record.function, key=record.key, state=record.state, created=record.created,
+        started=record.started, ended=record.ended,
+    )  # fmt: skip
+    if record.error:
+        failures.write_error(record.failure(), info.error, _ERROR_TEXT_BYTES, tracebacks=False)
+    return info

@@ -1,0 +1,258 @@
+"""Requests that carry a JobRequest. The dispatcher passes their `admit`, `start` and `finish` here.
+
+The service gets a Visit, which only waits, and which it may abort like any call. The job is another Call, an ordinary
+one among `dispatcher.calls`, that no service holds.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import math
+import secrets
+import time
+from typing import TYPE_CHECKING, Any
+
+from packcall._errors import BadArgument, Cancelled, NotFound, OutcomeUnknown, PackcallError, copy_error
+from packcall._io.waiter import timed_out
+from packcall._protocol import names
+from packcall.v1.exchange_pb2 import JobRequest
+from packcall_server._access.identity import revoked
+from packcall_server._dispatch.budget import Claim
+from packcall_server._dispatch.call import Call, Request
+from packcall_server._dispatch.conversation import Conversation
+from packcall_server._dispatch.resources import Resources
+from packcall_server._jobs.background import Background
+from packcall_server._jobs.conversation import JobConversation, no_generators
+from packcall_server._jobs.job import JOB_BYTES, Job
+from packcall_server._jobs.results import Result
+from packcall_server._jobs.store import Record
+from packcall_server._jobs.table import JobTable, current_record
+from packcall_server._refs.exporter import ResultExporter
+from packcall_server._refs.objects import HeldObject
+
+if TYPE_CHECKING:
+    from packcall_server._dispatch.dispatch import Dispatcher
+
+_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.02, 0.5
+_CANCEL_SECONDS = 5.0
+
+
+class Visit(Call):
+    def __init__(self, request: Request, claim: Claim, wish: JobRequest) -> None:
+        super().__init__(request, claim)
+        self.wish = wish
+        # The call that is to be the job, while its arguments arrive.
+        self.candidate: Call | None = None
+        self.left: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def mark_sent(self, exporter: ResultExporter, payload_index: int) -> None:
+        """Its refs keep the makers that the job gave them."""
+        while exporter.minted:
+            exporter.minted.pop()[1].origin = self.request.number, payload_index
+
+
+class JobRequests:
+    def __init__(self, dispatcher: Dispatcher, resources: Resources) -> None:
+        self._dispatcher = dispatcher
+        self._resources = resources
+        self._background = Background()
+        self.visits: set[Call] = set()
+        self.table = JobTable(dispatcher, self._background)
+
+    def admit(self, request: Request, wish: JobRequest) -> Visit:
+        _check(request, wish)
+        if wish.scope and wish.scope != self.table.scope:
+            raise OutcomeUnknown("the call first went to another server, or to an earlier run of this one")
+        visit = Visit(request, Claim(self._dispatcher.budget), wish)
+        if wish.id:
+            self._dispatcher.check_serving()
+        else:
+            visit.candidate = call = self._admit_candidate(request, wish)
+            visit.callee, call.on_outcome = call.callee, lambda call, _: visit.abort(call._error or timed_out())
+        if request.timeout is not None:
+            visit.timer = asyncio.get_running_loop().call_later(request.timeout, visit.abort, timed_out())
+        self.visits.add(visit)
+        return visit
+
+    def start(self, visit: Call, conversation: Conversation) -> None:
+        assert isinstance(visit, Visit)
+        if visit._error is not None:
+            return visit.settle(visit._error)
+        visit.received_at = time.perf_counter()
+        candidate, visit.candidate = visit.candidate, None
+        if candidate is not None:
+            candidate.on_outcome = None
+        self._background.spawn(self._answer(visit, conversation, candidate))
+
+    def finish(self, visit: Call, error: BaseException | None) -> None:
+        assert isinstance(visit, Visit)
+        visit.on_outcome, visit.is_over = None, True
+        visit.left.cancel()
+        self.visits.discard(visit)
+        if visit.timer is not None:
+            visit.timer.cancel()
+            visit.timer = None
+        candidate, visit.candidate = visit.candidate, None
+        if candidate is not None:
+            self._dispatcher.finish(candidate, error)
+        while visit.exporters:
+            visit.exporters.pop().take_back()
+
+    async def describe(self, caller: str | None, job_id: str) -> Record:
+        record = _record_of(await self._find(caller, job_id))
+        if record.is_dropped:
+            raise _not_found()
+        return record
+
+    async def cancel(self, caller: str | None, job_id: str) -> Record:
+        found = await self._find(caller, job_id)
+        if isinstance(found, Job):
+            await self.table.cancel(found)
+        elif not found.ended and self.table.store is not None:
+            await self._background.run(self.table.store.ask_to_cancel, found)
+            deadline = time.monotonic() + _CANCEL_SECONDS
+            while not _record_of(found).ended and time.monotonic() < deadline:
+                await asyncio.sleep(5 * _FIRST_POLL_SECONDS)
+                found = await self._find(caller, job_id)
+        return _record_of(found)
+
+    def _admit_candidate(self, request: Request, wish: JobRequest) -> Call:
+        timeout = wish.timeout_seconds if 0 < wish.timeout_seconds < math.inf else None
+        own = dataclasses.replace(request, job=None, number=0, timeout=timeout, reading=())
+        if wish.spawn:
+            own.caller = ""  # A callback that spawns does not wait for the job, so the job may wait for it.
+        own.is_repeat = bool(wish.key) and self._is_taken(request, wish.key)
+        call = self._dispatcher.admit(own)
+        if call.callee.routine.is_generator:
+            self._dispatcher.finish(call, no_generators())
+            raise no_generators()
+        return call
+
+    def _is_taken(self, request: Request, key: str) -> bool:
+        caller, borrowed = request.identity, list[HeldObject]()
+        try:
+            label = self._dispatcher.callees.find(caller, request.function, request.ref, request.lease, borrowed).label
+        except PackcallError:
+            return False  # Admitting it says why.
+        finally:
+            self._resources.refs.give_back(borrowed)
+        return self.table.is_taken(self.table.id_for(caller.name, label, key))
+
+    async def _answer(self, visit: Visit, conversation: Conversation, candidate: Call | None) -> None:
+        request, wish, caller = visit.request, visit.wish, visit.request.identity
+        exporter = ResultExporter(
+            self._resources.ref_maker, caller, request.lease, self._dispatcher.placements.shared, None
+        )
+        try:
+            if candidate is None:
+                found = await self._find(caller.name, wish.id)
+                for name in _record_of(found).rights:
+                    caller.check_call(name)
+            else:
+                found = await self._accept(candidate, conversation, wish)
+                del candidate
+            if not wish.spawn:
+                result = await self._outcome(visit, found)
+            elif (record := _record_of(found)).did_not_run:
+                raise record.failure()
+            else:
+                result = Result.of_text(record.id)
+            if caller.is_revoked:
+                raise Cancelled(str(revoked()))
+            sealed = await self._background.run(result.deliver, conversation, exporter, self._resources.refs, caller)
+        except PackcallError as error:
+            exporter.take_back()
+            return visit.settle(copy_error(error))
+        if visit.is_over:
+            return exporter.take_back()
+        visit.exporters.append(exporter)
+        visit.settle((sealed, exporter))
+
+    async def _accept(self, call: Call, source: Conversation, wish: JobRequest) -> Job | Record:
+        request, table, failure = call.request, self.table, None
+        most_bytes = self._dispatcher.settings.max_job_bytes - 2 * JOB_BYTES
+        call.conversation = conversation = JobConversation(most_bytes, begin_blocks=table.store is not None)
+        try:
+            digest = await self._background.run(
+                conversation.take_arguments, source, self._resources, call, bool(wish.key)
+            )
+            caller, label = request.identity.name, call.callee.label
+            job_id, ticket = table.id_for(caller, label, wish.key), secrets.token_hex(16)
+            rights, run = sorted(call.callee.makers or [label]), self._dispatcher.replica
+            record = Record(job_id, caller, label, rights, wish.key, digest, run, ticket, time.time())
+            found = await table.take(record, call, conversation)
+            if _record_of(found).arguments != digest:
+                raise BadArgument(f"the key {wish.key!r} was used for {label} with other arguments; use a new key")
+            return found
+        except PackcallError as error:
+            failure = copy_error(error)
+            raise
+        finally:
+            if not call.is_detached:
+                self._dispatcher.finish(call, failure)
+
+    async def _find(self, caller: str | None, job_id: str) -> Job | Record:
+        if (found := await self.table.find(caller, job_id)) is None:
+            raise _not_found()
+        return found
+
+    async def _outcome(self, visit: Visit, found: Job | Record) -> Result:
+        pause = _FIRST_POLL_SECONDS
+        while isinstance(found, Record) and not found.ended:
+            await _unless_left(visit, None, pause)
+            self._dispatcher.check_serving()  # Another server's job is no reason to hold up a drain.
+            found, pause = await self._find(found.caller, found.id), min(2 * pause, _LAST_POLL_SECONDS)
+        if isinstance(found, Record):
+            record, result = found, await self._background.run(self._stored_result, found)
+        elif (ended := found.ended) is not None:
+            await _unless_left(visit, ended, None)
+            record, result = ended.result()
+        else:
+            record, result = found.record, found.result
+        if record.error:
+            raise record.failure()
+        if result is not None:
+            return result
+        if visit.wish.id:
+            raise _not_found()
+        raise OutcomeUnknown("this key has been used, and its outcome was dropped to keep within --max-job-bytes")
+
+    def _stored_result(self, record: Record) -> Result | None:
+        assert self.table.store is not None
+        data = None if record.error or record.is_dropped else self.table.store.result_of(record)
+        return None if data is None else Result.from_stored(data)
+
+
+def _check(request: Request, wish: JobRequest) -> None:
+    if wish.id:
+        if request.function or request.ref or request.streamed or wish != JobRequest(id=wish.id):
+            raise BadArgument("a request for a job's result has only the job's id")
+    elif not (wish.key or wish.spawn):
+        raise BadArgument("a JobRequest needs a key, spawn or an id")
+    if len(wish.key.encode()) > names.MOST_KEY_BYTES:
+        raise BadArgument(f"a key has at most {names.MOST_KEY_BYTES} bytes")
+    if not wish.timeout_seconds >= 0:
+        raise BadArgument(f"a job's timeout of {wish.timeout_seconds} seconds")
+    if request.is_map or request.time_repeat or request.latest:
+        raise BadArgument("a job or a keyed call does not go with map, timer or latest")
+    if request.function.startswith(names.BUILTIN_PREFIX) and not request.ref:
+        raise BadArgument("a built-in function cannot be a job or take a key")
+    request.check_lease()
+
+
+async def _unless_left(visit: Visit, ended: asyncio.Future[Any] | None, seconds: float | None) -> None:
+    futures = [visit.left] if ended is None else [visit.left, ended]
+    await asyncio.wait(futures, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    if visit.is_over:
+        raise Cancelled("the caller is gone")
+
+
+def _record_of(found: Job | Record) -> Record:
+    return current_record(found) if isinstance(found, Job) else found
+
+
+def _not_found() -> NotFound:
+    return NotFound(
+        "no such job: the id is wrong or another caller's, or its result is no longer kept. It may have run"
+    )

@@ -1,1 +1,0 @@
-"""Bytes, TLS and who may enter. A listener hands what it has let in to a service."""

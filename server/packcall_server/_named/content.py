@@ -1,0 +1,203 @@
+"""The bytes of one version, in one open file: first as a draft that blocks are written to, then immutable."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from packcall._errors import BadArgument, LimitExceeded, PackcallError
+from packcall._values import buffers
+from packcall._values.decode import Importer, ValueLimits
+from packcall._values.elements import Array
+from packcall._values.fields import Fields
+from packcall._values.manifest import SLICE_BYTES, Manifest, Version, hash_of, hash_of_all
+from packcall._values.mappings import PrivateMapping
+from packcall._values.patches import Patch
+from packcall_server._named import layout as layouts
+from packcall_server._named.capacity import Capacity
+from packcall_server._store.blobs import Blobs, File
+
+# Blocks are written side by side, unless they happen to share one.
+_LOCKS = 61
+
+
+class _Pin(PrivateMapping):
+    """Keeps its version, and so its room, for as long as any array is on it."""
+
+    content: Content
+
+
+class _StoredImporter(Importer):
+    def __init__(self, limits: ValueLimits) -> None:
+        self.limits = limits
+
+    def import_fields(self, fields: dict[Any, Any]) -> dict[Any, Any]:
+        return Fields(fields)
+
+
+class Content:
+    def __init__(self, file: File, layout: layouts.Layout, on_freed: Callable[[], object] = lambda: None) -> None:
+        self.file = file
+        self.layout = layout
+        self.manifest = layout.manifest
+        self.digest = ""
+        self.hashes: list[bytes] = []
+        self.block_numbers: dict[bytes, int] = {}
+        self._stamp = (0, 0)
+        weakref.finalize(self, _free, file, on_freed)
+
+    @classmethod
+    def open(cls, file: File, on_freed: Callable[[], object] = lambda: None) -> Content:
+        """Raise ValueError if the file is damaged. Its bytes are not read."""
+        try:
+            return cls(file, layouts.read(file.fileno()), on_freed)
+        except BaseException:
+            _free(file, on_freed)
+            raise
+
+    def verify(self, digest: str) -> None:
+        self.seal([hash_of(self.block(number)) for number in range(len(self.manifest.blocks))])
+        if self.digest != digest:
+            raise ValueError("its bytes do not match its digest")
+
+    def seal(self, hashes: list[bytes]) -> None:
+        self.hashes, self.digest = hashes, self.manifest.digest(hashes)
+        self.block_numbers = {each: number for number, each in enumerate(hashes)}
+        self._stamp = self._current_stamp()
+
+    def is_untouched(self) -> bool:
+        """Whether nobody has written to the file since it was sealed. Reading a truncated mapping would be fatal."""
+        return self._current_stamp() == self._stamp
+
+    def block(self, number: int) -> Array:
+        """A writable copy."""
+        data = buffers.allocate(self.manifest.blocks[number].size)
+        self.read_into(data, number, 0)
+        return data
+
+    def read_into(self, data: Array, number: int, start: int) -> None:
+        """What a damaged file lacks reads as zeros, which the digest then gives away."""
+        data[os.preadv(self.file.fileno(), [data.data], self.offset_of(number) + start) :] = 0
+
+    def offset_of(self, number: int) -> int:
+        block = self.manifest.blocks[number]
+        return self.layout.offsets[block.part] + block.start
+
+    def value(self, limits: ValueLimits) -> Any:
+        """Each use has containers and a copy-on-write mapping of its own, so not even native code can change it."""
+        try:
+            mapping = _Pin(self.file.fileno(), self.layout.file_size, access=mmap.ACCESS_COPY)
+        except OSError as error:
+            raise LimitExceeded(f"cannot map {self.layout.file_size} bytes: {error.strerror}") from None
+        mapping.content = self
+        parts = []
+        for part, offset in zip(self.manifest.parts, self.layout.offsets, strict=True):
+            data = np.frombuffer(mapping, np.uint8, part.size, offset)
+            data.flags.writeable = False
+            parts.append((part, data))
+        return self.manifest.decode(self.manifest.root, parts, _StoredImporter(limits))
+
+    def _current_stamp(self) -> tuple[int, int]:
+        status = os.fstat(self.file.fileno())
+        return status.st_size, status.st_mtime_ns
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """Whoever holds this keeps the version's bytes, whatever the store does meanwhile."""
+
+    version: Version
+    content: Content
+
+
+class Draft:
+    """Each block is written once, so nothing changes after its hash is taken."""
+
+    def __init__(self, manifest: Manifest, blobs: Blobs, room: Capacity) -> None:
+        layout, header = layouts.plan(manifest)
+        give_back = room.take(0 if blobs.is_durable else layout.file_size)
+        try:
+            file = blobs.new_file()
+        except PackcallError:
+            give_back()
+            raise
+        self.content = Content(file, layout, give_back)
+        self._blobs = blobs
+        self._locks = [threading.Lock() for _ in range(_LOCKS)]
+        # The kernel lets one thread at a time write to a file, and the others would spin there.
+        self._writing = threading.Lock()
+        self._hashes: dict[int, bytes] = {}
+        disk = os.fstatvfs(file.fileno())
+        if disk.f_blocks and (free := disk.f_bfree * disk.f_frsize) < layout.file_size:
+            raise LimitExceeded(f"no room in {blobs.location}: it needs {layout.file_size} bytes, and has {free} free")
+        self._write_at(memoryview(header), 0)
+
+    def missing(self) -> list[int]:
+        return [number for number in range(len(self.content.manifest.blocks)) if number not in self._hashes]
+
+    def write(self, number: int, data: Array) -> None:
+        self._write(
+            number, len(data), (data[start : start + SLICE_BYTES] for start in range(0, len(data), SLICE_BYTES))
+        )
+
+    def write_patched(self, number: int, base: Content, base_number: int, patch: Array) -> None:
+        """An empty patch changes nothing."""
+        size = base.manifest.blocks[base_number].size
+        changes = Patch(patch.data, size) if len(patch) else None
+
+        def patched() -> Iterator[Array]:
+            scratch = np.empty(SLICE_BYTES, np.uint8)
+            for start in range(0, size, SLICE_BYTES):
+                base.read_into(data := scratch[: size - start], base_number, start)
+                if changes is not None:
+                    changes.apply(data, start)
+                yield data
+
+        self._write(number, size, patched())
+
+    def finish(self, limits: ValueLimits) -> None:
+        if missing := self.missing():
+            raise BadArgument(f"{len(missing)} blocks have not been written, from block {missing[0]} on")
+        try:
+            self.content.value(limits)
+        except LimitExceeded:
+            raise
+        except PackcallError as error:
+            raise BadArgument(f"the value cannot be read: {error}") from None
+        self.content.seal([self._hashes[number] for number in range(len(self._hashes))])
+
+    def _write(self, number: int, size: int, slices: Iterator[Array]) -> None:
+        blocks = self.content.manifest.blocks
+        if not 0 <= number < len(blocks):
+            raise BadArgument(f"block {number} of a value that has {len(blocks)}")
+        if size != blocks[number].size:
+            raise BadArgument(f"{size} bytes for block {number}, which has {blocks[number].size}")
+
+        def written() -> Iterator[memoryview]:
+            offset = self.content.offset_of(number)
+            for data in slices:
+                yield data.data
+                self._write_at(data.data, offset)
+                offset += len(data)
+
+        with self._locks[number % len(self._locks)]:
+            if number not in self._hashes:
+                self._hashes[number] = hash_of_all(written())
+
+    def _write_at(self, data: memoryview, offset: int) -> None:
+        with self._blobs.explaining(), self._writing:
+            while data:
+                written = os.pwrite(self.content.file.fileno(), data, offset)
+                data, offset = data[written:], offset + written
+
+
+def _free(file: File, on_freed: Callable[[], object]) -> None:
+    file.close()
+    on_freed()

@@ -1,1 +1,0 @@
-"""Messages to dispatch and back, whichever listener they came by. Nothing here imports grpc."""

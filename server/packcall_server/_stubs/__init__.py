@@ -1,5 +1,0 @@
-"""Writing a typed Python module for a server's functions."""
-
-from packcall_server._stubs.module import write_module
-
-__all__ = ["write_module"]

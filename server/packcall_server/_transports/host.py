@@ -1,0 +1,138 @@
+"""A server on its loop: its listeners, its state and its drain."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol
+
+from packcall._errors import Cancelled, Unavailable
+from packcall.v1.exchange_pb2 import LaneOffer
+from packcall_server._access.access_file import Caller
+from packcall_server._access.identity import ANYONE, Identity
+from packcall_server._access.tls import Certificates, read_certificates
+from packcall_server._access.tokens import Access
+from packcall_server._dispatch.dispatch import Dispatcher, State
+from packcall_server._transports.lane_listener import LaneListener
+from packcall_server._transports.streams import Streams
+
+if TYPE_CHECKING:
+    from packcall_server._http.listener import HttpListener
+    from packcall_server._transports.grpc.listener import GrpcListener
+
+_LAST_WORDS_SECONDS = 1.0
+_POLL_SECONDS = 0.01
+# What a server that has only a lane calls itself.
+_LANE_ALONE = "unix:lane"
+
+
+class Listener(Protocol):
+    async def start(self) -> None: ...
+
+    async def use_certificates(self, certificates: Certificates) -> None:
+        """For connections from now on."""
+
+    async def stop(self) -> None:
+        """Close the port, and cut whatever is still open."""
+
+
+class Host:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher = dispatcher
+        self.streams = Streams(dispatcher)
+        self.grpc: GrpcListener | None = None
+        self.lane: LaneListener | None = None
+        self.http: HttpListener | None = None
+        self._access = Access(dispatcher.settings)
+        self._listeners: list[Listener] = []
+        self._chores = [asyncio.create_task(work) for work in (dispatcher.expire_leases(), self.streams.keep_time())]
+        self._chores.append(asyncio.create_task(dispatcher.watch(self._show_health)))
+
+    async def listen(self) -> None:
+        from packcall_server._transports.grpc.listener import GrpcListener
+
+        settings = self.dispatcher.settings
+        certificates, access = read_certificates(settings), self._access
+        # First, so that every Hello can offer it.
+        if settings.direct and sys.platform != "win32":
+            self.lane = LaneListener(settings, self.streams, access, certificates)
+            await self._start(self.lane)
+        self.grpc = GrpcListener(self.dispatcher, self.streams, access, certificates, self._offer_lane)
+        await self._start(self.grpc)
+        if settings.http:
+            self.http = _http_listener()(self.dispatcher, self.streams, access, certificates, self.grpc.address)
+            await self._start(self.http)
+
+    async def listen_on_lane_alone(self) -> bytes:
+        """With no port and no gRPC, as a worker does. Return the offer, which alone lets a client in."""
+        settings = self.dispatcher.settings
+        self.lane = LaneListener(settings, self.streams, self._access, None)
+        self._listeners.append(self.lane)
+        await self.lane.start(is_local_only=True)
+        offer = self.lane.offer(ANYONE, _LANE_ALONE, _LANE_ALONE)
+        assert offer is not None
+        return offer.SerializeToString()
+
+    async def use_callers(self, callers: dict[bytes, Caller]) -> None:
+        self._access.apply(callers)
+        self.streams.end_revoked()
+        self.dispatcher.end_revoked_calls()
+
+    async def use_certificates(self, certificates: Certificates) -> None:
+        for listener in self._listeners:
+            await listener.use_certificates(certificates)
+
+    async def set_state(self, state: State) -> None:
+        if self.dispatcher.state is not State.DRAINING:
+            self.dispatcher.state = state
+            await self._show_health()
+
+    async def _show_health(self) -> None:
+        if self.grpc is not None:
+            await self.grpc.show_health()
+
+    async def drain(self, grace: float) -> None:
+        """The ports stay open meanwhile, for health checks and queries, and so that new calls are told why."""
+        dispatcher, streams, deadline = self.dispatcher, self.streams, time.monotonic() + grace
+        await self.set_state(State.DRAINING)
+        streams.end_idle()
+        await _until(lambda: all(call._error for call in dispatcher.calls) and not streams.count, grace)
+        for call in list(dispatcher.calls):
+            if call.received_at:
+                call.abort(Cancelled("the server shut down before the call finished"))
+            else:
+                call.abort(Unavailable("the server shut down before the arguments arrived"))
+        await _until(lambda: not dispatcher.calls and not streams.count, _LAST_WORDS_SECONDS)
+        await dispatcher.close(deadline - time.monotonic())
+        await asyncio.gather(*(listener.stop() for listener in self._listeners))
+        for chore in self._chores:
+            chore.cancel()
+        await streams.shared_memory.close()
+
+    async def _start(self, listener: Listener) -> None:
+        self._listeners.append(listener)
+        await listener.start()
+
+    def _offer_lane(self, identity: Identity, dialled: str) -> LaneOffer | None:
+        assert self.grpc is not None
+        return self.lane.offer(identity, dialled, self.grpc.address) if self.lane else None
+
+
+def _http_listener() -> type[HttpListener]:
+    try:
+        from packcall_server._http.listener import HttpListener
+    except ImportError as error:
+        packages = "httptools pillow python-multipart starlette uvicorn"
+        raise ValueError(
+            f"--http needs more than is installed ({error}); "
+            f"install packcall with its `http` extra, packcall[http], or run: pip install {packages}"
+        ) from None
+    return HttpListener
+
+
+async def _until(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        await asyncio.sleep(_POLL_SECONDS)

@@ -1,0 +1,191 @@
+"""A worker process: reads its orders, loads what they name, and serves it to the process that started it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+import logging
+import os
+import queue
+import secrets
+import signal
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from packcall_server._hosting import exits, forks, heap, logs, sources, stdout
+from packcall_server._hosting.channel import Channel
+from packcall_server._hosting.output import CallOutput
+from packcall_server._loaders import targets
+from packcall_server._named.lending import accept_loans
+from packcall_server._registry import Registry
+from packcall_server._registry.served import Policy, Served
+from packcall_server._server import Server, new_startup, refuse_to_start
+from packcall_server._transports.host import Host
+from packcall_server._workers.borrowed import Borrowed
+from packcall_server._workers.recipes import CHANGES, RUN_INIT, RUN_PUBLISH, SCRIPT
+
+logger = logging.getLogger("packcall.workers")
+
+_SLOW_START_SECONDS = 30.0
+_main_threads_work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+
+
+class _WorkerServer(Server):
+    # Only there can a function set a signal handler, and it keeps what the hooks have set for the thread.
+    _worker_thread = _main_threads_work.put
+    # What lets our server in, and nobody else.
+    way_in: dict[str, str]
+
+    async def _open_listeners(self, host: Host) -> None:
+        if sys.platform == "linux":
+            self.way_in = {"lane": (await host.listen_on_lane_alone()).hex()}
+        else:  # No other system has the lane's kind of Unix socket.
+            await host.listen()
+            assert host.grpc is not None
+            self.way_in = {"address": host.grpc.address, "token": str(self._settings.token)}
+
+
+def main() -> None:
+    heap.limit_arenas()
+    _end_with_parent()
+    channel = Channel(socket.socket(fileno=int(sys.argv[1])))
+    slow_start = threading.Timer(_SLOW_START_SECONDS, _say_where_it_waits)
+    try:
+        slow_start.start()
+        server = _start(next(iter(channel)), channel)
+    except BaseException as error:
+        is_explained = isinstance(error, targets.TargetError)
+        channel.send(error=str(error.__cause__ or error) if is_explained else traceback.format_exc())
+        os._exit(1)
+    slow_start.cancel()
+    # The last to let go runs the hooks' remainders, and that is to be this thread.
+    hooks = new_startup(server._catalog.registries, [])
+    hooks.run_normal()
+
+    def stop_when_told() -> None:
+        next(iter(channel), None)
+        try:
+            server.stop(0)
+        finally:
+            _main_threads_work.put(None)
+
+    threading.Thread(target=stop_when_told, name="packcall-orders", daemon=True).start()
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        forks.handle_signal(signal.SIGTERM, lambda *_: channel.finish(socket.SHUT_RD))
+    channel.send(**server.way_in)
+    while work := _main_threads_work.get():
+        work()
+    hooks.shut_down()
+    exits.exit_past_running_calls()
+
+
+def _start(orders: dict[str, Any], channel: Channel) -> _WorkerServer:
+    sys.path[:], sys.argv[:] = orders["path"], orders["sys_argv"]
+    stdout.flush_each_line()
+    CallOutput.has_tracebacks = orders["tracebacks"]
+    logs.forward(orders["logging"], lambda message: channel.send(**message))
+    sources.choose_sources(functools.partial(_source_to_run, orders["sources"], channel))
+    _enter(orders["first_directory"])
+    directory = os.stat(".")
+    with refuse_to_start():
+        registries = [targets.load(orders["artifact"], isolate=False)] if "artifact" in orders else _load(orders)
+    own, borrowed = Registry(), Borrowed()
+    borrowed.register_types()
+    accept_loans(orders["lending_key"])
+    own.function(CHANGES)(lambda: borrowed.changes())
+    # Other targets' hooks, which do not run here, may have been the ones to consume some arguments.
+    own.init("other arguments")(lambda argv: argv.clear())
+    server = _WorkerServer(
+        *registries, own, argv=orders["argv"], listen="127.0.0.1:0", token=secrets.token_urlsafe(24), **orders["limits"]
+    )
+    server.start()
+    own.function(RUN_PUBLISH)(server._listening().dispatcher.named.load_in_worker)
+    if os.path.samestat(directory, os.stat(".")):
+        _enter(orders["cwd"])
+    return server
+
+
+def _enter(directory: str | None) -> None:
+    if directory is not None:
+        with contextlib.suppress(FileNotFoundError):
+            os.chdir(directory)
+
+
+def _source_to_run(texts: dict[str, str | None], channel: Channel, path: str, on_disk: bytes | None) -> bytes | None:
+    """The server's own, unless the code itself imports the file once more."""
+    if path not in texts and on_disk is not None:
+        channel.send(imported=path, text=on_disk.decode("latin-1"))
+    text, texts[path] = texts.get(path), None
+    if text is None or text.encode("latin-1") == on_disk:
+        return on_disk
+    logger.warning("%s changed on disk; a new worker process runs it as it was, until the server restarts", path)
+    return text.encode("latin-1")
+
+
+def _say_where_it_waits() -> None:
+    frames = traceback.format_stack(sys._current_frames()[threading.main_thread().ident or 0], limit=4)
+    logger.warning("a worker process is still starting after %d s, at:\n%s", _SLOW_START_SECONDS, "".join(frames))
+
+
+def _end_with_parent() -> None:
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if sys.platform == "linux":
+        import fcntl
+
+        # The kernel kills us and our children when the pipe closes, even while a stuck function holds the GIL.
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+    threading.Thread(target=watch, name="packcall-lifeline", daemon=True).start()
+
+
+def _load(orders: dict[str, Any]) -> list[Registry]:
+    """The function's registry, for its hooks and classes, and one that is sure to have the function."""
+    *_, module = [_import(name, file) for name, file in orders["modules"]]
+    nearby = _registries_in([module])
+    owners = [each for each in nearby + _registries_in(sys.modules.copy().values()) if orders["name"] in each._served]
+    registry, own = next(iter(owners + nearby), Registry()), Registry()
+    if not owners:
+        function: Any = functools.reduce(getattr, orders["qualname"].split("."), module)
+        fields: Any = {name: tuple(value) if type(value) is list else value for name, value in orders["policy"].items()}
+        own._add(Served(orders["name"], function, Policy(**fields), override=False, is_class=orders["is_class"]))
+
+    @own.function(RUN_INIT)
+    def run_init(name: str, argv: list[str]) -> None:
+        if name in registry._hooks.functions():
+            registry.run_init(name, argv)
+
+    return [registry, own]
+
+
+def _registries_in(modules: Iterable[Any]) -> list[Registry]:
+    values = (value for module in modules for value in list(getattr(module, "__dict__", {}).values()))
+    # isinstance would wake other libraries' lazy proxies.
+    return [value for value in values if issubclass(type(value), Registry)]
+
+
+def _import(name: str, file: str) -> ModuleType:
+    is_loaded = name in sys.modules and targets.came_from(sys.modules[name], Path(file))
+    spec = None if "." in name or is_loaded else importlib.util.spec_from_file_location(name, file)
+    if spec is None or spec.loader is None:
+        return importlib.import_module(name)
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    if name == SCRIPT:
+        # As multiprocessing has it, so that its children, and pickles, find the script's functions and classes.
+        sys.modules["__main__"], module.__spec__ = module, None
+    spec.loader.exec_module(module)
+    return module
