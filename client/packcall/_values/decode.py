@@ -48,6 +48,9 @@ class Importer:
     def import_callback(self, callback: pb.Callback) -> Any:
         raise ValueProblem("a callback where none may be", error_class=ProtocolError)
 
+    def import_stream(self, stream: pb.Stream) -> Any:
+        raise ValueProblem("a stream where none may be", error_class=ProtocolError)
+
     def import_fields(self, fields: dict[Any, Any]) -> dict[Any, Any]:
         """Called for a dict that its sender says was made of a dataclass's or a model's instance."""
         return fields
@@ -317,5 +320,6 @@ _READERS: dict[str, Callable[[Decoder, Any], Any]] = {
     "dict": Decoder._read_dict,
     "ref": lambda decoder, message: decoder._importer.import_ref(message),
     "callback": lambda decoder, message: decoder._importer.import_callback(message),
+    "stream": lambda decoder, message: decoder._importer.import_stream(message),
     "extension": Decoder._read_extension,
 }

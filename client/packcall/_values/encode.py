@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,9 @@ class Exporter:
         return False
 
     def export_callable(self, value: Callable[..., Any], message: pb.Value) -> bool:
+        return False
+
+    def export_stream(self, value: Iterator[Any] | AsyncIterator[Any], message: pb.Value) -> bool:
         return False
 
 
@@ -255,10 +258,17 @@ class Encoder:
             self._open.pop()
         elif (own_fields := fields.fields_of(value)) is not None:
             self._write_fields(own_fields, message, value)
-        elif not (callable(value) and not isinstance(value, type) and self._exporter.export_callable(value, message)):
+        elif not self._export(value, message):
             name = type_name(value)
             general = "convert it to plain values, or teach both ends its type with packcall.register_type"
             raise ValueProblem(f"cannot send {name}", _ADVICE.get(name, general))
+
+    def _export(self, value: Any, message: pb.Value) -> bool:
+        if callable(value):
+            return not isinstance(value, type) and self._exporter.export_callable(value, message)
+        # A file is an iterator too, but its sender seldom means its lines.
+        is_stream = isinstance(value, Iterator | AsyncIterator) and not hasattr(value, "read")
+        return is_stream and self._exporter.export_stream(value, message)
 
     def _on_host(self, tensor: Any) -> Array:
         """Tied tensors on a GPU share one copy, by which they are seen to be tied."""
