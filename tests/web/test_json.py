@@ -246,7 +246,13 @@ def test_an_exception_says_that_the_function_ran(serve_web, app, tracebacks):
     error = answer.json
     assert ("in <lambda>" in error.pop("traceback", "")) == tracebacks
     assert answer.status == 500
-    assert error == {"error": "RemoteError", "kind": "KeyError", "message": repr("<b>\r\nkey"), "ran": True}
+    assert error == {
+        "error": "RemoteError",
+        "kind": "KeyError",
+        "message": repr("<b>\r\nkey"),
+        "ran": True,
+        "reason": "",
+    }
 
 
 def test_a_timeout_reaches_the_function_and_ends_the_call(web, app):

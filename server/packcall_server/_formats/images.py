@@ -19,6 +19,7 @@ FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
 _PNG_MODES = ("1", "L", "LA", "I;16", "I;16B", "P", "RGB", "RGBA")
 # Pillow's own pixels, and the copies that are made of them on the way to the function.
 _BYTES_PER_PIXEL = 16
+_PNG_BIT_DEPTH_AT = 24
 
 
 def is_image(value: object) -> bool:
@@ -41,13 +42,38 @@ def read(data: bytes, reserve: Callable[[int], None]) -> Any:
         image = Image.open(io.BytesIO(data), formats=FORMATS)
     except UnidentifiedImageError:
         raise ValueError(f"it is none of {', '.join(FORMATS)}") from None
+    # An MPO is a phone's JPEG, whose other frames are previews and depth maps.
+    if getattr(image, "is_animated", False) and image.format != "MPO":
+        raise ValueError("it has several pages or frames; send each as a file, or annotate the parameter as bytes")
     reserve(image.width * image.height * _BYTES_PER_PIXEL)
-    return ImageOps.exif_transpose(image)
+    if loss := _loss_in_reading(image, data):
+        raise ValueError(f"Pillow would change its {loss}; send it as .npy, or annotate the parameter as bytes")
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def _loss_in_reading(image: Any, data: bytes) -> str:
+    from PIL import ExifTags, ImageMode
+
+    mode = ImageMode.getmode(image.mode)
+    dtype, bits = np.dtype(mode.typestr), data[_PNG_BIT_DEPTH_AT] if image.format == "PNG" else 1
+    if image.format == "TIFF":
+        tags, names = image.tag_v2, ExifTags.Base
+        bits, is_signed = max(tags.get(names.BitsPerSample, [1])), 2 in tags.get(names.SampleFormat, [])
+        if (count := tags.get(names.SamplesPerPixel, 1)) > len(mode.bands):
+            return f"{count} channels to {len(mode.bands)}"
+        if bits == 8 * dtype.itemsize and dtype.kind == ("u" if is_signed else "i"):
+            return f"{'' if is_signed else 'un'}signed samples to {dtype}"
+    return f"{bits}-bit samples to {dtype}" if bits > 8 * dtype.itemsize else ""
 
 
 def pixels(image: Any) -> Array:
-    """Colours, never indices into a palette or inks."""
-    if image.mode in ("P", "PA", "CMYK", "YCbCr"):
+    """As a viewer shows them: upright, and colours, never indices into a palette or inks."""
+    from PIL import ExifTags, ImageOps
+
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        image = ImageOps.exif_transpose(image)
+    if image.mode in ("P", "PA", "CMYK", "YCbCr", "HSV", "LAB"):
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     return np.asarray(image)
 
@@ -68,5 +94,5 @@ def to_png(value: Any) -> bytes:
     if image.mode not in _PNG_MODES or not (image.width and image.height):
         raise DoesNotFit(f"PNG cannot hold an image of mode {image.mode} and size {image.size}")
     file = io.BytesIO()
-    image.save(file, "PNG", compress_level=1)
+    image.save(file, "PNG", compress_level=1, exif=image.info.get("exif"))  # Which says what side is up.
     return file.getvalue()

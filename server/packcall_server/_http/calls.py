@@ -17,7 +17,7 @@ from packcall_server._http import replies
 from packcall_server._http.arguments import Body
 from packcall_server._http.conversation import HttpConversation
 from packcall_server._http.payloads import NEEDS_A_CLIENT
-from packcall_server._http.request import Visit
+from packcall_server._http.request import HttpRequest
 from packcall_server._transports.streams import Streams
 
 
@@ -27,71 +27,71 @@ class Calls:
         self._streams = streams
         self._loop = asyncio.get_running_loop()
 
-    async def call(self, visit: Visit, identity: Identity, name: str) -> None:
-        request = _request(visit, identity, name)
-        if "idempotency-key" in visit.headers:
-            request.job = JobRequest(key=_key(visit), timeout_seconds=request.timeout)
-        await self._conduct(visit, request, replies.accepted(visit.headers.get("accept", "")))
+    async def call(self, http: HttpRequest, identity: Identity, name: str) -> None:
+        request = _request(http, identity, name)
+        if "idempotency-key" in http.headers:
+            request.job = JobRequest(key=_key(http), timeout_seconds=request.timeout)
+        await self._conduct(http, request, replies.accepted(http.headers.get("accept", "")))
 
-    async def spawn(self, visit: Visit, identity: Identity, name: str) -> None:
-        request = _request(visit, identity, name)
-        request.job, request.timeout = JobRequest(spawn=True, key=_key(visit), timeout_seconds=request.timeout), None
-        await self._conduct(visit, request, replies.accepted(replies.TEXT))
+    async def spawn(self, http: HttpRequest, identity: Identity, name: str) -> None:
+        request = _request(http, identity, name)
+        request.job, request.timeout = JobRequest(spawn=True, key=_key(http), timeout_seconds=request.timeout), None
+        await self._conduct(http, request, replies.accepted(replies.TEXT))
 
-    async def job_result(self, visit: Visit, identity: Identity, job_id: str) -> None:
-        request = _request(visit, identity, "")
+    async def job_result(self, http: HttpRequest, identity: Identity, job_id: str) -> None:
+        request = _request(http, identity, "")
         request.job = JobRequest(id=job_id)
-        await self._conduct(visit, request, replies.accepted(visit.headers.get("accept", "")))
+        await self._conduct(http, request, replies.accepted(http.headers.get("accept", "")))
 
-    async def _conduct(self, visit: Visit, request: Request, forms: tuple[replies.Form, ...]) -> None:
+    async def _conduct(self, http: HttpRequest, request: Request, forms: tuple[replies.Form, ...]) -> None:
         with self._streams.admitted():
-            body = Body(visit.headers.get("content-type", ""))
+            body = Body(http.headers.get("content-type", ""))
             call = self._dispatcher.admit(request)
-            conversation = HttpConversation(call, body, forms, visit.stream, self._loop)
+            conversation = HttpConversation(call, body, forms, http.stream, self._loop)
             try:
                 if request.function:
                     _check_callee(call, forms)
-                    body.data = await visit.read(functools.partial(_claim, call))
-                visit.connection.watch(lambda: call.abort(Cancelled(GONE)))
-                await self._answer(visit, call, conversation)
+                    body.data = await http.read(functools.partial(_claim, call))
+                http.connection.watch(lambda: call.abort(Cancelled(GONE)))
+                await self._answer(http, call, conversation)
             except BaseException as error:
                 conversation.end()
                 self._dispatcher.finish(call, error)
-                if not (isinstance(error, PackcallError) and visit.has_begun_reply):
+                if not (isinstance(error, PackcallError) and http.has_begun_reply):
                     raise
-                await self._break_off(visit, conversation, error)
+                await self._break_off(http, conversation, error)
             else:
                 self._dispatcher.finish(call, None)
 
-    async def _answer(self, visit: Visit, call: Call, conversation: HttpConversation) -> None:
+    async def _answer(self, http: HttpRequest, call: Call, conversation: HttpConversation) -> None:
         (media_type, data, timings), _ = await self._dispatcher.run(call, conversation)
         call.bytes_sent += len(data)
         if (job := call.request.job) is not None and job.spawn:
-            await visit.reply_json({"id": data.decode()}, 202, [(b"location", b"/jobs/" + data)])
+            await http.reply_json({"id": data.decode()}, 202, [(b"location", b"/jobs/" + data)])
         elif conversation.stream is None:
-            await visit.reply(200, media_type, data, [(b"server-timing", replies.server_timing(timings).encode())])
+            await http.reply(200, media_type, data, [(b"server-timing", replies.server_timing(timings).encode())])
         else:
-            visit.expect_reader(len(data))
-            await visit.stream(media_type, data, is_last=True)
+            http.expect_reader(len(data))
+            await http.stream(media_type, data, is_last=True)
 
-    async def _break_off(self, visit: Visit, conversation: HttpConversation, error: PackcallError) -> None:
+    async def _break_off(self, http: HttpRequest, conversation: HttpConversation, error: PackcallError) -> None:
         """uvicorn closes the connection of a response that is left unfinished, and every HTTP client reports that."""
         if (stream := conversation.stream) is not None:
             data = stream.failure(error, self._dispatcher.settings.tracebacks)
-            visit.expect_reader(len(data))
-            await visit.write(data, is_last=stream.has_trailer)
+            http.expect_reader(len(data))
+            await http.write(data, is_last=stream.has_trailer)
 
 
-def _request(visit: Visit, identity: Identity, name: str) -> Request:
-    size, timeout = visit.declared_size(), visit.seconds("timeout")
+def _request(http: HttpRequest, identity: Identity, name: str) -> Request:
+    size, timeout = http.declared_size(), http.seconds("timeout")
     request = Request(name, timeout=timeout, size=size, wire_size=size, identity=identity, transport="http")
-    request.trace_context = _tracing.context_in(visit.headers.items())
+    request.trace_context = _tracing.context_in(http.headers.items())
     return request
 
 
-def _key(visit: Visit) -> str:
+def _key(http: HttpRequest) -> str:
     """The same key as a packcall client's, with or without the quotes that the header's standard has."""
-    if (text := visit.headers.get("idempotency-key")) is None:
+    if (text := http.headers.get("idempotency-key")) is None:
         return ""
     key = (text[1:-1] if text.startswith('"') and text.endswith('"') else text).encode("latin-1")
     with contextlib.suppress(UnicodeDecodeError):

@@ -23,6 +23,7 @@ _ERROR: Schema = {
         "error": {"type": "string", "description": "The class, such as BadArgument or RemoteError."},
         "message": {"type": "string"},
         "ran": {"type": ["boolean", "null"], "description": "Whether the function ran. null means that it may have."},
+        "reason": {"type": "string", "description": "Why it was refused, where the class does not say."},
         "kind": {"type": "string", "description": "The class of what the function raised."},
         "traceback": {"type": "string"},
     },
@@ -124,15 +125,19 @@ def _job_paths() -> dict[str, Any]:
     }
 
 
-def _request_body(schemas: Schemas) -> dict[str, Any]:
+def keywords_schema(schemas: Schemas) -> Schema:
     parameters = schemas.parameters
-    required = [each.name for each in parameters.all if each.is_required]
-    keywords: Schema = {
+    return {
         "type": "object",
         "properties": {name: _with_default(each, schemas) for name, each in parameters.by_name.items()},
-        "required": [name for name in required if name in parameters.by_name],
+        "required": [name for name, each in parameters.by_name.items() if each.is_required],
         "additionalProperties": parameters.more_kwargs is not None and schemas.of_argument(""),
     }
+
+
+def _request_body(schemas: Schemas) -> dict[str, Any]:
+    parameters, keywords = schemas.parameters, keywords_schema(schemas)
+    required = [each.name for each in parameters.all if each.is_required]
     row: Schema = {
         "type": "array",
         "items": parameters.more_args is not None and schemas.of_argument(len(parameters.positional)),

@@ -10,7 +10,7 @@ from packcall._protocol import failures
 from packcall.v1 import service_pb2 as pb
 from packcall_server._access.identity import Identity
 from packcall_server._http import errors
-from packcall_server._http.request import Visit
+from packcall_server._http.request import HttpRequest
 from packcall_server._transports.streams import Streams
 
 
@@ -18,20 +18,20 @@ class Queries:
     def __init__(self, streams: Streams) -> None:
         self._methods = streams.queries.methods
 
-    async def jobs(self, visit: Visit, identity: Identity) -> None:
-        await visit.reply_json([_job(each) for each in (await self._ask("ListJobs", identity)).jobs])
+    async def jobs(self, http: HttpRequest, identity: Identity) -> None:
+        await http.reply_json([_job(each) for each in (await self._ask("ListJobs", identity)).jobs])
 
-    async def job(self, visit: Visit, identity: Identity, job_id: str) -> None:
-        await visit.reply_json(_job((await self._ask("GetJob", identity, id=job_id)).job))
+    async def job(self, http: HttpRequest, identity: Identity, job_id: str) -> None:
+        await http.reply_json(_job((await self._ask("GetJob", identity, id=job_id)).job))
 
-    async def cancel_job(self, visit: Visit, identity: Identity, job_id: str) -> None:
-        await visit.reply_json(_job((await self._ask("CancelJob", identity, id=job_id)).job))
+    async def cancel_job(self, http: HttpRequest, identity: Identity, job_id: str) -> None:
+        await http.reply_json(_job((await self._ask("CancelJob", identity, id=job_id)).job))
 
-    async def calls(self, visit: Visit, identity: Identity) -> None:
-        await visit.reply_json([_scalars(each) for each in (await self._ask("ListCalls", identity)).calls])
+    async def calls(self, http: HttpRequest, identity: Identity) -> None:
+        await http.reply_json([_scalars(each) for each in (await self._ask("ListCalls", identity)).calls])
 
-    async def cancel_call(self, visit: Visit, identity: Identity, call_id: str) -> None:
-        await visit.reply_json(_scalars((await self._ask("CancelCall", identity, id=call_id)).call))
+    async def cancel_call(self, http: HttpRequest, identity: Identity, call_id: str) -> None:
+        await http.reply_json(_scalars((await self._ask("CancelCall", identity, id=call_id)).call))
 
     async def _ask(self, method: str, identity: Identity, **fields: str) -> Any:
         request_class, answer = self._methods[method]

@@ -30,7 +30,7 @@ _TOO_SLOW = errors.TooSlow("the request is slower than --min-upload-rate")
 _ERROR_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
 
 
-class Visit:
+class HttpRequest:
     __slots__ = ("_receive", "_send", "_settings", "connection", "has_begun_reply", "headers", "scope")
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, settings: Settings) -> None:
@@ -131,3 +131,6 @@ class Visit:
     def _check_size(self, size: int) -> None:
         if size > (most := self._settings.max_message_bytes):
             raise LimitExceeded(f"the body has {size} bytes or more, past --max-message-bytes ({most})")
+
+
+Visit = HttpRequest
