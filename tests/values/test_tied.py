@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import packcall
+from packcall import _errors
 from packcall._calls import call
 from packcall._protocol import names
 from packcall._values import extensions
@@ -105,7 +106,7 @@ def test_it_goes_twice_when_the_call_moves_to_a_server_that_does_not_know_how(se
     def refuse_totals(request):
         if request.function == "total":
             refused.append(request.streamed // MIB)
-            raise refused(packcall.Unavailable("try again"), names.BUSY)
+            raise _errors.refused(packcall.Unavailable("try again"), names.BUSY)
         return admit(request)
 
     monkeypatch.setattr(servers[0]._host.dispatcher, "admit", refuse_totals)
