@@ -5,6 +5,7 @@ import datetime
 import ipaddress
 
 import pytest
+import trustme
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
@@ -83,3 +84,19 @@ def test_a_pair_that_is_not_in_files_is_checked_too(tmp_path):
     cert = make_files(tmp_path)[1].read_text()
     with pytest.raises(ValueError, match="not a certificate and its unencrypted key"):
         packcall.connect("127.0.0.1:1", tls=packcall.TLS(cert=cert, key=make_files(tmp_path)[2].read_text()))
+
+
+@pytest.mark.both_links
+def test_server_name_stands_for_the_address_and_is_checked(app, serve, link):
+    app.function("one")(lambda: 1)
+    authority = trustme.CA()
+    issued, ca = authority.issue_cert("gpubox"), authority.cert_pem.bytes()
+    server = serve(tls_cert=issued.cert_chain_pems[0].bytes(), tls_key=issued.private_key_pem.bytes())
+    with packcall.connect(server.address, tls=packcall.TLS(ca, server_name="gpubox"), timeout=20) as client:
+        assert on_link(client, link).call("one") == 1
+    for name in (None, "another"):
+        client = packcall.connect(server.address, tls=packcall.TLS(ca, server_name=name), timeout=20)
+        with client, pytest.raises(packcall.Unavailable):
+            client.call("one")
+    with pytest.raises(ValueError, match="with no port, not 'gpubox:50051'"):
+        packcall.TLS(server_name="gpubox:50051")

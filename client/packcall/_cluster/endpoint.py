@@ -92,10 +92,11 @@ class Endpoint:
             tls = self._credentials.lane_context()
         except OSError:
             return None
+        server_name = self._credentials.server_name
         if _addresses.is_unix(self.address):
-            return Dialler(offer, self.address, None, tls, "localhost", local=True)
+            return Dialler(offer, self.address, None, tls, server_name or "localhost", local=True)
         host, name = (_addresses.split(address)[0] for address in (self.address, self.authority or self.address))
-        return Dialler(offer, self.address, host, tls, name, local=self._config.shared_memory)
+        return Dialler(offer, self.address, host, tls, server_name or name, local=self._config.shared_memory)
 
     async def ask(self, method: str, request: Message, response_class: type[M], route: str, timeout: float | None) -> M:
         """Make an RPC that is safe to repeat. `method` is one of ours, or a full path."""

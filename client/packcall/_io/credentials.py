@@ -24,13 +24,19 @@ _PEM_MARK = "-----BEGIN "
 
 @dataclass(frozen=True)
 class TLS:
-    """Certificates for `connect(tls=)`, each a path or the PEM itself. `cert` and `key` are for mutual TLS."""
+    """Certificates for `connect(tls=)`, each a path or the PEM itself. `cert` and `key` are for mutual TLS.
+
+    `server_name` is the name that the server's certificate must have, if it is not the address's, as through a tunnel.
+    """
 
     ca: Pem | None = None
     cert: Pem | None = None
     key: Pem | None = field(default=None, repr=False)
+    server_name: str | None = None
 
     def __post_init__(self) -> None:
+        if self.server_name is not None and not re.fullmatch(r"[\w-]+(\.[\w-]+)*", self.server_name, re.ASCII):
+            raise ValueError(f"server_name= takes a host's name or IPv4 address with no port, not {self.server_name!r}")
         if (self.cert is None) != (self.key is None):
             raise ValueError("TLS needs both cert and key, or neither")
 
@@ -119,7 +125,8 @@ class Credentials:
         if files.ca and self.authority:
             check_authority(self.authority, "the TLS authority")
         self.cert, self.key = read_identity(files.cert, files.key, "the TLS cert", "key")
-        everything = self.metadata, self.uses_tls, self.authority, self.key, self.cert
+        self.server_name = files.server_name
+        everything = self.metadata, self.uses_tls, self.authority, self.key, self.cert, self.server_name
         self.fingerprint = hashlib.sha256(repr(everything).encode()).digest()
         self._context: ssl.SSLContext | None = None
 

@@ -69,9 +69,10 @@ class Channel:
         if authority is not None or _addresses.is_loopback(address):
             options.append(("grpc.enable_http_proxy", 0))
         if authority is not None:
-            options += [("grpc.default_authority", authority), ("grpc.ssl_target_name_override", authority)]
-        elif _addresses.is_unix(address) and credentials.uses_tls:
-            options.append(("grpc.ssl_target_name_override", "localhost"))
+            options.append(("grpc.default_authority", credentials.server_name or authority))
+        name = credentials.server_name or authority or ("localhost" if _addresses.is_unix(address) else None)
+        if name is not None and credentials.uses_tls:
+            options.append(("grpc.ssl_target_name_override", name))
         target = address if _addresses.is_unix(address) else f"dns:///{address}"
         if credentials.uses_tls:
             secrets = grpc.ssl_channel_credentials(credentials.authority, credentials.key, credentials.cert)

@@ -19,6 +19,7 @@ from packcall_server._cli.signals import INTERRUPTED_EXIT
 from packcall_server._settings import Settings
 
 _SERVER_HELP = "HOST:PORT or unix:PATH, or replicas as HOST:PORT,HOST:PORT."
+_NAME_HELP = "The name in the server's certificate, if it is not the address's."
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -47,10 +48,11 @@ def options(default_timeout: str | None = "10") -> list[click.Parameter]:
             metavar="FILE",
         ),
         option("--insecure", "PACKCALL_CLIENT_INSECURE", "Send the token in clear beyond loopback.", is_flag=True),
-        option("--tls", "PACKCALL_CLIENT_TLS", "Use TLS. Each of the next three implies it.", is_flag=True),
+        option("--tls", "PACKCALL_CLIENT_TLS", "Use TLS. Each of the next four implies it.", is_flag=True),
         option("--tls-ca", "PACKCALL_CLIENT_TLS_CA", "Trust this PEM authority instead of public ones.", type=_FILE),
         option("--tls-cert", "PACKCALL_CLIENT_TLS_CERT", "Present this PEM client certificate.", type=_FILE),
         option("--tls-key", "PACKCALL_CLIENT_TLS_KEY", "The client certificate's PEM private key.", type=_FILE),
+        option("--tls-server-name", "PACKCALL_CLIENT_TLS_SERVER_NAME", _NAME_HELP, metavar="NAME"),
     ]
 
 
@@ -66,6 +68,7 @@ class Connection:
     tls_ca: Path | None
     tls_cert: Path | None
     tls_key: Path | None
+    tls_server_name: str | None
 
     @contextlib.contextmanager
     def open(self, *, with_token: bool = True) -> Iterator[packcall.Client]:
@@ -99,6 +102,6 @@ class Connection:
     def _tls(self) -> packcall.TLS | bool:
         if (self.tls_cert is None) != (self.tls_key is None):
             raise click.UsageError("--tls-cert and --tls-key go together")
-        if self.tls_ca or self.tls_cert:
-            return packcall.TLS(ca=self.tls_ca, cert=self.tls_cert, key=self.tls_key)
+        if self.tls_ca or self.tls_cert or self.tls_server_name:
+            return packcall.TLS(self.tls_ca, self.tls_cert, self.tls_key, self.tls_server_name)
         return self.tls
