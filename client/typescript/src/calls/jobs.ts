@@ -16,7 +16,7 @@ import { PackcallService, type JobInfo as WireJob } from "../generated/packcall/
 import type { Target } from "../values/functions.js";
 import { Job, type JobInfo, type JobKeeper } from "../values/jobs.js";
 import type { CallOptions } from "../values/options.js";
-import { didNotRun, readError } from "../wire/failures.js";
+import { readError } from "../wire/failures.js";
 import type { Session, Ticket } from "./call.js";
 import { RETRY } from "./errand.js";
 
@@ -86,7 +86,7 @@ export class Jobs implements JobKeeper {
 
 /** A refusal of the repeat says nothing of the first attempt. A bad argument would have stopped that one too. */
 function inDoubt(error: unknown): unknown {
-  if (!(error instanceof PackcallError) || !didNotRun(error)) return error;
+  if (!(error instanceof PackcallError) || error.ran !== false) return error;
   if (error instanceof BadArgument || error instanceof UnsupportedValue) return error;
   return new OutcomeUnknown(`the call may have run, and asking again failed: ${error.message}`, { cause: error });
 }

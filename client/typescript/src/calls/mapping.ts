@@ -7,7 +7,6 @@ import type { Source, Target } from "../values/functions.js";
 import { Ref } from "../values/kinds.js";
 import type { CallOptions } from "../values/options.js";
 import { copyMapCall, joinMapCalls, type MapCall } from "../wire/encode.js";
-import { didNotRun } from "../wire/failures.js";
 import { Call, type Request, type Session } from "./call.js";
 import type { Feed } from "./iterators.js";
 import { Loans } from "./loans.js";
@@ -185,7 +184,7 @@ function canShare({ call, loans }: Unsent): boolean {
 /** Fails the first call that has no result. The later ones stay in `waiting` only if they surely did not run. */
 function blame(waiting: Item[], error: PackcallError, isVerdict: boolean): void {
   const stoppedThere =
-    error instanceof Unavailable || (isVerdict && (error instanceof RemoteError || didNotRun(error)));
+    error instanceof Unavailable || (isVerdict && (error instanceof RemoteError || error.ran === false));
   // A result that could not be taken may be that of any of them.
   const shared =
     !stoppedThere && waiting.length > 1 && error instanceof RemoteError

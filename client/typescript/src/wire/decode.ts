@@ -143,6 +143,7 @@ export function decodeValue(value: pb.Value | undefined, holdings: Holdings): un
     case "extension":
       return unpack(new Extension(kind.value.name, decodeValue(kind.value.value, holdings)));
     case "callback":
+    case "stream":
     case undefined:
       throw new Error("unreachable: the survey refuses these");
   }

@@ -29,23 +29,6 @@ const CLASSES: Partial<Record<ErrorCode, typeof errors.PackcallError>> = {
   [ErrorCode.SUPERSEDED]: errors.Superseded,
 };
 
-const REFUSALS = [
-  errors.UnsupportedValue,
-  errors.BadArgument,
-  errors.FunctionNotFound,
-  errors.StaleRef,
-  errors.LimitExceeded,
-  errors.Unauthenticated,
-  errors.Unavailable,
-  errors.NotFound,
-  errors.PermissionDenied,
-  errors.Superseded,
-];
-
-export function didNotRun(error: errors.PackcallError): boolean {
-  return REFUSALS.some((refusal) => error instanceof refusal);
-}
-
 /** `fullText` is the values of a Failure's `full_text`, if it has one. */
 export function readError(error: WireError | undefined, fullText: readonly unknown[] = []): errors.PackcallError {
   if (!error) return new errors.OutcomeUnknown("the call failed, and the server did not say why");
@@ -53,10 +36,13 @@ export function readError(error: WireError | undefined, fullText: readonly unkno
   if (typeof message !== "string" || typeof traceback !== "string" || extra.length > 0) {
     return new errors.ProtocolError("a failure's full text is not two texts");
   }
-  if (error.code === ErrorCode.REMOTE_ERROR) {
-    return new errors.RemoteError(error.kind, message, traceback, error.builtin);
-  }
-  return new (CLASSES[error.finerCode] ?? CLASSES[error.code] ?? errors.OutcomeUnknown)(message);
+  const read =
+    error.code === ErrorCode.REMOTE_ERROR
+      ? new errors.RemoteError(error.kind, message, traceback, error.builtin)
+      : new (CLASSES[error.finerCode] ?? CLASSES[error.code] ?? errors.OutcomeUnknown)(message);
+  read.ran = error.ran ?? read.ran;
+  read.reason = error.reason;
+  return read;
 }
 
 /** Describes what a callback threw, which can be anything. */

@@ -46,7 +46,8 @@ function walk(values: readonly (pb.Value | undefined)[], limits: ReceiveLimits):
       case undefined:
         throw new UnsupportedValue("a value is of a kind that this client does not know");
       case "callback":
-        throw new ProtocolError("the server sent a callback");
+      case "stream":
+        throw new ProtocolError(`the server sent a ${kind.case}`);
       case "ref":
         hasRefs = true;
         break;
