@@ -6,6 +6,18 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class ColumnKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    COLUMN_KIND_MIXED: _ClassVar[ColumnKind]
+    COLUMN_KIND_NONES: _ClassVar[ColumnKind]
+    COLUMN_KIND_NUMBERS: _ClassVar[ColumnKind]
+    COLUMN_KIND_TEXTS: _ClassVar[ColumnKind]
+    COLUMN_KIND_BINARIES: _ClassVar[ColumnKind]
+    COLUMN_KIND_TENSORS: _ClassVar[ColumnKind]
+    COLUMN_KIND_LISTS: _ClassVar[ColumnKind]
+    COLUMN_KIND_TUPLES: _ClassVar[ColumnKind]
+    COLUMN_KIND_DICTS: _ClassVar[ColumnKind]
+
 class TypeCode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     TYPE_CODE_INT: _ClassVar[TypeCode]
@@ -39,6 +51,15 @@ class RefKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REF_KIND_VALUE: _ClassVar[RefKind]
     REF_KIND_OBJECT: _ClassVar[RefKind]
     REF_KIND_FUNCTION: _ClassVar[RefKind]
+COLUMN_KIND_MIXED: ColumnKind
+COLUMN_KIND_NONES: ColumnKind
+COLUMN_KIND_NUMBERS: ColumnKind
+COLUMN_KIND_TEXTS: ColumnKind
+COLUMN_KIND_BINARIES: ColumnKind
+COLUMN_KIND_TENSORS: ColumnKind
+COLUMN_KIND_LISTS: ColumnKind
+COLUMN_KIND_TUPLES: ColumnKind
+COLUMN_KIND_DICTS: ColumnKind
 TYPE_CODE_INT: TypeCode
 TYPE_CODE_UINT: TypeCode
 TYPE_CODE_FLOAT: TypeCode
@@ -66,7 +87,7 @@ REF_KIND_OBJECT: RefKind
 REF_KIND_FUNCTION: RefKind
 
 class Value(_message.Message):
-    __slots__ = ("none", "boolean", "int64", "uint64", "float64", "complex", "text", "binary", "text_segment", "binary_segment", "dtype", "engine", "tensor", "list", "tuple", "dict", "ref", "callback", "extension", "stream")
+    __slots__ = ("none", "boolean", "int64", "uint64", "float64", "complex", "text", "binary", "text_segment", "binary_segment", "dtype", "engine", "tensor", "list", "tuple", "dict", "ref", "callback", "extension", "stream", "column")
     NONE_FIELD_NUMBER: _ClassVar[int]
     BOOLEAN_FIELD_NUMBER: _ClassVar[int]
     INT64_FIELD_NUMBER: _ClassVar[int]
@@ -87,6 +108,7 @@ class Value(_message.Message):
     CALLBACK_FIELD_NUMBER: _ClassVar[int]
     EXTENSION_FIELD_NUMBER: _ClassVar[int]
     STREAM_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
     none: NoneValue
     boolean: bool
     int64: int
@@ -107,7 +129,26 @@ class Value(_message.Message):
     callback: Callback
     extension: Extension
     stream: Stream
-    def __init__(self, none: _Optional[_Union[NoneValue, _Mapping]] = ..., boolean: bool = ..., int64: _Optional[int] = ..., uint64: _Optional[int] = ..., float64: _Optional[float] = ..., complex: _Optional[_Union[Complex, _Mapping]] = ..., text: _Optional[str] = ..., binary: _Optional[bytes] = ..., text_segment: _Optional[_Union[Segment, _Mapping]] = ..., binary_segment: _Optional[_Union[Segment, _Mapping]] = ..., dtype: _Optional[_Union[DType, _Mapping]] = ..., engine: _Optional[_Union[Engine, _Mapping]] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ..., list: _Optional[_Union[Sequence, _Mapping]] = ..., tuple: _Optional[_Union[Sequence, _Mapping]] = ..., dict: _Optional[_Union[Dict, _Mapping]] = ..., ref: _Optional[_Union[Ref, _Mapping]] = ..., callback: _Optional[_Union[Callback, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., stream: _Optional[_Union[Stream, _Mapping]] = ...) -> None: ...
+    column: Column
+    def __init__(self, none: _Optional[_Union[NoneValue, _Mapping]] = ..., boolean: bool = ..., int64: _Optional[int] = ..., uint64: _Optional[int] = ..., float64: _Optional[float] = ..., complex: _Optional[_Union[Complex, _Mapping]] = ..., text: _Optional[str] = ..., binary: _Optional[bytes] = ..., text_segment: _Optional[_Union[Segment, _Mapping]] = ..., binary_segment: _Optional[_Union[Segment, _Mapping]] = ..., dtype: _Optional[_Union[DType, _Mapping]] = ..., engine: _Optional[_Union[Engine, _Mapping]] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ..., list: _Optional[_Union[Sequence, _Mapping]] = ..., tuple: _Optional[_Union[Sequence, _Mapping]] = ..., dict: _Optional[_Union[Dict, _Mapping]] = ..., ref: _Optional[_Union[Ref, _Mapping]] = ..., callback: _Optional[_Union[Callback, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., stream: _Optional[_Union[Stream, _Mapping]] = ..., column: _Optional[_Union[Column, _Mapping]] = ...) -> None: ...
+
+class Column(_message.Message):
+    __slots__ = ("kind", "data", "lengths", "columns", "values", "keys", "from_instance")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    FROM_INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    kind: ColumnKind
+    data: Tensor
+    lengths: Tensor
+    columns: _containers.RepeatedCompositeFieldContainer[Column]
+    values: _containers.RepeatedCompositeFieldContainer[Value]
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    from_instance: bool
+    def __init__(self, kind: _Optional[_Union[ColumnKind, str]] = ..., data: _Optional[_Union[Tensor, _Mapping]] = ..., lengths: _Optional[_Union[Tensor, _Mapping]] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., values: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., keys: _Optional[_Iterable[str]] = ..., from_instance: bool = ...) -> None: ...
 
 class Stream(_message.Message):
     __slots__ = ("id",)
