@@ -19,9 +19,21 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from packcall._values.engine import Engine
-from packcall_server._binding import arrays, containers, contents, libraries, models, records, scalars, tensors, unions
-from packcall_server._binding import standard_types as everyday
+from packcall_server._binding import (
+    arrays,
+    containers,
+    contents,
+    libraries,
+    models,
+    records,
+    scalars,
+    standard_types,
+    streams,
+    tensors,
+    unions,
+)
 from packcall_server._binding.converter import ANYTHING, Converter, Preferred, Scope, brief
+from packcall_server._binding.description import Description, Kind
 from packcall_server._binding.namespaces import Namespace
 from packcall_server._binding.reading import annotations_of, signature_of
 from packcall_server._binding.tensor_spec import TensorSpec
@@ -29,8 +41,8 @@ from packcall_server._binding.wrappers import Hint
 
 logger = logging.getLogger("packcall.binding")
 
-_COLLECTIONS = (list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable)
-_ITERATORS = (abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator, abc.AsyncGenerator)
+_COLLECTIONS = (list, abc.Sequence, abc.MutableSequence, abc.Collection)
+_ITERATORS = (abc.Iterable, abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator, abc.AsyncGenerator)
 _MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
 # What a caller sends for each of these.
 _REBUILT: dict[type, type] = {
@@ -49,6 +61,9 @@ class Deferred(Converter):
     """A string annotation or an alias that is still being compiled, because it refers to itself."""
 
     target = ANYTHING
+
+    def describe(self) -> Description:
+        return Description(Kind.ANY if self.target.accepts_anything else Kind.ALIAS, parts=[self.target])
 
     def convert(self, value: Any, scope: Scope) -> Any:
         return self.target.convert(value, scope)
@@ -169,6 +184,8 @@ class Compiler:
         if plain := _REBUILT.get(cls):
             items = containers.Entries(text, first, second) if plain is dict else containers.Items(text, list, first)
             return containers.Rebuilt(text, cls, items)
+        if cls in _ITERATORS:
+            return streams.Stream(text, cls, first)
         if cls in _SETS:
             return containers.Members(text, cls, first)
         if cls in _MAPPINGS:
@@ -187,16 +204,16 @@ class Compiler:
         if known := libraries.compile_class(cls, lambda inner: self.compile(inner, namespace)):
             return known
         if cls is np.dtype:
-            return scalars.DTypeName("dtype")
+            return scalars.DTypeName()
         if cls is Engine:
-            return scalars.EngineName("Engine")
+            return scalars.EngineName()
         if cls is abc.Callable:  # type: ignore[comparison-overlap]
             return scalars.Function(_spell(annotation))
         if issubclass(cls, np.generic):
             return scalars.NumpyScalar(cls)
         if issubclass(cls, enum.Enum):
             return scalars.Member(cls)
-        if known := self._seen.get(cls) or self._compile_record(cls, namespace) or everyday.compile_class(cls):
+        if known := self._seen.get(cls) or self._compile_record(cls, namespace) or standard_types.compile_class(cls):
             return known
         try:
             isinstance(None, cls)

@@ -1,13 +1,15 @@
-"""Converters for lists, tuples, dicts and iterators."""
+"""Converters for lists, tuples, sets and dicts."""
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from packcall._values.problems import ValueProblem
 from packcall_server._binding.converter import Converter, Scope, shown
+from packcall_server._binding.description import Description, Kind
 
 
 def convert_each(items: Sequence[Any], converters: Iterable[Converter], scope: Scope) -> Sequence[Any]:
@@ -31,7 +33,7 @@ def _all_pass(items: Iterable[Any], converter: Converter) -> bool:
 
 
 class Items(Converter):
-    """list[T], tuple[T, ...], or an abstract collection or iterator of T. Lists and tuples stand for each other."""
+    """list[T], tuple[T, ...], or an abstract collection of T. Lists and tuples stand for each other."""
 
     def __init__(self, text: str, cls: type, item: Converter) -> None:
         super().__init__(text)
@@ -48,18 +50,15 @@ class Items(Converter):
             if is_instance and not isinstance(value, (str, bytes)):
                 return value
             raise self.mismatch(value)
-        if not is_instance and (scope.exact or not self._takes_lists):
+        if not is_instance and scope.exact:
             raise self.mismatch(value)
         items = value if _all_pass(value, self._item) else convert_each(value, itertools.repeat(self._item), scope)
         if is_instance and items is value:
             return value
         return tuple(items) if self._cls is tuple or (is_instance and isinstance(value, tuple)) else list(items)
 
-    def named_parts(self) -> dict[str, Converter] | None:
-        return None if self._cls is tuple else super().named_parts()
-
-    def yielded(self) -> Converter:
-        return self._item
+    def describe(self) -> Description:
+        return Description(Kind.ITEMS, self._cls, [self._item])
 
 
 class FixedTuple(Converter):
@@ -75,8 +74,8 @@ class FixedTuple(Converter):
         items = convert_each(value, self._items, scope)
         return items if isinstance(items, tuple) else tuple(items)
 
-    def named_parts(self) -> dict[str, Converter]:
-        return {f"output_{index}": item for index, item in enumerate(self._items)}
+    def describe(self) -> Description:
+        return Description(Kind.TUPLE, parts=self._items)
 
 
 class Entries(Converter):
@@ -113,8 +112,8 @@ class Entries(Converter):
             raise ValueProblem(f"expected keys of {self._key.text}, got the key {shown(key)}") from None
         return converted
 
-    def named_parts(self) -> None:
-        return None
+    def describe(self) -> Description:
+        return Description(Kind.DICT, dict, [self._key, self._item])
 
 
 class Members(Converter):
@@ -142,6 +141,9 @@ class Members(Converter):
         except TypeError as error:
             raise ValueProblem(f"cannot make a {self.text} ({error})") from None
 
+    def describe(self) -> Description:
+        return Description(Kind.ITEMS, self._cls, [self._item])
+
 
 class Rebuilt(Converter):
     """A class that travels as a plainer one, such as an OrderedDict or a deque."""
@@ -162,5 +164,5 @@ class Rebuilt(Converter):
         except TypeError as error:
             raise ValueProblem(f"cannot make a {self.text} ({error})") from None
 
-    def named_parts(self) -> dict[str, Converter] | None:
-        return self._plain.named_parts()
+    def describe(self) -> Description:
+        return dataclasses.replace(self._plain.describe(), cls=self._cls)

@@ -8,20 +8,21 @@ from __future__ import annotations
 
 import difflib
 import reprlib
-from collections.abc import Collection, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from packcall._values.fields import Fields
 from packcall._values.problems import ValueProblem, quoted, type_name
+from packcall_server._binding.description import Description, Kind
 from packcall_server._binding.tensor_spec import TensorSpec
 
 
 class Scope:
     """The state of converting one call's arguments, or one result."""
 
-    __slots__ = ("exact", "in_place", "instances", "is_result", "sizes", "verdicts")
+    __slots__ = ("exact", "has_streams", "in_place", "instances", "is_result", "sizes", "verdicts")
 
     def __init__(
         self, in_place: Collection[int] = (), instances: Collection[int] = (), is_result: bool = False
@@ -31,6 +32,7 @@ class Scope:
         self.is_result = is_result
         # Set while a union looks for a member that takes the value as it is.
         self.exact = False
+        self.has_streams = False
         # Of named dimensions. Replaced and never changed, so that a union can take back a failed member's.
         self.sizes: dict[str, int] = {}
         self.verdicts: dict[object, Any] = {}
@@ -57,6 +59,9 @@ class Converter:
     def __init__(self, text: str) -> None:
         self.text = text
 
+    def describe(self) -> Description:
+        return Description(Kind.ANY)
+
     def convert(self, value: Any, scope: Scope) -> Any:
         return value
 
@@ -81,18 +86,33 @@ class Converter:
         return self
 
     def tensor_spec(self) -> TensorSpec | None:
-        return None
+        """None unless it takes tensors and, None apart, nothing else."""
+        described = self._describe_besides_none()
+        return described.spec if described.kind is Kind.TENSOR else None
 
     def named_parts(self) -> dict[str, Converter] | None:
         """The outputs that a result of this type consists of, or None if their names are not known."""
-        return None if self.accepts_anything else {"output": self}
+        described = self._describe_besides_none()
+        if described.kind in (Kind.TUPLE, Kind.NAMED_TUPLE):  # A named one travels as a plain one.
+            return {f"output_{index}": part for index, part in enumerate(described.parts or described.fields.values())}
+        if described.kind in (Kind.TYPED_DICT, Kind.DATACLASS, Kind.MODEL) or described.cls is type(None):
+            return dict(described.fields)
+        is_open = self.accepts_anything or described.kind in (Kind.DICT, Kind.UNION) or described.cls is tuple
+        return None if is_open else {"output": self}
 
     def yielded(self) -> Converter | None:
         """The converter for each item, if this annotates a generator."""
-        return None
+        described = self.describe()
+        return described.parts[0] if described.kind in (Kind.ITEMS, Kind.STREAM) else None
 
-    def mismatch(self, value: object, advice: str = "") -> Mismatch:
+    def mismatch(self, value: object) -> Mismatch:
+        advice = "send a list, or annotate the parameter as an Iterator" if _is_stream(value) else ""
         return Mismatch(f"expected {self.text}, got {kind_of(value)}", advice)
+
+    def _describe_besides_none(self) -> Description:
+        described = self.describe()
+        others = [each for each in described.parts if each.passes != {type(None)}]
+        return others[0].describe() if described.kind is Kind.UNION and len(others) == 1 else described
 
 
 ANYTHING = Converter("")
@@ -114,20 +134,23 @@ class Preferred(Converter):
         except ValueProblem:
             return value
 
-    def tensor_spec(self) -> TensorSpec | None:
-        return self._inner.tensor_spec()
-
-    def named_parts(self) -> dict[str, Converter] | None:
-        return self._inner.named_parts()
+    def describe(self) -> Description:
+        return self._inner.describe()
 
     def yielded(self) -> Converter | None:
         item = self._inner.yielded()
         return item and Preferred(item)
 
 
+def _is_stream(value: object) -> bool:
+    return isinstance(value, Iterator) and isinstance(value, AsyncIterator)
+
+
 def kind_of(value: object) -> str:
     if value is None:
         return "None"
+    if _is_stream(value):
+        return "a stream"
     if type(value) is np.ndarray:
         return f"{value.dtype}{list(value.shape)}"
     return type_name(value)

@@ -16,8 +16,9 @@ import numpy as np
 from packcall._values import dtypes, interop
 from packcall._values.engine import Engine
 from packcall._values.problems import ValueProblem
-from packcall_server._binding import arrays, containers, scalars, trees
+from packcall_server._binding import arrays, containers, scalars, streams, trees
 from packcall_server._binding.converter import Converter, Scope, kind_of
+from packcall_server._binding.description import Description, Kind
 from packcall_server._binding.standard_types import Made
 from packcall_server._binding.tensor_spec import TensorSpec
 from packcall_server._binding.tensors import NumpyTensor, TorchTensor
@@ -63,7 +64,7 @@ def _compile_torch(cls: Any, torch: Any) -> Converter | None:
 
 def _torch_dtype(value: Any) -> Any:
     name = value.removeprefix("torch.") if isinstance(value, str) else value
-    tensor = interop.to_torch(np.empty(0, scalars.DTypeName("dtype").convert(name, Scope())))
+    tensor = interop.to_torch(np.empty(0, scalars.DTypeName().convert(name, Scope())))
     if tensor is None:
         raise ValueError(f"torch has no dtype {name}")
     return tensor.dtype
@@ -94,8 +95,8 @@ class TorchSubclass(Converter):
         self._cls = cls
         self._tensor = TorchTensor(self.text, arrays.Elements())
 
-    def tensor_spec(self) -> TensorSpec:
-        return TensorSpec()
+    def describe(self) -> Description:
+        return Description(Kind.TENSOR)
 
     def convert(self, value: Any, scope: Scope) -> Any:
         tensor = self._tensor.convert(value, scope)
@@ -140,8 +141,8 @@ class OtherTensor(Converter):
         self._array = NumpyTensor(self.text, arrays.Elements())
         self._cls = cls
 
-    def tensor_spec(self) -> TensorSpec:
-        return TensorSpec()
+    def describe(self) -> Description:
+        return Description(Kind.TENSOR)
 
     def convert(self, value: Any, scope: Scope) -> Any:
         return value if isinstance(value, self._cls) else self._made.convert(self._array.convert(value, scope), scope)
@@ -155,9 +156,11 @@ class TorchLeaves(Converter):
         self.passes = frozenset((type(None), bool, int, float, complex, str, bytes))
 
     def convert(self, value: Any, scope: Scope) -> Any:
-        return trees.map_leaves(value, self._convert_leaf, _is_opaque)
+        return trees.map_leaves(value, lambda leaf: self._convert_leaf(leaf, scope), _is_opaque)
 
-    def _convert_leaf(self, leaf: Any) -> Any:
+    def _convert_leaf(self, leaf: Any, scope: Scope) -> Any:
+        if isinstance(leaf, streams.IncomingStream):
+            return streams.CheckedStream(leaf, self, scope)
         if not isinstance(leaf, np.ndarray) or interop.to_torch(np.empty(0, dtypes.native(leaf.dtype))) is None:
             return leaf
         tensor = interop.to_torch(leaf) if leaf.dtype.isnative else None
@@ -183,8 +186,8 @@ class Jaxtyped(Converter):
         with contextlib.suppress(TypeError):  # JAX's random keys have no dtype of NumPy's.
             self._for_lists = arrays.Elements([dtypes.named(name).type] if name else [])
 
-    def tensor_spec(self) -> TensorSpec:
-        return TensorSpec()
+    def describe(self) -> Description:
+        return Description(Kind.TENSOR)
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if isinstance(value, list | tuple | int | float | complex) and not scope.exact:

@@ -10,6 +10,7 @@ from typing import Any
 from packcall._values.problems import ValueProblem
 from packcall_server._binding import contents
 from packcall_server._binding.converter import Scope
+from packcall_server._binding.description import Kind
 from packcall_server._binding.records import Record, rebuilt_differently
 
 # Pydantic's names for a value of the wrong class where it has no conversion, or is told to use none.
@@ -22,6 +23,7 @@ class Model(Record):
         self.passes = frozenset([cls])
         self.sent_fields = set(cls.model_fields)
         self._is_root = cls.__pydantic_root_model__
+        self._kind = Kind.ROOT_MODEL if self._is_root else Kind.MODEL
         self._knows_names = "by_name" in inspect.signature(cls.model_validate).parameters  # From pydantic 2.11.
         self._names = {field.alias or name: name for name, field in cls.model_fields.items()}
         self._none_by_default = {name for name, field in cls.model_fields.items() if field.default is None}

@@ -11,11 +11,13 @@ from packcall._values.problems import ValueProblem, quoted
 from packcall_server._binding import contents
 from packcall_server._binding.containers import convert_each
 from packcall_server._binding.converter import Converter, Scope, WouldChange, shown, suggestion
+from packcall_server._binding.description import Description, Kind
 
 
 class Record(Converter):
     """A TypedDict. Its fields are added after it is built, since they may refer to it."""
 
+    _kind = Kind.TYPED_DICT
     # What an instance travels with, for a class whose instances travel as dicts.
     sent_fields: set[str] | None = None
     # The names that its constructor takes.
@@ -32,8 +34,8 @@ class Record(Converter):
             raise self.mismatch(value)
         return self._convert_fields(value, scope)
 
-    def named_parts(self) -> dict[str, Converter]:
-        return self.fields
+    def describe(self) -> Description:
+        return Description(self._kind, self.cls, fields=self.fields, required=self.required)
 
     def _convert_fields(self, value: Mapping[Any, Any], scope: Scope) -> Mapping[Any, Any]:
         changes = {}
@@ -66,6 +68,8 @@ class Record(Converter):
 
 
 class Dataclass(Record):
+    _kind = Kind.DATACLASS
+
     def __init__(self, cls: type) -> None:
         super().__init__(cls)
         self.passes = frozenset([cls])
@@ -93,6 +97,8 @@ class Dataclass(Record):
 
 
 class NamedTuple(Record):
+    _kind = Kind.NAMED_TUPLE
+
     def convert(self, value: Any, scope: Scope) -> Any:
         is_instance = isinstance(value, self.cls)
         if (scope.exact and not is_instance) or not isinstance(value, (list, tuple, Mapping)):
@@ -104,10 +110,6 @@ class NamedTuple(Record):
             raise ValueProblem(what)
         items = convert_each(value, self.fields.values(), scope)
         return value if is_instance and items is value else self._build(*items)
-
-    def named_parts(self) -> dict[str, Converter]:
-        # It travels as a plain tuple.
-        return {f"output_{index}": item for index, item in enumerate(self.fields.values())}
 
 
 def has_plain_constructor(cls: Any) -> bool:

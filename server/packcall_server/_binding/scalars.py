@@ -15,6 +15,7 @@ from packcall._values.problems import ValueProblem, quoted
 from packcall.v1 import value_pb2
 from packcall_server._binding import arrays
 from packcall_server._binding.converter import Converter, Scope, shown
+from packcall_server._binding.description import Description, Kind
 
 _WIDENS_FROM: dict[type, tuple[type, ...]] = {bool: (), int: (), float: (int,), complex: (int, float)}
 
@@ -34,24 +35,25 @@ class Instance(Converter):
             return value
         raise self.mismatch(value)
 
-    def named_parts(self) -> dict[str, Converter] | None:
-        return {} if self._cls is type(None) else super().named_parts()
+    def describe(self) -> Description:
+        return Description(Kind.CLASS, self._cls)
 
 
 class Function(Converter):
+    def describe(self) -> Description:
+        return Description(Kind.FUNCTION)
+
     def convert(self, value: Any, scope: Scope) -> Any:
         if callable(value):
             return value
         raise self.mismatch(value)
 
 
-class Number(Converter):
+class Number(Instance):
     """bool, int, float or complex. An int widens, nothing narrows, and a bool is no number."""
 
     def __init__(self, cls: type) -> None:
-        super().__init__(cls.__name__)
-        self._cls = cls
-        self.passes = frozenset([cls])
+        super().__init__(cls.__name__, cls)
 
     def convert(self, value: Any, scope: Scope) -> Any:
         number = value.item() if isinstance(value, np.generic) and dtypes.is_number(value.dtype) else value
@@ -64,10 +66,9 @@ class Number(Converter):
         raise self.mismatch(value)
 
 
-class NumpyScalar(Converter):
+class NumpyScalar(Instance):
     def __init__(self, cls: type[np.generic]) -> None:
-        super().__init__(cls.__name__)
-        self._cls = cls
+        super().__init__(cls.__name__, cls)
         self._elements = arrays.Elements([cls])
 
     def convert(self, value: Any, scope: Scope) -> Any:
@@ -81,7 +82,10 @@ class NumpyScalar(Converter):
             raise self.mismatch(value) from None
 
 
-class DTypeName(Converter):
+class DTypeName(Instance):
+    def __init__(self) -> None:
+        super().__init__("dtype", np.dtype)
+
     def convert(self, value: Any, scope: Scope) -> Any:
         if isinstance(value, np.dtype):
             return value
@@ -105,8 +109,9 @@ def _parse_dtype(name: str) -> dtypes.DType:
     raise ValueProblem(f"expected dtype, got {quoted(name)}", 'name a portable one, such as "float32"')
 
 
-class EngineName(Converter):
-    passes = frozenset([Engine])
+class EngineName(Instance):
+    def __init__(self) -> None:
+        super().__init__("Engine", Engine)
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if isinstance(value, Engine):
@@ -125,6 +130,9 @@ class Choice(Converter):
     def __init__(self, choices: Sequence[Any]) -> None:
         self._choices = [(choice, choice.value if isinstance(choice, enum.Enum) else choice) for choice in choices]
         super().__init__(f"Literal[{', '.join(repr(plain) for _, plain in self._choices)}]")
+
+    def describe(self) -> Description:
+        return Description(Kind.CHOICE, choices=[plain for _, plain in self._choices])
 
     def convert(self, value: Any, scope: Scope) -> Any:
         given = value.item() if isinstance(value, np.generic) else value
@@ -152,6 +160,9 @@ class Member(Converter):
             raise self.mismatch(value)
         member = value if isinstance(value, self._cls) else self._find(value)
         return member.value if scope.is_result and extensions.registration_for(member) is None else member
+
+    def describe(self) -> Description:
+        return Description(Kind.CHOICE, self._cls, choices=[member.value for member in self._cls])
 
     def _find(self, value: Any) -> enum.Enum:
         for member in self._cls.__members__.values():

@@ -15,6 +15,7 @@ from packcall_server._binding import advice
 from packcall_server._binding.containers import convert_each
 from packcall_server._binding.converter import Converter, Scope, suggestion
 from packcall_server._binding.parameters import Parameter, Parameters, sendable
+from packcall_server._binding.streams import CheckedStream
 
 _TOO_DEEP = "a value that contains itself or is nested too deep"
 
@@ -64,11 +65,15 @@ class Signature:
         try:
             converted = convert_each(args, converters, scope)
             root = "kwargs"
-            return converted, _convert_keywords(parameters, kwargs, scope) if kwargs else kwargs
+            keywords = _convert_keywords(parameters, kwargs, scope) if kwargs else kwargs
         except ValueProblem as problem:
             raise self._error(problem.describe(root)) from None
         except RecursionError:
             raise self._error(f"{_TOO_DEEP} in {root}") from None
+        if scope.has_streams:
+            self._name_streams("args", enumerate(converted))
+            self._name_streams("kwargs", keywords.items())
+        return converted, keywords
 
     def check_result(self, value: Any) -> Any:
         converter = (self._compiled or self._parameters()).result
@@ -105,6 +110,10 @@ class Signature:
             returns=sendable(parameters.result.text),
         )
 
+    @property
+    def parameters(self) -> Parameters:
+        return self._parameters()
+
     def _parameters(self) -> Parameters:
         if self._compiled is None:
             try:
@@ -131,6 +140,11 @@ class Signature:
         ]
         if missing:
             raise self._error(f"missing the argument{'s' if len(missing) > 1 else ''} {', '.join(missing)}")
+
+    def _name_streams(self, root: str, arguments: Iterable[tuple[int | str, Any]]) -> None:
+        for place, value in arguments:
+            if type(value) is CheckedStream:
+                value.prefix, value.path = f"{self}: ", f"{root}[{quoted(place) if isinstance(place, str) else place}]"
 
     def _convert_result(self, converter: Converter, value: Any) -> Any:
         if converter.accepts_anything:

@@ -15,16 +15,15 @@ import numpy as np
 
 from packcall._values.problems import ValueProblem
 from packcall_server._binding.converter import Converter, Scope, shown
+from packcall_server._binding.scalars import Instance
 
 # The classes of the values that a class can be made of, or a test for them; and how.
 Sources = tuple[type, ...] | Callable[[Any], bool]
 
 
-class Made(Converter):
+class Made(Instance):
     def __init__(self, text: str, cls: type, sources: Sources, make: Callable[[Any], Any]) -> None:
-        super().__init__(text)
-        self.passes = frozenset([cls])
-        self._cls = cls
+        super().__init__(text, cls)
         self._sources = sources
         self._make = make
 

@@ -11,6 +11,7 @@ from packcall._values.elements import Array
 from packcall._values.problems import ValueProblem, quoted
 from packcall_server._binding import arrays
 from packcall_server._binding.converter import Converter, Scope, kind_of
+from packcall_server._binding.description import Description, Kind
 from packcall_server._binding.tensor_spec import TensorSpec
 
 Shape = tuple[int | str | None, ...]
@@ -37,9 +38,10 @@ class NumpyTensor(Converter):
         shape = self._shape if spec.shape is None else spec.shape
         return type(self)(str(TensorSpec(elements.only, shape)), elements, shape)
 
-    def tensor_spec(self) -> TensorSpec:
+    def describe(self) -> Description:
         dtype = self._elements.only
-        return TensorSpec(np.dtype(object) if dtype is not None and dtypes.is_string(dtype) else dtype, self._shape)
+        dtype = np.dtype(object) if dtype is not None and dtypes.is_string(dtype) else dtype
+        return Description(Kind.TENSOR, spec=TensorSpec(dtype, self._shape))
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if scope.exact and not isinstance(value, np.ndarray):

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from packcall._values.problems import ValueProblem
 from packcall_server._binding.converter import Converter, Mismatch, Scope, WouldChange
+from packcall_server._binding.description import Description, Kind
 from packcall_server._binding.records import Record
 from packcall_server._binding.scalars import WrongChoice
 from packcall_server._binding.tensor_spec import TensorSpec
@@ -84,7 +85,8 @@ class Union(Converter):
                 finally:
                     scope.exact = was_exact
         # The member that got furthest into the value is likely the one that was meant.
-        none_fits = _Refusal((False, 0), Mismatch, self.mismatch(value).what, "", [])
+        mismatch = self.mismatch(value)
+        none_fits = _Refusal((False, 0), Mismatch, mismatch.what, mismatch.advice, [])
         return max(refusals, key=lambda refusal: refusal.relevance, default=none_fits)
 
     def _dataclasses_with_the_keys_of(self, value: Any, scope: Scope) -> list[Converter]:
@@ -96,11 +98,8 @@ class Union(Converter):
     def narrowed(self, spec: TensorSpec) -> Converter:
         return Union([member.narrowed(spec) for member in self._members])
 
-    def tensor_spec(self) -> TensorSpec | None:
-        return self._besides_none[0].tensor_spec() if len(self._besides_none) == 1 else None
-
-    def named_parts(self) -> dict[str, Converter] | None:
-        return self._besides_none[0].named_parts() if len(self._besides_none) == 1 else None
+    def describe(self) -> Description:
+        return Description(Kind.UNION, parts=self._members)
 
     def yielded(self) -> Converter | None:
         items = [item for member in self._members if (item := member.yielded()) is not None]

@@ -8,20 +8,20 @@ import enum
 import os
 import pathlib
 
+import numpy as np
+
 from packcall._values.engine import Engine
 from packcall.v1 import service_pb2 as pb
 from packcall.v1.value_pb2 import Value
-from packcall_server._binding import arrays, compiler, containers, records, scalars, unions
-from packcall_server._binding import standard_types as everyday
-from packcall_server._binding.converter import Converter, Preferred
+from packcall_server._binding import Converter, Description, Kind, arrays
 from packcall_server._binding.parameters import sendable
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.served import Routine, Served
 
 # Protobuf parses 100 nested messages.
 _MAX_DEPTH = 30
-_COLLECTIONS: dict[type, str] = {list: "list", tuple: "tuple of", abc.Iterable: "iterable"}
-_NAMED_OTHERWISE = {type(None): "None", os.PathLike: "Path", pathlib.PurePath: "Path", Engine: "Engine"}
+_COLLECTIONS = {list: "list", tuple: "tuple of", frozenset: "frozenset", collections.deque: ""}
+_NAMED_OTHERWISE = {type(None): "None", os.PathLike: "Path", np.dtype: "dtype", Engine: "Engine"}
 
 
 class ListedTypes:
@@ -30,10 +30,10 @@ class ListedTypes:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._known: set[str] = set()
-        self._new_records: list[records.Record] = []
+        self._new_records: list[Description] = []
 
     def add_to(self, info: pb.FunctionInfo, routine: Routine, served: Served | None = None) -> None:
-        parameters = routine.signature._parameters()
+        parameters = routine.signature.parameters
         for message, parameter in zip(info.parameters, parameters.all, strict=True):
             message.type.CopyFrom(self._type(parameter.converter))
         if served is not None and served.is_class:
@@ -54,68 +54,53 @@ class ListedTypes:
         if converter in outer or len(outer) > _MAX_DEPTH:
             return pb.Type()
 
-        def of(kind: str, *parts: Converter) -> pb.Type:
-            return pb.Type(kind=kind, parts=[self._type(part, (*outer, converter)) for part in parts])
+        described = converter.describe()
+        cls = described.cls
 
-        cls = getattr(converter, "cls", None) or getattr(converter, "_cls", None)
+        def of(kind: str) -> pb.Type:
+            parts = described.parts or described.fields.values()
+            return pb.Type(kind=kind, parts=[self._type(part, (*outer, converter)) for part in parts if kind])
+
         if cls is not None and (served := self._catalog.class_of(cls)):
             return pb.Type(kind="object", name=served.name)
-        match converter:
-            case compiler.Deferred():
-                return of("union", converter.target)
-            case Preferred():
-                return of("union", converter._inner)
-            case unions.Union():
-                return of("union", *converter._members)
-            case containers.Items():
-                is_collection = converter._takes_lists and cls is not abc.Iterable
-                kind = _COLLECTIONS.get(converter._cls)
-                return of(kind or ("sequence" if is_collection else "iterator"), converter._item)
-            case containers.FixedTuple():
-                return of("tuple", *converter._items)
-            case containers.Members():
-                return of("frozenset" if cls is frozenset else "set", converter._item)
-            case containers.Entries():
-                return of("dict", converter._key, converter._item)
-            case containers.Rebuilt():
-                return pb.Type() if cls is collections.deque else of("union", converter._plain)
-            case records.NamedTuple():
-                return of("tuple", *converter.fields.values())
-            case records.Record():
-                is_root = getattr(converter, "_is_root", False)
-                return of("union", *converter.fields.values()) if is_root else self._reference(converter)
-            case scalars.Choice():
-                return _literal("literal", [plain for _, plain in converter._choices])
-            case scalars.Member():
-                is_flag = issubclass(converter._cls, enum.Flag)
-                return pb.Type(kind="enum") if is_flag else _literal("enum", [each.value for each in converter._cls])
-            case scalars.NumpyScalar():
-                only = converter._elements.only
-                return pb.Type(kind="" if only is None else arrays.python_kind(only).__name__)
-            case scalars.DTypeName():
-                return of("dtype")
-            case scalars.EngineName():
-                return of("Engine")
-            case scalars.Function():
+        match described.kind:
+            case Kind.UNION | Kind.ALIAS | Kind.ROOT_MODEL:
+                return of("union")
+            case Kind.ITEMS:
+                return of(_COLLECTIONS.get(cls, "set" if issubclass(cls, abc.Set) else "sequence"))
+            case Kind.STREAM:
+                return of("iterable" if cls is abc.Iterable else "iterator")
+            case Kind.TUPLE | Kind.NAMED_TUPLE:
+                return of("tuple")
+            case Kind.DICT:
+                return of("dict")
+            case Kind.FUNCTION:
                 return of("function")
-            case scalars.Number() | scalars.Instance() | everyday.Made():
-                return pb.Type(kind=_kind_of_class(converter._cls))
-        spec = converter.tensor_spec()
-        dtype = "" if spec is None or spec.dtype is None or spec.dtype.kind == "O" else spec.dtype.name
-        return pb.Type() if spec is None else pb.Type(kind="tensor", name=dtype)
+            case Kind.TYPED_DICT | Kind.DATACLASS | Kind.MODEL:
+                return self._reference(described)
+            case Kind.CHOICE if cls is None:
+                return _literal("literal", described.choices)
+            case Kind.CHOICE:
+                return _literal("enum", [] if issubclass(cls, enum.Flag) else described.choices)
+            case Kind.CLASS:
+                return pb.Type(kind=_kind_of_class(cls))
+            case Kind.TENSOR:
+                dtype = described.spec.dtype
+                return pb.Type(kind="tensor", name="" if dtype is None or dtype.kind == "O" else dtype.name)
+        return pb.Type()
 
-    def _reference(self, record: records.Record) -> pb.Type:
+    def _reference(self, record: Description) -> pb.Type:
         if (name := _full_name(record.cls)) not in self._known:
             self._known.add(name)
             self._new_records.append(record)
         return pb.Type(kind="record", name=name)
 
-    def _record(self, record: records.Record) -> pb.RecordInfo:
+    def _record(self, record: Description) -> pb.RecordInfo:
         fields = [
             pb.RecordField(name=sendable(name), type=self._type(field), is_optional=name not in record.required)
             for name, field in record.fields.items()
         ]
-        return pb.RecordInfo(name=_full_name(record.cls), fields=fields, is_class=record.sent_fields is not None)
+        return pb.RecordInfo(name=_full_name(record.cls), fields=fields, is_class=record.kind is not Kind.TYPED_DICT)
 
 
 def _full_name(cls: type) -> str:
@@ -125,11 +110,14 @@ def _full_name(cls: type) -> str:
 def _kind_of_class(cls: type) -> str:
     if issubclass(cls, pathlib.PurePath) or cls in _NAMED_OTHERWISE:
         return _NAMED_OTHERWISE.get(cls, "Path")
+    if issubclass(cls, np.generic):
+        only = arrays.Elements([cls]).only
+        return "" if only is None else arrays.python_kind(only).__name__
     package = str(cls.__module__).partition(".")[0]
     return sendable(cls.__name__ if package == "builtins" else f"{package}.{cls.__name__}")
 
 
-def _literal(kind: str, choices: list[object]) -> pb.Type:
+def _literal(kind: str, choices: abc.Sequence[object]) -> pb.Type:
     """With no values, if any of them is more than a Literal can hold."""
     values = []
     for choice in choices:

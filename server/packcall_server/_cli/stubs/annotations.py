@@ -38,7 +38,7 @@ _FORMS = {
     "list": ("_t.Sequence[{0}]", "list[{0}]"),
     "sequence": ("_t.Sequence[{0}]", "_t.Sequence[{0}]"),
     "tuple of": ("_t.Sequence[{0}]", "tuple[{0}, ...]"),
-    "iterable": ("_t.Sequence[{0}] | _t.AbstractSet[{0}]", "_t.Iterable[{0}]"),
+    "iterable": ("_t.Iterable[{0}] | _t.AsyncIterable[{0}]", "_t.Iterable[{0}]"),
     "set": ("_t.Sequence[{0}] | _t.AbstractSet[{0}]", "set[{0}]"),
     "frozenset": ("_t.Sequence[{0}] | _t.AbstractSet[{0}]", "frozenset[{0}]"),
     "dict": ("_t.Mapping[{0}, {1}]", "dict[{0}, {1}]"),
@@ -73,6 +73,8 @@ class Annotations:
                 return f"tuple[{', '.join(parts) or '()'}]" + ("" if is_result else " | list[_t.Any]")
             case "iterator" if is_result and is_async is not None:
                 return f"{'_AsyncStream' if is_async else '_Stream'}[{[*parts, ANY][0]}]"
+            case "iterator" if not is_result:
+                return "_t.Sequence[{0}] | _t.Iterator[{0}] | _t.AsyncIterator[{0}]".format([*parts, ANY][0])
             case "tensor":
                 return self._tensor(kind.name) if is_result else "_Tensor"
             case "literal" | "enum" if values := [*filter(None, map(text.constant, kind.values))]:
