@@ -233,7 +233,6 @@ def test_a_request_in_the_wrong_shape_says_what_is_right(web, ran):
     assert "multipart/form-data" in web.call("echo", content_type="text/csv").refusal(415, "UnsupportedValue")
     assert "compressed" in web.call("echo", gzip.compress(b"[]"), content_encoding="gzip").json["message"]
     assert "application/x-npy" in web.call("echo", accept="text/html").refusal(406, "UnsupportedValue")
-    assert "HTTP/1.1" in web.call("echo", [1], connection="Upgrade", upgrade="h2c").refusal(400, "BadArgument")
     wrong_method = web.get("/call/add")
     assert (wrong_method.status, wrong_method.headers["allow"]) == (405, "POST")
     assert not ran

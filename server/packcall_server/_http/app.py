@@ -6,7 +6,6 @@ import asyncio
 import functools
 import logging
 from collections.abc import Awaitable, Callable
-from importlib import resources
 from typing import Any
 
 from starlette.middleware.cors import CORSMiddleware
@@ -18,35 +17,19 @@ from packcall._values.problems import quoted
 from packcall_server._access.identity import Identity
 from packcall_server._access.tokens import Access
 from packcall_server._dispatch.dispatch import Dispatcher
-from packcall_server._http import errors, forms, openapi
+from packcall_server._http import errors, forms, openapi, page_files
 from packcall_server._http.calls import Calls
+from packcall_server._http.exchange import serve_exchange
 from packcall_server._http.queries import Queries
-from packcall_server._http.request import Visit
+from packcall_server._http.request import HttpRequest
 from packcall_server._http.sites import Sites
 from packcall_server._registry.served import Routine
 from packcall_server._transports.streams import Streams
 
 logger = logging.getLogger("packcall.http")
 
-# It is given the visit, the caller's identity unless its path is open to all, and the parameters in its path.
+# It is given the request, the caller's identity unless its path is open to all, and the parameters in its path.
 Handler = Callable[..., Awaitable[None]]
-
-_PAGE_FILES = {
-    "/": ("index.html", "text/html"),
-    "/page/style.css": ("style.css", "text/css"),
-    **{
-        f"/page/{name}.js": (f"{name}.js", "text/javascript")
-        for name in ("main", "shared", "form", "snippets", "result", "admin")
-    },
-}
-_PAGE_HEADERS = [
-    (b"cache-control", b"no-cache"),
-    (
-        b"content-security-policy",
-        b"default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
-        b"base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
-    ),
-]
 
 
 def application(dispatcher: Dispatcher, streams: Streams, access: Access, grpc_address: str) -> ASGIApp:
@@ -65,9 +48,11 @@ class _App:
         self._grpc_address = grpc_address
         self._sites = Sites(dispatcher.settings.http or "", dispatcher.settings.allowed_origins())
         calls, queries = Calls(dispatcher, streams), Queries(streams)
+        # These ask for no token here. A WebSocket's handler checks one by its own protocol.
         self._open: dict[str, Handler] = {
             "/health": self._health,
-            **{path: functools.partial(_page_file, *file) for path, file in _PAGE_FILES.items()},
+            "/ws": functools.partial(serve_exchange, streams, dispatcher.settings, self._identify),
+            **page_files.HANDLERS,
         }
         routes: list[tuple[str, str, Handler]] = [
             ("POST", "/call/{name:path}", calls.call),
@@ -84,59 +69,59 @@ class _App:
         self._routes = [(method, compile_path(path)[0].fullmatch, handler) for method, path, handler in routes]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit = Visit(scope, receive, send, self._dispatcher.settings)
+        http = HttpRequest(scope, receive, send, self._dispatcher.settings)
         failure: PackcallError | None = None
         try:
             try:
-                self._sites.check(visit.headers)
-                await self._route(visit)
+                self._sites.check(http.headers)
+                await self._route(http)
             except PackcallError as error:
                 failure = copy_error(error)
             except Exception:
                 logger.exception("a request failed")
                 failure = OutcomeUnknown("the server failed to answer; its log says why")
-            if failure is not None and not visit.has_begun_reply:
-                await visit.refuse(failure)
+            if failure is not None and not http.has_begun_reply:
+                await http.refuse(failure)
         finally:
-            visit.close()
+            http.close()
 
-    def _route(self, visit: Visit) -> Awaitable[None]:
-        path, method = visit.scope["path"], visit.scope["method"].replace("HEAD", "GET")
+    def _route(self, http: HttpRequest) -> Awaitable[None]:
+        path, method = http.scope["path"], http.scope["method"].replace("HEAD", "GET")
         if method == "GET" and path in self._open:
-            return self._open[path](visit)
+            return self._open[path](http)
         allowed = ["GET"] if path in self._open else []
         for route_method, matches, handler in self._routes:
             if match := matches(path):
                 if route_method == method:
-                    return handler(visit, self._identify(visit), *match.groups())
+                    return handler(http, self._identify(http.headers.get("authorization")), *match.groups())
                 allowed.append(route_method)
         if not allowed:
             raise errors.NoSuchPath(f"nothing is at {quoted(path)}; a function is at /call/NAME")
         wrong_method = errors.WrongMethod(f"{quoted(path)} takes {' or '.join(allowed)}, not {method}")
-        return visit.refuse(wrong_method, [(b"allow", ", ".join(allowed).encode())])
+        return http.refuse(wrong_method, [(b"allow", ", ".join(allowed).encode())])
 
-    def _identify(self, visit: Visit) -> Identity:
+    def _identify(self, authorization: str | None) -> Identity:
         try:
-            return self._access.identify(visit.headers.get("authorization"))
+            return self._access.identify(authorization)
         except Unauthenticated:
             self._dispatcher.observer.rpc_refused("unauthenticated")
             raise Unauthenticated(
                 "the token is missing or wrong; send the header Authorization: Bearer TOKEN"
             ) from None
 
-    async def _health(self, visit: Visit) -> None:
+    async def _health(self, http: HttpRequest) -> None:
         dispatcher = self._dispatcher
-        await visit.reply_json({"state": dispatcher.state.value}, 200 if dispatcher.is_ready else 503)
+        await http.reply_json({"state": dispatcher.state.value}, 200 if dispatcher.is_ready else 503)
 
-    async def _openapi(self, visit: Visit, identity: Identity) -> None:
+    async def _openapi(self, http: HttpRequest, identity: Identity) -> None:
         needs_token = not self._access.is_open_to_all
-        await visit.reply_json(await asyncio.to_thread(openapi.document, self._callable_by(identity), needs_token))
+        await http.reply_json(await asyncio.to_thread(openapi.document, self._callable_by(identity), needs_token))
 
-    async def _functions(self, visit: Visit, identity: Identity) -> None:
+    async def _functions(self, http: HttpRequest, identity: Identity) -> None:
         def describe(routines: dict[str, Routine]) -> list[dict[str, Any]]:
             return [forms.describe(name, routine) for name, routine in routines.items()]
 
-        await visit.reply_json(
+        await http.reply_json(
             {
                 "functions": await asyncio.to_thread(describe, self._callable_by(identity)),
                 "grpc": self._grpc_address,
@@ -149,8 +134,3 @@ class _App:
     def _callable_by(self, identity: Identity) -> dict[str, Routine]:
         served = self._dispatcher.callees.served_for(identity).items()
         return {name: each.routine for name, each in served if not each.is_class}
-
-
-async def _page_file(name: str, media_type: str, visit: Visit) -> None:
-    data = (resources.files(__package__) / "page" / name).read_bytes()
-    await visit.reply(200, f"{media_type}; charset=utf-8", data, _PAGE_HEADERS)

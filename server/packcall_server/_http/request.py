@@ -64,9 +64,6 @@ class HttpRequest:
     def declared_size(self) -> int:
         size = int(self.headers.get("content-length", 0))
         self._check_size(size)
-        if "upgrade" in self.headers and (size or "transfer-encoding" in self.headers):
-            # The parser would take the body for another protocol's, and the call would run with no arguments.
-            raise BadArgument("a request with a body cannot ask for an Upgrade; set the client to HTTP/1.1")
         if self.headers.get("content-encoding", "identity").lower() != "identity":
             raise errors.WrongMediaType("cannot read a compressed body; send it without Content-Encoding")
         return size
@@ -123,8 +120,6 @@ class HttpRequest:
 
     async def _begin(self, status: int, media_type: str, headers: Headers) -> None:
         lines = [(b"content-type", media_type.encode()), _NO_SNIFFING, *headers]
-        if "upgrade" in self.headers:
-            lines.append((b"connection", b"close"))  # Or its unread body would pass for the next request.
         await self._send({"type": "http.response.start", "status": status, "headers": lines})
         self.has_begun_reply = True
 

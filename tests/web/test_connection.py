@@ -1,0 +1,38 @@
+"""What clients do to a connection, whatever they ask for."""
+
+import pytest
+
+from tests.web.client import head, read_from
+
+OFFER = "connection: Upgrade, HTTP2-Settings", "upgrade: h2c", "http2-settings: AAEAAEAA"
+
+
+@pytest.mark.parametrize("offer", [OFFER, ("connection: upgrade", "upgrade: websocket"), ("upgrade: h2c",)])
+@pytest.mark.parametrize("step", [1, 1000])
+def test_an_offer_to_upgrade_is_ignored_and_the_connection_goes_on(web, app, offer, step):
+    app.function("add")(lambda a, b: a + b)
+    sized = head("/call/add", 7, *offer) + b"[40, 2]"
+    chunked = head("/call/add", 0, *offer).replace(b"content-length: 0", b"transfer-encoding: chunked")
+    with web.socket() as socket:
+        for request in (sized, chunked + b"7\r\n[40, 2]\r\n0\r\n\r\n", sized):
+            for begin in range(0, len(request), step):
+                socket.sendall(request[begin : begin + step])
+            assert read_from(socket).result == 42
+
+
+@pytest.mark.parametrize(
+    ("start", "status"),
+    [
+        (head("/call/add", 30 << 20, "connection: close"), 401),
+        (head("/call/add", 30 << 20).replace(b"HTTP/1.1", b"HTTP/1.0"), 401),
+        (head("/call/add", 30 << 20, "connection: close, upgrade", "upgrade: h2c"), 401),
+        (head("/nowhere", 30 << 20, "connection: close"), 404),
+        (head("/call/add", 30 << 20, "no header"), 400),
+        (b"POST / HTTP/1.1\r\ncookie: ", 431),
+    ],
+)
+def test_a_client_that_sends_all_before_it_reads_gets_an_early_refusal(serve_web, start, status):
+    with serve_web(token="secret").socket() as socket:
+        socket.sendall(start + b"x" * (30 << 20))
+        answer = read_from(socket)
+        assert (answer.status, answer.json["ran"], socket.recv(1)) == (status, False, b"")
