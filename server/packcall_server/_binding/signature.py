@@ -41,7 +41,12 @@ class Signature:
         return f"{self.name}{self._parameters()}"
 
     def bind(
-        self, args: list[Any], kwargs: dict[str, Any], in_place: Collection[int] = (), instances: Collection[int] = ()
+        self,
+        args: list[Any],
+        kwargs: dict[str, Any],
+        in_place: Collection[int] = (),
+        instances: Collection[int] = (),
+        reserve: Callable[[int], None] | None = None,
     ) -> tuple[Sequence[Any], dict[str, Any]]:
         """Check and convert a call's arguments. The tensors whose ids are in `in_place` are never copied.
 

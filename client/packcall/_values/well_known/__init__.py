@@ -92,6 +92,13 @@ def pack(name: str, value: Any) -> Extension:
         raise ValueProblem(f"cannot send {type_name(value)} ({_reason(error)})") from None
 
 
+def users_steps(name: str, value: Any, steps: list[object]) -> list[object]:
+    """The steps of a problem inside a packed value, innermost first, as its owner would take them."""
+    if name == PREFIX + "dataframe":
+        return list(_function("steps_in", name)(value, steps[::-1]))[::-1]
+    return steps[:-1] if name == PREFIX + "records" else []
+
+
 def unpack(name: str, packed: Any, reserve: Reserve) -> Any:
     try:
         build = _function("unpack", name)

@@ -57,6 +57,15 @@ def unpack_dataframe(packed: Any, reserve: Reserve) -> Any:
     return frame
 
 
+def steps_in_dataframe(frame: Any, path: list[Any]) -> list[Any]:
+    match path:
+        case ["data", "notes", column, "cells", row, *inside]:
+            return [frame.columns[column], *frame.index[row : row + 1].tolist(), *inside]
+        case ["data", "notes", column, *_]:
+            return [frame.columns[column]]
+    return path if path[:1] == ["attrs"] else path[:1]
+
+
 def _pack_axis(axis: Any) -> dict[str, Any]:
     if isinstance(axis, pd.RangeIndex):
         return {"names": [axis.name], "range": (axis.start, axis.stop, axis.step)}
