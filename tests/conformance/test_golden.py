@@ -131,6 +131,11 @@ def test_the_client_receives_repeats(case):
     check_client(case, ScriptedServer(as_result(case)), about_payload=True)
 
 
+@cases("columns")
+def test_the_client_receives_a_column(case):
+    check_client(case, ScriptedServer(as_result(case)), about_payload=True)
+
+
 @cases("server_frames")
 def test_the_client_is_answered_with(case):
     check_client(case, ScriptedServer(case["frames"], case.get("status", "OK")), about_payload=False)
@@ -190,6 +195,11 @@ def test_the_server_sends_a_value(case, exchange):
 
 @cases("repeats")
 def test_the_server_receives_repeats(case, exchange):
+    check_server(case, exchange)
+
+
+@cases("columns")
+def test_the_server_receives_a_column(case, exchange):
     check_server(case, exchange)
 
 

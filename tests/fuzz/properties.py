@@ -24,6 +24,8 @@ SAMPLES = [
     [{"key": (1, [2]), (3, "4"): {}}, packcall.Extension("unknown", [1])],
     [np.arange(6, dtype=np.int16).reshape(2, 3), np.array(True), np.zeros((0, 3)), np.ones(5, ml_dtypes.int4)],
     [np.array(["a", "bc"]), np.array([b"a", b""]), np.array(["a", "é"], object), np.ones(2, ml_dtypes.bfloat16)],
+    [[{"id": row, "name": "é" * row, "box": (0.5, row > 3), "gap": row % 2 or None} for row in range(24)]],
+    [{-row: [b"x"] * (row % 3) for row in range(32)}, [np.ones((row % 3, 2), np.int8) for row in range(12)]],
 ]
 
 
@@ -150,7 +152,7 @@ def check_lane(data, step):
 
 def call_frame(values, inline_bytes):
     frame = ExchangeRequest()
-    encoder = Encoder(frame.call.arguments, Exporter(), inline_bytes=inline_bytes)
+    encoder = Encoder(frame.call.arguments, Exporter(), inline_bytes=inline_bytes, columns=True)
     encoder.add_arguments(values, {})
     source = Source(encoder)
     return frame.SerializeToString(), source

@@ -41,6 +41,12 @@ def _fresh(size: int) -> Array:
     return raw[start : start + size] if size else np.ndarray(0, np.uint8, raw, start)
 
 
+def copy_of(data: bytes | memoryview) -> Array:
+    copy = allocate(len(data))
+    copy.data[:] = data
+    return copy
+
+
 class BytesBuffer:
     """A `bytes` that is filled in place. BytesIO copies its bytes only while another owner or a view has them."""
 

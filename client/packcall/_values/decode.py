@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -13,11 +12,14 @@ from typing import Any
 import numpy as np
 
 from packcall._errors import BadArgument, LimitExceeded, ProtocolError
-from packcall._values import buffers, dtypes, elements, extensions, interop, keys, runs, well_known
+from packcall._values import buffers, dtypes, elements, extensions, fields, interop, keys, well_known
+from packcall._values.columns.reader import ColumnReader
 from packcall._values.elements import Array
 from packcall._values.encode import MAX_DEPTH
 from packcall._values.engine import Engine
 from packcall._values.problems import ValueProblem, quoted
+from packcall._values.scalars import SCALAR_KINDS as SCALAR_KINDS
+from packcall._values.scalars import read_scalars
 from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 
@@ -51,10 +53,6 @@ class Importer:
     def import_stream(self, stream: pb.Stream) -> Any:
         raise ValueProblem("a stream where none may be", error_class=ProtocolError)
 
-    def import_fields(self, fields: dict[Any, Any]) -> dict[Any, Any]:
-        """Called for a dict that its sender says was made of a dataclass's or a model's instance."""
-        return fields
-
     def reserve(self, size: int) -> None:
         """Called before decoding takes `size` bytes beyond the body's own. May refuse."""
 
@@ -65,7 +63,8 @@ NO_IMPORTS = Importer()
 class Decoder:
     """Reads one payload. `parts` holds the bytes of each of its segments."""
 
-    __slots__ = ("_depth", "_importer", "_limits", "_parts", "_values_left", "_wants_torch", "payload")
+    depth = 0
+    _most_unreserved = _FEW_VALUES
 
     def __init__(self, payload: Payload, parts: Mapping[Span, Filled], importer: Importer = NO_IMPORTS) -> None:
         self.payload = payload
@@ -74,7 +73,6 @@ class Decoder:
         self._limits = importer.limits
         self._values_left = self._limits.max_values
         self._wants_torch = importer.wants_torch
-        self._depth = 0
 
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
         args = self.values(self.payload.values, "args")
@@ -93,12 +91,12 @@ class Decoder:
     def values(self, messages: Sequence[pb.Value], root: str) -> list[Any]:
         try:
             self._count(len(messages))
-            return self._read_items(messages)
+            return self.read_items(messages)
         except ValueProblem as problem:
             raise problem.at(root) from None
 
     def value(self, message: pb.Value, root: str) -> Any:
-        self._depth = 0
+        self.depth = 0
         try:
             return self._read(message)
         except ValueProblem as problem:
@@ -118,7 +116,7 @@ class Decoder:
             raise ValueProblem("cannot read a value of no known kind", "it is empty, or the other end is newer")
         return _READERS[kind](self, getattr(message, kind))
 
-    def _read_items(self, messages: Sequence[pb.Value]) -> list[Any]:
+    def read_items(self, messages: Sequence[pb.Value]) -> list[Any]:
         items: list[Any] = []
         try:
             # Iterating over protobuf's own container ends in an exception, which is slow.
@@ -131,36 +129,30 @@ class Decoder:
         return items
 
     def _read_list(self, message: pb.Sequence) -> list[Any]:
-        self._descend()
         messages = message.items
-        self._count(len(messages))
-        items = (len(messages) >= runs.SHORTEST and runs.read(message)) or self._read_items(messages)
-        self._depth -= 1
+        self.descend(len(messages))
+        items = self.read_items(messages)
+        self.depth -= 1
         return items
 
     def _read_dict(self, message: pb.Dict) -> dict[Any, Any]:
-        self._descend()
-        self._count(2 * len(message.entries))
+        self.descend(2 * len(message.entries))
         entries = message.entries[:]
         names = [entry.key.text or self._read(entry.key) for entry in entries]
-        if len(names) > keys.FEW_KEYS:
-            with contextlib.suppress(TypeError):  # Reported below.
-                keys.check_spread(names)
-        result: dict[Any, Any] = {}
-        for key, entry in zip(names, entries, strict=True):
-            try:
-                repeated = key in result
-            except TypeError:
-                raise ValueProblem(f"cannot use {type(key).__name__} as a key", "use a str or a number") from None
-            try:
-                if repeated:
-                    raise ValueProblem("a repeated key", error_class=ProtocolError)
-                result[key] = self._read(entry.value)
-            except ValueProblem as problem:
-                problem.within(key)
-                raise
-        self._depth -= 1
-        return self._importer.import_fields(result) if message.from_instance else result
+        values: list[Any] = []
+        try:
+            for entry in entries:
+                values.append(self._read(entry.value))
+        except ValueProblem as problem:
+            problem.within(names[len(values)])
+            raise
+        self.depth -= 1
+        result = keys.make_dict(names, values)
+        return fields.marked(result, message.unset[:]) if message.from_instance else result
+
+    def _read_column(self, message: pb.Column) -> Any:
+        self._most_unreserved = 0  # A few bytes of it can stand for any number of values.
+        return ColumnReader(self).read_container(message)
 
     def _read_extension(self, message: pb.Extension) -> Any:
         name = message.name
@@ -179,37 +171,54 @@ class Decoder:
         wants_torch, self._wants_torch = self._wants_torch, False
         try:
             packed = self._read_inside(message)
+        except ValueProblem as problem:
+            problem.steps.clear()  # They lead through our own form of it.
+            raise
         finally:
             self._wants_torch = wants_torch
         value = well_known.unpack(name, packed, self._importer.reserve)
-        return _torch_if_it_can_be(value) if wants_torch and type(value) is np.ndarray else value
+        return self.import_tensor(value) if type(value) is np.ndarray else value
 
     def _read_inside(self, message: pb.Value) -> Any:
-        self._descend()
+        self.descend(0)
         value = self._read(message)
-        self._depth -= 1
+        self.depth -= 1
         return value
 
     def _read_tensor(self, message: pb.Tensor) -> Any:
         sizes, element = message.shape, message.dtype
-        if len(sizes) > self._limits.max_rank:
-            raise past_limit(f"a tensor of rank {len(sizes)}", "--max-rank", self._limits.max_rank)
+        self.check_rank(len(sizes))
         shape = tuple(sizes[:])
-        if message.HasField("segment"):
-            data = self._part(message.segment)
-        else:
-            inline = message.data
-            data = buffers.allocate(len(inline))
-            data.data[:] = inline
+        data = self._part(message.segment) if message.HasField("segment") else buffers.copy_of(message.data)
         plain = _plain_layout(element.code, element.bits, element.lanes, shape)
         array = (
             np.ndarray(shape, plain[0], data) if plain and plain[1] == len(data) else self._build(data, shape, element)
         )
         return _torch_if_it_can_be(array) if self._wants_torch else array
 
+    def read_vector(self, message: pb.Tensor) -> Array:
+        """A column's numbers, where they lie."""
+        dtype, sizes = dtypes.read_dtype(message.dtype), message.shape
+        if len(sizes) != 1 or not dtypes.is_number(dtype) or dtypes.element_bits(dtype) < 8:
+            raise ValueProblem("a column with a tensor of the wrong rank or dtype", error_class=ProtocolError)
+        data = self._part(message.segment) if message.HasField("segment") else message.data
+        if dtype.kind == "b" or sizes[0] * dtype.itemsize != len(data):
+            return self._build(np.frombuffer(data, np.uint8), (sizes[0],), message.dtype)
+        return np.frombuffer(data, dtype)
+
+    def import_tensor(self, array: Array) -> Any:
+        return _torch_if_it_can_be(array) if self._wants_torch else array
+
+    def reserve(self, size: int) -> None:
+        self._importer.reserve(size)
+
+    def check_rank(self, rank: int) -> None:
+        if rank > self._limits.max_rank:
+            raise past_limit(f"a tensor of rank {rank}", "--max-rank", self._limits.max_rank)
+
     def _build(self, data: Array, shape: Shape, element: pb.DType) -> Array:
         dtype, count = dtypes.read_dtype(element), math.prod(shape)
-        if (shape and min(shape) < 0) or (count or math.prod(filter(None, shape))) * (dtype.itemsize or 1) >> 63:
+        if not dtypes.can_have_shape(dtype, shape):
             raise ValueProblem(f"the impossible shape {shape}", error_class=ProtocolError)
         if not dtypes.is_number(dtype):
             return self._build_strings(data, shape, dtype, element.code == pb.TYPE_CODE_TEXT)
@@ -255,29 +264,23 @@ class Decoder:
             raise ValueProblem("a segment outside the body", "only Exchange has bodies", ProtocolError)
         return part
 
-    def _descend(self) -> None:
-        self._depth += 1
-        if self._depth > self._limits.max_depth:
+    def descend(self, values: int) -> None:
+        """Into a container of so many values. The caller lessens `depth` when it leaves."""
+        self.depth += 1
+        if self.depth > self._limits.max_depth:
             raise past_limit("nesting", "--max-depth", self._limits.max_depth)
+        self._count(values)
 
     def _count(self, values: int) -> None:
         self._values_left -= values
         if self._values_left < 0:
             raise past_limit("values", "--max-values", self._limits.max_values)
-        if values > _FEW_VALUES:
+        if values > self._most_unreserved:
             self._importer.reserve(values * _OBJECT_BYTES)
 
 
 def few_scalars(messages: Sequence[pb.Value], limits: ValueLimits) -> list[Any] | None:
-    """The values, if they are such as need no Decoder."""
-    if (count := len(messages)) > _FEW_VALUES or count > limits.max_values:
-        return None
-    values = []
-    for message in messages[:]:
-        if (kind := message.WhichOneof("kind")) not in SCALAR_KINDS:
-            return None
-        values.append(getattr(message, kind))
-    return values
+    return read_scalars(messages, limits.max_values)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -305,8 +308,6 @@ def past_limit(what: str, flag: str, limit: int) -> ValueProblem:
 
 span_of: Callable[[pb.Segment], Span] = attrgetter("begin", "end")
 
-SCALAR_KINDS = frozenset(("boolean", "int64", "uint64", "float64", "text", "binary"))
-
 _READERS: dict[str, Callable[[Decoder, Any], Any]] = {
     "none": lambda decoder, message: None,
     "complex": lambda decoder, message: complex(message.real, message.imag),
@@ -318,6 +319,7 @@ _READERS: dict[str, Callable[[Decoder, Any], Any]] = {
     "list": Decoder._read_list,
     "tuple": lambda decoder, message: tuple(decoder._read_list(message)),
     "dict": Decoder._read_dict,
+    "column": Decoder._read_column,
     "ref": lambda decoder, message: decoder._importer.import_ref(message),
     "callback": lambda decoder, message: decoder._importer.import_callback(message),
     "stream": lambda decoder, message: decoder._importer.import_stream(message),

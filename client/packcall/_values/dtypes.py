@@ -1,9 +1,11 @@
-"""NumPy dtypes, and DLPack's names for them."""
+"""NumPy dtypes, and each format's names for them."""
 
 from __future__ import annotations
 
 import functools
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,24 +15,56 @@ from packcall.v1 import value_pb2 as pb
 
 DType = np.dtype[Any]
 
-_FLOAT8S = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 
-_NUMPY_NAMES = {
-    **{(pb.TYPE_CODE_INT, bits): f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{(pb.TYPE_CODE_UINT, bits): f"uint{bits}" for bits in (8, 16, 32, 64)},
-    **{(pb.TYPE_CODE_FLOAT, bits): f"float{bits}" for bits in (16, 32, 64)},
-    **{(pb.TYPE_CODE_COMPLEX, bits): f"complex{bits}" for bits in (64, 128)},
-    (pb.TYPE_CODE_BOOL, 8): "bool",
-}
-_ML_NAMES: dict[tuple[Any, int], str] = {
-    **{(pb.TYPE_CODE_INT, bits): f"int{bits}" for bits in (2, 4)},
-    **{(pb.TYPE_CODE_UINT, bits): f"uint{bits}" for bits in (2, 4)},
-    **{(pb.TypeCode.Value(f"TYPE_CODE_FLOAT8_{name.upper()}"), 8): f"float8_{name}" for name in _FLOAT8S},
-    (pb.TYPE_CODE_BFLOAT, 16): "bfloat16",
-    (pb.TYPE_CODE_FLOAT4_E2M1FN, 4): "float4_e2m1fn",
-}
+class Names(NamedTuple):
+    """One dtype, in each format. A name is empty where the format lacks it."""
 
-_BY_CODE: dict[tuple[int, int], DType] = {key: np.dtype(name) for key, name in _NUMPY_NAMES.items()}
+    numpy: str
+    code: pb.TypeCode
+    bits: int
+    safetensors: str = ""
+    inference: str = ""
+
+
+_OF_NUMPY = (
+    Names("bool", pb.TYPE_CODE_BOOL, 8, "BOOL", "BOOL"),
+    Names("int8", pb.TYPE_CODE_INT, 8, "I8", "INT8"),
+    Names("int16", pb.TYPE_CODE_INT, 16, "I16", "INT16"),
+    Names("int32", pb.TYPE_CODE_INT, 32, "I32", "INT32"),
+    Names("int64", pb.TYPE_CODE_INT, 64, "I64", "INT64"),
+    Names("uint8", pb.TYPE_CODE_UINT, 8, "U8", "UINT8"),
+    Names("uint16", pb.TYPE_CODE_UINT, 16, "U16", "UINT16"),
+    Names("uint32", pb.TYPE_CODE_UINT, 32, "U32", "UINT32"),
+    Names("uint64", pb.TYPE_CODE_UINT, 64, "U64", "UINT64"),
+    Names("float16", pb.TYPE_CODE_FLOAT, 16, "F16", "FP16"),
+    Names("float32", pb.TYPE_CODE_FLOAT, 32, "F32", "FP32"),
+    Names("float64", pb.TYPE_CODE_FLOAT, 64, "F64", "FP64"),
+    Names("complex64", pb.TYPE_CODE_COMPLEX, 64, "C64"),
+    Names("complex128", pb.TYPE_CODE_COMPLEX, 128),
+)
+_OF_ML_DTYPES = (
+    Names("bfloat16", pb.TYPE_CODE_BFLOAT, 16, "BF16", "BF16"),
+    Names("float8_e3m4", pb.TYPE_CODE_FLOAT8_E3M4, 8),
+    Names("float8_e4m3", pb.TYPE_CODE_FLOAT8_E4M3, 8),
+    Names("float8_e4m3b11fnuz", pb.TYPE_CODE_FLOAT8_E4M3B11FNUZ, 8),
+    Names("float8_e4m3fn", pb.TYPE_CODE_FLOAT8_E4M3FN, 8, "F8_E4M3"),
+    Names("float8_e4m3fnuz", pb.TYPE_CODE_FLOAT8_E4M3FNUZ, 8, "F8_E4M3FNUZ"),
+    Names("float8_e5m2", pb.TYPE_CODE_FLOAT8_E5M2, 8, "F8_E5M2"),
+    Names("float8_e5m2fnuz", pb.TYPE_CODE_FLOAT8_E5M2FNUZ, 8, "F8_E5M2FNUZ"),
+    Names("float8_e8m0fnu", pb.TYPE_CODE_FLOAT8_E8M0FNU, 8, "F8_E8M0"),
+    Names("float4_e2m1fn", pb.TYPE_CODE_FLOAT4_E2M1FN, 4),
+    Names("int2", pb.TYPE_CODE_INT, 2),
+    Names("int4", pb.TYPE_CODE_INT, 4),
+    Names("uint2", pb.TYPE_CODE_UINT, 2),
+    Names("uint4", pb.TYPE_CODE_UINT, 4),
+)
+NUMBERS = _OF_NUMPY + _OF_ML_DTYPES
+# NumPy's names, by each format's.
+FROM_SAFETENSORS = {names.safetensors: names.numpy for names in NUMBERS if names.safetensors}
+FROM_INFERENCE = {names.inference: names.numpy for names in NUMBERS if names.inference}
+
+_ML_NAMES = {(names.code, names.bits): names.numpy for names in _OF_ML_DTYPES}
+_BY_CODE: dict[tuple[int, int], DType] = {(names.code, names.bits): np.dtype(names.numpy) for names in _OF_NUMPY}
 _CODES: dict[DType, tuple[Any, int]] = {dtype: key for key, dtype in _BY_CODE.items()}
 
 STRING_CODES = (pb.TYPE_CODE_TEXT, pb.TYPE_CODE_BYTES)
@@ -90,6 +124,11 @@ def element_bits(dtype: DType) -> int:
     code = _CODES.get(dtype) or _code_of(dtype)
     assert code is not None, dtype
     return code[1]
+
+
+def can_have_shape(dtype: DType, shape: Sequence[int]) -> bool:
+    """NumPy refuses one whose size overflows, even if a dimension of 0 makes it empty."""
+    return min(shape, default=0) >= 0 and not math.prod(filter(None, shape)) * (dtype.itemsize or 1) >> 63
 
 
 def native(dtype: DType) -> DType:

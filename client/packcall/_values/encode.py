@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import collections
 import enum
+import operator
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from packcall._values import dtypes, elements, extensions, fields, interop, repeats, runs, well_known
+from packcall._values import dtypes, elements, extensions, fields, interop, repeats, well_known
+from packcall._values.columns.writer import FEWEST, ColumnWriter
 from packcall._values.elements import Array
 from packcall._values.engine import Engine
 from packcall._values.keys import can_be_key
 from packcall._values.problems import Cycle, ValueProblem, type_name
+from packcall._values.scalars import write_scalars
 from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 
@@ -24,6 +28,8 @@ Part = Array | bytes
 _INLINE_BUDGET = 96 << 10
 _ALWAYS_INLINE = 64
 
+_STANDARD_DICTS = (collections.Counter, collections.OrderedDict, collections.defaultdict)
+
 _ADVICE = {
     "range": "send a list",
     "generator": "send a list",
@@ -33,6 +39,13 @@ _ADVICE = {
 
 class Exporter:
     """Writes what travels by reference. Each end has its own; this one exports nothing."""
+
+    # A model goes whole as an argument, and otherwise as pydantic serializes it.
+    sends_arguments = False
+
+    def may_own(self, value: object) -> bool:
+        """If not, `export_owned` takes no instance of its class, so a list of them can go as columns."""
+        return self is not NO_EXPORTS
 
     def export_owned(self, value: object, message: pb.Value) -> bool:
         """Write `value` if it is, or belongs behind, a ref."""
@@ -49,12 +62,18 @@ NO_EXPORTS = Exporter()
 
 
 class Encoder:
-    """Fills one payload. `parts` then holds its body, which borrows the arrays that were added."""
+    """Fills one payload. `parts` then holds its body, which borrows the arrays that were added.
 
-    __slots__ = ("_exporter", "_host_copies", "_inline_left", "_open", "body_size", "parts", "payload")
+    `columns` is for a peer that has that feature, and never for what is stored or hashed.
+    """
 
     def __init__(
-        self, payload: Payload, exporter: Exporter = NO_EXPORTS, *, inline_bytes: int = _INLINE_BUDGET
+        self,
+        payload: Payload,
+        exporter: Exporter = NO_EXPORTS,
+        *,
+        inline_bytes: int = _INLINE_BUDGET,
+        columns: bool = False,
     ) -> None:
         payload.SetInParent()
         self.payload = payload
@@ -62,12 +81,13 @@ class Encoder:
         self.body_size = 0
         self._exporter = exporter
         self._inline_left = inline_bytes
+        self._writes_columns = columns
         self._open: list[object] = []
         self._host_copies: dict[Hashable, tuple[Any, Array]] = {}
 
     def add_arguments(self, args: Iterable[Any], kwargs: Mapping[str, Any]) -> None:
         try:
-            self._write_items(args, self.payload.values)
+            self.write_items(args, self.payload.values)
         except ValueProblem as problem:
             raise problem.at("args") from None
         for name, value in kwargs.items():
@@ -78,12 +98,13 @@ class Encoder:
                 raise problem.at("kwargs") from None
         self._host_copies.clear()
 
-    def add(self, value: Any, root: str) -> None:
-        """Append one value. If that fails, the payload is as it was."""
+    def add(self, value: Any, root: str, *, is_call: bool = False) -> None:
+        """Append one value, or the arguments of one call of a map. If that fails, the payload is as it was."""
         values = self.payload.values
         count, part_count, body_size = len(values), len(self.parts), self.body_size
         try:
-            _WRITERS.get(type(value), Encoder._write_other)(self, value, values.add())
+            write = Encoder._write_call if is_call else _WRITERS.get(type(value), Encoder._write_other)
+            write(self, value, values.add())
         except BaseException as error:
             del values[count:], self.parts[part_count:], self._open[:]
             self.body_size = body_size
@@ -146,16 +167,18 @@ class Encoder:
         message.engine.kind, message.engine.index = value.kind, value.index
 
     def _write_array(self, array: Array, message: pb.Value) -> None:
-        tensor = message.tensor
+        if array.dtype.kind in "MmV" and (name := well_known.name_for_dtype(array.dtype)):
+            self._write_well_known(name, array, message)
+        else:
+            self.write_tensor(array, message.tensor)
+
+    def write_tensor(self, array: Array, tensor: pb.Tensor) -> None:
         if (header := elements.plain_header(array.dtype, array.shape)) is not None:
             tensor.MergeFromString(header)
             if self._fits_inline(array.nbytes):
                 tensor.data = array.tobytes()
             else:
                 self._set_aside(array, array.nbytes, tensor.segment)
-            return
-        if name := well_known.name_for_dtype(array.dtype):
-            self._write_well_known(name, array, message)
             return
         part = elements.pack(array, tensor)
         size = len(part) if isinstance(part, bytes) else part.nbytes
@@ -167,19 +190,38 @@ class Encoder:
             tensor.data = (part if part.dtype.isnative else part.astype(dtypes.native(part.dtype))).tobytes()
 
     def _write_list(self, value: list[Any], message: pb.Value) -> None:
-        self._write_sequence(value, message.list)
+        if not (self._writes_columns and len(value) >= FEWEST and self._write_column(value, message)):
+            self._write_sequence(value, message.list)
 
     def _write_tuple(self, value: tuple[Any, ...], message: pb.Value) -> None:
-        self._write_sequence(value, message.tuple)
+        if not (self._writes_columns and len(value) >= FEWEST and self._write_column(value, message)):
+            self._write_sequence(value, message.tuple)
+
+    def _write_call(self, args: tuple[Any, ...], message: pb.Value) -> None:
+        if not (args and write_scalars(args, message.tuple.items)):
+            self._write_sequence(args, message.tuple)
 
     def _write_sequence(self, value: Sequence[Any], message: pb.Sequence) -> None:
-        self._enter(value)
+        self.enter(value)
         message.SetInParent()
-        if len(value) < runs.SHORTEST or not runs.write(value, message):
-            self._write_items(value, message.items)
+        self.write_items(value, message.items)
         self._open.pop()
 
-    def _write_items(self, items: Iterable[Any], messages: Any) -> None:
+    def _write_column(self, value: Any, message: pb.Value) -> bool:
+        depth = len(self._open)
+        try:
+            return ColumnWriter(self).write_container(value, message.column)
+        except ValueProblem:
+            # An item at a time, it fails with the path of its first fault.
+            del self._open[depth:]
+            self._writes_columns = False
+            try:
+                self._write(value, pb.Value())
+            finally:
+                self._writes_columns = True
+            raise
+
+    def write_items(self, items: Iterable[Any], messages: Any) -> None:
         add, writer_for, other = messages.add, _WRITERS.get, Encoder._write_other
         try:
             for item in items:
@@ -190,14 +232,30 @@ class Encoder:
             raise
 
     def _write_dict(self, value: Mapping[Any, Any], message: pb.Value) -> None:
-        self._write_entries(value, value.items(), message.dict)
+        if not (self._writes_columns and len(value) >= FEWEST and self._write_column(value, message)):
+            self._write_entries(value, value.items(), message.dict)
 
     def _write_fields(self, value: fields.Fields, message: pb.Value, owner: object = None) -> None:
         self._write_entries(value if owner is None else owner, value.items(), message.dict)
         message.dict.from_instance = True
+        message.dict.unset.extend(value.unset)
+
+    def _write_instance(self, value: Any, message: pb.Value) -> None:
+        plain = self._plain_form(value)
+        if type(plain) is fields.Fields:
+            self._write_fields(plain, message, value)
+        elif type(plain) is dict:
+            self._write_entries(value, plain.items(), message.dict)
+        else:
+            self.enter(value)
+            self._write(plain, message)
+            self._open.pop()
+
+    def _plain_form(self, value: Any) -> Any:
+        return fields.plain_form(value, self._exporter.sends_arguments)
 
     def _write_entries(self, owner: object, entries: Iterable[tuple[Any, Any]], message: pb.Dict) -> None:
-        self._enter(owner)
+        self.enter(owner)
         message.SetInParent()
         add, writer_for, other = message.entries.add, _WRITERS.get, Encoder._write_other
         for key, item in entries:
@@ -213,7 +271,7 @@ class Encoder:
         self._open.pop()
 
     def _write_extension(self, value: extensions.Extension, message: pb.Value, owner: object = None) -> None:
-        self._enter(value if owner is None else owner)
+        self.enter(value if owner is None else owner)
         if not isinstance(value.name, str):
             raise ValueProblem(f"cannot send an Extension whose name is {type_name(value.name)}", "name it with a str")
         message.extension.name = elements.utf8(value.name).decode()
@@ -225,7 +283,12 @@ class Encoder:
         self._open.pop()
 
     def _write_well_known(self, name: str, value: Any, message: pb.Value) -> None:
-        self._write_extension(well_known.pack(name, value), message, value)
+        packed = well_known.pack(name, value)
+        try:
+            self._write_extension(packed, message, value)
+        except ValueProblem as problem:
+            problem.steps = well_known.users_steps(name, value, problem.steps)
+            raise
         if isinstance(value, set | frozenset) and not can_be_key(message.extension.value):
             raise ValueProblem("cannot send a set with a member that would arrive as a dict or array", "send a list")
 
@@ -252,16 +315,28 @@ class Encoder:
             self._write_dict(value, message)
         elif interop.is_tensor(value):
             self._write_array(interop.to_numpy(value), message)
-        elif fields.is_wrapper(value):
-            self._enter(value)
-            self._write(fields.unwrap(value), message)
-            self._open.pop()
-        elif (own_fields := fields.fields_of(value)) is not None:
-            self._write_fields(own_fields, message, value)
+        elif fields.has_plain_form(value):
+            self._write_instance(value, message)
         elif not self._export(value, message):
             name = type_name(value)
             general = "convert it to plain values, or teach both ends its type with packcall.register_type"
             raise ValueProblem(f"cannot send {name}", _ADVICE.get(name, general))
+
+    def converter_for(self, value: Any) -> Callable[[Any], Any] | None:
+        """What makes of each instance of its class the plain value that `_write_other` would write, if any does."""
+        if type(value) in _WRITERS or self._exporter.may_own(value):
+            return None
+        if extensions.registration_for(value) or well_known.name_for(value):
+            return None
+        if isinstance(value, np.generic) and not isinstance(value, (str, bytes)):
+            return type(value.item()) if dtypes.is_number(value.dtype) else None
+        if base := next((base for base in _AS_BASE if isinstance(value, base)), None):
+            return base if base in (list, tuple) else _AS_BASE[base]
+        if isinstance(value, enum.Enum):
+            return operator.attrgetter("value")
+        if isinstance(value, Mapping):
+            return dict if type(value) in _STANDARD_DICTS else None
+        return self._plain_form if fields.has_plain_form(value) and not interop.is_tensor(value) else None
 
     def _export(self, value: Any, message: pb.Value) -> bool:
         if callable(value):
@@ -280,12 +355,15 @@ class Encoder:
             self._host_copies[place] = tensor, interop.to_numpy(tensor)
         return self._host_copies[place][1]
 
-    def _enter(self, container: object) -> None:
+    def enter(self, container: object) -> None:
         if len(self._open) >= MAX_DEPTH:
             if any(container is outer for outer in self._open):
                 raise Cycle(container, self._open)
             raise ValueProblem(f"cannot send {type_name(container)} nested over {MAX_DEPTH} deep", "flatten it")
         self._open.append(container)
+
+    def leave(self) -> None:
+        self._open.pop()
 
     def _fits_inline(self, size: int) -> bool:
         if size > self._inline_left and size > _ALWAYS_INLINE:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import reprlib
+from typing import Any
 
 from packcall._errors import PackcallError, UnsupportedValue
 
@@ -16,10 +17,11 @@ class ValueProblem(Exception):
         self.what = what
         self.advice = advice
         self.error_class = error_class
-        self.steps: list[object] = []
+        self.steps: list[Any] = []
 
-    def within(self, step: object) -> None:
+    def within(self, step: object) -> ValueProblem:
         self.steps.append(step)
+        return self
 
     def describe(self, root: str) -> str:
         path = root + "".join(f"[{_step_text(step)}]" for step in reversed(self.steps))
@@ -39,10 +41,9 @@ class Cycle(ValueProblem):
         super().__init__(f"cannot send {type_name(repeated)} that contains itself", "break the cycle")
         self.surplus = len(outers) - first_repeat
 
-    def within(self, step: object) -> None:
+    def within(self, step: object) -> ValueProblem:
         self.surplus -= 1
-        if self.surplus < 0:
-            super().within(step)
+        return super().within(step) if self.surplus < 0 else self
 
 
 def type_name(value: object) -> str:

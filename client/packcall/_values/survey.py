@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
-from packcall._values import runs, well_known
-from packcall._values.decode import SCALAR_KINDS, Span, ValueLimits, past_limit, span_of
+from packcall._values import well_known
+from packcall._values.decode import Span, ValueLimits, past_limit, span_of
 from packcall._values.problems import ValueProblem
+from packcall._values.scalars import SCALAR_KINDS
 from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 
 _VALUE = attrgetter("value")
+_MOST_QUICK_ITEMS = 1 << 15
 _UNLIMITED = ValueLimits(1 << 62, 1 << 62, 1 << 62)
 
 
@@ -65,12 +67,24 @@ class _Survey:
                 if kind == "binary_segment":
                     self.binary_spans.add(self.spans[-1])
             elif kind == "list" or kind == "tuple":
-                sequence = getattr(message, kind)
-                count = len(items := sequence.items)
-                self.visit(() if count >= runs.SHORTEST and runs.is_run(sequence) else items, count, depth + 1)
+                items = getattr(message, kind).items
+                self.visit(items, len(items), depth + 1)
+            elif kind == "column":
+                self._visit_column(message.column, depth)
             elif kind == "dict":
                 entries = message.dict.entries
                 self.visit(_keys_and_values(entries), 2 * len(entries), depth + 1)
             elif kind == "extension":
                 self.is_slow = self.is_slow or message.extension.name in well_known.SLOW_TO_BUILD
                 self.visit((message.extension.value,), 0, depth + 1)
+
+    def _visit_column(self, column: pb.Column, depth: int) -> None:
+        """Its lengths may be in the body, so only the decoder can count all its values."""
+        for tensor in (column.data, column.lengths):
+            if tensor.HasField("segment"):
+                self.spans.append(span_of(tensor.segment))
+                self.is_slow = self.is_slow or sum(tensor.shape) > _MOST_QUICK_ITEMS
+        numbers = sum(column.data.shape) if column.kind == pb.COLUMN_KIND_NUMBERS else 0
+        self.visit(column.values, len(column.values) + max(numbers, 0), depth)
+        for inner in column.columns:
+            self._visit_column(inner, depth + (column.kind != pb.COLUMN_KIND_MIXED))
