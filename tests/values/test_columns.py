@@ -275,6 +275,14 @@ def test_a_registered_or_exported_class_is_not_taken_for_its_base(monkeypatch):
     assert_same(travel(value), value)
 
 
+def test_a_state_dict_keeps_its_metadata():
+    state = collections.OrderedDict((f"layer{number}", np.ones(2)) for number in range(40))
+    state._metadata = {"é" * 99 + name: {"version": 2} for name in state}
+    for got in [travel(state, inline_bytes=0), *travel([state] * 20)]:
+        assert_same(got, state)
+        assert got._metadata == state._metadata
+
+
 def test_only_an_encoder_that_is_told_to_writes_them_and_a_map_s_call_stays_a_tuple():
     numbers = tuple(range(100))
     assert encode(numbers, columns=False).payload.values[0].HasField("tuple")

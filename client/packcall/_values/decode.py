@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -146,8 +147,11 @@ class Decoder:
         except ValueProblem as problem:
             problem.within(names[len(values)])
             raise
-        self.depth -= 1
         result = keys.make_dict(names, values)
+        if message.HasField("metadata"):
+            result = collections.OrderedDict(result)
+            vars(result)["_metadata"] = self._read(message.metadata)
+        self.depth -= 1
         return fields.marked(result, message.unset[:]) if message.from_instance else result
 
     def _read_column(self, message: pb.Column) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import enum
 import operator
+import sys
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -235,6 +236,12 @@ class Encoder:
         if not (self._writes_columns and len(value) >= FEWEST and self._write_column(value, message)):
             self._write_entries(value, value.items(), message.dict)
 
+    def _write_metadata(self, state_dict: Any, message: pb.Value) -> None:
+        """All inline, since a peer that skips it would miss its segments."""
+        encoder = Encoder(Payload(), inline_bytes=sys.maxsize)
+        encoder._open = [*self._open, state_dict]
+        encoder._write(state_dict._metadata, message)
+
     def _write_fields(self, value: fields.Fields, message: pb.Value, owner: object = None) -> None:
         self._write_entries(value if owner is None else owner, value.items(), message.dict)
         message.dict.from_instance = True
@@ -313,6 +320,8 @@ class Encoder:
             self._write(value.value, message)
         elif isinstance(value, Mapping):
             self._write_dict(value, message)
+            if _has_metadata(value):
+                self._write_metadata(value, message.dict.metadata)
         elif interop.is_tensor(value):
             self._write_array(interop.to_numpy(value), message)
         elif fields.has_plain_form(value):
@@ -335,7 +344,7 @@ class Encoder:
         if isinstance(value, enum.Enum):
             return operator.attrgetter("value")
         if isinstance(value, Mapping):
-            return dict if type(value) in _STANDARD_DICTS else None
+            return _as_dict if type(value) in _STANDARD_DICTS else None
         return self._plain_form if fields.has_plain_form(value) and not interop.is_tensor(value) else None
 
     def _export(self, value: Any, message: pb.Value) -> bool:
@@ -375,6 +384,15 @@ class Encoder:
         segment.begin = self.body_size
         segment.end = self.body_size = self.body_size + size
         self.parts.append(part)
+
+
+def _has_metadata(mapping: object) -> bool:
+    """As a state_dict of torch's does, whose modules' versions decide how it loads."""
+    return type(mapping) is collections.OrderedDict and hasattr(mapping, "_metadata")
+
+
+def _as_dict(mapping: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    return mapping if _has_metadata(mapping) else dict(mapping)
 
 
 def _pack(registration: extensions.Registration, value: object) -> Any:

@@ -177,14 +177,16 @@ class Sequence(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[Value, _Mapping]]] = ...) -> None: ...
 
 class Dict(_message.Message):
-    __slots__ = ("entries", "from_instance", "unset")
+    __slots__ = ("entries", "from_instance", "unset", "metadata")
     ENTRIES_FIELD_NUMBER: _ClassVar[int]
     FROM_INSTANCE_FIELD_NUMBER: _ClassVar[int]
     UNSET_FIELD_NUMBER: _ClassVar[int]
+    METADATA_FIELD_NUMBER: _ClassVar[int]
     entries: _containers.RepeatedCompositeFieldContainer[DictEntry]
     from_instance: bool
     unset: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, entries: _Optional[_Iterable[_Union[DictEntry, _Mapping]]] = ..., from_instance: bool = ..., unset: _Optional[_Iterable[str]] = ...) -> None: ...
+    metadata: Value
+    def __init__(self, entries: _Optional[_Iterable[_Union[DictEntry, _Mapping]]] = ..., from_instance: bool = ..., unset: _Optional[_Iterable[str]] = ..., metadata: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
 
 class DictEntry(_message.Message):
     __slots__ = ("key", "value")
@@ -265,16 +267,20 @@ class Ref(_message.Message):
     def __init__(self, id: _Optional[str] = ..., kind: _Optional[_Union[RefKind, str]] = ..., dtype: _Optional[_Union[DType, _Mapping]] = ..., shape: _Optional[_Iterable[int]] = ..., engine: _Optional[_Union[Engine, _Mapping]] = ..., type_name: _Optional[str] = ..., methods: _Optional[_Iterable[str]] = ..., named: _Optional[_Union[NamedVersion, _Mapping]] = ...) -> None: ...
 
 class NamedVersion(_message.Message):
-    __slots__ = ("name", "number", "hooked", "tag")
+    __slots__ = ("name", "number", "hooked", "tag", "digest", "floor")
     NAME_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     HOOKED_FIELD_NUMBER: _ClassVar[int]
     TAG_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    FLOOR_FIELD_NUMBER: _ClassVar[int]
     name: str
     number: int
     hooked: bool
     tag: str
-    def __init__(self, name: _Optional[str] = ..., number: _Optional[int] = ..., hooked: bool = ..., tag: _Optional[str] = ...) -> None: ...
+    digest: str
+    floor: int
+    def __init__(self, name: _Optional[str] = ..., number: _Optional[int] = ..., hooked: bool = ..., tag: _Optional[str] = ..., digest: _Optional[str] = ..., floor: _Optional[int] = ...) -> None: ...
 
 class Callback(_message.Message):
     __slots__ = ("id",)

@@ -99,7 +99,7 @@ class ColumnReader:
 
         reads = [partial(fill, choice) for choice in range(len(groups))]
         self._read_each(reads, lambda choice, index: places[choice][index : index + 1].tolist() or [0])
-        return items.tolist()  # type: ignore[no-any-return]
+        return items.tolist()
 
     def _numbers(self, column: pb.Column, count: int) -> Array:
         numbers = self._decoder.read_vector(column.data)

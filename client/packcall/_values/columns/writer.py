@@ -84,7 +84,7 @@ class ColumnWriter:
         """Write a column for each common label, and return the items that are left."""
         choices, unseen = np.zeros(len(items), np.uint8), np.ones(len(items), bool)
         for _ in range(_MOST_GROUPS):
-            if not unseen[first := unseen.argmax()]:
+            if not unseen[first := int(unseen.argmax())]:
                 break
             is_alike = labels == labels[first]
             unseen ^= is_alike
@@ -105,7 +105,7 @@ class ColumnWriter:
             return write(self, items, column)
         if (convert := self._encoder.converter_for(first)) is None:
             return False
-        if (names := plain_names(type(first))) is not None and type(convert(first)) is dict:
+        if (names := plain_names(first.__class__)) is not None and type(convert(first)) is dict:
             return self._write_records(items, names, attrgetter, column)
         items = list(map(convert, items))
         return type(items[0]) in _WRITERS and _are_alike(items) and self._write_alike(items, column)
