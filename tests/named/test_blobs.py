@@ -1,5 +1,6 @@
 """What each kind of store promises to the layers above it."""
 
+import fcntl
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -55,17 +56,46 @@ def test_conditional_writes_lose_no_update(store):
 
 
 def test_a_newer_format_is_refused_by_name(store):
-    open_blobs(store).put("packcall-store.json", b'{"format": 2}')
-    with pytest.raises(packcall.Unavailable, match="has format 2, and this packcall reads format 1"):
+    open_blobs(store).put("packcall-store.json", b'{"format": 3}')
+    with pytest.raises(packcall.Unavailable, match="has format 3, and this packcall reads up to format 2"):
         open_blobs(store)
 
 
 def test_scraps_are_cleared_but_not_another_servers_work(tmp_path):
     working = open_blobs(tmp_path).new_file()
-    (tmp_path / "scratch" / ("a" * 32)).write_bytes(b"half")
+    (tmp_path / "scratch" / f"packcall-{'a' * 32}.part").write_bytes(b"half")
     open_blobs(tmp_path)
     assert [str(path) for path in (tmp_path / "scratch").iterdir()] == [str(working.name)]
     working.close()
+
+
+def test_a_new_store_is_its_owners_alone_and_later_files_follow_its_marker(tmp_path):
+    def modes(folder):
+        return {path.stat().st_mode & 0o777 for path in (tmp_path / folder).rglob("*")}
+
+    before = os.umask(0o002)
+    try:
+        open_blobs(tmp_path / "store").put_if_absent("a/b/c", b"secret")
+        assert modes(".") == {0o600, 0o700}
+        (tmp_path / "store/packcall-store.json").chmod(0o660)
+        open_blobs(tmp_path / "store").put("shared/b/c", b"")
+        assert modes("store/shared") == {0o660, 0o770}
+    finally:
+        os.umask(before)
+
+
+def test_a_frozen_writer_holds_up_only_its_own_key_and_not_for_long(tmp_path, monkeypatch):
+    monkeypatch.setattr("packcall_server._store.folder._LOCK_SECONDS", 0.05)
+    blobs = open_blobs(tmp_path)
+    others = set((tmp_path / "locks").iterdir())
+    blobs.put_if_absent("a", b"one")
+    (own,) = set((tmp_path / "locks").iterdir()) - others
+    with open(tmp_path / "lock") as shared, open(own) as held:
+        fcntl.flock(shared, fcntl.LOCK_SH), fcntl.flock(held, fcntl.LOCK_EX)
+        assert open_blobs(tmp_path).put_if_absent("b", b"two")
+        with pytest.raises(packcall.Unavailable, match="may be frozen") as raised:
+            blobs.replace("a", b"three", blobs.get("a").tag)
+    assert raised.value.reason == "busy" and blobs.get("a").data == b"one"
 
 
 def test_a_location_that_cannot_be_a_store(tmp_path):

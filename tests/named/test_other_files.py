@@ -10,8 +10,8 @@ from packcall_server._store.opening import open_blobs
 
 
 def test_a_users_files_in_the_folder_stay(tmp_path):
-    names = ["scratch/notes.txt", "scratch/run/" + "a" * 32, "jobs/run-3/train.log", "jobs/results/scores.csv"]
-    scraps = ["scratch/" + "b" * 32, "jobs/results/" + "c" * 32]
+    names = ["scratch/notes.txt", "scratch/" + "a" * 32, "jobs/run-3/train.log", "jobs/results/scores.csv"]
+    scraps = [f"scratch/packcall-{'b' * 32}.part", "jobs/results/" + "c" * 32]
     for name in names + scraps:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("the only copy")

@@ -26,6 +26,8 @@ _SAFETENSORS_DTYPES = {
     "F8_E5M2FNUZ": "float8_e5m2fnuz",
     "F8_E8M0": "float8_e8m0fnu",
 }
+# Where a header keeps its metadata, and where that is kept in a state_dict's `_metadata`.
+HEADER_KEY = "__metadata__"
 
 
 class DoesNotFit(Exception):
@@ -60,9 +62,15 @@ def for_safetensors(value: Any) -> dict[str, Array]:
     """What to give to safetensors' own writers."""
     tensors = named_tensors(value)
     for name, tensor in tensors.items():
-        if tensor.dtype.name not in _SAFETENSORS_DTYPES.values() or name == "__metadata__":
+        if tensor.dtype.name not in _SAFETENSORS_DTYPES.values() or name == HEADER_KEY:
             raise DoesNotFit(f"safetensors cannot hold {name!r}, of dtype {tensor.dtype}")
     return {name: np.asarray(each, order="C") for name, each in tensors.items()}
+
+
+def header_of(value: Any) -> dict[str, str] | None:
+    """The metadata of the safetensors file that a checkpoint was read from."""
+    header: dict[str, str] | None = getattr(value, "_metadata", {}).get(HEADER_KEY) if isinstance(value, dict) else None
+    return header
 
 
 def one_tensor(value: Any) -> Array:

@@ -40,7 +40,7 @@ class PublishHooks:
 
     def add(self, name: str, function: Callable[..., Any]) -> None:
         """The same definition run again, as in a notebook, takes the place of the first."""
-        others = [hook for hook in self.by_name.get(name, ()) if _definition(hook.function) != _definition(function)]
+        others = [hook for hook in self.by_name.get(name, ()) if not is_run_again(hook.function, function)]
         self.by_name = {**self.by_name, name: (*others, PublishHook(function))}
 
     def functions(self) -> list[Callable[..., Any]]:
@@ -51,6 +51,12 @@ def _resolved(result: Any, resolve: Resolve) -> Any:
     return resolve(result) if inspect.isawaitable(result) else result
 
 
-def _definition(function: Callable[..., Any]) -> object:
-    is_unique = inspect.isfunction(function) and "<" not in function.__qualname__
-    return (function.__module__, function.__qualname__) if is_unique else function
+def is_run_again(earlier: Callable[..., Any], later: Callable[..., Any]) -> bool:
+    """Whether `later` is `earlier`, compiled anew. A loop makes its functions of one code object."""
+    old, new = inspect.unwrap(earlier), inspect.unwrap(later)
+    if not (inspect.isfunction(old) and inspect.isfunction(new)) or "<" in new.__qualname__ or old is new:
+        return earlier == later
+    was, now = old.__code__, new.__code__
+    is_further_down = was.co_filename == now.co_filename and was.co_firstlineno < now.co_firstlineno
+    is_namesake = (old.__module__, old.__qualname__) == (new.__module__, new.__qualname__)
+    return is_namesake and was is not now and not is_further_down

@@ -1,1 +1,1 @@
-"""What outlives a call and its client: named values, and the blobs that they are kept in. See docs/store-format.md."""
+"""The blobs that named values and jobs are kept in. See docs/store-format.md."""

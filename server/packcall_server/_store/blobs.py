@@ -1,7 +1,8 @@
 """The store's lowest layer: keyed blobs, each written whole or not at all.
 
 A key is a relative path of lower-case ASCII, never text that a caller chose. Every method blocks. One that fails
-raises LimitExceeded if there is no room, and otherwise Unavailable; a write may then still have happened.
+raises LimitExceeded if there is no room, and otherwise Unavailable; a write may then still have happened, unless the
+reason is BUSY.
 """
 
 from __future__ import annotations
@@ -16,6 +17,9 @@ from typing import IO, NamedTuple
 from packcall._errors import LimitExceeded, Unavailable
 
 File = IO[bytes]
+
+# Says that this is a store, and of which format.
+MARKER = "packcall-store.json"
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
@@ -38,7 +42,8 @@ class Blobs(abc.ABC):
     def get(self, key: str) -> Blob | None: ...
 
     @abc.abstractmethod
-    def put(self, key: str, data: bytes) -> None: ...
+    def put(self, key: str, data: bytes) -> None:
+        """For a key that nobody gives to `replace` meanwhile."""
 
     @abc.abstractmethod
     def replace(self, key: str, data: bytes, tag: str | None) -> bool:

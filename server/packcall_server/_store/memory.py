@@ -8,7 +8,11 @@ import sys
 import threading
 import time
 
+from packcall._io import memfd
 from packcall_server._store.blobs import Blob, Blobs, File
+
+# A file takes a descriptor, so one of up to this size is kept as bytes while nobody has it open.
+_SMALL_FILE_BYTES = 1 << 20
 
 
 class MemoryBlobs(Blobs):
@@ -48,14 +52,22 @@ class MemoryBlobs(Blobs):
         if sys.platform != "linux":
             return super().new_file()
         with self.explaining():
-            return open(os.memfd_create("packcall-named"), "r+b", buffering=0)
+            return open(memfd.create("packcall-named"), "r+b", buffering=0)
 
     def put_file(self, key: str, file: File) -> None:
-        self._blobs[key] = self._duplicate(file), time.time()
+        if (size := os.fstat(file.fileno()).st_size) <= _SMALL_FILE_BYTES:
+            self.put(key, os.pread(file.fileno(), size, 0))
+        else:
+            self._blobs[key] = self._duplicate(file), time.time()
 
     def open_file(self, key: str) -> File | None:
-        file = self._blobs.get(key, (None,))[0]
-        return None if file is None or isinstance(file, Blob) else self._duplicate(file)
+        with self._lock:
+            if not isinstance(blob := self._blobs.get(key, (None,))[0], Blob):
+                return blob and self._duplicate(blob)
+        file = self.new_file()
+        with self.explaining():
+            os.pwrite(file.fileno(), blob.data, 0)
+        return file
 
     def _duplicate(self, file: File) -> File:
         with self.explaining():

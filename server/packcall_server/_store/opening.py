@@ -7,11 +7,11 @@ import sys
 from pathlib import Path
 
 from packcall._errors import Unavailable
-from packcall_server._store.blobs import Blob, Blobs
+from packcall_server._store.blobs import MARKER, Blob, Blobs
 from packcall_server._store.memory import MemoryBlobs
 
-FORMAT = 1
-_MARKER = "packcall-store.json"
+# Format 2 is format 1 with tags. A store has the lowest that will do, so that earlier releases can open it.
+FIRST_FORMAT, TAGS_FORMAT = 1, 2
 
 
 def open_blobs(location: str | Path | None) -> Blobs:
@@ -42,19 +42,31 @@ def _open_s3(url: str) -> Blobs:
     blobs = S3Blobs(url)
     marker = _check_format(blobs)
     # A service that ignored the conditions would give two versions one number.
-    if blobs.put_if_absent(_MARKER, marker) or blobs.replace(_MARKER, marker, '"0"'):
+    if blobs.put_if_absent(MARKER, marker) or blobs.replace(MARKER, marker, '"0"'):
         raise Unavailable(f"{blobs.location} ignores If-None-Match or If-Match, so it cannot be shared safely")
     return blobs
 
 
 def _check_format(blobs: Blobs) -> bytes:
-    if (marker := blobs.get(_MARKER)) is None:
-        blobs.put_if_absent(_MARKER, json.dumps({"format": FORMAT}).encode() + b"\n")
-        marker = blobs.get(_MARKER) or Blob(b"", "")
+    if (marker := blobs.get(MARKER)) is None:
+        blobs.put_if_absent(MARKER, _marker_of(FIRST_FORMAT))
+        marker = blobs.get(MARKER) or Blob(b"", "")
     try:
         found = int(json.loads(marker.data)["format"])
     except (ValueError, TypeError, KeyError):
-        raise Unavailable(f"{_MARKER} in {blobs.location} is damaged") from None
-    if found != FORMAT:
-        raise Unavailable(f"{blobs.location} has format {found}, and this packcall reads format {FORMAT}; upgrade it")
+        raise Unavailable(f"{MARKER} in {blobs.location} is damaged") from None
+    if not FIRST_FORMAT <= found <= TAGS_FORMAT:
+        raise Unavailable(
+            f"{blobs.location} has format {found}, and this packcall reads up to format {TAGS_FORMAT}; upgrade it"
+        )
     return marker.data
+
+
+def allow_tags(blobs: Blobs) -> None:
+    """Keep out the releases that would drop a tagged version."""
+    if (marker := blobs.get(MARKER)) is not None and marker.data == _marker_of(FIRST_FORMAT):
+        blobs.replace(MARKER, _marker_of(TAGS_FORMAT), marker.tag)
+
+
+def _marker_of(number: int) -> bytes:
+    return json.dumps({"format": number}).encode() + b"\n"

@@ -56,7 +56,9 @@ class S3Blobs(Blobs):
 
     def list(self, folder: str) -> dict[str, float]:
         with self.explaining():
-            return {each["path"]: each["last_modified"].timestamp() for each in self._store.list(folder).collect()}
+            found = self._store.list(folder).collect()
+        # The key `folder/`, which some tools write to stand for a folder, is listed as `folder`.
+        return {each["path"]: each["last_modified"].timestamp() for each in found if each["path"] != folder}
 
     def delete(self, key: str) -> None:
         with self.explaining(), contextlib.suppress(FileNotFoundError, exceptions.NotFoundError):
