@@ -2,16 +2,14 @@
 
 import threading
 import time
-import weakref
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import packcall
-from packcall._values import buffers
 from tests.calls.either import PATIENCE, finished, got, listed
-from tests.support import MIB, wait_until
+from tests.support import MIB
 
 
 @pytest.fixture(autouse=True)
@@ -114,15 +112,3 @@ async def test_a_reused_buffer_shows_nothing_of_its_last_owner(server, connect):
         await got(first.call("echo", np.full(MIB, 7, np.uint8)))
         result = await got(second.call("echo", np.zeros(size, np.uint8)))
         assert len(result) == size and not result.any()
-
-
-def test_the_pool_is_bounded_and_shrinks_when_idle(monkeypatch):
-    monkeypatch.setattr(buffers, "_IDLE_SECONDS", 0.6)
-    pool = buffers.BufferPool(capacity=3 * MIB)
-    arrays = [pool.allocate(MIB) for _ in range(5)]
-    blocks = [weakref.ref(array.base.obj) for array in arrays]
-    del arrays
-    in_use = pool.allocate(MIB)
-    assert sum(block() is not None for block in blocks) == 3
-    del in_use
-    wait_until(lambda: all(block() is None for block in blocks))

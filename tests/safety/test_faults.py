@@ -2,14 +2,12 @@
 
 import signal
 import subprocess
-import threading
 import time
 
 import numpy as np
 import pytest
 
 import packcall
-from packcall._values import buffers
 from packcall.v1 import value_pb2 as values
 from tests.safety.peers import RawStream, call, eventually, linux_only, memory, payload, python
 from tests.support import MIB, ROOT, on_link, wait_until
@@ -52,15 +50,6 @@ def test_a_sender_cut_or_killed_mid_upload_runs_nothing_and_the_memory_returns(s
         wait_until(lambda: (status := observer.status()).inflight_bytes == 0 and status.streams <= 4)
         wait_until(lambda: memory(server.pid) - before < 60 * MIB)
         assert observer.call("runs", "upload") == 0
-
-
-def test_freed_memory_is_handed_back_once_transfers_have_used_the_heap(monkeypatch):
-    trims = []
-    monkeypatch.setattr(buffers, "_malloc_trim", lambda _: trims.append(threading.current_thread()))
-    monkeypatch.setattr(buffers, "_ROUNDS_PER_HEAP_TRIM", 1)
-    pool = buffers.BufferPool(MIB)
-    pool.allocate(MIB)
-    wait_until(lambda: pool._trimmer in trims)
 
 
 def test_a_link_cut_after_the_function_ran_never_runs_it_again(spawn, relay_to, background, link):

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import random
 import sys
 import threading
 import weakref
@@ -9,12 +10,11 @@ import weakref
 import pytest
 
 from packcall._values import buffers
-from tests.support import MIB, wait_until
+from tests.support import MIB
 
 
 @pytest.fixture
-def pool(monkeypatch):
-    monkeypatch.setattr(buffers, "_IDLE_SECONDS", 0.12)
+def pool():
     return buffers.BufferPool(8 * MIB)
 
 
@@ -41,17 +41,19 @@ def interrupted_at(step, action):
     return False
 
 
-def test_an_interrupt_at_any_instant_shares_no_block_and_strands_none(pool):
+def test_an_interrupt_at_any_instant_shares_no_block_and_strands_none(pool, monkeypatch):
     blocks = []
     for step in itertools.count():
         arrays = [pool.allocate(MIB) for _ in range(3)]
         assert len({array.ctypes.data for array in arrays}) == 3
-        blocks += [weakref.ref(array.base.obj) for array in arrays]
+        blocks += blocks_of(arrays)
         del arrays
         if not interrupted_at(step, lambda: pool.allocate(MIB)):
             break
     assert step > 10
-    wait_until(lambda: not any(block() is not None for block in blocks))
+    monkeypatch.setattr(buffers, "_IDLE_SECONDS", -1)
+    pool.drop_idle()
+    assert not alive(blocks)
 
 
 def test_threads_never_get_the_same_block(pool):
@@ -69,25 +71,61 @@ def test_threads_never_get_the_same_block(pool):
     assert not spoiled
 
 
-def test_the_heap_is_trimmed_while_idle_however_long_ago_the_last_transfer(pool, monkeypatch):
-    trims = []
-    monkeypatch.setattr(buffers, "_malloc_trim", lambda _: trims.append(threading.current_thread()))
+def blocks_of(arrays):
+    return [weakref.ref(array.base.obj) for array in arrays]
+
+
+def alive(blocks):
+    return sum(block() is not None for block in blocks)
+
+
+def test_it_keeps_no_more_than_its_capacity_and_nothing_that_is_idle(pool, monkeypatch):
+    blocks = blocks_of([pool.allocate(2 * MIB) for _ in range(6)])
+    pool.drop_idle()
+    assert alive(blocks) == 4
+    monkeypatch.setattr(buffers, "_IDLE_SECONDS", -1)
+    pool.drop_idle()
+    assert alive(blocks) == 0
+
+
+def test_tensors_of_every_size_leave_a_few_blocks():
+    pool, rng, blocks = buffers.BufferPool(1024 * MIB), random.Random(0), {}
+    for _ in range(300):
+        array = pool.allocate(rng.randrange(MIB, 32 * MIB))
+        blocks[id(array.base.obj)] = weakref.ref(array.base.obj)
+        del array
+        assert sum(len(block()) for block in blocks.values() if block() is not None) < 5 * 32 * MIB
+
+
+def test_the_same_sizes_again_take_no_new_block():
+    pool, sizes = buffers.BufferPool(1024 * MIB), [64 << 10] * 100 + [5 * MIB, 20 * MIB, 20 * MIB]
+    blocks = blocks_of([pool.allocate(size) for size in sizes])
+    again = [pool.allocate(size) for size in sizes]
+    assert {id(array.base.obj) for array in again} == {id(block()) for block in blocks}
+
+
+def test_after_drop_all_a_block_is_freed_with_its_array(pool):
+    held = pool.allocate(MIB)
+    blocks = blocks_of([held, pool.allocate(MIB)])
+    pool.drop_all()
+    assert alive(blocks) == 1
+    del held
+    assert alive(blocks) == 0
+
+
+def test_it_starts_no_thread(pool):
+    before = set(threading.enumerate())
     pool.allocate(MIB)
-    wait_until(lambda: trims.count(pool._trimmer) >= 3)
+    assert set(threading.enumerate()) <= before
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_forked_child_keeps_what_it_holds_and_gives_back_what_it_frees(monkeypatch):
-    monkeypatch.setattr(buffers, "_IDLE_SECONDS", 0.12)
+def test_a_forked_child_keeps_what_it_holds():
     inherited = buffers.allocate(MIB)
     inherited.fill(7)
     if not (child := os.fork()):
         try:
-            array = buffers.allocate(MIB)
-            array.fill(0)
-            block = weakref.ref(array.base.obj)
-            del array
-            wait_until(lambda: block() is None)
+            buffers.allocate(MIB).fill(0)
             os._exit(int(inherited.min()))
         finally:
             os._exit(1)

@@ -11,9 +11,8 @@ import collections
 import contextlib
 import ctypes
 import io
-import os
+import mmap
 import sys
-import threading
 import time
 import weakref
 
@@ -24,14 +23,10 @@ from packcall._values.elements import Array
 
 ALIGNMENT = 64
 _SMALLEST_POOLED = 32 << 10
-# A process that receives nothing larger has no trimming thread.
-_SMALLEST_NOTED = 4 << 10
+_SMALLEST_MAPPED = 1 << 20
 _IDLE_SECONDS = 3.0
-_ROUNDS_PER_HEAP_TRIM = 10
-_MOST_CPU_SECONDS_WHEN_IDLE = 1.0
-
-# glibc keeps what many threads have freed, so resident memory would creep up for as long as calls go on.
-_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+_SPARE_BLOCKS = 3
+_SMALLEST_SPARE = 4 << 20
 
 
 def _fresh(size: int) -> Array:
@@ -39,6 +34,18 @@ def _fresh(size: int) -> Array:
     start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % ALIGNMENT  # type: ignore[arg-type]
     # An empty slice would point at the start of `raw`.
     return raw[start : start + size] if size else np.ndarray(0, np.uint8, raw, start)
+
+
+def _mapped(size: int) -> Array:
+    """The C heap would keep a freed block of up to 32 MiB, and blocks of many sizes would leave it full of holes."""
+    try:
+        memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    except OSError:
+        raise MemoryError(f"cannot allocate {size} bytes") from None
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # The kernel may lack huge pages.
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)
 
 
 def copy_of(data: bytes | memoryview) -> Array:
@@ -53,7 +60,6 @@ class BytesBuffer:
     __slots__ = ("_stream",)
 
     def __init__(self, size: int) -> None:
-        _pool.note_use()
         self._stream = io.BytesIO(bytes(size))
 
     @property
@@ -65,9 +71,12 @@ class BytesBuffer:
 
 
 class _Loan(weakref.ref[Array]):
-    __slots__ = ()
+    """When its array is collected, it puts itself, and with it the block, on a shelf."""
+
     __hash__ = object.__hash__
     __eq__ = object.__eq__
+    block: memoryview | None = None
+    lent_at = 0.0
 
 
 class BufferPool:
@@ -78,88 +87,59 @@ class BufferPool:
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._start_empty()
-
-    def _start_empty(self) -> None:
-        self._loans: dict[_Loan, memoryview] = {}
-        self._returned: collections.deque[_Loan] = collections.deque()
-        self._free: dict[int, collections.deque[tuple[float, memoryview]]] = collections.defaultdict(collections.deque)
-        self._free_bytes = 0  # An estimate, which the trimmer puts right.
-        self._was_used = False
-        self._trimmer: threading.Thread | None = None
-        self._is_trimming = threading.Lock()
+        # By the size of their blocks, the loans that have come back, oldest first.
+        self._shelves: dict[int, collections.deque[_Loan]] = {}
+        # Keeps each loan alive while it is out. Its key is a second reference to the array, which removes it.
+        self._out: dict[_Loan, _Loan] = {}
 
     def allocate(self, size: int) -> Array:
         """Return `size` writable, aligned bytes with arbitrary contents."""
-        if size < _SMALLEST_NOTED:
-            return _fresh(size)
-        self.note_use()
         if not _SMALLEST_POOLED <= size <= self._capacity:
             return _fresh(size)
-        step = 1 << (size.bit_length() - 5)
+        step = 1 << (size.bit_length() - 4)
         block_size = -(-size // step) * step
-        if self._returned:
-            self._shelve_returned()
+        if (shelf := self._shelves.get(block_size)) is None:
+            shelf = self._shelves[block_size] = collections.deque(maxlen=self._capacity // block_size)
         try:
-            block = self._free[block_size].pop()[1]
-            self._free_bytes -= block_size
+            block = shelf.pop().block
         except IndexError:
-            block = _fresh(block_size).data
+            block = None
+        if block is None:
+            self._make_room(block_size)
+            block = (_mapped if block_size >= _SMALLEST_MAPPED else _fresh)(block_size).data
         # NumPy bases every view of this array on the array itself, since its own base is not an array.
         array = np.frombuffer(block, np.uint8, size)
-        self._loans[_Loan(array, self._returned.append)] = block
+        # Neither callback is Python code, in which a Ctrl-C would be lost.
+        loan = _Loan(array, shelf.append)
+        loan.block, loan.lent_at = block, time.monotonic()
+        self._out[_Loan(array, self._out.pop)] = loan
         return array
 
-    def note_use(self) -> None:
-        """From now on, see to it that freed memory goes back to the system."""
-        self._was_used = True
-        if self._trimmer is None:
-            trimmer = threading.Thread(target=self._trim_forever, name="packcall-buffers", daemon=True)
-            with contextlib.suppress(RuntimeError):  # No thread is to be had just now.
-                trimmer.start()
-                self._trimmer = self._trimmer or trimmer
-
-    def _shelve_returned(self) -> None:
-        now = time.monotonic()
-        try:
-            while self._returned:
-                block = self._loans.pop(self._returned.popleft(), None)
-                if block is not None and self._free_bytes + len(block) <= self._capacity:
-                    self._free[len(block)].append((now, block))
-                    self._free_bytes += len(block)
-        except IndexError:  # Another thread took the last.
-            pass
-
-    def _drop_idle_blocks(self) -> None:
-        self._shelve_returned()
+    def drop_idle(self) -> None:
+        """Free the blocks that have not been lent lately. The pool has no thread: a client or server calls this."""
         expired = time.monotonic() - _IDLE_SECONDS
-        shelves = self._free.copy()
-        for shelf in shelves.values():
+        for shelf in list(self._shelves.values()):
             with contextlib.suppress(IndexError):
-                while shelf[0][0] < expired:
+                while shelf[0].lent_at < expired:
                     shelf.popleft()
-        self._free_bytes = sum(size * len(shelf) for size, shelf in shelves.items())
 
-    def _trim_forever(self) -> None:
-        if not self._is_trimming.acquire(blocking=False):
-            return  # Two first uses came together.
-        while True:
-            cpu_seconds = time.process_time()
-            for _ in range(_ROUNDS_PER_HEAP_TRIM):
-                time.sleep(_IDLE_SECONDS / 6)
-                self._drop_idle_blocks()
-            # Those that an interrupt stranded between two steps.
-            for loan in list(self._loans):
-                if loan() is None:
-                    self._loans.pop(loan, None)
-            # Memory may be freed long after it was received. But a process that is busy with other work is left alone.
-            is_idle = time.process_time() - cpu_seconds < _MOST_CPU_SECONDS_WHEN_IDLE
-            if _malloc_trim is not None and (self._was_used or is_idle):
-                self._was_used = False
-                _malloc_trim(ctypes.c_size_t(0))
+    def drop_all(self) -> None:
+        """Free every block, and each that is lent as soon as it comes back."""
+        self._out.clear()
+        for shelf in list(self._shelves.values()):
+            shelf.clear()
+
+    def _make_room(self, wanted: int) -> None:
+        """If a few tensors' worth lie unused and none fits, the oldest give way, so the pool does not grow."""
+        shelves = {size: shelf for size, shelf in list(self._shelves.items()) if shelf}
+        spare = sum(size * len(shelf) for size, shelf in shelves.items())
+        most = min(self._capacity, _SPARE_BLOCKS * max(wanted, _SMALLEST_SPARE, *shelves))
+        with contextlib.suppress(IndexError, ValueError):  # Another thread has emptied a shelf.
+            while wanted > 0 and spare + wanted > most:
+                _, size = min((shelf[0].lent_at, size) for size, shelf in shelves.items() if shelf)
+                shelves[size].popleft()
+                spare, wanted = spare - size, wanted - size
 
 
 _pool = BufferPool(min(_resources.memory_bytes() // 8, 4 << 30))
-allocate = _pool.allocate
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool._start_empty)
+allocate, drop_idle, drop_all = _pool.allocate, _pool.drop_idle, _pool.drop_all
