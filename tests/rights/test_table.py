@@ -1,5 +1,6 @@
 """Every way in, against every right."""
 
+import base64
 import contextlib
 import inspect
 import json
@@ -13,7 +14,9 @@ import numpy as np
 import pytest
 
 import packcall
+from packcall._protocol import failures
 from packcall._protocol.names import SERVICE
+from packcall.v1 import exchange_pb2 as frames
 from packcall.v1 import service_pb2 as pb
 from packcall_server._inference import messages as inference
 from tests.rights.team import wait_for_link
@@ -33,7 +36,9 @@ CALLERS = {
 OWNER = "owner"
 MAY_CALL, MAY_READ = {"call", "call-and-read"}, {"read", "call-and-read"}
 MAY_STORE = {*MAY_CALL, "call-others", "upload"}
-HAS_HTTP = all(map(find_spec, ("httptools", "PIL", "python_multipart", "starlette", "uvicorn")))
+IDLE_FRAMES = "hello", "heartbeat"
+HAS_HTTP = all(map(find_spec, ("httptools", "PIL", "python_multipart", "starlette", "uvicorn", "websockets", "msgpack")))
+HAS_MCP = HAS_HTTP and find_spec("mcp") is not None
 
 
 class Refused(Exception):
@@ -62,6 +67,7 @@ class Caller:
 
     def http(self, path, body=None):
         headers = {"authorization": f"Bearer {self.token}", "content-type": "application/json"}
+        headers["accept"] = "application/json, text/event-stream" if path == "/mcp" else "*/*"
         request = urllib.request.Request(f"http://{self.server.http_address}{path}", body, headers)
         try:
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as response:
@@ -70,6 +76,39 @@ class Caller:
             with error:
                 assert (error.code, json.load(error)["error"]) == (403, "PermissionDenied")
             raise Refused from None
+
+    def socket(self, path, **options):
+        from websockets.sync.client import connect
+
+        return connect(f"ws://{self.server.http_address}{path}", proxy=None, **options)
+
+    def exchange(self, kind, **frame):
+        token = base64.urlsafe_b64encode(self.token.encode()).decode().rstrip("=")
+        with self.socket("/ws", subprotocols=[kind, f"packcall.bearer.{token}"]) as socket:
+            socket.send(frames.ExchangeRequest(**frame).SerializeToString())
+            while (answer := frames.ExchangeResponse.FromString(socket.recv(30))).WhichOneof("frame") in IDLE_FRAMES:
+                pass
+        if answer.HasField("failure"):
+            raise failures.read_error(answer.failure.error)
+        return answer.reply.response
+
+    def openpi(self, name):
+        from websockets import InvalidStatus
+
+        try:
+            with self.socket(f"/openpi/{name}", additional_headers={"authorization": f"Api-Key {self.token}"}) as socket:
+                socket.send(b"\x80")
+                assert [type(socket.recv(30)) for _ in range(2)] == [bytes, bytes]
+        except InvalidStatus as error:
+            raise Refused if error.response.status_code == 403 else error from None
+
+    def mcp(self, method, **params):
+        answer = self.http("/mcp", json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode())
+        result = json.loads(answer.partition("data:")[2])["result"]
+        if result.get("isError"):
+            assert json.loads(result["content"][0]["text"])["error"] == "PermissionDenied"
+            raise Refused
+        return json.dumps(result)
 
     def operate(self, method, request, response_class):
         (answer,) = self.client._ask_each(method, request, response_class, 30).values()
@@ -143,6 +182,22 @@ HTTP_WAYS = {
     "page": (MAY_CALL, lambda c: shows(c.http("/page/functions"), "policy.act")),
     "list names": (MAY_READ, lambda c: shows(c.http("/call/packcall.named.list", b'[""]'), "team/weights")),
 }
+WEBSOCKET_WAYS = {
+    "call": (MAY_CALL, lambda c: c.exchange("packcall.v1", call={"function": "policy.act"})),
+    "listing": (
+        MAY_CALL,
+        lambda c: shows(c.exchange("packcall.v1.queries", query={"method": "ListFunctions"}), b"policy.act"),
+    ),
+    "calls": ({"admin"}, lambda c: c.exchange("packcall.v1.queries", query={"method": "ListCalls"})),
+    "openpi's function": (MAY_CALL, lambda c: c.openpi("policy.act")),
+    "openpi's object": (MAY_CALL, lambda c: c.openpi("Counter")),
+}
+MCP_WAYS = {
+    "call": (MAY_CALL, lambda c: c.mcp("tools/call", name="policy.act")),
+    "generator": (MAY_CALL, lambda c: c.mcp("tools/call", name="policy.steps")),
+    "listing": (MAY_CALL, lambda c: shows(c.mcp("tools/list"), "policy.act")),
+    "list names": (MAY_READ, lambda c: shows(c.mcp("tools/call", name="packcall.named.list", arguments={"prefix": ""}), "team/weights")),
+}
 
 
 @pytest.fixture
@@ -158,12 +213,16 @@ def ran(app):
         def add(self):
             runs.append("method")
 
+        def infer(self, observation):
+            runs.append("infer")
+
     return runs
 
 
 @pytest.fixture
 def check(team, connect_as, link, ran):
-    server = team(CALLERS, token=f"token-of-{OWNER}", allow_upload=True, http="127.0.0.1:0" if HAS_HTTP else None)
+    http = "127.0.0.1:0" if HAS_HTTP else None
+    server = team(CALLERS, token=f"token-of-{OWNER}", allow_upload=True, http=http, mcp=HAS_MCP)
     connect_as(server, OWNER).named("team/weights").publish({"w": np.ones(3)})
 
     def outcome(attempt, caller):
@@ -204,6 +263,16 @@ def test_plain_grpc_and_the_inference_protocol_against_every_right(check):
 @pytest.mark.skipif(not HAS_HTTP, reason="needs the http extra")
 def test_http_against_every_right(check):
     check(HTTP_WAYS)
+
+
+@pytest.mark.skipif(not HAS_HTTP, reason="needs the http extra")
+def test_websockets_against_every_right(check):
+    check(WEBSOCKET_WAYS)
+
+
+@pytest.mark.skipif(not HAS_MCP, reason="needs the mcp extra")
+def test_mcp_against_every_right(check):
+    check(MCP_WAYS)
 
 
 def test_no_rpc_is_missing_from_the_tests():

@@ -6,7 +6,7 @@ import asyncio
 import functools
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import compile_path
@@ -20,11 +20,15 @@ from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._http import errors, forms, openapi, page_files
 from packcall_server._http.calls import Calls
 from packcall_server._http.exchange import serve_exchange
+from packcall_server._http.openpi import serve_openpi
 from packcall_server._http.queries import Queries
 from packcall_server._http.request import HttpRequest
 from packcall_server._http.sites import Sites
 from packcall_server._registry.served import Routine
 from packcall_server._transports.streams import Streams
+
+if TYPE_CHECKING:
+    from packcall_server._http.mcp import Mcp
 
 logger = logging.getLogger("packcall.http")
 
@@ -32,25 +36,31 @@ logger = logging.getLogger("packcall.http")
 Handler = Callable[..., Awaitable[None]]
 
 
-def application(dispatcher: Dispatcher, streams: Streams, access: Access, grpc_address: str) -> ASGIApp:
-    app = _App(dispatcher, streams, access, grpc_address)
+def application(
+    dispatcher: Dispatcher, streams: Streams, access: Access, grpc_address: str, mcp: Mcp | None
+) -> ASGIApp:
+    app = _App(dispatcher, streams, access, grpc_address, mcp)
     if not (origins := dispatcher.settings.allowed_origins()):
         return app
-    return CORSMiddleware(
-        app, origins, ["GET", "POST", "DELETE"], ["*"], expose_headers=["Location", "Retry-After", "Server-Timing"]
-    )
+    exposed = ["Location", "Retry-After", "Server-Timing", "Mcp-Session-Id"]
+    return CORSMiddleware(app, origins, ["GET", "POST", "DELETE"], ["*"], expose_headers=exposed)
 
 
 class _App:
-    def __init__(self, dispatcher: Dispatcher, streams: Streams, access: Access, grpc_address: str) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, streams: Streams, access: Access, grpc_address: str, mcp: Mcp | None
+    ) -> None:
         self._dispatcher = dispatcher
         self._access = access
+        self._mcp = mcp
+        self._openpi = functools.partial(serve_openpi, dispatcher, streams)
         self._grpc_address = grpc_address
         self._sites = Sites(dispatcher.settings.http or "", dispatcher.settings.allowed_origins())
         calls, queries = Calls(dispatcher, streams), Queries(streams)
-        # These ask for no token here. A WebSocket's handler checks one by its own protocol.
+        # These ask for no token here. `/ws` checks one by its own protocol.
         self._open: dict[str, Handler] = {
             "/health": self._health,
+            "/healthz": self._health,
             "/ws": functools.partial(serve_exchange, streams, dispatcher.settings, self._identify),
             **page_files.HANDLERS,
         }
@@ -63,6 +73,7 @@ class _App:
             ("GET", "/jobs/{id}/result", calls.job_result),
             ("GET", "/calls", queries.calls),
             ("DELETE", "/calls/{id}", queries.cancel_call),
+            ("GET", "/openpi/{name:path}", self._openpi),
             ("GET", "/openapi.json", self._openapi),
             ("GET", "/page/functions", self._functions),
         ]
@@ -74,7 +85,7 @@ class _App:
         try:
             try:
                 self._sites.check(http.headers)
-                await self._route(http)
+                await self._route(http, send)
             except PackcallError as error:
                 failure = copy_error(error)
             except Exception:
@@ -85,15 +96,25 @@ class _App:
         finally:
             http.close()
 
-    def _route(self, http: HttpRequest) -> Awaitable[None]:
+    def _route(self, http: HttpRequest, send: Send) -> Awaitable[None]:
         path, method = http.scope["path"], http.scope["method"].replace("HEAD", "GET")
+        authorization = http.headers.get("authorization")
+        if path == "/" and "upgrade" in http.headers:
+            if (name := self._dispatcher.settings.openpi) is None:
+                raise errors.NoSuchPath("no WebSocket is at /; connect to /openpi/NAME, or serve with --openpi NAME")
+            return self._openpi(http, self._identify(authorization), name)
+        if path == "/mcp":
+            if self._mcp is None:
+                raise errors.NoSuchPath("nothing is at /mcp, as the server was started without --mcp")
+            if method == "POST":
+                return self._mcp.serve(http, self._identify(authorization), send)
         if method == "GET" and path in self._open:
             return self._open[path](http)
-        allowed = ["GET"] if path in self._open else []
+        allowed = ["GET"] if path in self._open else ["POST"] if path == "/mcp" else []
         for route_method, matches, handler in self._routes:
             if match := matches(path):
                 if route_method == method:
-                    return handler(http, self._identify(http.headers.get("authorization")), *match.groups())
+                    return handler(http, self._identify(authorization), *match.groups())
                 allowed.append(route_method)
         if not allowed:
             raise errors.NoSuchPath(f"nothing is at {quoted(path)}; a function is at /call/NAME")
@@ -102,6 +123,8 @@ class _App:
 
     def _identify(self, authorization: str | None) -> Identity:
         try:
+            if authorization and authorization[:8].lower() == "api-key ":  # As openpi's client says it.
+                authorization = f"Bearer {authorization[8:]}"
             return self._access.identify(authorization)
         except Unauthenticated:
             self._dispatcher.observer.rpc_refused("unauthenticated")

@@ -6,6 +6,7 @@ import asyncio
 import logging
 import socket
 import ssl
+from typing import TYPE_CHECKING
 
 import uvicorn
 from uvicorn.server import ServerState
@@ -18,6 +19,9 @@ from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._http.app import application
 from packcall_server._http.connection import IDLE_SECONDS, Connection
 from packcall_server._transports.streams import Streams
+
+if TYPE_CHECKING:
+    from packcall_server._http.mcp import Mcp
 
 logger = logging.getLogger("packcall.http")
 
@@ -41,8 +45,9 @@ class HttpListener:
         self._settings = dispatcher.settings
         self._certificates = certificates
         self._state = ServerState()
+        self._mcp = _mcp(dispatcher, streams) if self._settings.mcp else None
         self._config = uvicorn.Config(
-            application(dispatcher, streams, access, grpc_address),
+            application(dispatcher, streams, access, grpc_address, self._mcp),
             http=Connection,
             interface="asgi3",
             ws="none",
@@ -52,14 +57,16 @@ class HttpListener:
             timeout_keep_alive=IDLE_SECONDS,
         )
         self._server: asyncio.Server | None = None
-        self._ticker: asyncio.Task[None] | None = None
+        self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
         host, port = _addresses.split(self._settings.http or "")
         context = self._certificates.context() if self._certificates else None
         self._server = await self._accept_on(_bind(host, port), context)
         self.address = _addresses.join(host, self._server.sockets[0].getsockname()[1])
-        self._ticker = asyncio.create_task(self._keep_time())
+        self._tasks.append(asyncio.create_task(self._keep_time()))
+        if self._mcp is not None:
+            self._tasks.append(asyncio.create_task(self._mcp.run()))
         logger.info("serving HTTP and the page at %s://%s", "https" if context else "http", self.address)
 
     async def use_certificates(self, certificates: Certificates) -> None:
@@ -69,17 +76,18 @@ class HttpListener:
             old.close()
 
     async def stop(self) -> None:
-        if self._server is None or self._ticker is None:
+        if self._server is None:
             return
         self._server.close()
-        self._ticker.cancel()
         for connection in self._connections():
             connection.transport.close()
         for _ in range(50):
             await asyncio.sleep(_LAST_WORDS_SECONDS / 50 if self._state.connections else 0)
         for connection in self._connections():
             connection.transport.abort()
-        await asyncio.sleep(0)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _accept_on(self, sock: socket.socket, context: ssl.SSLContext | None) -> asyncio.Server:
         return await asyncio.get_running_loop().create_server(
@@ -108,6 +116,14 @@ class HttpListener:
             await asyncio.sleep(_TICK_SECONDS)
             for connection in self._connections():
                 connection.tick(_TICK_SECONDS)
+
+
+def _mcp(dispatcher: Dispatcher, streams: Streams) -> Mcp:
+    try:
+        from packcall_server._http.mcp import Mcp
+    except ImportError as error:
+        raise ValueError(f"--mcp needs more than is installed ({error}); install the extra packcall[mcp]") from None
+    return Mcp(dispatcher, streams)
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -34,6 +34,8 @@ class Sites:
 @functools.lru_cache(maxsize=16)
 def _names_loopback(host: str) -> bool:
     has_port = ":" in host.rpartition("]")[2]
+    if host.partition(":")[0] == "0.0.0.0":  # openpi's client dials this by default, and it is no site's name.
+        return True
     try:
         return not _addresses.is_unix(host) and _addresses.is_loopback(host if has_port else f"{host}:0")
     except ValueError:

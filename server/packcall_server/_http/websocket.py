@@ -19,6 +19,7 @@ from packcall_server._http.connection import SILENT, Connection
 
 _HANDSHAKE_HEADERS = ("connection", "upgrade", "sec-websocket-key", "sec-websocket-version")
 _GRACE_SECONDS = 3.0
+_REASON_BYTES = 123
 # What may be on its way at any moment: a client gets time for it, and may leave as much of our pongs unread.
 _SLACK_BYTES = 1 << 20
 
@@ -92,12 +93,12 @@ class WebSocket:
         elif len(message) >= _SLACK_BYTES // 4:
             await asyncio.sleep(0)  # Or a quick reader of a large tensor would have the loop to itself.
 
-    def close(self, code: int = CloseCode.NORMAL_CLOSURE, last_words: str = "") -> None:
+    def close(self, code: int = CloseCode.NORMAL_CLOSURE, reason: str = "", last_words: str = "") -> None:
         """`last_words` go first, as a text message."""
         if self.is_open:
             if last_words:
                 self._protocol.send_text(last_words.encode(errors="backslashreplace"))
-            self._protocol.send_close(code)
+            self._protocol.send_close(code, reason.encode(errors="replace")[:_REASON_BYTES].decode(errors="ignore"))
             self._flush()
             self._connection.expect_reading(self._seconds_for(self._most_unsent))
             self._connection.flow.resume_reading()
