@@ -37,7 +37,9 @@ OWNER = "owner"
 MAY_CALL, MAY_READ = {"call", "call-and-read"}, {"read", "call-and-read"}
 MAY_STORE = {*MAY_CALL, "call-others", "upload"}
 IDLE_FRAMES = "hello", "heartbeat"
-HAS_HTTP = all(map(find_spec, ("httptools", "PIL", "python_multipart", "starlette", "uvicorn", "websockets", "msgpack")))
+HAS_HTTP = all(
+    map(find_spec, ("httptools", "PIL", "python_multipart", "starlette", "uvicorn", "websockets", "msgpack"))
+)
 HAS_MCP = HAS_HTTP and find_spec("mcp") is not None
 
 
@@ -96,7 +98,9 @@ class Caller:
         from websockets import InvalidStatus
 
         try:
-            with self.socket(f"/openpi/{name}", additional_headers={"authorization": f"Api-Key {self.token}"}) as socket:
+            with self.socket(
+                f"/openpi/{name}", additional_headers={"authorization": f"Api-Key {self.token}"}
+            ) as socket:
                 socket.send(b"\x80")
                 assert [type(socket.recv(30)) for _ in range(2)] == [bytes, bytes]
         except InvalidStatus as error:
@@ -196,7 +200,10 @@ MCP_WAYS = {
     "call": (MAY_CALL, lambda c: c.mcp("tools/call", name="policy.act")),
     "generator": (MAY_CALL, lambda c: c.mcp("tools/call", name="policy.steps")),
     "listing": (MAY_CALL, lambda c: shows(c.mcp("tools/list"), "policy.act")),
-    "list names": (MAY_READ, lambda c: shows(c.mcp("tools/call", name="packcall.named.list", arguments={"prefix": ""}), "team/weights")),
+    "list names": (
+        MAY_READ,
+        lambda c: shows(c.mcp("tools/call", name="packcall.named.list", arguments={"args": [""]}), "team/weights"),
+    ),
 }
 
 

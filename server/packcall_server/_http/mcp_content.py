@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 from mcp import types
+from PIL import Image
 
 from packcall_server._formats import images
 from packcall_server._formats.json_form import to_json
-from packcall_server._formats.tensor_files import DoesNotFit
 
 MOST_CHARACTERS = 40_000
 MOST_PICTURES = 8
@@ -27,6 +27,7 @@ _PICTURE_BYTES = 500_000
 _FEW_PIXELS = 1024
 # A text may keep this many characters for each item that a list may.
 _CHARACTERS_PER_ITEM = 16
+_LONGEST_KEY = 10_000
 
 
 class _TooLong(Exception): ...
@@ -69,7 +70,10 @@ class Excerpt:
             items = [self._shortened(item) for item in itertools.islice(value, most)]
             return [*items, self._left_out(f"{len(value) - most} more items")] if len(value) > most else items
         if isinstance(value, dict):
-            entries = {key: self._shortened(item) for key, item in itertools.islice(value.items(), most)}
+            entries = {
+                self._shortened_leaf(key, _LONGEST_KEY) if isinstance(key, str) else key: self._shortened(item)
+                for key, item in itertools.islice(value.items(), most)
+            }
             return entries | {"...": self._left_out(f"{len(value) - most} more keys")} if len(value) > most else entries
         return self._shortened_leaf(value, most * _CHARACTERS_PER_ITEM)
 
@@ -78,6 +82,8 @@ class Excerpt:
             return self._left_out(f"{len(value)} bytes")
         if id(value) in self._as_plain:
             return self._shortened(self._as_plain[id(value)][1])
+        if value is None or isinstance(value, float) or (isinstance(value, int) and value.bit_length() <= 64):
+            return value
         text = value if isinstance(value, str) else to_json(value)
         if len(text) <= max(most, 80):
             return value
@@ -118,10 +124,9 @@ def _picture(value: Any) -> Any:
     if images.is_image(value):
         # Samples of more than 8 bits have no one way to be shown.
         is_shown = value.width and value.height and value.mode[0] not in "IF"
-        return images.as_image(images.pixels(value.convert("L") if value.mode == "1" else value)) if is_shown else None
+        return Image.fromarray(images.pixels(value)) if is_shown else None
     if images.looks_like_pixels(value) and (value.ndim == 3 or value.size > _FEW_PIXELS):
-        with contextlib.suppress(DoesNotFit):
-            return images.as_image(value)
+        return images.as_image(value)
     return None
 
 
@@ -130,7 +135,7 @@ def _image_content(picture: Any, most_bytes: int) -> types.ImageContent:
     side = min(_LONGEST_SIDE, max(picture.size))
     while True:
         picture.thumbnail((side, side))
-        for name in ("png", "jpeg") if picture.mode in ("L", "RGB") else ("png",):
+        for name in ("png", "jpeg") if picture.mode in ("1", "L", "RGB") else ("png",):
             picture.save(file := io.BytesIO(), name)
             if file.tell() <= most_bytes:
                 return types.ImageContent(data=base64.b64encode(file.getvalue()).decode(), mime_type=f"image/{name}")

@@ -29,6 +29,9 @@ from packcall_server._registry.served import Routine
 _REPORT_CHARACTERS = 1000
 _REPORT_SECONDS = 0.05
 
+# How far a call has come, of how much, and its report as text.
+Progress = tuple[float, float | None, str]
+
 
 def describe(name: str, routine: Routine) -> types.Tool:
     schemas = schemas_of(routine)
@@ -87,8 +90,8 @@ class ToolCall(Conversation):
         self._wants_progress = wants_progress
         self._loop = asyncio.get_running_loop()
         self._has_news = asyncio.Event()
-        self._report: tuple[float, float | None, str] = (0.0, None, "")
-        self._sent_report = self._report
+        self._report: Progress = (0.0, None, "")
+        self._sent_report: Progress = self._report
 
     def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
         given: Any = self._arguments

@@ -96,7 +96,7 @@ class _Session:
         text = f"{found.get('traceback', '').rstrip()}\n{line}".lstrip()
         self._socket.close(CloseCode.INTERNAL_ERROR, line, text if self._is_asked else "")
 
-    async def _make_object(self, served: Served) -> bytes:
+    async def _make_object(self, served: Served) -> Any:
         """Return its metadata."""
         ref = await self._run(Request(served.name, lease=self._lease), _Construction())
         self._ref = f"{self._lease}/{ref.id}"
@@ -105,7 +105,7 @@ class _Session:
         found = [name for name in ref.methods if name.partition(".")[0] == "metadata"]
         return await self._run(Request(found[0], ref=self._ref), _Step()) if found else openpi_messages.write({})
 
-    async def _metadata(self, served: Served) -> bytes:
+    async def _metadata(self, served: Served) -> Any:
         if served.routine.is_generator:
             raise BadArgument(f"{served.name} is a generator, and an observation gets one answer")
         if (name := f"{served.name}.metadata") in self._dispatcher.catalog.all():

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sized
 from typing import Any, TypeVar
 
-import msgpack
+import msgpack  # type: ignore[import-untyped]
 import numpy as np
 
 from packcall._errors import BadArgument, LimitExceeded, PackcallError, UnsupportedValue
