@@ -32,7 +32,8 @@ _LOG_LEVELS = {
 }
 # A caller whose timeout passes hangs up, often just before our own timer fires.
 _NEAR_DEADLINE_SECONDS = 0.1
-_SECONDS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
+# From 100 µs to 700 s, and each at most 1.67 times the one before.
+_SECONDS = tuple(float(f"{digits}e{power}") for power in range(-4, 3) for digits in (1, 1.5, 2, 3, 5, 7))
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _GAUGES = {
     "leases": "Open leases.",
@@ -47,12 +48,17 @@ _GAUGES = {
 
 
 class Monitor:
+    """Any thread may tell it of a call."""
+
     def __init__(self) -> None:
+        # Otherwise `call_ended` has nothing to do for a call that succeeded.
+        self.wants_every_call = False
         self._metrics: _Metrics | None = None
         self._log = LogRelay(logger)
 
     def serve_metrics(self, address: str, status: Callable[[], GetStatusResponse]) -> str:
         self._metrics = _Metrics(address, status)
+        self.wants_every_call = True
         return self._metrics.address
 
     def call_ended(self, call: Call, label: str | None, error: BaseException | None) -> None:
