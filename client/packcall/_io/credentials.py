@@ -44,7 +44,7 @@ class TLS:
 def read_pem(source: Pem | None) -> bytes | None:
     if source is None:
         return None
-    path = _path_of(source)
+    path = path_of(source)
     pem = path.read_bytes() if path else os.fsencode(source)
     if _PEM_MARK.encode() not in pem:
         raise ValueError(f"{f'{path} is' if path else 'the given bytes are'} not in PEM format, as ASCII or UTF-8 text")
@@ -61,29 +61,43 @@ def check_authority(pem: bytes, name: str) -> None:
         raise ValueError(f"{name} holds no certificate: {error}") from None
 
 
-def read_identity(
-    cert: Pem | None, key: Pem | None, cert_name: str, key_name: str
-) -> tuple[bytes | None, bytes | None]:
-    """A certificate's chain and its key, if both are given, checked to be of use together."""
+@dataclass(frozen=True)
+class KeyPair:
+    """A certificate's chain and its key, with the files that they came from, if they did."""
+
+    chain: bytes
+    key: bytes = field(repr=False)
+    chain_path: Path | None
+    key_path: Path | None
+
+    def load(self, context: ssl.SSLContext) -> None:
+        """`ssl` reads only files, and a key must not be put on a disk. Raises OSError where there is no way."""
+        with contextlib.ExitStack() as files:
+            try:
+                paths = [files.enter_context(_in_memory(each)) for each in (self.chain, self.key)]
+            except OSError:
+                if self.chain_path is None or self.key_path is None:
+                    raise
+                paths = [str(self.chain_path), str(self.key_path)]
+            context.load_cert_chain(paths[0], paths[1], password="")
+
+
+def read_key_pair(cert: Pem | None, key: Pem | None, cert_name: str, key_name: str) -> KeyPair | None:
+    """If both are given. They are checked to be of use together, where `ssl` can read them."""
     if cert is None or key is None:
-        return None, None
-    chain, secret = read_pem(cert) or b"", read_pem(key) or b""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        return None
+    pair = KeyPair(read_pem(cert) or b"", read_pem(key) or b"", path_of(cert), path_of(key))
     try:
-        try:
-            load_identity(context, chain, secret)
-        except ssl.SSLError:
-            raise
-        except OSError:  # With no files in memory, only those on disk can be checked.
-            if (cert_path := _path_of(cert)) and (key_path := _path_of(key)):
-                context.load_cert_chain(cert_path, key_path, password="")
+        pair.load(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
     except ssl.SSLError as error:
         raise ValueError(f"{cert_name} and {key_name} are not a certificate and its unencrypted key: {error}") from None
-    check_key_type(chain, cert_name)
-    return chain, secret
+    except OSError:
+        pass
+    check_key_type(pair.chain, cert_name)
+    return pair
 
 
-def _path_of(source: Pem) -> Path | None:
+def path_of(source: Pem) -> Path | None:
     is_pem = isinstance(source, bytes) or (isinstance(source, str) and _PEM_MARK in source)
     return None if is_pem else Path(os.fsdecode(source)).expanduser()
 
@@ -93,12 +107,6 @@ def checked_token(token: str) -> str:
     if not re.fullmatch(r"[!-~]{1,4096}", token):
         raise ValueError("a token must be 1 to 4096 printable ASCII characters, with no spaces")
     return token
-
-
-def load_identity(context: ssl.SSLContext, cert: bytes, key: bytes) -> None:
-    """`ssl` reads only files, and a key must not be put on a disk. Raises OSError where there are none in memory."""
-    with _in_memory(cert) as cert_path, _in_memory(key) as key_path:
-        context.load_cert_chain(cert_path, key_path, password="")
 
 
 @contextlib.contextmanager
@@ -124,7 +132,8 @@ class Credentials:
         self.authority = read_pem(authority)
         if files.ca and self.authority:
             check_authority(self.authority, "the TLS authority")
-        self.cert, self.key = read_identity(files.cert, files.key, "the TLS cert", "key")
+        self._pair = pair = read_key_pair(files.cert, files.key, "the TLS cert", "key")
+        self.cert, self.key = (pair.chain, pair.key) if pair else (None, None)
         self.server_name = files.server_name
         everything = self.metadata, self.uses_tls, self.authority, self.key, self.cert, self.server_name
         self.fingerprint = hashlib.sha256(repr(everything).encode()).digest()
@@ -145,7 +154,7 @@ class Credentials:
                 raise OSError("the only authorities are those inside grpcio")
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             context.load_verify_locations(cadata=self.authority.decode("ascii", "ignore"))
-            if self.cert and self.key:
-                load_identity(context, self.cert, self.key)
+            if self._pair is not None:
+                self._pair.load(context)
             self._context = context
         return self._context

@@ -12,8 +12,10 @@ _NO_MORE_SEALS, _NO_SHRINKING, _NO_GROWING = 1, 2, 4
 
 
 def create(name: str) -> int:
-    if (memfd_create := getattr(ctypes.CDLL(None, use_errno=True), "memfd_create", None)) is None:
-        raise OSError(errno.ENOSYS, "this system has no memfd_create")
+    try:
+        memfd_create = ctypes.CDLL(None, use_errno=True).memfd_create
+    except (AttributeError, TypeError):  # macOS's and Windows's.
+        raise OSError(errno.ENOSYS, "this system has no memfd_create") from None
     descriptor: int = memfd_create(name.encode(), _CLOSE_ON_EXEC | _ALLOW_SEALING)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), f"memfd_create: {os.strerror(ctypes.get_errno())}")
