@@ -103,3 +103,65 @@ def test_the_manual_has_no_flag_that_is_gone():
     options = [option for command in commands.commands.values() for option in command.params]
     real = {word for option in options for word in (*option.opts, *option.secondary_opts)}
     assert set(re.findall(r"^\| `(--[a-z-]+)", MANUAL.read_text(), re.M)) <= real
+
+
+def test_a_file_sets_what_no_flag_or_variable_does(tmp_path, monkeypatch):
+    (file := tmp_path / "packcall.toml").write_text(
+        'grace = 2\nthreads = 3\nmax_refs = 4\nmax-call-bytes = "2G"\ntracebacks = false\n'
+        'token-file = "token"\nstore = "s3://bucket/prefix"\nhttp-origins = ["https://a.example", "https://b.example"]'
+    )
+    monkeypatch.setenv("PACKCALL_THREADS", "5")
+    assert settings("--config", str(file), "--grace", "1") == Settings(
+        grace=1,
+        threads=5,
+        max_refs=4,
+        max_call_bytes=2 << 30,
+        tracebacks=False,
+        token_file=str(tmp_path / "token"),
+        store="s3://bucket/prefix",
+        http_origins="https://a.example,https://b.example",
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('tls-crt = "a"', "has the key 'tls-crt', which is no flag; did you mean tls-cert"),
+        ('[tls]\ncert = "a"', "has the key 'tls', which is no flag; did you mean tls-"),
+        ('token = "a"', "did you mean token-file"),
+        ('insecure = "no"', "'no' is not true or false"),
+        ("threads = true", "True is not what its flag takes"),
+        ("threads = 1.5", "'1.5' is not a valid integer"),
+        ('tls-cert = ""', "'' is not what its flag takes"),
+        ("max-refs = 1\nmax_refs = 2", "sets --max-refs twice"),
+        ("grace: 1", "as TOML"),
+    ],
+)
+def test_a_bad_file_stops_the_start(tmp_path, text, message):
+    (tmp_path / "packcall.toml").write_text(text)
+    with pytest.raises(click.BadParameter, match=message):
+        settings("--config", str(tmp_path / "packcall.toml"))
+
+
+@pytest.mark.parametrize(
+    ("slip", "meant"),
+    [
+        *((slip, "TLS_CERT") for slip in ("TLS_CRT", "TLSCERT", "TLS_CERT_FILE", "SSL_CERT", "CERT", "tls_cert")),
+        ("TLS_CA", "TLS_CLIENT_CA"),
+        ("TOKENS", "TOKEN"),
+        ("TOKEN_PATH", "TOKEN_FILE"),
+        ("STORE_DIR", "STORE"),
+        ("MAX_STREAM", "MAX_STREAMS"),
+    ],
+)
+def test_a_near_miss_of_a_variable_stops_the_start(monkeypatch, slip, meant):
+    monkeypatch.setenv(f"PACKCALL_{slip}", "x")
+    with pytest.raises(click.UsageError, match=rf"PACKCALL_{slip} is not one of packcall's; .*PACKCALL_{meant}\b"):
+        serve.main(["missing.py"], standalone_mode=False)
+
+
+def test_other_variables_are_left_alone(monkeypatch):
+    for name in ("MODEL", "PORT", "SERVICE_HOST", "TLS_SERVICE_PORT", "STORE_PORT_80_TCP", "CLIENT_TLS_CA", "SERVER"):
+        monkeypatch.setenv(f"PACKCALL_{name}", "x")
+    with pytest.raises(click.UsageError, match="name a TARGET"):
+        serve.main([], standalone_mode=False)

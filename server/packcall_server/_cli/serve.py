@@ -13,7 +13,7 @@ import click
 
 from packcall._errors import Unavailable
 from packcall_server import Server
-from packcall_server._cli import server_flags
+from packcall_server._cli import connection, server_flags
 from packcall_server._cli.parsing import CommandWithTail
 from packcall_server._cli.reload.child import Supervised, find_supervisor
 from packcall_server._cli.signals import StopRequest
@@ -34,6 +34,7 @@ def serve(names: Sequence[str], tail: list[str], **given: Any) -> None:
     A TARGET is app.py or package.module, either with an optional :attribute, or kernels.so or model.onnx.
     NAME=model.onnx serves a file under another name. Several merge, in order. The words after -- go to init hooks.
     """
+    _refuse_near_misses()
     if not names and not any(server_flags.settings(given)[name] for name in ("allow_upload", "store")):
         raise click.UsageError("name a TARGET to serve, such as app.py, or pass --store or --allow-upload")
     supervised = find_supervisor()
@@ -83,6 +84,7 @@ def _start(
     shutdown.callback(startup.shut_down)
     startup.run_early()
     _configure_logs(given)  # Again, since early hooks may have set the variables.
+    _refuse_near_misses()
     settings = server_flags.settings(given)
     server = Server(*registries, **(supervised.on_the_same_ports(settings) if supervised else settings))
     shutdown.callback(server.stop)
@@ -117,3 +119,7 @@ def _supervise(names: Sequence[str], given: Mapping[str, Any]) -> None:
 
 def _configure_logs(given: Mapping[str, Any]) -> None:
     logs.configure(server_flags.LOG_FORMAT.value(given), server_flags.LOG_LEVEL.value(given))
+
+
+def _refuse_near_misses() -> None:
+    server_flags.refuse_near_misses(str(each.envvar) for each in connection.options() if each.envvar)
