@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
 import math
 import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,9 @@ from packcall import _resources
 from packcall._addresses import is_loopback, is_unix, split
 from packcall._values.decode import ValueLimits
 from packcall._values.encode import MAX_DEPTH
+from packcall_server._hosting import descriptors
+
+logger = logging.getLogger("packcall.serve")
 
 _VALUE_LIMITS = ValueLimits()
 
@@ -30,8 +35,8 @@ def _limit(default: int | Callable[[], int], kind: str, description: str) -> Any
     return _setting(default, kind, description, limit=True)
 
 
-def _memory_share(divisor: int) -> Callable[[], int]:
-    return lambda: _resources.memory_bytes() // divisor
+def _memory_share(parts: int, of: int) -> Callable[[], int]:
+    return lambda: _resources.memory_bytes() * parts // of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,10 +89,13 @@ class Settings:
     threads: int = _limit(
         lambda: min(256, 16 + 16 * _resources.cpu_count()), "count", "Plain functions that may run at once."
     )
-    max_call_bytes: int = _limit(_memory_share(3), "bytes", "Decoded size of one call's arguments.")
-    max_inflight_bytes: int = _limit(_memory_share(2), "bytes", "Arguments and stream buffers of all calls together.")
-    max_stored_bytes: int = _limit(_memory_share(3), "bytes", "Values behind refs, and named values in memory.")
-    max_job_bytes: int = _limit(_memory_share(8), "bytes", "Outcomes of jobs and keyed calls that are kept.")
+    max_call_bytes: int = _limit(_memory_share(1, 3), "bytes", "Decoded size of one call's arguments.")
+    # These three together leave a quarter of the memory free.
+    max_inflight_bytes: int = _limit(
+        _memory_share(3, 8), "bytes", "Arguments and stream buffers of all calls together."
+    )
+    max_stored_bytes: int = _limit(_memory_share(1, 4), "bytes", "Values behind refs, and named values in memory.")
+    max_job_bytes: int = _limit(_memory_share(1, 8), "bytes", "Outcomes of jobs and keyed calls that are kept.")
     max_message_bytes: int = _limit(128 << 20, "bytes", "One HTTP body, or message of the Open Inference Protocol.")
     max_refs: int = _limit(1_000_000, "count", "Refs held for all clients together.")
     max_depth: int = _limit(_VALUE_LIMITS.max_depth, "count", f"Nesting of lists, tuples and dicts, up to {MAX_DEPTH}.")
@@ -106,6 +114,11 @@ class Settings:
         for name in ("max_depth", "max_rank"):
             if getattr(self, name) > getattr(_VALUE_LIMITS, name):
                 raise ValueError(f"{flag(name)} can be at most {getattr(_VALUE_LIMITS, name)}")
+        if self.max_streams > (most := descriptors.most_streams()):
+            logger.warning("--max-streams is lowered to %d, since the hard `ulimit -n` allows no more", most)
+            object.__setattr__(self, "max_streams", most)
+        if self.health_listen and sys.platform == "win32":
+            raise ValueError("--health-listen is not available on Windows; --listen answers health checks too")
         if self.direct_listen:
             if is_unix(self.direct_listen):
                 raise ValueError("--direct-listen takes HOST:PORT or :PORT; the lane's Unix socket needs no address")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import collections
 import functools
 from collections.abc import Callable
@@ -19,6 +18,8 @@ from packcall._protocol.framing import MAX_FRAME_BYTES
 from packcall_server._access.tls import Certificates
 from packcall_server._access.tokens import Access
 from packcall_server._dispatch.dispatch import Dispatcher
+from packcall_server._hosting import descriptors
+from packcall_server._hosting.health_port import HealthPort
 from packcall_server._inference import messages as inference
 from packcall_server._transports.grpc import ports
 from packcall_server._transports.grpc.anonymous_health import HEALTH_MESSAGE_BYTES
@@ -43,6 +44,7 @@ _OPTIONS = (
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
     ("grpc.http2.max_ping_strikes", 0),
 )
+_HEALTH_OPTIONS = (*_OPTIONS, ("grpc.max_receive_message_length", HEALTH_MESSAGE_BYTES))
 _LAST_WORDS_SECONDS = 0.5
 
 
@@ -64,35 +66,55 @@ class GrpcListener:
         self._renewed: collections.deque[grpc.ServerCertificateConfiguration] = collections.deque(maxlen=1)
         self._offer_lane = offer_lane
         self._health = health.aio.HealthServicer()
-        self._servers: list[grpc.aio.Server] = []
+        self._health_port: HealthPort | None = None
+        self._server: grpc.aio.Server | None = None
 
     async def start(self) -> None:
         dispatcher, access, settings = self._dispatcher, self._access, self._dispatcher.settings
         await self.show_health()
         checks: list[Any] = [] if access.is_open_to_all else [TokenCheck(access, self._streams.note_refusal)]
-        server = self._new_server(max(settings.max_message_bytes, MAX_FRAME_BYTES), checks)
+        options = (
+            *_OPTIONS,
+            *window_options(settings.max_inflight_bytes),
+            ("grpc.max_receive_message_length", min(max(settings.max_message_bytes, MAX_FRAME_BYTES), 2**31 - 1)),
+            ("grpc.max_allowed_incoming_connections", descriptors.make_room(settings.max_streams)),
+        )
+        server = grpc.aio.server(interceptors=checks, options=options)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         server.add_generic_rpc_handlers([self._handler(), InferenceService(dispatcher, self._streams).handler(access)])
         services = [names.SERVICE, inference.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(services, server, _BothPools())
-        self.address = ports.bind(server, settings.listen, self._credentials())
-        await self._start(server)
+        with ports.binding(address := settings.listen):
+            secrets = self._credentials()
+            port = server.add_secure_port(address, secrets) if secrets else server.add_insecure_port(address)
+        self.address = ports.with_port(address, port)
+        await server.start()
+        self._server = server
         if settings.health_listen:
-            server = self._new_server(HEALTH_MESSAGE_BYTES, [])
-            self.health_address = ports.bind(server, settings.health_listen, None)
-            await self._start(server)
+            with ports.binding(settings.health_listen):
+                self._health_port = HealthPort(settings.health_listen, _HEALTH_OPTIONS, self._statuses())
+                self.health_address = ports.with_port(settings.health_listen, await self._health_port.port())
 
     async def show_health(self) -> None:
-        statuses = health_pb2.HealthCheckResponse
-        is_ready, is_stuck = self._dispatcher.is_ready, self._dispatcher.vitals.is_stuck
-        await self._health.set("liveness", statuses.NOT_SERVING if is_stuck else statuses.SERVING)
-        for service in ("", names.SERVICE, inference.SERVICE):
-            await self._health.set(service, statuses.SERVING if is_ready else statuses.NOT_SERVING)
+        statuses = self._statuses()
+        if self._health_port is not None:
+            self._health_port.show(statuses)
+        for service, status in statuses.items():
+            await self._health.set(service, status)
 
     async def use_certificates(self, certificates: Certificates) -> None:
         self._renewed.append(_configuration(certificates))
 
     async def stop(self) -> None:
-        await asyncio.gather(*(server.stop(_LAST_WORDS_SECONDS) for server in self._servers))
+        if self._health_port is not None:
+            self._health_port.close()
+        if self._server is not None:
+            await self._server.stop(_LAST_WORDS_SECONDS)
+
+    def _statuses(self) -> dict[str, int]:
+        yes, no = health_pb2.HealthCheckResponse.SERVING, health_pb2.HealthCheckResponse.NOT_SERVING
+        readiness = dict.fromkeys(("", names.SERVICE, inference.SERVICE), yes if self._dispatcher.is_ready else no)
+        return {"liveness": no if self._dispatcher.vitals.is_stuck else yes, **readiness}
 
     def _handler(self) -> grpc.GenericRpcHandler:
         dispatcher, streams, access = self._dispatcher, self._streams, self._access
@@ -117,20 +139,9 @@ class GrpcListener:
             certificates.client_authority is not None,
         )
 
-    def _new_server(self, message_bytes: int, interceptors: list[grpc.aio.ServerInterceptor]) -> grpc.aio.Server:
-        window = window_options(self._dispatcher.settings.max_inflight_bytes)
-        options = (*_OPTIONS, *window, ("grpc.max_receive_message_length", min(message_bytes, 2**31 - 1)))
-        server = grpc.aio.server(interceptors=interceptors, options=options)
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
-        return server
-
-    async def _start(self, server: grpc.aio.Server) -> None:
-        await server.start()
-        self._servers.append(server)
-
 
 def _configuration(certificates: Certificates) -> grpc.ServerCertificateConfiguration:
-    pairs = [(certificates.key, certificates.chain)]
+    pairs = [(certificates.pair.key, certificates.pair.chain)]
     return grpc.ssl_server_certificate_configuration(pairs, certificates.client_authority)
 
 

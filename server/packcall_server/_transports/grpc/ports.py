@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import socket
-
-import grpc
+from collections.abc import Iterator
 
 from packcall import _addresses
 
 
-def bind(server: grpc.aio.Server, address: str, credentials: grpc.ServerCredentials | None) -> str:
-    """Return the address, with the real port."""
+@contextlib.contextmanager
+def binding(address: str) -> Iterator[None]:
     try:
         _check_free(address)
-        port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
+        yield
     except OSError as error:
         raise OSError(error.errno, f"cannot listen on {address}: {error.strerror or error}") from None
     except RuntimeError:
         raise OSError(f"cannot listen on {address}") from None
+
+
+def with_port(address: str, port: int) -> str:
     return address if _addresses.is_unix(address) else _addresses.join(_addresses.split(address)[0], port)
 
 
