@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -24,13 +25,21 @@ class PublishHook:
         except TypeError:
             raise TypeError(f"a hook takes (value, version), and {label} does not") from None
         self.function = function
+        self.slowest_seconds = 0.0
         self._signature = Signature(function, label)
 
     def prepare(self, value: Any, version: Version, resolve: Resolve) -> Callable[[], object]:
         """Run the hook, and return what finishes its work."""
         args, kwargs = self._signature.bind([value, version], {})
-        swap = _resolved(self.function(*args, **kwargs), resolve)
-        return lambda: _resolved(swap(), resolve) if callable(swap) else None
+        swap = self._timed(lambda: self.function(*args, **kwargs), resolve)
+        return lambda: self._timed(swap, resolve) if callable(swap) else None
+
+    def _timed(self, work: Callable[[], Any], resolve: Resolve) -> Any:
+        began_at = time.monotonic()
+        result = work()
+        result = resolve(result) if inspect.isawaitable(result) else result
+        self.slowest_seconds = max(self.slowest_seconds, time.monotonic() - began_at)
+        return result
 
 
 class PublishHooks:
@@ -45,10 +54,6 @@ class PublishHooks:
 
     def functions(self) -> list[Callable[..., Any]]:
         return [hook.function for hooks in self.by_name.values() for hook in hooks]
-
-
-def _resolved(result: Any, resolve: Resolve) -> Any:
-    return resolve(result) if inspect.isawaitable(result) else result
 
 
 def is_run_again(earlier: Callable[..., Any], later: Callable[..., Any]) -> bool:
