@@ -327,6 +327,19 @@ def test_nested_lists_have_their_rank_in_the_metadata_and_the_config(peer, app):
     assert refusal(peer.ask, "ModelConfig", name="embd").startswith("NOT_FOUND")
 
 
+def test_choices_unions_and_tuples_have_a_datatype(peer, app):
+    @app.function
+    def pick(mode: Literal["fast", "best"], size: int | float | None, texts: list[str] | str, box: tuple[int, int]): ...
+
+    inputs = peer.ask("ModelMetadata", name="pick").inputs
+    assert [(each.datatype, each.shape) for each in inputs] == [
+        ("BYTES", []),
+        ("FP64", []),
+        ("BYTES", []),
+        ("INT64", [-1]),
+    ]
+
+
 def test_a_requests_parameters_feed_the_keywords_that_they_name(peer, app):
     @app.function
     def generate(x, heat: float = 1, *, stop="", greedy: bool = True, sequence_id: int = 0, **others):

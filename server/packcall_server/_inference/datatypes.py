@@ -17,24 +17,26 @@ class Datatype(NamedTuple):
         return dtypes.named(self.numpy_name)
 
 
+_FIELDS = {
+    **{f"{sign}INT{bits}": f"{sign.lower()}int_contents" for sign in ("", "U") for bits in (8, 16, 32)},
+    **{name: f"{name.lower()}_contents" for name in ("BOOL", "INT64", "UINT64", "FP32", "FP64", "BYTES")},
+}
 DATATYPES = {
-    "BOOL": Datatype("bool", "bool_contents"),
-    **{f"INT{bits}": Datatype(f"int{bits}", "int_contents") for bits in (8, 16, 32)},
-    "INT64": Datatype("int64", "int64_contents"),
-    **{f"UINT{bits}": Datatype(f"uint{bits}", "uint_contents") for bits in (8, 16, 32)},
-    "UINT64": Datatype("uint64", "uint64_contents"),
-    "FP16": Datatype("float16", None),
-    "BF16": Datatype("bfloat16", None),
-    "FP32": Datatype("float32", "fp32_contents"),
-    "FP64": Datatype("float64", "fp64_contents"),
-    "BYTES": Datatype("object", "bytes_contents"),
+    name: Datatype(numpy_name, _FIELDS.get(name))
+    for name, numpy_name in (dtypes.FROM_INFERENCE | {"BYTES": "object"}).items()
 }
 _NAMES = {datatype.numpy_name: name for name, datatype in DATATYPES.items()}
+_OF_CLASSES = {bool: "BOOL", int: "INT64", float: "FP64", str: "BYTES", bytes: "BYTES", bytearray: "BYTES"}
 
 
 def name_of(dtype: dtypes.DType) -> str:
     """Empty for a dtype that the protocol lacks."""
     return "BYTES" if dtypes.is_string(dtype) else _NAMES.get(dtype.name, "")
+
+
+def name_for_class(cls: type) -> str:
+    """Of one of Python's scalars, or of NumPy's, which are named as their dtypes."""
+    return _OF_CLASSES.get(cls) or _NAMES.get(cls.__name__, "")
 
 
 def config_name(datatype: str) -> str:

@@ -15,8 +15,8 @@ from packcall.v1.exchange_pb2 import Timings
 from packcall_server._dispatch.call import Request
 from packcall_server._dispatch.conversation import Conversation
 from packcall_server._inference.fields import SplitRequest
+from packcall_server._inference.function_as_model import FunctionAsModel
 from packcall_server._inference.inputs import InputReader
-from packcall_server._inference.models import Model
 from packcall_server._inference.outputs import Response, check_requested
 from packcall_server._registry.catalog import Catalog
 
@@ -45,7 +45,7 @@ class Infer(Conversation):
 
     def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
         header = self._header
-        model = Model(self._catalog, header.model_name, header.model_version)
+        model = FunctionAsModel(self._catalog, header.model_name, header.model_version)
         keywords = {name: _value_of(name, each) for name, each in header.parameters.items() if model.takes(name)}
         _refuse_extensions(item for item in header.parameters.items() if item[0] not in keywords)
         _refuse_extensions(item for part in (*header.inputs, *header.outputs) for item in part.parameters.items())
@@ -60,7 +60,7 @@ class Infer(Conversation):
         return Response(self._header.model_name, self._header.id, self._requested, self._datatype_of)
 
     def _datatype_of(self, output: str) -> str:
-        declared = Model(self._catalog, self._header.model_name, "").describe().outputs
+        declared = FunctionAsModel(self._catalog, self._header.model_name, "").describe().outputs
         return next((each.datatype for each in declared if each.name == output), "")
 
     def seal(self, reply: Response, timings: Timings) -> bytes:

@@ -14,7 +14,7 @@ from packcall._values.elements import Array
 from packcall._values.problems import ValueProblem, quoted, type_name
 from packcall_server._binding import arrays, trees
 from packcall_server._inference import datatypes, fields, messages
-from packcall_server._inference.models import VERSION
+from packcall_server._inference.function_as_model import VERSION
 from packcall_server._refs.kept import Kept
 from packcall_server._workers.handles import WorkerHandle
 

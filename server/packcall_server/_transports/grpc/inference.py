@@ -13,8 +13,8 @@ from packcall_server._access.identity import Identity
 from packcall_server._access.tokens import Access
 from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._inference import messages
+from packcall_server._inference.function_as_model import FunctionAsModel
 from packcall_server._inference.infer import prepare_infer
-from packcall_server._inference.models import Model
 from packcall_server._transports.grpc.status import Context, rpc_handler
 from packcall_server._transports.grpc.unary import call_handler, query_handler
 from packcall_server._transports.streams import Streams
@@ -70,6 +70,6 @@ class InferenceService:
     async def _model_config(self, request: Any, identity: Identity) -> Any:
         return self._model(request, identity).config()
 
-    def _model(self, request: Any, identity: Identity) -> Model:
+    def _model(self, request: Any, identity: Identity) -> FunctionAsModel:
         self._dispatcher.callees.find_served(identity, request.name)
-        return Model(self._dispatcher.catalog, request.name, request.version)
+        return FunctionAsModel(self._dispatcher.catalog, request.name, request.version)

@@ -13,7 +13,8 @@ import numpy as np
 from packcall._errors import BadArgument, FunctionNotFound, UnsupportedValue
 from packcall._values.elements import Array
 from packcall._values.problems import ValueProblem, quoted
-from packcall_server._binding.converter import ANYTHING, Converter, Scope
+from packcall_server._binding import Converter, Kind
+from packcall_server._binding.converter import ANYTHING
 from packcall_server._inference import datatypes, messages
 from packcall_server._inference.inputs import InputReader, object_array
 from packcall_server._registry.catalog import Catalog
@@ -23,12 +24,10 @@ Shape = Sequence[int | str | None] | None
 VERSION = "1"
 
 _SHORT_LIST = 256
-_DEEPEST_LIST = 8
-# A float parameter takes an int as well, so the order matters.
-_SAMPLES = ((0.5, "FP64"), (1, "INT64"), (True, "BOOL"), ("", "BYTES"), (b"", "BYTES"))
+_LISTS = Kind.ITEMS, Kind.STREAM, Kind.TUPLE
 
 
-class Model:
+class FunctionAsModel:
     def __init__(self, catalog: Catalog, name: str, version: str) -> None:
         served = catalog.find(name)
         if version not in ("", VERSION):
@@ -39,7 +38,7 @@ class Model:
         self.name = name
         # What an ONNX model declares. Its annotations leave these out, since they are not enforced.
         self._output_shapes: Mapping[str, Shape] = getattr(served.function, "_output_shapes", {})
-        self._parameters = parameters = served.routine.signature._parameters()
+        self._parameters = parameters = served.routine.signature.parameters
         self._named = {each.name: each for each in (*parameters.positional, *parameters.by_name.values())}
         # A native function's parameters have no names.
         self._takes_in_order = not self._named and parameters.more_kwargs is None and parameters.more_args is not None
@@ -161,17 +160,19 @@ def _metadata(name: str, converter: Converter, declared: Shape = None) -> dict[s
         sizes = declared if spec.shape is None else spec.shape
         shape = [-1] if sizes is None else [size if isinstance(size, int) else -1 for size in sizes]
         return {"name": name, "datatype": "" if spec.dtype is None else datatypes.name_of(spec.dtype), "shape": shape}
-    samples: Sequence[tuple[Any, str]] = () if converter.accepts_anything else _SAMPLES
-    for rank in range(_DEEPEST_LIST):
-        for sample, datatype in samples:
-            if converter.fits(sample):
-                own = _own_datatype(converter.convert(sample, Scope()))
-                return {"name": name, "datatype": own or datatype, "shape": [-1] * rank}
-        samples = [([sample], datatype) for sample, datatype in samples]
-    return {"name": name, "shape": [-1]}
+    rank, datatype = min(_elements(converter, 0, ()), key=lambda found: (found[0], found[1] != "FP64"), default=(1, ""))
+    return {"name": name, "datatype": datatype, "shape": [-1] * rank}
 
 
-def _own_datatype(value: Any) -> str:
-    while isinstance(value, list | tuple):
-        value = value[0]
-    return datatypes.name_of(value.dtype) if isinstance(value, np.number | np.ndarray) else ""
+def _elements(converter: Converter, rank: int, outer: tuple[Converter, ...]) -> Iterator[tuple[int, str]]:
+    """Each rank and datatype that plain values, and lists of them, may have. An alias may contain itself."""
+    described = converter.describe()
+    if described.kind in (Kind.CLASS, Kind.CHOICE):
+        for cls in map(type, described.choices) if described.kind is Kind.CHOICE else [described.cls]:
+            if datatype := datatypes.name_for_class(cls):
+                yield rank, datatype
+    elif described.kind is Kind.TENSOR and described.spec.dtype is not None:
+        yield rank + len(described.spec.shape or ()), datatypes.name_of(described.spec.dtype)
+    elif described.kind in (*_LISTS, Kind.UNION, Kind.ALIAS) and converter not in outer:
+        for part in described.parts:
+            yield from _elements(part, rank + (described.kind in _LISTS), (*outer, converter))
