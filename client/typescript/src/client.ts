@@ -1,30 +1,31 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
 import { Call, type Session } from "./calls/call.js";
-import { Connection } from "./calls/connection.js";
-import { Floors } from "./calls/floors.js";
+import type { Callers } from "./calls/callbacks.js";
+import { Handles } from "./calls/handles.js";
 import { iteratorOver } from "./calls/iterators.js";
 import { Jobs } from "./calls/jobs.js";
-import { Lease } from "./calls/lease.js";
-import { Loans } from "./calls/loans.js";
 import { Mapping } from "./calls/mapping.js";
-import { StreamPool } from "./calls/pool.js";
+import { CallQueue } from "./calls/queue.js";
+import { SeenVersions } from "./calls/seen-versions.js";
 import { CLOSED } from "./calls/signals.js";
-import { throwFromHere } from "./calls/stacks.js";
-import { Turns } from "./calls/turns.js";
 import { functionInfo, serverInfo, serverStatus } from "./descriptions.js";
 import type { FunctionInfo, ServerInfo, ServerStatus } from "./descriptions.js";
 import { Cancelled } from "./errors.js";
 import { PackcallService } from "./generated/packcall/v1/service_pb.js";
 import { Named } from "./named/named.js";
 import {
-  checkAddress,
+  addressesFrom,
   checkCallOptions,
   checkConnectOptions,
   MAX_TIMER_MS,
   settingsFrom,
   type ConnectOptions,
+  type Settings,
 } from "./options.js";
+import { Replicas } from "./replicas/replicas.js";
+import { throwFromHere } from "./stacks.js";
+import type { Transport } from "./transports/transport.js";
 import { RemoteFunction } from "./values/functions.js";
 import { Job, type JobInfo } from "./values/jobs.js";
 import { keywords, type Engine, type Ref, type Value } from "./values/kinds.js";
@@ -36,13 +37,15 @@ export interface PutOptions extends WaitOptions {
   readonly engine?: Engine | string;
 }
 
-/** Makes a client for "HOST:PORT" or "unix:PATH". It connects on its first call, and again whenever it has to. */
-export function connect(address: string, options: ConnectOptions = {}): Client {
-  return new Client(address, options);
+/** @internal All that differs between Node and a browser. */
+export interface Platform {
+  dial(address: string, settings: Settings): Transport;
+  readonly callers: Callers;
+  readonly memoryBytes: number;
 }
 
 export class Client {
-  readonly #connection: Connection;
+  readonly #replicas: Replicas;
   readonly #session: Session;
   readonly #jobs: Jobs;
   readonly #queryTimeoutMs: number;
@@ -50,19 +53,17 @@ export class Client {
   #closing: Promise<void> | undefined;
 
   /** @internal */
-  constructor(address: string, options: ConnectOptions) {
-    checkAddress(address);
+  constructor(address: string | readonly string[], options: ConnectOptions, platform: Platform) {
     checkConnectOptions(options);
-    const settings = settingsFrom(options);
+    const settings = settingsFrom(options, platform.memoryBytes);
     let callNumber = 0;
     this.#queryTimeoutMs = Math.min(options.timeoutMs ?? Infinity, settings.silenceMs, MAX_TIMER_MS);
-    this.#connection = new Connection(address, options, settings.silenceMs);
+    this.#replicas = new Replicas(addressesFrom(address), (each) => platform.dial(each, settings), settings);
     this.#session = {
-      connection: this.#connection,
-      pool: new StreamPool(this.#connection, settings),
-      lease: new Lease(this.#connection),
-      turns: new Turns(settings.maxConcurrentCalls),
-      floors: new Floors(),
+      replicas: this.#replicas,
+      callers: platform.callers,
+      queue: new CallQueue(settings.maxConcurrentCalls),
+      seen: new SeenVersions(),
       settings,
       closed: this.#closed.signal,
       nextCallNumber: () => ++callNumber,
@@ -72,7 +73,7 @@ export class Client {
         return { ...callOptions, timeoutMs: callOptions.timeoutMs ?? options.timeoutMs };
       },
       fetch: (ref, callOptions) => this.#session.call({ name: "packcall.fetch" }, [ref], callOptions),
-      release: (ref) => this.#session.lease.release(ref),
+      release: (ref) => this.#replicas.release(ref),
       call: (target, args, callOptions) =>
         callOptions.key === undefined
           ? this.#session.start(target, args, callOptions)
@@ -81,14 +82,15 @@ export class Client {
       time: (target, args, callOptions, timeRepeat) => this.#session.start(target, args, callOptions, { timeRepeat }),
       start: (target, args, callOptions, extras) =>
         new Promise((resolve, reject) => {
-          const loans = new Loans(this.#session.lease);
+          const handles = new Handles(this.#session);
           const request = {
             options: this.#session.complete(callOptions),
-            target: loans.address(target),
-            loans,
+            target: handles.address(target),
+            handles,
             ...extras,
           };
-          new Call(this.#session, { ...request, outgoing: encodeArguments(args, loans) }, { resolve, reject }).start();
+          const encode = () => encodeArguments(args, handles);
+          new Call(this.#session, { ...request, encode, outgoing: encode() }, { resolve, reject }).start();
         }).catch(throwFromHere),
       map: (target, sources, callOptions) =>
         iteratorOver(new Mapping(this.#session, target, sources, this.#session.complete(callOptions))),
@@ -97,8 +99,8 @@ export class Client {
   }
 
   /**
-   * Calls a function. Keyword arguments go last, in `keywords({...})`, and a function among the arguments is a
-   * callback. A generator's result is an AsyncIterableIterator.
+   * Calls a function. Keyword arguments go last, in `keywords({...})`, a function among the arguments is a
+   * callback, and an iterator is read while the call runs. A generator's result is an AsyncIterableIterator.
    *
    * Leave the arguments' arrays unchanged until the call ends. `Result` is what you expect, and is not checked.
    */
@@ -113,9 +115,9 @@ export class Client {
 
   /** Stores a value on the server. A tensor gives a TensorRef. */
   put<Result extends Ref = Ref>(value: unknown, { engine, ...options }: PutOptions = {}): Promise<Result> {
-    return this.function("packcall.put")
-      .options(options)
-      .call(value, keywords(engine === undefined ? {} : { engine }));
+    const args = [value, keywords(engine === undefined ? {} : { engine })];
+    const placement = this.#replicas.home;
+    return this.#session.start({ name: "packcall.put" }, args, options, { placement }) as Promise<Result>;
   }
 
   /** A value that the server keeps in versions, for all its clients. It is not looked up until it is used. */
@@ -136,18 +138,18 @@ export class Client {
 
   async functions(): Promise<FunctionInfo[]> {
     this.#checkOpen();
-    const response = await this.#connection.unary(PackcallService.method.listFunctions, {}, this.#queryTimeoutMs);
+    const response = await this.#replicas.askAny(PackcallService.method.listFunctions, {}, this.#queryTimeoutMs);
     return response.functions.map(functionInfo);
   }
 
   async info(): Promise<ServerInfo> {
     this.#checkOpen();
-    return serverInfo(await this.#connection.unary(PackcallService.method.getInfo, {}, this.#queryTimeoutMs));
+    return serverInfo(await this.#replicas.askAny(PackcallService.method.getInfo, {}, this.#queryTimeoutMs));
   }
 
   async status(): Promise<ServerStatus> {
     this.#checkOpen();
-    return serverStatus(await this.#connection.unary(PackcallService.method.getStatus, {}, this.#queryTimeoutMs));
+    return serverStatus(await this.#replicas.askAny(PackcallService.method.getStatus, {}, this.#queryTimeoutMs));
   }
 
   /** Cancels the unfinished calls and releases every ref. Never fails, and twice is harmless. */
@@ -161,9 +163,7 @@ export class Client {
 
   async #close(): Promise<void> {
     this.#closed.abort(CLOSED);
-    this.#session.pool.close();
-    await this.#session.lease.close();
-    this.#connection.close();
+    await this.#replicas.close();
   }
 
   #checkOpen(): void {

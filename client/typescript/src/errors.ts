@@ -1,5 +1,7 @@
 /** Every error that a call can end in, sorted by what the caller should do next. */
 
+import type { Version } from "./named/versions.js";
+
 /** The base of all of packcall's errors. */
 export class PackcallError extends Error {
   override name = "PackcallError";
@@ -105,6 +107,23 @@ export class DeadlineExceeded extends PackcallError {
 /** The call was cancelled. The function may have run. */
 export class Cancelled extends PackcallError {
   override name = "Cancelled";
+}
+
+/** A change to a named value reached only some replicas. */
+export class PartlyDone extends PackcallError {
+  override name = "PartlyDone";
+  /** The version that was published, if it was a publish. */
+  version: Version | undefined;
+
+  constructor(
+    /** The addresses that have the change. */
+    readonly done: readonly string[],
+    /** The errors of the others, by address. */
+    readonly failed: Readonly<Record<string, unknown>>,
+  ) {
+    const failures = Object.entries(failed).map(([address, error]) => `${address}: ${String(error)}`);
+    super(`done only on ${done.join(", ")}; ${failures.join("; ")}`);
+  }
 }
 
 /** The peer broke the contract. */

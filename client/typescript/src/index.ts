@@ -1,28 +1,32 @@
-export { connect, type Client, type PutOptions } from "./client.js";
-export type { FunctionInfo, ServerInfo, ServerStatus } from "./descriptions.js";
-export * from "./errors.js";
-export type { FetchOptions, Named, NamedAt } from "./named/named.js";
-export type { Version } from "./named/versions.js";
+/** The package for Node, on gRPC. */
+
+import { AsyncLocalStorage, AsyncResource } from "node:async_hooks";
+import { totalmem } from "node:os";
+
+import type { Caller, Callers } from "./calls/callbacks.js";
+import { Client } from "./client.js";
+import type { ConnectOptions } from "./options.js";
+import { GrpcTransport } from "./transports/grpc.js";
+
+export * from "./api.js";
 export type { ConnectOptions, TlsOptions } from "./options.js";
-export { DType, type DTypeName } from "./values/dtypes.js";
-export { registerType } from "./values/extensions.js";
-export type { RemoteFunction } from "./values/functions.js";
-export type { Job, JobInfo } from "./values/jobs.js";
-export {
-  Complex,
-  Engine,
-  Extension,
-  Float,
-  Keywords,
-  keywords,
-  Ref,
-  Tuple,
-  tuple,
-  type KeywordsOf,
-  type Value,
-} from "./values/kinds.js";
-export type { CallOptions, WaitOptions } from "./values/options.js";
-export { FunctionRef, ObjectRef, TensorRef } from "./values/refs.js";
-export { stub, type Stub } from "./values/stubs.js";
-export { Tensor, type TensorData } from "./values/tensor.js";
-export type { Timing } from "./values/timing.js";
+
+const running = new AsyncLocalStorage<Caller>();
+
+/** A callback runs in the async context of the code that passed it, not the stream's. */
+const callers: Callers = {
+  bind: (callback) => AsyncResource.bind((caller, args) => running.run(caller, () => callback(...args))),
+  current: () => (running.getStore()?.running ? running.getStore() : undefined),
+};
+
+/**
+ * Makes a client for "HOST:PORT" or "unix:PATH", or for an array of replicas' addresses. It connects on its first
+ * call, and again whenever it has to.
+ */
+export function connect(address: string | readonly string[], options: ConnectOptions = {}): Client {
+  return new Client(address, options, {
+    dial: (each, { silenceMs }) => new GrpcTransport(each, options, silenceMs),
+    callers,
+    memoryBytes: Math.min(totalmem(), process.constrainedMemory() || Infinity),
+  });
+}

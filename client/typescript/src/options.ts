@@ -1,5 +1,4 @@
-import { totalmem } from "node:os";
-
+import { utf8 } from "./bytes.js";
 import { checkKind } from "./values/checks.js";
 import type { CallOptions } from "./values/options.js";
 import { faultOf, Tensor } from "./values/tensor.js";
@@ -22,7 +21,7 @@ export interface ConnectOptions {
   readonly timeoutMs?: number;
   /** Gives up on a server that has sent nothing for this long, not even its heartbeat. From 2,000; default 60,000. */
   readonly silenceMs?: number;
-  /** More calls than this wait here for their turn. Open iterators and callbacks' calls don't count. Default 64. */
+  /** More calls than this wait here, in order. Open iterators, streams and callbacks' calls don't count. Default 64. */
   readonly maxConcurrentCalls?: number;
   /** The most bytes in one result, item or callback's arguments. The default is half of the memory. */
   readonly maxResultBytes?: number;
@@ -65,16 +64,26 @@ const CALL_KINDS: Kinds<CallOptions> = {
   metadata: ["Object"],
   latest: ["Boolean"],
   key: ["String"],
+  onReport: ["Function", "AsyncFunction"],
 };
 
-export function checkAddress(address: string): void {
-  checkKind("the address", address, ["String"]);
-  const port = /^(?:[^\s/,:]+|\[\S+\]):(\d+)$/.exec(address)?.[1];
-  if (!(Number(port) < 65536) && !/^unix:./.test(address)) {
-    throw new TypeError(
-      `${JSON.stringify(address)} is not an address; write HOST:PORT, such as 127.0.0.1:50051, or unix:PATH`,
-    );
-  }
+export function addressesFrom(given: string | readonly string[]): string[] {
+  checkKind("the address", given, ["String", "Array"]);
+  const addresses = [...new Set([given].flat())];
+  if (addresses.length === 0) throw new TypeError("the array of addresses is empty");
+  for (const address of addresses) checkKind("an address", address, ["String"]);
+  return addresses;
+}
+
+export function isLoopback(host: string): boolean {
+  return /^(localhost|::1|\[::1\]|127(\.(25[0-5]|2[0-4]\d|1?\d?\d)){3})$/.test(host);
+}
+
+/** The transport's own complaint would quote the token. */
+export function checkToken(token: string, address: string, mayGo: boolean, remedy: string): void {
+  if (!/^[ -~]+$/.test(token)) throw new TypeError("a token is printable ASCII, and not empty");
+  if (!mayGo)
+    throw new TypeError(`the token would go to ${address} in clear; ${remedy}, or insecure: true to allow that`);
 }
 
 export function checkConnectOptions(options: ConnectOptions): void {
@@ -83,7 +92,7 @@ export function checkConnectOptions(options: ConnectOptions): void {
   if (typeof options.tls !== "object") return;
   checkKinds(options.tls, TLS_KINDS);
   for (const [name, pem] of Object.entries(options.tls) as [string, TlsOptions["ca"]][]) {
-    if (pem !== undefined && !Buffer.from(pem).includes("-----BEGIN ")) {
+    if (pem !== undefined && !(typeof pem === "string" ? pem : new TextDecoder().decode(pem)).includes("-----BEGIN ")) {
       throw new TypeError(`tls.${name} is not in PEM format; pass a file's contents, not its path`);
     }
   }
@@ -103,7 +112,7 @@ function checkMetadata(metadata: Readonly<Record<string, string>>): void {
   for (const [key, value] of Object.entries(metadata)) checkKind(`metadata[${JSON.stringify(key)}]`, value, ["String"]);
   const texts = Object.entries(metadata).flat();
   if (!texts.every((text) => text.isWellFormed())) throw new TypeError("metadata has a lone surrogate");
-  const size = Buffer.byteLength(texts.join(""));
+  const size = utf8(texts.join("")).length;
   if (size > MAX_METADATA_BYTES) throw new RangeError(`metadata may have ${MAX_METADATA_BYTES} bytes, got ${size}`);
 }
 
@@ -113,12 +122,11 @@ function checkOut(out: unknown, keep: boolean | undefined): void {
   if (fault) throw new TypeError(`out cannot take the result: ${fault}`);
 }
 
-export function settingsFrom(options: ConnectOptions): Settings {
-  const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
+export function settingsFrom(options: ConnectOptions, memoryBytes: number): Settings {
   const settings = {
     silenceMs: options.silenceMs ?? 60_000,
     maxConcurrentCalls: options.maxConcurrentCalls ?? 64,
-    maxResultBytes: options.maxResultBytes ?? Math.floor(memory / 2),
+    maxResultBytes: options.maxResultBytes ?? Math.floor(memoryBytes / 2),
     maxTreeBytes: options.maxTreeBytes ?? 32 << 20,
   };
   for (const [name, value] of Object.entries(settings)) {

@@ -108,6 +108,14 @@ for (const golden of load<{ payload: JsonObject; chunks: JsonObject[] }>("payloa
   test(`receives a payload: ${golden.name}`, (t) => check(t, golden, true, (peer) => peer.send(...frames)));
 }
 
+for (const golden of load<{ wire?: Message; payload: JsonObject; chunks: JsonObject[] }>("columns")) {
+  const { wire, payload, chunks } = golden;
+  const frames = wire
+    ? [resultFrame(valueBytes(wire))]
+    : [{ result: { payload } }, ...chunks.map((chunk) => ({ chunk }))];
+  test(`receives a column: ${golden.name}`, (t) => check(t, golden, true, (peer) => peer.send(...frames)));
+}
+
 for (const golden of load<{ frames: Message[]; status?: "UNAVAILABLE" }>("server_frames")) {
   test(`is answered with ${golden.name}`, (t) =>
     check(t, golden, false, async (peer) => {

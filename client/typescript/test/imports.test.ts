@@ -16,6 +16,6 @@ test("no module imports itself through others, even for a type", () => {
     }
     cleared.add(file.href);
   };
-  visit(new URL("client/typescript/src/index.ts", REPOSITORY), []);
+  for (const entry of ["index", "web"]) visit(new URL(`client/typescript/src/${entry}.ts`, REPOSITORY), []);
   assert.ok(cleared.size > 20);
 });

@@ -52,17 +52,17 @@ export async function ownServer(t: TestContext, flags: string[] = [], listen?: s
   return server;
 }
 
-/** Passes connections on to a server. `mute` drops the bytes of those now open, as a firewall may, and `cut` ends them. */
-export async function relay(t: TestContext, to: string) {
+/** Passes connections on to the servers in rotation. `mute` drops the bytes of those now open, and `cut` ends them. */
+export async function relay(t: TestContext, ...to: string[]) {
   const sockets: Socket[] = [];
-  let [bytes, cutAt, cuts] = [0, Infinity, 0];
+  let [bytes, cutAt, cuts, connections] = [0, Infinity, 0, 0];
   const count = ({ length }: Buffer) => {
     if ((bytes += length) < cutAt) return;
     [cutAt, cuts] = [Infinity, cuts + 1];
     cut();
   };
   const listener = createServer((near) => {
-    const far = createConnection(Number(to.split(":")[1]), "127.0.0.1");
+    const far = createConnection(Number(to[connections++ % to.length]?.split(":")[1]), "127.0.0.1");
     for (const socket of [near, far]) sockets.push(socket.on("error", () => undefined).on("data", count));
     near.pipe(far).pipe(near);
   });
@@ -83,7 +83,7 @@ export async function relay(t: TestContext, to: string) {
   };
 }
 
-export function clientFor(t: TestContext, address: string, options?: ConnectOptions): Client {
+export function clientFor(t: TestContext, address: string | string[], options?: ConnectOptions): Client {
   const client = connect(address, options);
   t.after(() => client.close());
   return client;

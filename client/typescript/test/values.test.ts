@@ -15,7 +15,8 @@ import {
   Tensor,
   tuple,
 } from "../src/index.js";
-import { sharedServer } from "./servers.js";
+import { HELLO, scriptedServer } from "./scripted.js";
+import { clientFor, collect, sharedServer } from "./servers.js";
 
 const server = await sharedServer();
 const client = connect(server.address);
@@ -26,6 +27,45 @@ test("Python sees what a JavaScript user means", async () => {
   const seen = "[1, 1.5, 1.0, -0.0, 9007199254740992.0, 9223372036854775808, None, b'a', (1,), {'a': [True]}]";
   assert.equal(await client.call("describe", values), seen);
   assert.equal(await client.call("describe", Int16Array.of(1, 2)), "array([1, 2], dtype=int16)");
+});
+
+test("a long list or a wide dict means what its items do", async () => {
+  const kinds = [
+    ...[1, -(2 ** 40), 0.5, -0, NaN, true, null, undefined, "", "\ufeffé", "a\0b", 2n ** 63n, new Float(2)],
+    ...[[], [1, [2.5, "x"]], tuple(1), {}, { a: 1, b: [null] }, { b: 1, a: 2 }, new Date(0), Int8Array.of(1)],
+    JSON.parse('{"__proto__": 1, "7": 2}') as unknown,
+  ];
+  const times = (count: number, make: (index: number) => unknown) => Array.from({ length: count }, (_, n) => make(n));
+  const lists = [
+    ...kinds.map((kind) => times(300, () => kind)),
+    times(3000, (n) => kinds[n % kinds.length]),
+    times(300, (n) => ({ id: n, tags: times(n % 3, String), score: n / 2, inner: { any: kinds[n % kinds.length] } })),
+  ];
+  for (const list of lists) {
+    // Alone, each is too short for a column.
+    const items = await collect(client.function("describe").map<string>(list));
+    assert.equal(await client.call("describe", list), `[${items.join(", ")}]`);
+    assert.deepEqual(await client.call("echo", list), await collect(client.function("echo").map(list)));
+  }
+  const wide = Object.fromEntries(times(500, (n) => [`key ${n}`, n % 2 ? n : [n]]) as [string, unknown][]);
+  assert.deepEqual(await client.call("echo", wide), wide);
+
+  const loop: unknown[] = [];
+  loop.push(...times(100, () => loop));
+  await assert.rejects(client.call("echo", loop), /holds itself/);
+  const spoilt = times(100, (n) => ({ text: n === 70 ? "\ud800" : "" }));
+  await assert.rejects(client.call("echo", spoilt), /at args\[0\]\[70\]\["text"\]: .*lone surrogate/);
+});
+
+test("columns go only to a server that reads them", async (t) => {
+  for (const features of [[], ["columns"]]) {
+    const { address } = await scriptedServer(t, async (peer) => {
+      peer.send({ hello: { ...HELLO.hello, features } });
+      const text = (await peer.receive("call")).arguments?.values[0]?.kind.case ?? "";
+      peer.send({ result: { payload: { values: [{ text }] } } });
+    });
+    assert.equal(await clientFor(t, address).call("f", Array(100).fill(1)), features.length > 0 ? "column" : "list");
+  }
 });
 
 test("dates, sets and big ints are Python's own", async () => {

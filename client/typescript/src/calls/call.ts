@@ -5,41 +5,41 @@ import {
   Cancelled,
   DeadlineExceeded,
   OutcomeUnknown,
+  PackcallError,
   ProtocolError,
   Unavailable,
-  type PackcallError,
+  UnsupportedValue,
 } from "../errors.js";
-import type { CallbackCall, Hello, JobRequest } from "../generated/packcall/v1/exchange_pb.js";
+import type { CallbackCall, Hello, JobRequest, StreamCredit } from "../generated/packcall/v1/exchange_pb.js";
 import type { Settings } from "../options.js";
+import type { Replica } from "../replicas/replica.js";
+import type { Placement, Refusals, Replicas } from "../replicas/replicas.js";
+import type { Listener, Notice, Reply, Stream } from "../replicas/stream.js";
 import type { Host, Target } from "../values/functions.js";
 import { Keywords, type Ref } from "../values/kinds.js";
 import type { CallOptions } from "../values/options.js";
 import type { Tensor } from "../values/tensor.js";
-import type { PayloadReader } from "../wire/decode.js";
+import { decodeReport, type PayloadReader } from "../wire/decode.js";
 import { encodeResults, type Outgoing } from "../wire/encode.js";
 import { readError, writeFailure } from "../wire/failures.js";
-import { currentCaller } from "./callbacks.js";
-import type { Connection } from "./connection.js";
-import type { Floors } from "./floors.js";
+import type { Caller, Callers } from "./callbacks.js";
+import type { Handles } from "./handles.js";
 import { Iteration } from "./iteration.js";
 import { iteratorOver } from "./iterators.js";
-import type { Lease } from "./lease.js";
-import type { Loans } from "./loans.js";
-import type { StreamPool } from "./pool.js";
+import type { CallQueue } from "./queue.js";
+import type { SeenVersions } from "./seen-versions.js";
 import { cancellationBy, onCancellation } from "./signals.js";
-import type { Listener, Reply, Stream } from "./stream.js";
-import type { Turns } from "./turns.js";
+import { StreamArgument } from "./stream-argument.js";
 
-/** One for a warm stream that has died unnoticed, and one for its connection. */
-const MAX_RETRIES = 2;
+/** How often a call may find that its stream has died unnoticed, besides once for each replica. */
+const SPARE_RETRIES = 1;
 
 /** What all of a client's calls share. */
 export interface Session extends Host {
-  readonly connection: Connection;
-  readonly pool: StreamPool;
-  readonly lease: Lease;
-  readonly turns: Turns;
-  readonly floors: Floors;
+  readonly replicas: Replicas;
+  readonly callers: Callers;
+  readonly queue: CallQueue;
+  readonly seen: SeenVersions;
   readonly settings: Settings;
   /** Aborts when the client is closed. */
   readonly closed: AbortSignal;
@@ -51,15 +51,16 @@ export interface Session extends Host {
 }
 
 /** Makes a call a job, or a wait for one. */
-export interface Ticket {
+export interface JobAttempt {
   readonly request: Partial<Omit<JobRequest, "$typeName">>;
-  /** Set if the stream broke after the call was sent: the job scope of the server that may have got it. */
-  lostIn?: string;
+  /** Set if the stream broke after the call was sent: the server that may have got it. */
+  lostIn?: { readonly scope: string; readonly address: string };
 }
 
 interface Extras {
   readonly timeRepeat?: number;
-  readonly ticket?: Ticket;
+  readonly job?: JobAttempt;
+  readonly placement?: Placement;
 }
 
 export interface Request extends Extras {
@@ -67,8 +68,10 @@ export interface Request extends Extras {
   readonly target: { readonly function: string; readonly ref: string };
   readonly options: CallOptions;
   readonly outgoing: Outgoing;
+  /** Encodes it again, for a server that reads no columns. */
+  readonly encode?: () => Outgoing;
   /** What `outgoing` was encoded with. */
-  readonly loans: Loans;
+  readonly handles: Handles;
   /** Set for a frame of `count` calls. `take` gets their results as they come. */
   readonly map?: { readonly count: number; take(values: readonly unknown[]): void };
 }
@@ -76,7 +79,7 @@ export interface Request extends Extras {
 export interface Settle {
   resolve(result: unknown): void;
   /** `isVerdict` says that the error is the server's own word on the call. */
-  reject(error: PackcallError, isVerdict: boolean): void;
+  reject(error: Error, isVerdict: boolean): void;
 }
 
 export class Call implements Listener {
@@ -85,7 +88,7 @@ export class Call implements Listener {
   /** Taken at once, since it tells the server which of two calls is the newer. */
   readonly #number: number;
   readonly #deadline: number;
-  readonly #caller = currentCaller();
+  readonly #caller: Caller | undefined;
   readonly #cleanups: (() => void)[] = [];
 
   /** Dropped once used: the promise would keep its iterator from being collected. */
@@ -94,17 +97,21 @@ export class Call implements Listener {
   #stream: Stream | undefined;
   #finished = false;
   #mapResults = 0;
-  /** What was open before the call may have died unnoticed, so a call that provably did not run there tries anew. */
-  #mayRetry = false;
+  readonly #streamArguments: StreamArgument[] = [];
+  readonly #refusals: Refusals = new Map();
   #retries = 0;
+  #replica: Replica | undefined;
   /** Set while the server may know of the call. */
-  #sent: { hello: Hello; payloadsReceived: number } | undefined;
+  #sent: { replica: Replica; hello: Hello; payloadsReceived: number } | undefined;
+  /** Set once the server has acted on the call, which can then go nowhere else. */
+  #hasBegun = false;
 
   constructor(session: Session, request: Request, settle: Settle) {
     this.#session = session;
     this.#request = request;
     this.#number = session.nextCallNumber();
     this.#settle = settle;
+    this.#caller = session.callers.current();
     this.#deadline = performance.now() + (request.options.timeoutMs ?? Infinity);
   }
 
@@ -113,7 +120,11 @@ export class Call implements Listener {
   }
 
   start(): void {
-    const { signal, timeoutMs } = this.#request.options;
+    const { options, handles, job, timeRepeat } = this.#request;
+    const { signal, timeoutMs } = options;
+    if (handles.streams.length > 0 && (job ?? timeRepeat)) {
+      return this.abort(new UnsupportedValue("an iterator cannot go to a job, a keyed call or a timer; send an array"));
+    }
     const timeLeft = this.#deadline - performance.now();
     const expire = () => this.abort(new DeadlineExceeded(`the call took over ${timeoutMs ?? 0} ms`));
     const signals = [this.#session.closed, signal];
@@ -126,12 +137,12 @@ export class Call implements Listener {
       this.#cleanups.push(() => clearTimeout(timer));
     }
     // A callback's call must not queue behind the call that is waiting for it.
-    if (this.#caller) this.#takeStream();
-    else this.#session.turns.join(this.#takeStream);
+    if (this.#caller) this.#dispatch();
+    else this.#session.queue.join(this.#dispatch);
   }
 
   /** Ends the call now, whatever items have arrived and not been read. */
-  abort(error: PackcallError): void {
+  abort(error: Error): void {
     if (this.#finished) return;
     this.#iteration?.dropBacklog();
     this.#stream?.close();
@@ -139,61 +150,74 @@ export class Call implements Listener {
   }
 
   onReady(hello: Hello): void {
-    const { target, options, outgoing, loans, timeRepeat, ticket, map } = this.#request;
-    const lacking = [...loans.features, ...featuresFor(options)].find((feature) => !hello.features.includes(feature));
+    const { target, options, handles, timeRepeat, job, map, placement } = this.#request;
+    const replica = this.#replica;
+    if (!replica) return;
+    const lacking = [...handles.features, ...featuresFor(options)].find((feature) => !hello.features.includes(feature));
     if (lacking) {
       return this.abort(
         new BadArgument(`the server does not support ${JSON.stringify(lacking)}; upgrade its packcall`),
       );
     }
+    handles.takesColumns = hello.features.includes("columns");
+    let { outgoing } = this.#request;
+    try {
+      if (outgoing.hasColumns && !handles.takesColumns) outgoing = this.#request.encode?.() ?? outgoing;
+    } catch (error) {
+      return this.abort(error as Error);
+    }
     const secondsLeft = (this.#deadline - performance.now()) / 1000;
-    this.#sent = { hello, payloadsReceived: 0 };
+    this.#sent = { replica, hello, payloadsReceived: 0 };
+    handles.sentTo = replica;
+    placement?.onSent?.(replica);
     const call = {
       ...target,
       number: BigInt(this.#number),
       arguments: outgoing.payload,
       // On the wire, 0 means none.
       timeoutSeconds: secondsLeft < Infinity ? Math.max(secondsLeft, 1e-6) : 0,
-      lease: this.#session.lease.id,
+      lease: replica.lease.id,
       keep: options.keep,
       metadata: options.metadata,
       latest: options.latest ? BigInt(this.#number) : 0n,
       timeRepeat,
-      job: ticket?.request,
-      floors: this.#session.floors.forCall(loans.newest),
+      job: job?.request,
+      floors: this.#session.seen.forCall(handles.newest),
       map: map !== undefined,
+      features: ["columns"],
+      reports: options.onReport !== undefined,
       caller: this.#caller?.replica === hello.replica ? this.#caller.id : "",
     };
-    this.#stream?.send({ case: "call", value: call }, outgoing.bodies);
+    void this.#stream?.send({ case: "call", value: call }, outgoing.bodies);
   }
 
   onRefs(hello: Hello): void {
-    this.#session.lease.keepAlive(hello.leaseSeconds);
+    this.#replica?.lease.keepAlive(hello.leaseSeconds);
   }
 
   onReply(reply: Reply, payload: PayloadReader): void {
     const stream = this.#stream;
     const sent = this.#sent;
     if (!stream || !sent) throw new ProtocolError(`a ${reply.case} frame came before the call was sent`);
-    this.#mayRetry = false;
+    if (reply.case !== "failure") this.#hasBegun = true;
     const refs: Ref[] = [];
     const values = payload.read((wire) => {
-      const ref = this.#session.lease.adopt(wire, this.#session);
+      const ref = sent.replica.lease.adopt(wire, this.#session);
       refs.push(ref);
       return ref;
     });
-    const { map, loans } = this.#request;
+    const { map, handles } = this.#request;
     switch (reply.case) {
       case "result":
         for (const { name, number, hooked } of reply.value.versions)
-          this.#session.floors.raise(name, Number(number), hooked);
+          this.#session.seen.raise(name, Number(number), hooked);
         if (map) this.#takeResults(map, values, reply);
         else expectValues(values, this.#iteration ? 0 : 1, reply);
-        this.#session.pool.giveBack(stream);
+        sent.replica.pool.giveBack(stream);
         return this.#finish(undefined, values[0]);
       case "failure":
-        this.#session.pool.giveBack(stream);
-        return this.#finish(readError(reply.value.error, values), undefined, true);
+        sent.replica.pool.giveBack(stream);
+        return this.#onFailure(sent.replica, readError(reply.value.error, values));
       case "iteration":
         return this.#beginIteration(stream);
       case "items":
@@ -206,26 +230,94 @@ export class Call implements Listener {
         this.#iteration.push({ value: values[0], refs });
         break;
       case "callbackCall":
-        void this.#answer(reply.value, loans.callbacks.run(reply.value, values, sent.hello.replica));
+        void this.#answer(reply.value, handles.callbacks.run(reply.value, values, sent.hello.replica));
     }
     sent.payloadsReceived++;
   }
 
-  onBreak(error: PackcallError): void {
-    const { ticket } = this.#request;
-    if (ticket && error instanceof OutcomeUnknown) ticket.lostIn = this.#sent?.hello.jobScope;
-    if (!(error instanceof Unavailable)) return this.#abandon(error);
-    this.#sent = undefined;
-    if (this.#mayRetry && this.#retries++ < MAX_RETRIES) this.#attach(this.#session.pool.open());
-    else this.#finish(error);
+  onNotice(notice: Notice): void {
+    this.#hasBegun = true;
+    if (notice.case === "streamCredit") return this.#grant(notice.value);
+    const report = decodeReport(notice.value.fields, this.#session.settings);
+    try {
+      this.#request.options.onReport?.(report);
+    } catch (thrown) {
+      this.#abortFor("onReport", thrown);
+    }
   }
 
-  readonly #takeStream = (): void => this.#attach(this.#session.pool.take());
+  onBreak(error: PackcallError): void {
+    const [{ job }, sent, replica] = [this.#request, this.#sent, this.#replica];
+    if (job && sent && error instanceof OutcomeUnknown) {
+      job.lostIn = { scope: sent.hello.jobScope, address: sent.replica.address };
+    }
+    if (error instanceof Unavailable || error instanceof OutcomeUnknown) replica?.doubt();
+    if (!(error instanceof Unavailable) || this.#hasBegun) return this.#abandon(error);
+    if (this.#retries++ > this.#session.replicas.count + SPARE_RETRIES) this.#finish(error);
+    else if (replica && error.reason) this.#goPast(replica, error);
+    else this.#dispatch();
+  }
 
-  #attach(stream: Stream): void {
-    this.#stream = stream;
-    this.#mayRetry = this.#session.connection.isUp;
-    stream.attach(this);
+  /** Takes a stream to a replica that has not refused the call, or ends with the most telling refusal. */
+  readonly #dispatch = (): void => {
+    this.#detach();
+    const { replicas } = this.#session;
+    const { handles, options, placement = options.latest ? replicas.home : {} } = this.#request;
+    const search = { owner: handles.owner, placement, refusals: this.#refusals };
+    const replica = replicas.choose(search);
+    if (replica) return this.#attach(replica);
+    replicas.find(search).then(
+      (found) => this.#finished || this.#attach(found),
+      (error: unknown) => this.#finished || this.#finish(error as Error, undefined, true),
+    );
+  };
+
+  #attach(replica: Replica): void {
+    this.#replica = replica;
+    this.#stream = replica.beginCall();
+    this.#stream.attach(this);
+  }
+
+  #detach(): void {
+    this.#replica?.endCall();
+    this.#replica = this.#stream = this.#sent = this.#request.handles.sentTo = undefined;
+  }
+
+  #onFailure(replica: Replica, error: PackcallError): void {
+    const { map, job } = this.#request;
+    // A wait for a job gets the job's own error.
+    const isRefusal = error instanceof Unavailable && error.ran === false && !job?.request.id;
+    if (isRefusal && !this.#hasBegun) this.#goPast(replica, error);
+    // The calls that have no result did not run, and are sent again.
+    else if (isRefusal && map && this.#mapResults > 0) this.#finish(undefined);
+    else this.#finish(error, undefined, true);
+  }
+
+  #goPast(replica: Replica, refusal: PackcallError): void {
+    replica.noteRefusal(refusal);
+    this.#refusals.set(replica, refusal);
+    this.#dispatch();
+  }
+
+  #grant({ stream, items, bytes }: StreamCredit): void {
+    const { handles } = this.#request;
+    const source = handles.streams[stream - 1];
+    if (!source) throw new ProtocolError(`the server asked for stream ${stream}, which it was not given`);
+    // The source may make calls, which would wait for ever behind the call that reads it.
+    this.#session.queue.leave(this.#dispatch);
+    this.#streamArguments[stream] ??= new StreamArgument(source, handles, {
+      send: async ({ payload, bodies }, end) =>
+        await this.#stream?.send({ case: "streamItems", value: { stream, payload, end } }, bodies),
+      fail: (thrown) => this.#abortFor("an iterator among the arguments", thrown),
+    });
+    this.#streamArguments[stream].grant(items, Number(bytes));
+  }
+
+  /** Ends the call with what the caller's own code threw. One of packcall's errors would be taken for this call's. */
+  #abortFor(culprit: string, thrown: unknown): void {
+    const isPlainError = thrown instanceof Error && !(thrown instanceof PackcallError);
+    const reason = thrown instanceof Error ? `: ${thrown.message}` : "";
+    this.abort(isPlainError ? thrown : new Cancelled(`${culprit} failed${reason}`, { cause: thrown }));
   }
 
   #takeResults(map: NonNullable<Request["map"]>, values: readonly unknown[], reply: Reply): void {
@@ -245,7 +337,7 @@ export class Call implements Listener {
       cancel: () => this.abort(new Cancelled("the iterator was closed")),
     });
     // The loop's body may make calls, which would wait for ever behind its own iterator.
-    this.#session.turns.leave(this.#takeStream);
+    this.#session.queue.leave(this.#dispatch);
     this.#settle?.resolve(iteratorOver(this.#iteration));
     this.#settle = undefined;
   }
@@ -253,29 +345,30 @@ export class Call implements Listener {
   async #answer({ number }: CallbackCall, running: Promise<unknown>): Promise<void> {
     let outcome, bodies;
     try {
-      const result = encodeResults([await running], this.#request.loans);
+      const result = encodeResults([await running], this.#request.handles);
       [outcome, bodies] = [{ case: "result" as const, value: result.payload }, result.bodies];
     } catch (thrown) {
-      const written = writeFailure(thrown, this.#request.loans);
+      const written = writeFailure(thrown, this.#request.handles);
       [outcome, bodies] = [{ case: "failure" as const, value: written.failure }, written.bodies];
     }
     // By now the call may have ended, and its stream gone to another.
-    this.#stream?.send({ case: "callbackReturn", value: { number, outcome } }, bodies);
+    void this.#stream?.send({ case: "callbackReturn", value: { number, outcome } }, bodies);
   }
 
-  #abandon(error: PackcallError): void {
+  #abandon(error: Error): void {
     const sent = this.#sent;
-    if (sent) this.#session.lease.abandon(this.#number, sent.payloadsReceived, sent.hello.leaseSeconds);
+    sent?.replica.lease.abandon(this.#number, sent.payloadsReceived, sent.hello.leaseSeconds);
     this.#finish(error);
   }
 
-  #finish(error: PackcallError | undefined, result?: unknown, isVerdict = false): void {
+  #finish(error: Error | undefined, result?: unknown, isVerdict = false): void {
     this.#finished = true;
-    this.#stream = undefined;
+    this.#detach();
+    this.#streamArguments.forEach((argument) => argument.stop());
     // A map may send the same arguments again.
-    if (!this.#request.map) this.#request.loans.end();
+    if (!this.#request.map) this.#request.handles.end();
     for (const cleanup of this.#cleanups) cleanup();
-    this.#session.turns.leave(this.#takeStream);
+    this.#session.queue.leave(this.#dispatch);
     if (this.#iteration) this.#iteration.end(error);
     else if (error) this.#settle?.reject(error, isVerdict);
     else this.#settle?.resolve(result);
@@ -284,10 +377,9 @@ export class Call implements Listener {
 }
 
 /** A server that has not advertised one of these would ignore the option. */
-function featuresFor({ metadata = {}, latest }: CallOptions): string[] {
-  return Object.entries({ metadata: Object.keys(metadata).length > 0, latest }).flatMap(([name, used]) =>
-    used ? [name] : [],
-  );
+function featuresFor({ metadata = {}, latest, onReport }: CallOptions): string[] {
+  const uses = { metadata: Object.keys(metadata).length > 0, latest, reports: onReport };
+  return Object.entries(uses).flatMap(([name, used]) => (used ? [name] : []));
 }
 
 function expectValues(values: readonly unknown[], count: number, reply: Reply): void {

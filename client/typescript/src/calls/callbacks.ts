@@ -1,6 +1,4 @@
-/** The functions that one call has lent to the server. */
-
-import { AsyncLocalStorage, AsyncResource } from "node:async_hooks";
+/** The functions that one call has passed to the server. */
 
 import { ProtocolError } from "../errors.js";
 import type { CallbackCall } from "../generated/packcall/v1/exchange_pb.js";
@@ -16,29 +14,33 @@ export interface Caller {
   running: boolean;
 }
 
-const callers = new AsyncLocalStorage<Caller>();
-
-export function currentCaller(): Caller | undefined {
-  const caller = callers.getStore();
-  return caller?.running ? caller : undefined;
+/** Follows a callback into the calls that it makes. */
+export interface Callers {
+  /** Wraps a callback, so that `current` gives its caller while it runs. */
+  bind(callback: Callback): (caller: Caller, args: unknown[]) => unknown;
+  current(): Caller | undefined;
 }
 
 export class Callbacks {
-  readonly #lent: ((caller: Caller, args: unknown[]) => unknown)[] = [];
+  readonly #bound: ((caller: Caller, args: unknown[]) => unknown)[] = [];
+  readonly #callers: Callers;
   #open = 0;
 
-  get isEmpty(): boolean {
-    return this.#lent.length === 0;
+  constructor(callers: Callers) {
+    this.#callers = callers;
   }
 
-  /** The callback will run in the async context of the code that passed it, not the stream's. */
-  lend(callback: Callback): number {
-    return this.#lent.push(AsyncResource.bind((caller, args) => callers.run(caller, () => callback(...args))));
+  get isEmpty(): boolean {
+    return this.#bound.length === 0;
+  }
+
+  add(callback: Callback): number {
+    return this.#bound.push(this.#callers.bind(callback));
   }
 
   /** Throws if the request is wrong, and rejects if the callback fails. */
   run(request: CallbackCall, args: unknown[], replica: string): Promise<unknown> {
-    const callback = this.#lent[request.callback - 1];
+    const callback = this.#bound[request.callback - 1];
     if (!callback) throw new ProtocolError(`the server called callback ${request.callback}, which it was not given`);
     if (++this.#open > MAX_OPEN) throw new ProtocolError(`the server has more than ${MAX_OPEN} callbacks open`);
     const caller = { id: request.caller, replica, running: true };

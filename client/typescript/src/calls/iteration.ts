@@ -1,9 +1,8 @@
 /** A remote generator's items, between the stream that brings them and the loop that reads them. */
 
-import type { PackcallError } from "../errors.js";
 import type { Ref } from "../values/kinds.js";
 import type { Feed } from "./iterators.js";
-import { throwFromHere } from "./stacks.js";
+import { throwFromHere } from "../stacks.js";
 
 /** How many items the server may run ahead of the reader. */
 const WINDOW = 8;
@@ -25,7 +24,7 @@ export class Iteration implements Feed {
   readonly #readers: (() => void)[] = [];
   #credit = 0;
   #ended = false;
-  #error: PackcallError | undefined;
+  #error: Error | undefined;
 
   constructor(producer: Producer) {
     this.#producer = producer;
@@ -42,7 +41,7 @@ export class Iteration implements Feed {
   }
 
   /** The error comes after the items that are already here. */
-  end(error?: PackcallError): void {
+  end(error?: Error): void {
     this.#ended = true;
     this.#error = error;
     this.#wakeReaders();

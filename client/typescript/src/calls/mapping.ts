@@ -1,17 +1,17 @@
 /** `map`: reads its sources ahead, packs small calls into shared frames, and runs the frames side by side. */
 
-import { setImmediate as nextTurn } from "node:timers/promises";
-
 import { Cancelled, OutcomeUnknown, PackcallError, RemoteError, Unavailable } from "../errors.js";
-import type { Source, Target } from "../values/functions.js";
+import { delay } from "../timers.js";
+import { isSource, iteratorOf, type Source } from "../values/sources.js";
+import type { Target } from "../values/functions.js";
 import { Ref } from "../values/kinds.js";
 import type { CallOptions } from "../values/options.js";
 import { copyMapCall, joinMapCalls, type MapCall } from "../wire/encode.js";
 import { Call, type Request, type Session } from "./call.js";
 import type { Feed } from "./iterators.js";
-import { Loans } from "./loans.js";
+import { Handles } from "./handles.js";
 import { cancellationBy, onCancellation } from "./signals.js";
-import { throwFromHere } from "./stacks.js";
+import { throwFromHere } from "../stacks.js";
 
 const AHEAD = { calls: 2048, bytes: 64 << 20 };
 const FRAME = { calls: 256, bytes: 256 << 10, ms: 20 };
@@ -20,18 +20,17 @@ const MAX_FRAMES = 16;
 /** One call, from when its arguments are read until its outcome is. */
 interface Item {
   /** These are unset if the arguments cannot travel, or the source failed. */
-  readonly loans?: Loans;
+  readonly handles?: Handles;
+  readonly target?: Request["target"];
   readonly call?: MapCall;
   outcome?: { value: unknown } | { error: unknown };
 }
 
-type Unsent = Item & Required<Pick<Item, "loans" | "call">>;
+type Unsent = Item & Required<Pick<Item, "handles" | "target" | "call">>;
 
 export class Mapping implements Feed {
   readonly #session: Session;
-  /** Holds the target's ref. */
-  readonly #loans: Loans;
-  readonly #target: Request["target"];
+  readonly #target: Target;
   readonly #options: CallOptions;
   readonly #signals: readonly (AbortSignal | undefined)[];
   readonly #rows: AsyncGenerator<unknown[]>;
@@ -50,8 +49,9 @@ export class Mapping implements Feed {
     const unfit = (["out", "latest", "key"] as const).find((name) => options[name]);
     if (unfit) throw new TypeError(`map makes many calls, so it cannot take the option ${unfit}`);
     this.#session = session;
-    this.#loans = new Loans(session.lease);
-    this.#target = this.#loans.address(target);
+    // A wrong target is refused now, and not once for each call.
+    new Handles(session).address(target);
+    this.#target = target;
     this.#options = options;
     this.#signals = [session.closed, options.signal];
     this.#rows = zip(sources);
@@ -120,12 +120,12 @@ export class Mapping implements Feed {
 
   #add(args: unknown[]): void {
     try {
-      const loans = new Loans(this.#session.lease);
-      const item = { loans, call: copyMapCall(args, loans) };
+      const handles = new Handles(this.#session);
+      const item = { handles, target: handles.address(this.#target), call: copyMapCall(args, handles) };
       this.#items.push(item);
       this.#bytesAhead += item.call.size;
       // By then all that the sources have ready has been read, and a slow source holds nothing back.
-      if (this.#unsent.push(item) === 1) void nextTurn().then(() => this.#send());
+      if (this.#unsent.push(item) === 1) void delay(0).then(() => this.#send());
     } catch (error) {
       this.#items.push({ outcome: { error } });
       this.#wakeReaders();
@@ -140,22 +140,23 @@ export class Mapping implements Feed {
       // A frame has one timeout, so a call that has one goes alone.
       const most = canShare(first) && (this.#options.timeoutMs ?? Infinity) === Infinity ? this.#frameCalls : 1;
       for (let bytes = first.call.size, next; items.length < most && (next = this.#unsent[0]);) {
-        if (!canShare(next) || (bytes += next.call.size) > FRAME.bytes) break;
+        if (!canShare(next) || next.handles.owner !== first.handles.owner) break;
+        if ((bytes += next.call.size) > FRAME.bytes) break;
         items.push(next);
         this.#unsent.shift();
       }
-      this.#run(items, first.loans);
+      this.#run(items, first);
     }
   }
 
-  #run(waiting: Unsent[], loans: Loans): void {
+  #run(waiting: Unsent[], { target, handles }: Unsent): void {
     const [count, started] = [waiting.length, performance.now()];
-    const finish = (error?: PackcallError, isVerdict = false) => {
+    const finish = (error?: Error, isVerdict = false) => {
       this.#frames.delete(frame);
       if (this.#stopped) return;
       if (error) blame(waiting, error, isVerdict);
-      const fitting = Math.ceil((FRAME.ms * (count - waiting.length)) / (performance.now() - started));
-      this.#frameCalls = Math.max(1, Math.min(fitting, count * 4, FRAME.calls));
+      const inTime = Math.ceil((FRAME.ms * (count - waiting.length)) / (performance.now() - started));
+      this.#frameCalls = Math.max(1, Math.min(inTime, count * 4, FRAME.calls));
       this.#unsent.unshift(...waiting);
       this.#wakeReaders();
       queueMicrotask(() => this.#send());
@@ -165,7 +166,7 @@ export class Mapping implements Feed {
       this.#wakeReaders();
     };
     const outgoing = joinMapCalls(waiting.map(({ call }) => call));
-    const request = { target: this.#target, options: this.#options, loans, outgoing, map: { count, take } };
+    const request = { target, options: this.#options, handles, outgoing, map: { count, take } };
     const frame = new Call(this.#session, request, { resolve: () => finish(), reject: finish });
     this.#frames.add(frame);
     frame.start();
@@ -176,15 +177,15 @@ export class Mapping implements Feed {
   }
 }
 
-/** A frame has the body, callbacks and floors of its first call alone. */
-function canShare({ call, loans }: Unsent): boolean {
-  return call.body.length === 0 && loans.callbacks.isEmpty && loans.features.size === 0;
+/** A frame has the body, callbacks and named values of its first call alone. */
+function canShare({ call, handles }: Unsent): boolean {
+  return call.body.length === 0 && handles.callbacks.isEmpty && handles.features.size === 0;
 }
 
 /** Fails the first call that has no result. The later ones stay in `waiting` only if they surely did not run. */
-function blame(waiting: Item[], error: PackcallError, isVerdict: boolean): void {
-  const stoppedThere =
-    error instanceof Unavailable || (isVerdict && (error instanceof RemoteError || error.ran === false));
+function blame(waiting: Item[], error: Error, isVerdict: boolean): void {
+  const didNotRun = error instanceof PackcallError && error.ran === false;
+  const stoppedThere = error instanceof Unavailable || (isVerdict && (error instanceof RemoteError || didNotRun));
   // A result that could not be taken may be that of any of them.
   const shared =
     !stoppedThere && waiting.length > 1 && error instanceof RemoteError
@@ -193,16 +194,8 @@ function blame(waiting: Item[], error: PackcallError, isVerdict: boolean): void 
   for (const item of waiting.splice(0, stoppedThere ? 1 : Infinity)) item.outcome = { error: shared };
 }
 
-function isSource(source: unknown): boolean {
-  return Symbol.iterator in Object(source) || Symbol.asyncIterator in Object(source);
-}
-
 async function* zip(sources: readonly Source[]): AsyncGenerator<unknown[]> {
-  const iterators = sources.map((source) =>
-    Symbol.asyncIterator in Object(source)
-      ? (source as AsyncIterable<unknown>)[Symbol.asyncIterator]()
-      : (source as Iterable<unknown>)[Symbol.iterator](),
-  );
+  const iterators = sources.map(iteratorOf);
   try {
     for (;;) {
       const row: unknown[] = [];

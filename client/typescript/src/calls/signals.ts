@@ -1,5 +1,3 @@
-import { addAbortListener } from "node:events";
-
 import { Cancelled, DeadlineExceeded, type PackcallError } from "../errors.js";
 
 /** The reason with which a client aborts its own signal. */
@@ -7,7 +5,7 @@ export const CLOSED = Symbol("closed");
 
 type Signals = readonly (AbortSignal | undefined)[];
 
-const watched = new WeakMap<AbortSignal, { watchers: Set<() => void>; listening: Disposable }>();
+const watched = new WeakMap<AbortSignal, { watchers: Set<() => void>; listener: () => void }>();
 
 /** The error of the first signal that has aborted, if one has. */
 export function cancellationBy(signals: Signals): PackcallError | undefined {
@@ -35,13 +33,14 @@ function onAbort(signal: AbortSignal, watcher: () => void): () => void {
   return () => {
     if (!entry.watchers.delete(watcher) || entry.watchers.size > 0) return;
     watched.delete(signal);
-    entry.listening[Symbol.dispose]();
+    signal.removeEventListener("abort", entry.listener);
   };
 }
 
 function watch(signal: AbortSignal) {
   const watchers = new Set<() => void>();
-  const entry = { watchers, listening: addAbortListener(signal, () => watchers.forEach((watcher) => watcher())) };
+  const entry = { watchers, listener: () => watchers.forEach((watcher) => watcher()) };
+  signal.addEventListener("abort", entry.listener);
   watched.set(signal, entry);
   return entry;
 }

@@ -1,8 +1,7 @@
 /** A named value's bytes as blocks, and the hashes that vouch for them. docs/named-protocol.md defines both. */
 
-import { setImmediate as nextTurn } from "node:timers/promises";
-
-import type { IHasher } from "hash-wasm";
+import { concat, hex } from "../bytes.js";
+import { delay } from "../timers.js";
 
 export const BLOCK_BYTES = 4 << 20;
 export const HASH_BYTES = 32;
@@ -17,22 +16,19 @@ export interface Block {
   readonly bytes: Uint8Array;
 }
 
-export type Hash = (bytes: Uint8Array) => Buffer;
+export type Hash = (bytes: Uint8Array) => Uint8Array;
 
-let hasher: Promise<IHasher> | undefined;
-
-/** Loaded on first use, so that a program with no named values does not pay for it. */
 export async function loadHash(): Promise<Hash> {
-  const blake3 = await (hasher ??= import("hash-wasm").then((library) => library.createBLAKE3()));
-  return (bytes) => Buffer.from(blake3.init().update(bytes).digest("binary"));
+  const blake3 = await (await import("../hashes.js")).createBLAKE3();
+  return (bytes) => blake3.init().update(bytes).digest("binary");
 }
 
 export function digestOf(hash: Hash, tree: Uint8Array, hashes: Uint8Array): string {
-  return `blake3:${hash(Buffer.concat([hash(tree), hashes])).toString("hex")}`;
+  return `blake3:${hex(hash(concat([hash(tree), hashes])))}`;
 }
 
-export function hashAt(hashes: Uint8Array, number: number): Buffer {
-  return Buffer.from(hashes.subarray(number * HASH_BYTES, (number + 1) * HASH_BYTES));
+export function hashAt(hashes: Uint8Array, number: number): Uint8Array {
+  return hashes.subarray(number * HASH_BYTES, (number + 1) * HASH_BYTES);
 }
 
 export function blocksOf(part: Uint8Array, firstNumber: number): Block[] {
@@ -42,15 +38,15 @@ export function blocksOf(part: Uint8Array, firstNumber: number): Block[] {
   }));
 }
 
-/** The blocks' hashes, end to end. The event loop gets its turns meanwhile, or leases and heartbeats would lapse. */
-export async function hashAll(hash: Hash, blocks: readonly Block[], check: () => void): Promise<Buffer> {
-  const hashes: Buffer[] = [];
+/** The blocks' hashes, end to end. The event loop runs meanwhile, or leases and heartbeats would lapse. */
+export async function hashAll(hash: Hash, blocks: readonly Block[], check: () => void): Promise<Uint8Array> {
+  const hashes: Uint8Array[] = [];
   for (const group of groups(blocks)) {
     for (const { bytes } of group) hashes.push(hash(bytes));
-    await nextTurn();
+    await delay(0);
     check();
   }
-  return Buffer.concat(hashes);
+  return concat(hashes);
 }
 
 /** Gives each call's worth of the blocks to `move`, a few at a time. It settles only when none is running. */

@@ -1,11 +1,10 @@
-import { randomUUID } from "node:crypto";
-
-import type { Errand } from "../calls/errand.js";
+import { hex, randomId } from "../bytes.js";
+import type { Operation } from "../calls/operation.js";
 import { BadArgument, LimitExceeded, NotFound, ProtocolError } from "../errors.js";
 import { ValueSchema, type Segment, type Value } from "../generated/packcall/v1/value_pb.js";
 import { Tensor } from "../values/tensor.js";
 import { allocate, decodeValue, parse } from "../wire/decode.js";
-import type { ReceiveLimits } from "../wire/limits.js";
+import { itemCounter, type ReceiveLimits } from "../wire/limits.js";
 import { partsOf, sizeOf } from "../wire/survey.js";
 import { BLOCK_BYTES, blocksOf, digestOf, hashAt, inCalls, loadHash, type Block } from "./blocks.js";
 import type { Versioned } from "./versions.js";
@@ -21,17 +20,21 @@ type Piece = [number: number, base: Uint8Array, data: Tensor<Uint8Array> | Uint8
 
 export interface Wanted {
   readonly name: string;
-  /** 0 is the newest, which must be at least `floor`. */
+  /** 0 is the newest, which must be at least `oldest`. */
   readonly number: number;
-  readonly floor: number;
+  readonly oldest: number;
   readonly keys: readonly string[] | undefined;
 }
 
 /** Reads a version's blocks straight into its tensors, and checks each against the digest. */
-export async function fetch(errand: Errand, wanted: Wanted, limits: ReceiveLimits): Promise<[unknown, Versioned]> {
+export async function fetch(
+  operation: Operation,
+  wanted: Wanted,
+  limits: ReceiveLimits,
+): Promise<[unknown, Versioned]> {
   const { name, keys } = wanted;
-  const transfer = randomUUID();
-  const open = (number: number) => errand.call<Opened>("packcall.named.open", name, transfer, number, wanted.floor);
+  const transfer = randomId();
+  const open = (number: number) => operation.call<Opened>("packcall.named.open", name, transfer, number, wanted.oldest);
   const hash = await loadHash();
   const opened = await open(wanted.number);
   const { version, tree, hashes } = opened;
@@ -44,11 +47,11 @@ export async function fetch(errand: Errand, wanted: Wanted, limits: ReceiveLimit
 
     const read = async (group: Block[]) => {
       const asked = group.map(({ number }) => [number, NOTHING]);
-      const pieces = await errand.call<Piece[]>("packcall.named.read", name, transfer, asked);
+      const pieces = await operation.call<Piece[]>("packcall.named.read", name, transfer, asked);
       const arrived = new Map(pieces.map(([number, , data]) => [number, data instanceof Tensor ? data.data : data]));
       for (const { number, bytes } of group) {
         const data = arrived.get(number);
-        if (data?.length !== bytes.length || !hash(data).equals(hashAt(hashes, number))) {
+        if (data?.length !== bytes.length || hex(hash(data)) !== hex(hashAt(hashes, number))) {
           throw new ProtocolError(`block ${number} of ${name} does not match its hash`);
         }
         bytes.set(data);
@@ -56,15 +59,15 @@ export async function fetch(errand: Errand, wanted: Wanted, limits: ReceiveLimit
       }
     };
     let attempts = 0;
-    await errand.persist(async () => {
+    await operation.persist(async () => {
       if (attempts++ > 0 && (await open(version.number)).version.digest !== version.digest) {
         throw new NotFound(`version ${version.number} of ${name} was replaced while it was being fetched`);
       }
       await inCalls([...unread.values()], read);
     });
-    return [decodeValue(value, { bytes: ({ begin }) => memory.get(begin) }), opened];
+    return [decodeValue(value, { bytes: ({ begin }) => memory.get(begin), count: itemCounter(limits) }), opened];
   } finally {
-    errand.farewell("packcall.named.close", name, transfer);
+    operation.callUnawaited("packcall.named.close", name, transfer);
   }
 }
 

@@ -1,10 +1,11 @@
 import type { Session } from "../calls/call.js";
-import { Errand, isLoss } from "../calls/errand.js";
-import { throwFromHere } from "../calls/stacks.js";
+import { Operation, isLoss } from "../calls/operation.js";
+import { throwFromHere } from "../stacks.js";
 import { checkKind } from "../values/checks.js";
 import { NamedVersion, type Value } from "../values/kinds.js";
 import type { WaitOptions } from "../values/options.js";
 import { fetch } from "./fetch.js";
+import { Outcomes } from "./outcomes.js";
 import { publish } from "./publish.js";
 import type { Version } from "./versions.js";
 
@@ -34,13 +35,13 @@ export class NamedAt extends NamedVersion {
   /** Brings the value here, checked against its digest. */
   async fetch<Result = Value>({ keys, ...options }: FetchOptions = {}): Promise<Result> {
     if (keys !== undefined) checkKind("keys", keys, ["Array"]);
-    const { floors, settings } = this.#session;
+    const { seen, settings } = this.#session;
     const { name, number } = this;
-    const wanted = { name, number, keys, floor: floors.of(name) };
-    const [value, { version, hooked }] = await fetch(errand(this.#session, options), wanted, settings).catch(
+    const wanted = { name, number, keys, oldest: seen.of(name) };
+    const [value, { version, hooked }] = await fetch(operation(this.#session, options), wanted, settings).catch(
       throwFromHere,
     );
-    floors.raise(name, version.number, hooked);
+    seen.raise(name, version.number, hooked);
     return value as Result;
   }
 }
@@ -61,27 +62,28 @@ export class Named extends NamedAt {
     return new NamedAt(this.#session, this.name, number);
   }
 
-  /** Makes the value the newest version. Leave its arrays unchanged until that is done. */
+  /** Makes the value the newest version, on every replica. Leave its arrays unchanged until that is done. */
   async publish(value: unknown, options: WaitOptions = {}): Promise<Version> {
-    const { floors } = this.#session;
-    const { version, hooked } = await publish(errand(this.#session, options), this.name, value, floors.of(this.name));
-    floors.raise(this.name, version.number, hooked);
-    return version;
+    const { seen } = this.#session;
+    const outcomes = await publish(this.#onEachReplica(options), this.name, value, seen.of(this.name));
+    const { result } = outcomes;
+    if (result) seen.raise(this.name, result.version.number, result.hooked);
+    return outcomes.orThrow(result?.version).version;
   }
 
   /** Those that are kept, oldest first. */
   async versions(options: WaitOptions = {}): Promise<Version[]> {
-    const floor = this.#session.floors.of(this.name);
-    return this.#seen(await errand(this.#session, options).call("packcall.named.versions", this.name, floor));
+    const oldest = this.#session.seen.of(this.name);
+    return this.#noteSeen(await operation(this.#session, options).call("packcall.named.versions", this.name, oldest));
   }
 
   /** The newest version, once there is one, and then each newer one. It outlasts a restart of the server. */
   async *watch({ timeoutMs = Infinity, signal }: WaitOptions = {}): AsyncGenerator<Version, void> {
-    const watching = errand(this.#session, { timeoutMs, signal });
+    const watching = operation(this.#session, { timeoutMs, signal });
     await watching.call("packcall.named.watch", this.name, 0, 0);
     for (let after = 0; ;) {
       const ask = () => watching.call<Listing>("packcall.named.watch", this.name, after, WATCH_SECONDS);
-      const newer = this.#seen(await watching.persist(ask, isLoss, Infinity));
+      const newer = this.#noteSeen(await watching.persist(ask, isLoss, Infinity));
       for (const version of after === 0 ? newer.slice(-1) : newer) {
         after = version.number;
         yield version;
@@ -91,16 +93,32 @@ export class Named extends NamedAt {
 
   /** Removes every version. */
   async delete(options: WaitOptions = {}): Promise<void> {
-    await errand(this.#session, options).call("packcall.named.delete", this.name);
-    this.#session.floors.drop(this.name);
+    const outcomes = await this.#change(options, "packcall.named.delete");
+    if (outcomes.result !== undefined) this.#session.seen.drop(this.name);
+    outcomes.excuseNotFound();
+    outcomes.orThrow();
   }
 
-  #seen({ versions, hooked }: Listing): Version[] {
-    this.#session.floors.raise(this.name, versions.at(-1)?.number ?? 0, hooked);
+  async #change(options: WaitOptions, name: string, ...args: unknown[]): Promise<Outcomes<unknown>> {
+    const outcomes = new Outcomes();
+    const changes = [...this.#onEachReplica(options)].map(([address, each]) =>
+      outcomes.record(address, each.call(name, this.name, ...args)),
+    );
+    await Promise.all(changes);
+    return outcomes;
+  }
+
+  #onEachReplica(options: WaitOptions): Map<string, Operation> {
+    const addresses = this.#session.replicas.addresses.sort();
+    return new Map(addresses.map((address) => [address, new Operation(this.#session, "named", options, address)]));
+  }
+
+  #noteSeen({ versions, hooked }: Listing): Version[] {
+    this.#session.seen.raise(this.name, versions.at(-1)?.number ?? 0, hooked);
     return versions;
   }
 }
 
-function errand(session: Session, options: WaitOptions): Errand {
-  return new Errand(session, "named", options);
+function operation(session: Session, options: WaitOptions): Operation {
+  return new Operation(session, "named", options);
 }

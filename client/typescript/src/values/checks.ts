@@ -5,6 +5,10 @@ export function kindOf(value: unknown): string {
   return Object.prototype.toString.call(value).slice("[object ".length, -1);
 }
 
+export function isBytes(value: unknown): value is Uint8Array {
+  return ArrayBuffer.isView(value) && kindOf(value) === "Uint8Array";
+}
+
 /** The message never quotes the value, which may be a secret. */
 export function checkKind(name: string, value: unknown, allowed: readonly string[]): void {
   if (!allowed.includes(kindOf(value))) {

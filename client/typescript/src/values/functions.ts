@@ -1,7 +1,8 @@
 import { checkKind } from "./checks.js";
 import type { Job } from "./jobs.js";
-import type { Keeper, Ref, Value } from "./kinds.js";
+import type { RefOwner, Ref, Value } from "./kinds.js";
 import type { CallOptions } from "./options.js";
+import type { Source } from "./sources.js";
 import { timingOf, type Timing } from "./timing.js";
 
 const MAX_REPEAT = 1_000_000;
@@ -14,11 +15,8 @@ export interface Target {
   readonly feature?: string;
 }
 
-/** The arguments that `map` gives to one parameter. */
-export type Source = Iterable<unknown> | AsyncIterable<unknown>;
-
 /** What functions and refs need of their client. */
-export interface Host extends Keeper {
+export interface Host extends RefOwner {
   call(target: Target, args: readonly unknown[], options: CallOptions): Promise<unknown>;
   spawn(target: Target, args: readonly unknown[], options: CallOptions): Promise<Job<unknown>>;
   time(target: Target, args: readonly unknown[], options: CallOptions, repeat: number): Promise<unknown>;

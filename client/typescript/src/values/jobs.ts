@@ -18,7 +18,7 @@ export interface JobInfo {
 }
 
 /** What a job needs of its client. */
-export interface JobKeeper {
+export interface JobOwner {
   result(id: string, options: CallOptions): Promise<unknown>;
   status(id: string): Promise<JobInfo>;
   cancel(id: string): Promise<JobInfo>;
@@ -27,27 +27,27 @@ export interface JobKeeper {
 /** A call that goes on without this client. Any client of the same caller finds it again by its `id`. */
 export class Job<Result = Value> {
   readonly id: string;
-  readonly #keeper: JobKeeper;
+  readonly #owner: JobOwner;
 
   /** @internal */
-  constructor(keeper: JobKeeper, id: string) {
+  constructor(owner: JobOwner, id: string) {
     checkKind("a job's id", id, ["String"]);
     if (!id) throw new TypeError("a job's id is empty");
-    this.#keeper = keeper;
+    this.#owner = owner;
     this.id = id;
   }
 
   /** Waits for its end, across lost connections. The timeout and the signal end only the wait. */
   result(options: Pick<CallOptions, "timeoutMs" | "signal" | "out"> = {}): Promise<Result> {
-    return this.#keeper.result(this.id, options) as Promise<Result>;
+    return this.#owner.result(this.id, options) as Promise<Result>;
   }
 
   status(): Promise<JobInfo> {
-    return this.#keeper.status(this.id);
+    return this.#owner.status(this.id);
   }
 
   /** Ends it, unless it has ended, and returns its status afterwards. */
   cancel(): Promise<JobInfo> {
-    return this.#keeper.cancel(this.id);
+    return this.#owner.cancel(this.id);
   }
 }

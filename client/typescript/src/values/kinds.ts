@@ -110,7 +110,7 @@ export class NamedVersion {
 }
 
 /** What a ref needs of its client. */
-export interface Keeper {
+export interface RefOwner {
   fetch(ref: Ref, options: CallOptions): Promise<unknown>;
   release(ref: Ref): Promise<void>;
 }
@@ -121,24 +121,24 @@ export interface Keeper {
  * Its id is a secret, so the client's lease holds that, and printing a ref gives nothing away.
  */
 export class Ref {
-  readonly #keeper: Keeper;
+  readonly #owner: RefOwner;
   /** For people to read. */
   readonly typeName: string;
 
   /** @internal */
-  constructor(keeper: Keeper, typeName: string) {
-    this.#keeper = keeper;
+  constructor(owner: RefOwner, typeName: string) {
+    this.#owner = owner;
     this.typeName = typeName;
   }
 
   /** Brings the value here. The ref stays valid. */
   fetch<Result = Value>(options: Omit<CallOptions, "keep"> = {}): Promise<Result> {
-    return this.#keeper.fetch(this, options) as Promise<Result>;
+    return this.#owner.fetch(this, options) as Promise<Result>;
   }
 
   /** Frees it, as garbage collection and closing the client also do. Never fails, and twice is harmless. */
   release(): Promise<void> {
-    return this.#keeper.release(this);
+    return this.#owner.release(this);
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -1,5 +1,9 @@
 import type { Tensor } from "./tensor.js";
 
+/** A function's progress. */
+// eslint-disable-next-line @typescript-eslint/no-explicit-any -- Only its function knows its fields.
+export type Report = Record<string, any>;
+
 export interface CallOptions {
   /** Covers the whole call, transfer and iteration included. The default is none. */
   readonly timeoutMs?: number;
@@ -15,6 +19,8 @@ export interface CallOptions {
   readonly latest?: boolean;
   /** The function runs at most once for this key, and a repeat gets the first outcome. It outlasts a lost connection. */
   readonly key?: string;
+  /** Gets what the function gives to `current_call().report`: perhaps not each report, but always the last. */
+  readonly onReport?: (report: Report) => void;
 }
 
 /** For a request to the server that is not a call of one of its users' functions. */

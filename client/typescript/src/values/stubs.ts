@@ -1,9 +1,10 @@
 /** What a module written by `packcall stubs` is made of. */
 
-import type { RemoteFunction, Source } from "./functions.js";
+import type { RemoteFunction } from "./functions.js";
 import type { Job } from "./jobs.js";
 import type { Ref } from "./kinds.js";
 import type { CallOptions } from "./options.js";
+import type { Source } from "./sources.js";
 import type { Timing } from "./timing.js";
 
 /** A RemoteFunction that is called as a function, with types. Only the server checks them. */

@@ -1,6 +1,4 @@
-import { types } from "node:util";
-
-import { kindOf } from "./checks.js";
+import { isBytes, kindOf } from "./checks.js";
 import { DType, DTYPES, findDType, type DTypeName, type NumberArray } from "./dtypes.js";
 
 export type TensorData = NumberArray | readonly string[] | readonly Uint8Array[];
@@ -47,7 +45,7 @@ export function faultOf({ data, shape, dtype }: Tensor): string | undefined {
     const needed = byteCount(dtype, shape);
     return data.byteLength === needed ? undefined : `${described} needs ${needed} bytes, got ${data.byteLength}`;
   }
-  const fits = (item: unknown) => (dtype === "text" ? typeof item === "string" : types.isUint8Array(item));
+  const fits = (item: unknown) => (dtype === "text" ? typeof item === "string" : isBytes(item));
   if (!Array.isArray(data) || data.findIndex((item) => !fits(item)) >= 0) {
     return `${described} needs an array of ${dtype === "text" ? "strings" : "Uint8Arrays"}`;
   }
@@ -57,17 +55,17 @@ export function faultOf({ data, shape, dtype }: Tensor): string | undefined {
 
 export function typedArrayDType(data: object): DTypeName | undefined {
   const name = arrayName(data);
-  return types.isTypedArray(data) ? findDType(({ array }) => array?.name === name) : undefined;
+  return ArrayBuffer.isView(data) ? findDType(({ array }) => array?.name === name) : undefined;
 }
 
 function arrayName(data: object): string {
-  return types.isUint8ClampedArray(data) ? Uint8Array.name : kindOf(data);
+  return kindOf(data) === "Uint8ClampedArray" ? Uint8Array.name : kindOf(data);
 }
 
 function ownDType(data: TensorData): DTypeName {
   const dtype = typedArrayDType(data);
   if (dtype) return dtype;
-  if (types.isUint8Array(data[0])) return "bytes";
+  if (isBytes(data[0])) return "bytes";
   if (data.length === 0 || typeof data[0] === "string") return "text";
   throw new TypeError("a tensor's numbers go in a typed array, such as Float32Array.from(numbers)");
 }

@@ -1,8 +1,7 @@
 /** Those of docs/well-known-types.md that JavaScript has a type for. The others stay Extensions. */
 
-import { types } from "node:util";
-
 import { UnsupportedValue } from "../errors.js";
+import { kindOf } from "./checks.js";
 import { Extension, Tuple, tuple } from "./kinds.js";
 
 const MAX_INT_BITS = 2 ** 20;
@@ -22,10 +21,19 @@ export function packBigInt(value: bigint): Extension {
 
 /** `inKey` says that Python must be able to hash it. */
 export function packWellKnown(value: object, inKey: boolean): Extension | undefined {
-  if (types.isSet(value)) {
-    return new Extension(inKey || frozenSets.has(value) ? "packcall.frozenset" : "packcall.set", Tuple.from(value));
+  switch (kindOf(value)) {
+    case "Set": {
+      const name = inKey || frozenSets.has(value) ? "packcall.frozenset" : "packcall.set";
+      return new Extension(name, Tuple.from(value as Set<unknown>));
+    }
+    case "Date":
+      return packDate(value as Date);
+    default:
+      return undefined;
   }
-  if (!types.isDate(value)) return undefined;
+}
+
+function packDate(value: Date): Extension {
   const origin = origins.get(value);
   if (origin?.time === value.getTime()) return origin.extension;
   const year = value.getUTCFullYear();

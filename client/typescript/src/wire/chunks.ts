@@ -2,6 +2,7 @@
 
 import { create } from "@bufbuild/protobuf";
 
+import { concat } from "../bytes.js";
 import { ProtocolError } from "../errors.js";
 import { ChunkSchema, type Chunk } from "../generated/packcall/v1/exchange_pb.js";
 import { CHUNK_BYTES } from "./limits.js";
@@ -17,7 +18,7 @@ export function sizeOf(body: Body): number {
 export function* chunksOf(body: Body): Generator<Chunk> {
   let begin = 0;
   for (const pieces of groups(body)) {
-    const data = pieces.length === 1 && pieces[0] ? pieces[0] : Buffer.concat(pieces);
+    const data = pieces.length === 1 && pieces[0] ? pieces[0] : concat(pieces);
     yield create(ChunkSchema, { segment: { begin: BigInt(begin), end: BigInt(begin + data.length) }, data });
     begin += data.length;
   }

@@ -8,11 +8,13 @@ import type * as pb from "../generated/packcall/v1/value_pb.js";
 import { DType } from "../values/dtypes.js";
 import { unpackRegistered } from "../values/extensions.js";
 import { Complex, Engine, Extension, Keywords, Tuple, type Ref } from "../values/kinds.js";
+import type { Report } from "../values/options.js";
 import { faultOf, type Tensor } from "../values/tensor.js";
 import { BodyFiller } from "./chunks.js";
-import { bytesOf, readDType, readShape, readSize, readTensor, readText } from "./elements.js";
-import type { ReceiveLimits } from "./limits.js";
-import { sizeOf, survey } from "./survey.js";
+import { bytesOf, readDict, readDType, readInteger, readShape, readSize, readTensor, readText } from "./elements.js";
+import { itemCounter, type ReceiveLimits } from "./limits.js";
+import { readColumn } from "./read-columns.js";
+import { partsOf, sizeOf, survey } from "./survey.js";
 
 export function parse<Schema extends DescMessage>(schema: Schema, bytes: Uint8Array): MessageShape<Schema> {
   try {
@@ -77,7 +79,11 @@ export class PayloadReader {
   read(adopt: (ref: pb.Ref) => Ref): unknown[] {
     if (this.#out) return [this.#out];
     const { values, keywords } = this.#contents;
-    const holdings = { adopt, bytes: (segment: pb.Segment) => this.#segments.get(segment) };
+    const holdings = {
+      adopt,
+      count: itemCounter(this.#limits),
+      bytes: (segment: pb.Segment) => this.#segments.get(segment),
+    };
     const all = values.map((value) => decodeValue(value, holdings));
     const named = keywords.map(({ name, value }) => [name, decodeValue(value, holdings)] as const);
     return named.length > 0 ? [...all, new Keywords(Object.fromEntries(named))] : all;
@@ -92,9 +98,18 @@ export class PayloadReader {
   }
 }
 
+export function decodeReport(fields: pb.Value | undefined, limits: ReceiveLimits): Report {
+  if (fields?.kind.case !== "dict") throw new ProtocolError("a report is not a dict");
+  partsOf(fields, limits, 0n);
+  const report = decodeValue(fields, { bytes: () => undefined, count: itemCounter(limits) });
+  return report instanceof Map ? (Object.fromEntries(report) as Report) : (report as Report);
+}
+
 /** What a value names, and does not hold itself. */
 export interface Holdings {
   bytes(segment: pb.Segment): Uint8Array<ArrayBuffer> | undefined;
+  /** From `itemCounter`. */
+  readonly count: (items: number) => void;
   /** Takes charge of a ref. */
   adopt?(ref: pb.Ref): Ref;
 }
@@ -111,7 +126,7 @@ export function decodeValue(value: pb.Value | undefined, holdings: Holdings): un
       return kind.value;
     case "int64":
     case "uint64":
-      return Number.isSafeInteger(Number(kind.value)) ? Number(kind.value) : kind.value;
+      return readInteger(kind.value);
     case "complex":
       return new Complex(kind.value.real, kind.value.imag);
     case "binary":
@@ -124,21 +139,24 @@ export function decodeValue(value: pb.Value | undefined, holdings: Holdings): un
       return new DType(readDType(kind.value));
     case "engine":
       return new Engine(kind.value.kind, kind.value.index);
-    case "tensor": {
-      const { dtype, shape, content } = kind.value;
-      const bytes = content.case === "segment" ? bytesIn(content.value, holdings) : new Uint8Array(content.value ?? []);
-      return readTensor(readDType(dtype), readShape(shape), bytes);
-    }
+    case "tensor":
+      return decodeTensor(kind.value, holdings);
+    case "column":
+      return readColumn(kind.value, 1, {
+        value: (inner) => decodeValue(inner, holdings),
+        tensor: (tensor) => decodeTensor(tensor, holdings),
+        count: holdings.count,
+      })[0];
     case "list":
       return kind.value.items.map((item) => decodeValue(item, holdings));
     case "tuple":
       return Tuple.from(kind.value.items, (item) => decodeValue(item, holdings));
     case "dict":
-      return dict(
+      return readDict(
         kind.value.entries.map((entry) => [decodeValue(entry.key, holdings), decodeValue(entry.value, holdings)]),
       );
     case "ref":
-      if (!holdings.adopt) throw new ProtocolError("a named value holds a ref");
+      if (!holdings.adopt) throw new ProtocolError("a named value or a report holds a ref");
       return holdings.adopt(kind.value);
     case "extension":
       return unpack(new Extension(kind.value.name, decodeValue(kind.value.value, holdings)));
@@ -147,6 +165,11 @@ export function decodeValue(value: pb.Value | undefined, holdings: Holdings): un
     case undefined:
       throw new Error("unreachable: the survey refuses these");
   }
+}
+
+function decodeTensor({ dtype, shape, content }: pb.Tensor, holdings: Holdings): Tensor {
+  const bytes = content.case === "segment" ? bytesIn(content.value, holdings) : new Uint8Array(content.value ?? []);
+  return readTensor(readDType(dtype), readShape(shape), bytes);
 }
 
 function bytesIn(segment: pb.Segment, holdings: Holdings): Uint8Array<ArrayBuffer> {
@@ -166,18 +189,6 @@ function fillerFor(out: Tensor, { values, keywords }: Payload): BodyFiller {
   const bytes = bytesOf(out.data as ArrayBufferView);
   if (tensor.content.case === "data") bytes.set(tensor.content.value);
   return new BodyFiller(tensor.content.case === "segment" ? [bytes] : []);
-}
-
-/** An object where that loses nothing. An object turns every key to text, and puts keys like "7" first. */
-function dict(entries: [unknown, unknown][]): unknown {
-  if (entries.every((entry): entry is [string, unknown] => typeof entry[0] === "string")) {
-    const object = Object.fromEntries(entries);
-    const keys = Object.keys(object);
-    if (entries.every(([key], index) => key === keys[index])) return object;
-  }
-  const map = new Map(entries);
-  if (map.size < entries.length) throw new ProtocolError("a dict has the same key twice");
-  return map;
 }
 
 function unpack(extension: Extension): unknown {

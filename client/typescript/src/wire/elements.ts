@@ -1,7 +1,6 @@
-/** A tensor's dtype, shape and elements, to and from their form on the wire. */
+/** Single values, and a tensor's dtype, shape and elements, to and from their form on the wire. */
 
-import { constants, isUtf8 } from "node:buffer";
-
+import { utf8, viewOf } from "../bytes.js";
 import { LimitExceeded, ProtocolError, UnsupportedValue } from "../errors.js";
 import type * as pb from "../generated/packcall/v1/value_pb.js";
 import { DTYPES, findDType, type DTypeName } from "../values/dtypes.js";
@@ -9,6 +8,11 @@ import { elementCount, Tensor } from "../values/tensor.js";
 
 /** Each text or bytes element starts with its length. */
 export const PREFIX_BYTES = 4;
+
+/** V8's, which is the least of any engine. */
+const MAX_STRING_LENGTH = 2 ** 29 - 24;
+
+const decoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
 
 export function readDType(dtype: pb.DType | undefined): DTypeName {
   if (!dtype) throw new ProtocolError("a tensor has no dtype");
@@ -30,12 +34,37 @@ export function readSize(size: bigint, what: string): number {
   return Number(size);
 }
 
+/** An object where that loses nothing. An object turns every key to text, and puts keys like "7" first. */
+export function readDict(entries: [unknown, unknown][]): unknown {
+  if (entries.every((entry): entry is [string, unknown] => typeof entry[0] === "string")) {
+    const object = Object.fromEntries(entries);
+    const keys = Object.keys(object);
+    if (entries.every(([key], index) => key === keys[index])) return object;
+  }
+  const map = new Map(entries);
+  if (map.size < entries.length) throw new ProtocolError("a dict has the same key twice");
+  return map;
+}
+
+/** A whole number travels as an int. */
+export function isInteger(number: number): boolean {
+  return Number.isSafeInteger(number) && !Object.is(number, -0);
+}
+
+export function readInteger(integer: bigint): number | bigint {
+  const number = Number(integer);
+  return Number.isSafeInteger(number) ? number : integer;
+}
+
 export function readText(bytes: Uint8Array): string {
-  if (!isUtf8(bytes)) throw new ProtocolError("a text is not UTF-8");
-  if (bytes.length > constants.MAX_STRING_LENGTH) {
+  if (bytes.length > MAX_STRING_LENGTH) {
     throw new LimitExceeded(`a text of ${bytes.length} bytes is longer than a JavaScript string can be`);
   }
-  return asBuffer(bytes).toString();
+  try {
+    return decoder.decode(bytes);
+  } catch (cause) {
+    throw new ProtocolError("a text is not UTF-8", { cause });
+  }
 }
 
 /** `bytes` is a whole ArrayBuffer, which the tensor takes over. A number tensor's length is already checked. */
@@ -52,7 +81,7 @@ export function readTensor(dtype: DTypeName, shape: number[], bytes: Uint8Array<
 /** The tensor's own memory, where that is already the wire's form. */
 export function tensorBytes({ data, dtype, shape }: Tensor): Uint8Array {
   if (!ArrayBuffer.isView(data)) {
-    return joinElements(data.map((item) => (typeof item === "string" ? Buffer.from(checkText(item)) : bytesOf(item))));
+    return joinElements(data.map((item) => (typeof item === "string" ? utf8(checkText(item)) : bytesOf(item))));
   }
   const bytes = bytesOf(data);
   if (dtype === "bool" && !isBoolean(bytes)) throw new UnsupportedValue("a bool tensor holds other than 0 and 1");
@@ -82,12 +111,12 @@ function isBoolean(bytes: Uint8Array): boolean {
 }
 
 function splitElements(bytes: Uint8Array, count: number): Uint8Array[] {
-  const buffer = asBuffer(bytes);
+  const view = viewOf(bytes);
   const elements: Uint8Array[] = [];
   let offset = 0;
   while (elements.length < count && offset + PREFIX_BYTES <= bytes.length) {
     const begin = offset + PREFIX_BYTES;
-    offset = begin + buffer.readUInt32LE(offset);
+    offset = begin + view.getUint32(offset, true);
     elements.push(bytes.subarray(begin, offset));
   }
   if (elements.length !== count || offset !== bytes.length) {
@@ -97,16 +126,13 @@ function splitElements(bytes: Uint8Array, count: number): Uint8Array[] {
 }
 
 function joinElements(elements: readonly Uint8Array[]): Uint8Array {
-  const joined = Buffer.alloc(elements.reduce((size, element) => size + PREFIX_BYTES + element.length, 0));
+  const joined = new Uint8Array(elements.reduce((size, element) => size + PREFIX_BYTES + element.length, 0));
+  const view = viewOf(joined);
   let offset = 0;
   for (const element of elements) {
-    offset = joined.writeUInt32LE(element.length, offset);
-    joined.set(element, offset);
-    offset += element.length;
+    view.setUint32(offset, element.length, true);
+    joined.set(element, offset + PREFIX_BYTES);
+    offset += PREFIX_BYTES + element.length;
   }
   return joined;
-}
-
-function asBuffer(bytes: Uint8Array): Buffer {
-  return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
 }

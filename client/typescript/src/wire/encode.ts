@@ -1,55 +1,59 @@
 /** JavaScript values to a payload. Nothing is silently damaged: what cannot travel is an UnsupportedValue. */
 
-import { types } from "node:util";
-
 import { create, fromBinary, toBinary, type MessageInitShape } from "@bufbuild/protobuf";
 
+import { utf8 } from "../bytes.js";
 import { UnsupportedValue } from "../errors.js";
 import { PayloadSchema, type Payload } from "../generated/packcall/v1/exchange_pb.js";
 import { ValueSchema, type TensorSchema, type TypeCode, type Value } from "../generated/packcall/v1/value_pb.js";
-import { isPlain } from "../values/checks.js";
+import { isBytes, isPlain, kindOf } from "../values/checks.js";
 import { DType, DTYPES, type DTypeName, type NumberArray } from "../values/dtypes.js";
 import { packRegistered } from "../values/extensions.js";
+import { isStream, type Source } from "../values/sources.js";
 import { Complex, Engine, Extension, Float, Keywords, NamedVersion, Ref, Tuple } from "../values/kinds.js";
 import { faultOf, Tensor, typedArrayDType } from "../values/tensor.js";
 import { packBigInt, packWellKnown } from "../values/well-known.js";
 import { sizeOf, type Body } from "./chunks.js";
-import { bytesOf, checkText, tensorBytes } from "./elements.js";
+import { bytesOf, checkText, isInteger, tensorBytes } from "./elements.js";
 import { CHUNK_BYTES, MAX_DEPTH } from "./limits.js";
+import { dictColumn, isList, LEAST_COLUMN_ITEMS, listColumn, type Parts } from "./write-columns.js";
 
 const INLINE_BYTES = 1024;
 
 type WireValue = MessageInitShape<typeof ValueSchema>;
+type Contents = MessageInitShape<typeof PayloadSchema>;
 type Kind = NonNullable<WireValue["kind"]>;
 
 export type Callback = (...args: unknown[]) => unknown;
 
 /** Names the values that do not travel themselves. */
 export interface Naming {
+  /** Whether the receiver reads columns, as far as is known. */
+  readonly takesColumns?: boolean;
   refId(ref: Ref): string;
   callbackId(callback: Callback): number;
   noteNamed(version: NamedVersion): void;
+  streamId(source: Source): number;
 }
 
 /** A frame's payload, and the bodies that follow the frame. They borrow the values' memory. */
 export interface Outgoing {
   readonly payload: Payload;
   readonly bodies: readonly Body[];
+  readonly hasColumns?: boolean;
 }
 
 export function encodeArguments(args: readonly unknown[], naming: Naming): Outgoing {
   const last = args.at(-1);
   const named: [string, unknown][] = last instanceof Keywords ? Object.entries(last.values) : [];
   const positional = last instanceof Keywords ? args.slice(0, -1) : args;
-  const encoder = new Encoder(naming);
-  const contents = {
+  return encodePayload(naming, true, (encoder) => ({
     values: positional.map((value, index) => encoder.root(value, `args[${index}]`)),
     keywords: named.map(([name, value]) => ({
       name: checkText(name),
       value: encoder.root(value, `kwargs[${JSON.stringify(name)}]`),
     })),
-  };
-  return framed(contents, encoder.body);
+  }));
 }
 
 /** The tuple of one call's arguments in a `map`. It borrows nothing, so a source may fill one buffer again and again. */
@@ -75,9 +79,9 @@ export function joinMapCalls(calls: readonly MapCall[]): Outgoing {
   );
 }
 
-export function encodeResults(results: readonly unknown[], naming: Naming): Outgoing {
-  const encoder = new Encoder(naming);
-  return framed({ values: results.map((value) => encoder.root(value, "result")) }, encoder.body);
+/** `name` is what an error calls them. */
+export function encodeResults(results: readonly unknown[], naming: Naming, name = "result"): Outgoing {
+  return encodePayload(naming, false, (encoder) => ({ values: results.map((value) => encoder.root(value, name)) }));
 }
 
 /** A named value: a serialized Value, and the bytes of its segments, in which all of its tensors are. */
@@ -85,11 +89,25 @@ export function encodeStored(value: unknown): { tree: Uint8Array; parts: Body } 
   const refuse = (): never => {
     throw new UnsupportedValue("a named value cannot hold a ref, a function or another named value");
   };
-  const encoder = new Encoder({ refId: refuse, callbackId: refuse, noteNamed: refuse }, { inlineTensorBytes: 0 });
+  const naming = { refId: refuse, callbackId: refuse, noteNamed: refuse, streamId: refuse };
+  const encoder = new Encoder(naming, { inlineTensorBytes: 0 });
   return { tree: toBinary(ValueSchema, create(ValueSchema, encoder.root(value, "value"))), parts: encoder.body };
 }
 
-function framed(contents: MessageInitShape<typeof PayloadSchema>, body: Body): Outgoing {
+function encodePayload(naming: Naming, takesStreams: boolean, write: (encoder: Encoder) => Contents): Outgoing {
+  const encode = (takesColumns: boolean) => {
+    const encoder = new Encoder(naming, { takesStreams, takesColumns });
+    return { ...framed(write(encoder), encoder.body), hasColumns: encoder.hasColumns };
+  };
+  try {
+    if (naming.takesColumns) return encode(true);
+  } catch {
+    // A column does not know where its items came from, so the plain form says what is wrong.
+  }
+  return encode(false);
+}
+
+function framed(contents: Contents, body: Body): Outgoing {
   const payload = create(PayloadSchema, contents);
   const tree = toBinary(PayloadSchema, payload);
   const bodySize = BigInt(sizeOf(body));
@@ -100,16 +118,25 @@ function framed(contents: MessageInitShape<typeof PayloadSchema>, body: Body): O
 
 class Encoder {
   readonly body: Uint8Array[] = [];
+  hasColumns = false;
   readonly #naming: Naming;
   readonly #maxDepth: number;
   readonly #inlineTensorBytes: number;
+  readonly #takesStreams: boolean;
+  readonly #takesColumns: boolean;
+  readonly #streams = new Set<Source>();
   #bodySize = 0;
   /** The containers around the current value, and its key in each. A failure leaves both as they were. */
   readonly #containers: object[] = [];
   readonly #path: unknown[] = [];
 
   /** `depth` is that of the containers which the caller will put around the values. */
-  constructor(naming: Naming, { depth = 0, inlineTensorBytes = INLINE_BYTES } = {}) {
+  constructor(
+    naming: Naming,
+    { depth = 0, inlineTensorBytes = INLINE_BYTES, takesStreams = false, takesColumns = false } = {},
+  ) {
+    this.#takesStreams = takesStreams;
+    this.#takesColumns = takesColumns;
     this.#inlineTensorBytes = inlineTensorBytes;
     this.#naming = naming;
     this.#maxDepth = MAX_DEPTH - depth;
@@ -132,9 +159,7 @@ class Encoder {
       case "boolean":
         return { case: "boolean", value };
       case "number":
-        return Number.isSafeInteger(value) && !Object.is(value, -0)
-          ? { case: "int64", value: BigInt(value) }
-          : { case: "float64", value };
+        return isInteger(value) ? { case: "int64", value: BigInt(value) } : { case: "float64", value };
       case "bigint":
         if (BigInt.asIntN(64, value) === value) return { case: "int64", value };
         if (BigInt.asUintN(64, value) === value) return { case: "uint64", value };
@@ -142,7 +167,7 @@ class Encoder {
       case "string":
         return checkText(value).length <= INLINE_BYTES
           ? { case: "text", value }
-          : { case: "textSegment", value: this.#append(Buffer.from(value)) };
+          : { case: "textSegment", value: this.#append(utf8(value)) };
       case "function":
         return { case: "callback", value: { id: this.#naming.callbackId(value as Callback) } };
       case "symbol":
@@ -163,7 +188,7 @@ class Encoder {
       this.#naming.noteNamed(value);
       return { case: "ref", value: { named: { name: checkText(value.name), number: BigInt(value.number) } } };
     }
-    if (types.isUint8Array(value)) {
+    if (isBytes(value)) {
       const bytes = bytesOf(value);
       return bytes.length <= INLINE_BYTES
         ? { case: "binary", value: bytes }
@@ -171,18 +196,26 @@ class Encoder {
     }
     if (value instanceof Tuple) return { case: "tuple", value: { items: this.#items(value, inKey) } };
     if (value instanceof Extension) {
-      const packed = this.#inside(original, () => this.#child(value.name, value.value, inKey || types.isSet(original)));
+      const packed = this.#inside(original, () =>
+        this.#child(value.name, value.value, inKey || kindOf(original) === "Set"),
+      );
       return { case: "extension", value: { name: checkText(value.name), value: packed } };
     }
     if (inKey)
       throw new UnsupportedValue(
         `a Set's member or a Map's key cannot be or hold ${describe(value)}; use a tuple or a string`,
       );
+    if (isList(value) && this.#fillsColumn(value.length))
+      return { case: "column", value: listColumn(value, this.#parts()) };
     if (Array.isArray(value)) return { case: "list", value: { items: this.#items(value, false) } };
-    if (types.isMap(value)) return this.#dict(value, [...value]);
-    if (isPlain(value)) return this.#dict(value, Object.entries(value));
-    if (value instanceof Tensor) return this.#tensor(value as Tensor);
-    if (typedArrayDType(value)) return this.#tensor(new Tensor(value as NumberArray));
+    if (kindOf(value) === "Map") return this.#dict(value, [...(value as Map<unknown, unknown>)]);
+    if (isStream(value)) return this.#stream(value);
+    if (isPlain(value)) {
+      if (!this.#fillsColumn(Object.keys(value).length)) return this.#dict(value, Object.entries(value));
+      return { case: "column", value: dictColumn(value as Record<string, unknown>, this.#parts()) };
+    }
+    if (value instanceof Tensor) return { case: "tensor", value: this.#tensor(value as Tensor) };
+    if (typedArrayDType(value)) return { case: "tensor", value: this.#tensor(new Tensor(value as NumberArray)) };
     throw new UnsupportedValue(`cannot send ${describe(value)}; ${adviceFor(value)}`);
   }
 
@@ -197,7 +230,29 @@ class Encoder {
     return { case: "dict", value: { entries } };
   }
 
-  #tensor(tensor: Tensor): Kind {
+  #fillsColumn(items: number): boolean {
+    return this.#takesColumns && items >= LEAST_COLUMN_ITEMS;
+  }
+
+  #parts(): Parts {
+    this.hasColumns = true;
+    return {
+      value: (value) => ({ kind: this.#kind(value, false) }),
+      tensor: (tensor) => this.#tensor(tensor),
+      inside: (container, write) => this.#inside(container, write),
+    };
+  }
+
+  #stream(source: Source): Kind {
+    if (!this.#takesStreams) {
+      throw new UnsupportedValue("an iterator travels only among the arguments of a single call; send an array");
+    }
+    if (this.#streams.has(source)) throw new UnsupportedValue("the same iterator is passed twice");
+    this.#streams.add(source);
+    return { case: "stream", value: { id: this.#naming.streamId(source) } };
+  }
+
+  #tensor(tensor: Tensor): MessageInitShape<typeof TensorSchema> {
     // Its buffer may have been resized or transferred since it was made.
     const fault = faultOf(tensor);
     if (fault) throw new UnsupportedValue(fault);
@@ -208,10 +263,10 @@ class Encoder {
     };
     if (bytes.length > this.#inlineTensorBytes) value.content = { case: "segment", value: this.#append(bytes) };
     else if (bytes.length > 0) value.content = { case: "data", value: bytes };
-    return { case: "tensor", value };
+    return value;
   }
 
-  #inside<Contents>(container: object, encode: () => Contents): Contents {
+  #inside<Encoded>(container: object, encode: () => Encoded): Encoded {
     if (this.#containers.includes(container)) throw new UnsupportedValue("the value holds itself");
     if (this.#containers.push(container) > this.#maxDepth) {
       throw new UnsupportedValue(`values nest more than ${this.#maxDepth} deep`);
@@ -260,7 +315,9 @@ function describe(value: object): string {
 
 function adviceFor(value: object): string {
   if (value instanceof Keywords) return "keywords go last among the arguments";
-  if (types.isPromise(value)) return "await it first";
-  if (types.isAnyArrayBuffer(value) || ArrayBuffer.isView(value)) return "view its bytes as a Uint8Array or a Tensor";
+  if (kindOf(value) === "Promise") return "await it first";
+  if (kindOf(value).endsWith("ArrayBuffer") || ArrayBuffer.isView(value))
+    return "view its bytes as a Uint8Array or a Tensor";
+  if (value instanceof Blob) return "send its stream(), or its bytes as a Uint8Array";
   return "convert it to plain values, or use registerType";
 }

@@ -1,12 +1,11 @@
 /** Errors to and from the wire's Error and Failure. */
 
-import { inspect, types } from "node:util";
-
 import { create } from "@bufbuild/protobuf";
 
 import * as errors from "../errors.js";
 import { ErrorCode, type Error as WireError } from "../generated/packcall/v1/error_pb.js";
 import { FailureSchema, type Failure } from "../generated/packcall/v1/exchange_pb.js";
+import { kindOf } from "../values/checks.js";
 import type { Body } from "./chunks.js";
 import { encodeResults, type Naming } from "./encode.js";
 
@@ -66,12 +65,13 @@ export function writeFailure(thrown: unknown, naming: Naming): { failure: Failur
 function describe(thrown: unknown): Pick<WireError, "kind" | "message" | "traceback" | "builtin"> {
   const plain = { kind: "Error", traceback: "", builtin: "" };
   try {
-    if (!(thrown instanceof Error) && !types.isNativeError(thrown)) return { ...plain, message: textOf(thrown) };
+    if (!(thrown instanceof Error) && kindOf(thrown) !== "Error") return { ...plain, message: textOf(thrown) };
+    const { name, message, stack } = thrown as Error;
     const remote = thrown instanceof errors.RemoteError ? thrown : undefined;
     return {
-      kind: textOf(remote?.kind ?? thrown.name),
-      message: textOf(thrown.message),
-      traceback: [remote?.traceback, thrown.stack].filter(Boolean).map(textOf).join("\n"),
+      kind: textOf(remote?.kind ?? name),
+      message: textOf(message),
+      traceback: [remote?.traceback, stack].filter(Boolean).map(textOf).join("\n"),
       builtin: textOf(remote?.builtin ?? (thrown instanceof TypeError ? "TypeError" : "")),
     };
   } catch {
@@ -88,7 +88,7 @@ export function undeliverable(error: unknown): errors.PackcallError {
 }
 
 function textOf(thing: unknown): string {
-  return (typeof thing === "string" ? thing : inspect(thing)).toWellFormed();
+  return (kindOf(thing) === "Object" ? JSON.stringify(thing) : String(thing)).toWellFormed();
 }
 
 function cut(text: string): string {

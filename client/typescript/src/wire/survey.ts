@@ -1,12 +1,16 @@
 /** Checks a payload's values, before any of their bytes have arrived or memory is taken for them. */
 
-import { LimitExceeded, ProtocolError, UnsupportedValue } from "../errors.js";
+import { ProtocolError, UnsupportedValue } from "../errors.js";
 import type { Payload } from "../generated/packcall/v1/exchange_pb.js";
+import { ColumnKind } from "../generated/packcall/v1/value_pb.js";
 import type * as pb from "../generated/packcall/v1/value_pb.js";
 import { DTYPES } from "../values/dtypes.js";
 import { byteCount, elementCount } from "../values/tensor.js";
 import { PREFIX_BYTES, readDType, readShape, readSize } from "./elements.js";
-import { MAX_DEPTH, type ReceiveLimits } from "./limits.js";
+import { itemCounter, MAX_DEPTH, type ReceiveLimits } from "./limits.js";
+
+const CONTAINERS = [ColumnKind.LISTS, ColumnKind.TUPLES, ColumnKind.DICTS];
+const NO_KEYS = [ColumnKind.LISTS, ColumnKind.DICTS, ColumnKind.TENSORS];
 
 export interface Survey {
   /** In the body's order. */
@@ -35,7 +39,7 @@ export function partsOf(value: pb.Value, limits: ReceiveLimits, size?: bigint): 
 function walk(values: readonly (pb.Value | undefined)[], limits: ReceiveLimits): Survey {
   const segments: pb.Segment[] = [];
   let hasRefs = false;
-  let stringElements = 0;
+  const count = itemCounter(limits);
 
   function visit(value: pb.Value | undefined, depth: number, inKey: boolean): void {
     const kind = value?.kind;
@@ -58,6 +62,12 @@ function walk(values: readonly (pb.Value | undefined)[], limits: ReceiveLimits):
       case "tensor":
         visitTensor(kind.value);
         break;
+      case "column":
+        if (!CONTAINERS.includes(kind.value.kind) && kind.value.kind in ColumnKind) {
+          throw new ProtocolError("a value's column is not of a list, a tuple or a dict");
+        }
+        visitColumn(kind.value, depth, inKey);
+        break;
       case "list":
       case "tuple":
         checkDepth(depth);
@@ -76,6 +86,18 @@ function walk(values: readonly (pb.Value | undefined)[], limits: ReceiveLimits):
     }
   }
 
+  function visitColumn({ kind, data, lengths, columns, values }: pb.Column, depth: number, inKey: boolean): void {
+    if (inKey && NO_KEYS.includes(kind)) throw new ProtocolError("a dict's key is or holds a list, a dict or a tensor");
+    const isContainer = CONTAINERS.includes(kind);
+    if (isContainer) checkDepth(depth);
+    for (const tensor of [data, lengths]) if (tensor) visitTensor(tensor);
+    for (const value of values) visit(value, depth, inKey);
+    for (const [index, column] of columns.entries()) {
+      const holdsKeys = kind === ColumnKind.DICTS && lengths !== undefined && index === 0;
+      visitColumn(column, isContainer ? depth + 1 : depth, inKey || holdsKeys);
+    }
+  }
+
   function visitTensor({ content, ...tensor }: pb.Tensor): void {
     const dtype = readDType(tensor.dtype);
     const shape = readShape(tensor.shape);
@@ -88,11 +110,7 @@ function walk(values: readonly (pb.Value | undefined)[], limits: ReceiveLimits):
     if (strings === undefined ? size !== byteCount(dtype, shape) : size < strings * PREFIX_BYTES) {
       throw new ProtocolError(`a ${dtype} tensor of ${elementCount(shape)} elements came with ${size} bytes`);
     }
-    // Each becomes an object on the heap, as a value in the tree does.
-    stringElements += strings ?? 0;
-    if (stringElements * PREFIX_BYTES > limits.maxTreeBytes) {
-      throw new LimitExceeded(`${stringElements} text or bytes elements are past maxTreeBytes, ${limits.maxTreeBytes}`);
-    }
+    count(strings ?? 0);
   }
 
   for (const value of values) visit(value, 0, false);

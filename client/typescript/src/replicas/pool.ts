@@ -1,6 +1,5 @@
-import type { Settings } from "../options.js";
-import type { Connection } from "./connection.js";
-import { Stream } from "./stream.js";
+import { inBackground, type Timer } from "../timers.js";
+import type { Stream } from "./stream.js";
 
 const MAX_IDLE_STREAMS = 16;
 /** An open stream keeps Node running, so this is also how long a script that never closes its client lingers. */
@@ -8,35 +7,24 @@ const IDLE_MS = 1000;
 
 /** Keeps streams warm between calls, which saves each call a round trip. */
 export class StreamPool {
-  readonly #connection: Connection;
-  readonly #settings: Settings;
-  readonly #idle: { stream: Stream; expiry: NodeJS.Timeout }[] = [];
+  readonly #idle: { stream: Stream; expiry: Timer }[] = [];
 
-  constructor(connection: Connection, settings: Settings) {
-    this.#connection = connection;
-    this.#settings = settings;
-  }
-
-  take(): Stream {
+  take(): Stream | undefined {
     for (let entry; (entry = this.#idle.pop());) {
       clearTimeout(entry.expiry);
       if (entry.stream.warm) return entry.stream;
     }
-    return this.open();
-  }
-
-  open(): Stream {
-    return new Stream(this.#connection, this.#settings);
+    return undefined;
   }
 
   giveBack(stream: Stream): void {
     stream.detach();
     if (!stream.warm) return stream.close();
     if (this.#idle.length === MAX_IDLE_STREAMS) this.#dropOldest();
-    this.#idle.push({ stream, expiry: setTimeout(() => this.#dropOldest(), IDLE_MS).unref() });
+    this.#idle.push({ stream, expiry: inBackground(setTimeout(() => this.#dropOldest(), IDLE_MS)) });
   }
 
-  close(): void {
+  clear(): void {
     while (this.#idle.length > 0) this.#dropOldest();
   }
 

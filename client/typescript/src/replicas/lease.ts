@@ -1,15 +1,15 @@
-/** Owns a client's refs: keeps their secret ids, renews them, and tells the server which to free. */
+/** Owns a client's refs on one replica: keeps their secret ids, renews them, and tells the server which to free. */
 
-import { randomBytes } from "node:crypto";
-
+import { randomId } from "../bytes.js";
 import { StaleRef } from "../errors.js";
 import { PackcallService } from "../generated/packcall/v1/service_pb.js";
 import { RefKind, type Ref as WireRef } from "../generated/packcall/v1/value_pb.js";
+import { inBackground, type Timer } from "../timers.js";
 import type { Host } from "../values/functions.js";
 import { Engine, Ref } from "../values/kinds.js";
 import { FunctionRef, ObjectRef, TensorRef } from "../values/refs.js";
 import { readDType, readShape } from "../wire/elements.js";
-import type { Connection } from "./connection.js";
+import type { Queries } from "./queries.js";
 
 const RPC_TIMEOUT_MS = 5000;
 const RETRY_MS = 1000;
@@ -19,14 +19,14 @@ const RENEWAL_MS = { least: 50, most: 60_000 };
 const RELEASE_BATCH = 4096;
 
 export class Lease {
-  readonly id = randomBytes(24).toString("base64url");
-  readonly #connection: Connection;
+  readonly id = randomId();
+  readonly #queries: Queries;
   readonly #ids = new WeakMap<Ref, string>();
   readonly #collected = new FinalizationRegistry<string>((id) => void this.#free(id));
   /** The server opens a lease with its first ref, which an abandoned call may have made unseen. */
   #state: "unused" | "used" | "closed" = "unused";
 
-  #renewal: NodeJS.Timeout | undefined;
+  #renewal: Timer | undefined;
   #renewalMs = RENEWAL_MS.most;
   #uses = 0;
 
@@ -34,10 +34,15 @@ export class Lease {
   #abandoned: { number: bigint; payloadsReceived: bigint }[] = [];
   #lastFlush = Promise.resolve();
   #flushIsWaiting = false;
-  #retry: NodeJS.Timeout | undefined;
+  #retry: Timer | undefined;
 
-  constructor(connection: Connection) {
-    this.#connection = connection;
+  constructor(queries: Queries) {
+    this.#queries = queries;
+  }
+
+  /** Whether the server may be keeping anything for it. */
+  get isOpen(): boolean {
+    return this.#renewal !== undefined;
   }
 
   adopt(wire: WireRef, host: Host): Ref {
@@ -47,10 +52,9 @@ export class Lease {
     return ref;
   }
 
-  idOf(ref: Ref): string {
-    const id = this.#ids.get(ref);
-    if (id === undefined) throw new StaleRef(`this ${ref.typeName} ref was released, or is another client's`);
-    return id;
+  /** Undefined if it was released, or is not this lease's. */
+  idOf(ref: Ref): string | undefined {
+    return this.#ids.get(ref);
   }
 
   /** Resolves once the server has been told, or could not be. It is then told again in the background. */
@@ -88,24 +92,20 @@ export class Lease {
     clearTimeout(this.#renewal);
     clearTimeout(this.#retry);
     if (!used) return;
-    await this.#connection
-      .unary(PackcallService.method.closeLease, { lease: this.id }, RPC_TIMEOUT_MS)
+    await this.#queries
+      .ask(PackcallService.method.closeLease, { lease: this.id }, RPC_TIMEOUT_MS)
       .catch(() => undefined);
   }
 
   #renewAfter(delayMs: number): void {
     clearTimeout(this.#renewal);
-    if (this.#state !== "closed") this.#renewal = setTimeout(() => void this.#renew(), delayMs).unref();
+    if (this.#state !== "closed") this.#renewal = inBackground(setTimeout(() => void this.#renew(), delayMs));
   }
 
   async #renew(): Promise<void> {
     const usesBefore = this.#uses;
     try {
-      const response = await this.#connection.unary(
-        PackcallService.method.renewLease,
-        { lease: this.id },
-        RPC_TIMEOUT_MS,
-      );
+      const response = await this.#queries.ask(PackcallService.method.renewLease, { lease: this.id }, RPC_TIMEOUT_MS);
       this.#renewalMs = renewalInterval(response.leaseSeconds);
       this.#renewAfter(this.#renewalMs);
     } catch (error) {
@@ -137,16 +137,12 @@ export class Lease {
       while (this.#state !== "closed" && this.#released.length + this.#abandoned.length > 0) {
         const refs = this.#released.slice(0, RELEASE_BATCH);
         const abandoned = this.#abandoned.slice(0, RELEASE_BATCH);
-        await this.#connection.unary(
-          PackcallService.method.release,
-          { lease: this.id, refs, abandoned },
-          RPC_TIMEOUT_MS,
-        );
+        await this.#queries.ask(PackcallService.method.release, { lease: this.id, refs, abandoned }, RPC_TIMEOUT_MS);
         this.#released = this.#released.slice(refs.length);
         this.#abandoned = this.#abandoned.slice(abandoned.length);
       }
     } catch {
-      this.#retry = setTimeout(() => void this.#flush(), RETRY_MS).unref();
+      this.#retry = inBackground(setTimeout(() => void this.#flush(), RETRY_MS));
     }
   }
 }

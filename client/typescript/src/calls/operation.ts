@@ -1,39 +1,48 @@
-/** Several calls to the server's own functions that are one thing to the user, with one timeout. */
-
-import { setTimeout as delay } from "node:timers/promises";
+/** Several calls to the server's own functions that are one thing to the user, with one timeout, on one replica. */
 
 import { DeadlineExceeded, OutcomeUnknown, Unavailable } from "../errors.js";
+import type { Replica } from "../replicas/replica.js";
+import type { Placement } from "../replicas/replicas.js";
+import { delay } from "../timers.js";
 import type { WaitOptions } from "../values/options.js";
 import type { Session } from "./call.js";
 import { cancellationBy } from "./signals.js";
 
 export const RETRY = { everyMs: 250, forMs: 30_000 };
-const FAREWELL_MS = 2000;
+const UNAWAITED_MS = 2000;
 
-export class Errand {
+export class Operation {
   readonly #session: Session;
   readonly #feature: string;
   readonly #signal: AbortSignal | undefined;
   readonly #timeoutMs: number;
   readonly #deadline: number;
+  readonly #placement: Placement;
+  /** The one that answered its first call takes the others, until one is lost. */
+  #replica: Replica | undefined;
+  #lastAsked: Replica | undefined;
   #answeredAt = -Infinity;
 
-  /** `feature` is what the server must have advertised. */
-  constructor(session: Session, feature: string, options: WaitOptions) {
+  /** `feature` is what the server must have advertised. With no `address`, any replica will do. */
+  constructor(session: Session, feature: string, options: WaitOptions, address?: string) {
     const { timeoutMs = Infinity, signal } = session.complete(options);
     this.#session = session;
     this.#feature = feature;
     this.#signal = signal;
     this.#timeoutMs = timeoutMs;
     this.#deadline = performance.now() + timeoutMs;
+    this.#placement = {
+      accepts: (replica) => replica === (this.#replica ?? replica) && replica.address === (address ?? replica.address),
+      onSent: (replica) => (this.#lastAsked = replica),
+    };
   }
 
   async call<Result>(name: string, ...args: unknown[]): Promise<Result> {
     this.check();
     const options = { timeoutMs: this.#deadline - performance.now(), signal: this.#signal };
     try {
-      const result = await this.#session.call({ name, feature: this.#feature }, args, options);
-      this.#answeredAt = performance.now();
+      const result = await this.#start(name, args, options);
+      [this.#replica, this.#answeredAt] = [this.#lastAsked, performance.now()];
       return result as Result;
     } catch (error) {
       throw error instanceof DeadlineExceeded && !this.#signal?.aborted ? this.#expiry() : error;
@@ -41,9 +50,8 @@ export class Errand {
   }
 
   /** For a call that only frees something on the server, which would also go by itself. Nobody waits for it. */
-  farewell(name: string, ...args: unknown[]): void {
-    const call = this.#session.call({ name, feature: this.#feature }, args, { timeoutMs: FAREWELL_MS });
-    void call.catch(() => undefined);
+  callUnawaited(name: string, ...args: unknown[]): void {
+    this.#start(name, args, { timeoutMs: UNAWAITED_MS }).catch(() => undefined);
   }
 
   /** Repeats work that is safe to repeat, after a server that had answered is lost. One that never did fails it. */
@@ -55,6 +63,7 @@ export class Errand {
         if (failingSince < this.#answeredAt) failingSince = performance.now();
         if (!isPassing(error) || this.#answeredAt < 0 || performance.now() - failingSince > patienceMs) throw error;
       }
+      this.#replica = undefined;
       await delay(RETRY.everyMs);
     }
   }
@@ -64,6 +73,10 @@ export class Errand {
     const cancellation = cancellationBy([this.#session.closed, this.#signal]);
     if (cancellation) throw cancellation;
     if (performance.now() >= this.#deadline) throw this.#expiry();
+  }
+
+  #start(name: string, args: unknown[], options: WaitOptions): Promise<unknown> {
+    return this.#session.start({ name, feature: this.#feature }, args, options, { placement: this.#placement });
   }
 
   #expiry(): DeadlineExceeded {

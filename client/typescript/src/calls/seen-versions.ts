@@ -1,5 +1,5 @@
 /** The highest version of each named value that a client has seen, so that no call of its runs on an older one. */
-export class Floors {
+export class SeenVersions {
   readonly #numbers = new Map<string, number>();
   /** The names that a hook loads on the server, on which any call may depend. */
   readonly #hooked = new Set<string>();

@@ -6,17 +6,17 @@
  */
 
 import { create, toBinary, type MessageInitShape } from "@bufbuild/protobuf";
-import type { StatusObject } from "@grpc/grpc-js";
 
 import { OutcomeUnknown, ProtocolError, Unavailable, UnsupportedValue, type PackcallError } from "../errors.js";
 import * as pb from "../generated/packcall/v1/exchange_pb.js";
 import type { Settings } from "../options.js";
+import { inBackground, type Timer } from "../timers.js";
+import type { Transport, Writer } from "../transports/transport.js";
 import type { Tensor } from "../values/tensor.js";
 import { chunksOf, type Body } from "../wire/chunks.js";
 import { parse, PayloadReader } from "../wire/decode.js";
-import { undeliverable } from "../wire/failures.js";
+import { readError, undeliverable } from "../wire/failures.js";
 import { PROTOCOL_VERSION } from "../wire/limits.js";
-import type { Connection, Duplex } from "./connection.js";
 
 const TICK_MS = 1000;
 /** Two of the server's heartbeats, and a half. */
@@ -28,6 +28,18 @@ export type Reply = Extract<
   { case: "result" | "failure" | "iteration" | "items" | "callbackCall" }
 >;
 
+/** These have no body, and may come inside another frame's. */
+export type Notice = Extract<pb.ExchangeResponse["frame"], { case: "streamCredit" | "report" }>;
+
+/** The server at a stream's other end. */
+export interface Peer {
+  readonly address: string;
+  readonly transport: Transport;
+  readonly settings: Settings;
+  /** A frame has come from it. */
+  onHeard(): void;
+}
+
 /** The call that is using a stream. */
 export interface Listener {
   /** Where its Result's tensor goes. */
@@ -38,15 +50,15 @@ export interface Listener {
   onRefs(hello: pb.Hello): void;
   /** A frame has arrived, with all of its body. */
   onReply(reply: Reply, payload: PayloadReader): void;
+  onNotice(notice: Notice): void;
   /** The stream has closed under the call. The error is Unavailable only if the call did not run. */
   onBreak(error: PackcallError): void;
 }
 
 export class Stream {
-  readonly #connection: Connection;
-  readonly #settings: Settings;
-  readonly #duplex: Duplex;
-  readonly #ticker: NodeJS.Timeout;
+  readonly #peer: Peer;
+  readonly #writer: Writer;
+  readonly #ticker: Timer;
   #hello: pb.Hello | undefined;
   #listener: Listener | undefined;
   #closed = false;
@@ -64,18 +76,12 @@ export class Stream {
   #silentTicks = 0;
   #heardAt = 0;
 
-  constructor(connection: Connection, settings: Settings) {
-    this.#connection = connection;
-    this.#settings = settings;
-    this.#ticker = setInterval(() => this.#tick(), TICK_MS).unref();
-    this.#duplex = connection.exchange();
-    let status: StatusObject;
-    this.#duplex.on("data", (bytes: Buffer) => this.#onData(bytes));
-    // The status can overtake the last frames, and Goodbye may be among them. "end" comes after all of them.
-    this.#duplex.on("status", (received: StatusObject) => (status = received));
-    this.#duplex.on("error", () => undefined);
-    this.#duplex.on("end", () => {
-      this.#break(this.#hello ? this.#lost(status.details || "it ended the stream") : connection.refusal(status));
+  constructor(peer: Peer) {
+    this.#peer = peer;
+    this.#ticker = inBackground(setInterval(() => this.#tick(), TICK_MS));
+    this.#writer = peer.transport.open({
+      onMessage: (bytes) => this.#onMessage(bytes),
+      onEnd: (details, refusal) => this.#break(this.#hello ? this.#lost(details || "it ended the stream") : refusal),
     });
   }
 
@@ -90,6 +96,12 @@ export class Stream {
     if (this.#hello) listener.onReady(this.#hello);
   }
 
+  /** For a stream that is opened before there is a call for it. */
+  awaitHello(onReady: Listener["onReady"], onBreak: Listener["onBreak"]): void {
+    const ignore = () => undefined;
+    this.attach({ out: undefined, onReady, onBreak, onRefs: ignore, onReply: ignore, onNotice: ignore });
+  }
+
   detach(): void {
     this.#listener = undefined;
   }
@@ -100,15 +112,16 @@ export class Stream {
     this.#listener = this.#arriving = undefined;
     clearInterval(this.#ticker);
     this.#wakeSender?.();
-    this.#duplex.cancel();
+    this.#writer.close();
   }
 
-  /** Sends a frame and its bodies, after those given earlier. */
-  send(frame: Request, bodies: readonly Body[]): void {
+  /** Sends a frame and its bodies, after those given earlier. It resolves when their memory is no longer needed. */
+  send(frame: Request, bodies: readonly Body[]): Promise<void> {
     this.#unsent++;
     this.#sending = this.#sending
-      .then(() => this.#sendInTurn(frame, bodies))
+      .then(() => this.#sendNow(frame, bodies))
       .catch((error: unknown) => this.#break(this.#unsendable(error)));
+    return this.#sending;
   }
 
   /** Sends a frame that may come between a body's chunks. */
@@ -116,7 +129,7 @@ export class Stream {
     this.#write(frame);
   }
 
-  async #sendInTurn(first: Request, bodies: readonly Body[]): Promise<void> {
+  async #sendNow(first: Request, bodies: readonly Body[]): Promise<void> {
     let frame = first;
     if (first.case === "call") {
       // While the event loop was blocked the server may have hung up, and a Call sent now would be of unknown outcome.
@@ -133,7 +146,7 @@ export class Stream {
         frame = { case: "chunk", value: chunk };
       }
     }
-    // The answer can come before gRPC reports the last write as done, so that one is not awaited.
+    // The answer can come before the transport reports the last write as done, so that one is not awaited.
     this.#write(frame);
     this.#unsent--;
     this.#requestSent = true;
@@ -142,13 +155,14 @@ export class Stream {
   #write(frame: Request, done?: () => void): void {
     if (this.#closed) return;
     this.#wroteThisTick = true;
-    this.#duplex.write(toBinary(pb.ExchangeRequestSchema, create(pb.ExchangeRequestSchema, { frame })), done);
+    this.#writer.write(toBinary(pb.ExchangeRequestSchema, create(pb.ExchangeRequestSchema, { frame })), done);
   }
 
-  #onData(bytes: Buffer): void {
+  #onMessage(bytes: Uint8Array): void {
     if (this.#closed) return;
     this.#silentTicks = 0;
     this.#heardAt = performance.now();
+    this.#peer.onHeard();
     try {
       this.#onFrame(parse(pb.ExchangeResponseSchema, bytes).frame);
     } catch (error) {
@@ -157,6 +171,8 @@ export class Stream {
   }
 
   #onFrame(frame: pb.ExchangeResponse["frame"]): void {
+    // That is how a WebSocket is refused, since a browser cannot read the status of a handshake.
+    if (frame.case === "failure" && !this.#hello) return this.#break(readError(frame.value.error));
     switch (frame.case) {
       case "heartbeat":
         return;
@@ -165,6 +181,10 @@ export class Stream {
       case "goodbye":
         if (frame.value.callsStarted < this.#callsSent) this.#requestSent = false;
         return this.#break(this.#lost("it said goodbye"));
+      case "streamCredit":
+      case "report":
+        if (!this.#hello || !this.#listener) throw new ProtocolError(`a ${frame.case} frame came outside a call`);
+        return this.#listener.onNotice(frame);
       case "chunk":
         if (!this.#arriving) throw new ProtocolError("a chunk came outside a body");
         this.#arriving.payload.add(frame.value);
@@ -180,7 +200,7 @@ export class Stream {
           reply: frame,
           payload: new PayloadReader(
             payloadOf(frame),
-            this.#settings,
+            this.#peer.settings,
             frame.case === "result" ? this.#listener.out : undefined,
           ),
         };
@@ -210,9 +230,9 @@ export class Stream {
 
   /** Counts ticks, not time, so that a blocked event loop here is not blamed on the server. */
   #tick(): void {
-    if (this.#silentTicks++ * TICK_MS >= this.#settings.silenceMs) {
-      this.#connection.reportSilence();
-      this.#break(this.#lost(`it sent nothing for ${this.#settings.silenceMs} ms`));
+    if (this.#silentTicks++ * TICK_MS >= this.#peer.settings.silenceMs) {
+      this.#peer.transport.reportSilence();
+      this.#break(this.#lost(`it sent nothing for ${this.#peer.settings.silenceMs} ms`));
     } else if (this.#hello && this.#listener && !this.#wroteThisTick) {
       this.interject({ case: "heartbeat", value: {} });
     }
@@ -221,8 +241,8 @@ export class Stream {
 
   #lost(reason: string): PackcallError {
     return this.#requestSent
-      ? new OutcomeUnknown(`lost ${this.#connection.address} during the call, which may have run: ${reason}`)
-      : new Unavailable(`${this.#connection.address} did not start the call: ${reason}`);
+      ? new OutcomeUnknown(`lost ${this.#peer.address} during the call, which may have run: ${reason}`)
+      : new Unavailable(`${this.#peer.address} did not start the call: ${reason}`);
   }
 
   /** The values were sound when they were encoded, so only their borrowed memory can fail. */

@@ -1,5 +1,5 @@
 /** Lets a bounded number of calls run, and the others follow in order. A call is known by its `start`. */
-export class Turns {
+export class CallQueue {
   readonly #limit: number;
   readonly #running = new Set<() => void>();
   readonly #waiting = new Set<() => void>();

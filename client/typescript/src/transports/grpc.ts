@@ -1,23 +1,19 @@
 /** The gRPC channel. Credentials go in here, and gRPC's statuses come out as packcall's errors. */
 
-import { randomUUID } from "node:crypto";
-import { isIP, isIPv4 } from "node:net";
+import { isIP } from "node:net";
 import { checkServerIdentity, type PeerCertificate } from "node:tls";
 
-import { create, toBinary } from "@bufbuild/protobuf";
-import type { DescMessage, DescMethodUnary, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
 import * as grpc from "@grpc/grpc-js";
 
+import { randomId } from "../bytes.js";
 import * as errors from "../errors.js";
 import { ErrorSchema } from "../generated/packcall/v1/error_pb.js";
 import { PackcallService } from "../generated/packcall/v1/service_pb.js";
-import type { ConnectOptions } from "../options.js";
+import { checkToken, isLoopback, type ConnectOptions } from "../options.js";
 import { parse } from "../wire/decode.js";
 import { readError } from "../wire/failures.js";
 import { MAX_MESSAGE_BYTES } from "../wire/limits.js";
-import { throwFromHere } from "./stacks.js";
-
-export type Duplex = grpc.ClientDuplexStream<Uint8Array, Buffer>;
+import type { Reader, Transport, Writer } from "./transport.js";
 
 const CHANNEL_OPTIONS: grpc.ChannelOptions = {
   "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
@@ -27,6 +23,8 @@ const CHANNEL_OPTIONS: grpc.ChannelOptions = {
   "grpc.initial_reconnect_backoff_ms": 100,
   "grpc.max_reconnect_backoff_ms": 1000,
   "grpc.use_local_subchannel_pool": 1,
+  // A new channel to a name with several addresses may then lead past a replica that is draining.
+  "grpc.service_config": JSON.stringify({ loadBalancingConfig: [{ pick_first: { shuffleAddressList: true } }] }),
   // Node's default of 64 KiB would cost a round trip for each sixteenth of a chunk.
   "grpc-node.flow_control_window": 16 << 20,
 };
@@ -42,8 +40,8 @@ const BY_STATUS: Partial<Record<grpc.status, typeof errors.PackcallError>> = {
   [grpc.status.UNIMPLEMENTED]: errors.ProtocolError,
 };
 
-export class Connection {
-  readonly address: string;
+export class GrpcTransport implements Transport {
+  readonly #address: string;
   readonly #metadata = new grpc.Metadata();
   readonly #silenceMs: number;
   readonly #dial: () => grpc.Client;
@@ -56,35 +54,38 @@ export class Connection {
   #closed = false;
 
   constructor(address: string, { token, tls, insecure }: ConnectOptions, silenceMs: number) {
-    const local = isLocal(address);
+    const host = hostOf(address);
+    const local = address.startsWith("unix:") || isLoopback(host);
     if (token !== undefined) {
-      // Checked here because gRPC's own complaint would quote the token.
-      if (!/^[ -~]+$/.test(token)) throw new TypeError("a token is printable ASCII, and not empty");
-      if (!tls && !local && !insecure) {
-        throw new TypeError(`the token would go to ${address} in clear; pass tls, or insecure: true to allow that`);
-      }
+      checkToken(token, address, Boolean(tls) || local || Boolean(insecure), "pass tls");
       this.#metadata.set("authorization", `Bearer ${token}`);
     }
-    // Behind a proxy that hashes this, all of a client's RPCs reach the server that has its refs.
-    this.#metadata.set("packcall-route", randomUUID());
-    this.address = address;
+    // Behind a proxy that hashes this, all of these RPCs reach one server.
+    this.#metadata.set("packcall-route", randomId());
+    this.#address = address;
     this.#silenceMs = silenceMs;
-    const host = address.replace(/^\[?(.*?)\]?:\d+$/, "$1");
     const secrets = credentials(tls, host);
     const options = { ...CHANNEL_OPTIONS, "grpc.enable_http_proxy": local ? 0 : 1, ...(tls && isIP(host) && NO_NAME) };
     this.#dial = () => new grpc.Client(address, secrets, options);
     this.#client = this.#dial();
   }
 
-  /** As far as is known here. The server may have hung up while the event loop was blocked. */
-  get isUp(): boolean {
+  get isConnected(): boolean {
     return !this.#closed && this.#client.getChannel().getConnectivityState(false) === grpc.connectivityState.READY;
   }
 
-  exchange(): Duplex {
-    return this.#channel()
-      .makeBidiStreamRequest(path("Exchange"), toBuffer, toBuffer, this.#metadata.clone())
-      .on("data", () => (this.#unansweredSince = Infinity));
+  open(reader: Reader): Writer {
+    const duplex = this.#channel().makeBidiStreamRequest(path("Exchange"), toBuffer, toBuffer, this.#metadata.clone());
+    let status: grpc.StatusObject;
+    duplex.on("data", (bytes: Buffer) => {
+      this.#unansweredSince = Infinity;
+      reader.onMessage(bytes);
+    });
+    // The status can overtake the last frames, and Goodbye may be among them. "end" comes after all of them.
+    duplex.on("status", (received: grpc.StatusObject) => (status = received));
+    duplex.on("error", () => undefined);
+    duplex.on("end", () => reader.onEnd(status.details, this.#refusal(status)));
+    return { write: (bytes, onRoom) => duplex.write(bytes, onRoom), close: () => duplex.cancel() };
   }
 
   /** The next RPC gets a new connection, unless the server speaks first. */
@@ -92,51 +93,31 @@ export class Connection {
     this.#unansweredSince = -Infinity;
   }
 
-  /** For an RPC that is safe to repeat. */
-  unary<Input extends DescMessage, Output extends DescMessage>(
-    method: DescMethodUnary<Input, Output>,
-    request: MessageInitShape<Input>,
-    timeoutMs: number,
-  ): Promise<MessageShape<Output>> {
-    if (this.#closed) return Promise.reject(new errors.Cancelled("the client is closed"));
-    const deadline = Date.now() + timeoutMs;
-    const wasUp = this.isUp;
-    return this.#unaryOnce(method, request, deadline).catch((error: unknown) =>
-      wasUp && error instanceof errors.Unavailable ? this.#unaryOnce(method, request, deadline) : throwFromHere(error),
-    );
-  }
-
-  async #unaryOnce<Input extends DescMessage, Output extends DescMessage>(
-    method: DescMethodUnary<Input, Output>,
-    request: MessageInitShape<Input>,
-    deadline: number,
-  ): Promise<MessageShape<Output>> {
-    const response = await new Promise<Buffer>((resolve, reject) => {
+  query(method: string, request: Uint8Array, timeoutMs: number): Promise<Uint8Array> {
+    return new Promise((resolve, reject) => {
       const call = this.#channel().makeUnaryRequest(
-        path(method.name),
+        path(method),
         toBuffer,
         toBuffer,
-        toBinary(method.input, create(method.input, request)),
+        request,
         this.#metadata.clone(),
-        { deadline },
+        { deadline: Date.now() + timeoutMs },
         (error, bytes) => {
           this.#unaryCalls.delete(call);
           if (error?.code !== grpc.status.DEADLINE_EXCEEDED) this.#unansweredSince = Infinity;
-          if (error) reject(this.refusal(error));
-          else resolve(bytes ?? Buffer.alloc(0));
+          if (error) reject(this.#refusal(error));
+          else resolve(bytes ?? new Uint8Array());
         },
       );
       this.#unaryCalls.add(call);
-    }).catch(throwFromHere);
-    return parse(method.output, response);
+    });
   }
 
   /** The error for an RPC that failed and cannot have run a function. */
-  refusal({ code, details, metadata }: grpc.StatusObject): errors.PackcallError {
-    if (this.#closed) return new errors.Cancelled("the client was closed");
+  #refusal({ code, details, metadata }: grpc.StatusObject): errors.PackcallError {
     const [detail] = metadata.get("packcall-error-bin");
     if (!Buffer.isBuffer(detail)) {
-      return new (BY_STATUS[code] ?? errors.Unavailable)(`${this.address}: ${readable(details)}`);
+      return new (BY_STATUS[code] ?? errors.Unavailable)(`${this.#address}: ${readable(details)}`);
     }
     try {
       return readError(parse(ErrorSchema, detail));
@@ -182,11 +163,15 @@ function credentials(tls: ConnectOptions["tls"], host: string): grpc.ChannelCred
   return grpc.credentials.createSsl(roots, privateKey, chain, isIP(host) ? { checkServerIdentity: checkAddress } : {});
 }
 
-function isLocal(address: string): boolean {
-  const host = address.replace(/:\d+$/, "");
-  return (
-    address.startsWith("unix:") || ["localhost", "[::1]"].includes(host) || (isIPv4(host) && host.startsWith("127."))
-  );
+function hostOf(address: string): string {
+  const [, name, ipv6, port] = /^(?:dns:\/\/\/)?(?:([^\s/,:]+)|\[(\S+)\]):(\d+)$/.exec(address) ?? [];
+  if (!(Number(port) < 65536) && !/^unix:./.test(address)) {
+    throw new TypeError(
+      `${JSON.stringify(address)} is not an address; write HOST:PORT, such as 127.0.0.1:50051, or unix:PATH, ` +
+        "and several as an array",
+    );
+  }
+  return name ?? ipv6 ?? address;
 }
 
 function path(method: string): string {
