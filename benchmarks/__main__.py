@@ -1,12 +1,18 @@
 """Times packcall beside other RPC systems, and prints Markdown."""
 
 import argparse
+import dataclasses
+from collections.abc import Collection
 from pathlib import Path
 
 from benchmarks import report
 from benchmarks.measure import measure
 from benchmarks.peers import PEERS
-from benchmarks.rows import ROWS
+from benchmarks.rows import ROWS, Row
+
+
+def with_peers(row: Row, peers: Collection[str]) -> Row:
+    return dataclasses.replace(row, cases=[(setup, workload) for setup, workload in row.cases if setup.peer in peers])
 
 
 def main() -> None:
@@ -19,13 +25,15 @@ def main() -> None:
         metavar="NAME",
         help=f"rows ({', '.join(ROWS)}) and peers ({', '.join(PEERS)}); naming none of a kind means all of it",
     )
+    parser.add_argument("--targets", action="store_true", help="run only the rows and peers that targets compare")
     parser.add_argument("--rounds", type=int, help="this many rounds, instead of each row's own number")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the add and echo rows in this .svg or .png")
     options = parser.parse_args()
 
     rows = [ROWS[name] for name in ROWS if name in options.only] or list(ROWS.values())
     peers = [name for name in PEERS if name in options.only] or list(PEERS)
-    rows = [row for row in rows if any(setup.peer in peers for setup, _ in row.cases)]
+    rows = [with_peers(row, row.peers_in_targets() & set(peers) if options.targets else peers) for row in rows]
+    rows = [row for row in rows if row.cases]
     if not rows:
         parser.error("none of those rows runs any of those peers")
     if options.rounds is not None and options.rounds < 1:
@@ -36,7 +44,7 @@ def main() -> None:
         parser.error("--chart takes a .svg or .png file in a folder that exists")
 
     results = []
-    for result in measure(rows, peers, options.rounds):
+    for result in measure(rows, options.rounds):
         print(report.figures(result), end="\n\n", flush=True)
         results.append(result)
     print(report.targets(results), report.method(results), sep="\n\n")
@@ -44,6 +52,8 @@ def main() -> None:
         from benchmarks import chart  # matplotlib is slow to import.
 
         chart.draw(results, options.chart)
+    if not all(result.figures for result in results):
+        raise SystemExit("some rows failed")
 
 
 if __name__ == "__main__":

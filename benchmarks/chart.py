@@ -16,7 +16,7 @@ LONGEST_BAR = 4
 
 
 def draw(results: Iterable[Result], path: Path) -> None:
-    charted = [result for result in results if result.row.charted]
+    charted = [result for result in results if result.row.charted and result.figures]
     columns = min(2, len(charted))
     lines = -(-len(charted) // columns)
     figure = Figure(figsize=(5 * columns, 3.6 * lines), layout="constrained")

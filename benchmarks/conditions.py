@@ -1,13 +1,19 @@
 """Workloads for what a median of one caller does not show."""
 
+import os
+import resource
 import statistics
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal
 
+from benchmarks.relay import Direction, relay
 from benchmarks.workloads import Samples, Session, at_once, distinct_floats, expect, repeat, timed
 
 
@@ -70,28 +76,102 @@ class AddFromThreads:
 
 
 @dataclass(frozen=True)
-class EchoValue:
-    """An echo of `make(size)` through the function of this name."""
+class AddApart:
+    """With a pause before each call, as in a control loop, so that every thread has gone to sleep."""
 
     name: str
-    function: str
-    make: Callable[[int], object]
-    size: int
+    pause: float
     calls: int
 
     def turn(self, session: Session) -> Samples:
-        value = self.make(self.size)
+        add = session.client.add
 
         def once() -> float:
-            seconds, result = timed(session.client.call, self.function, value)
-            expect(result == value, "the value differs")
+            time.sleep(self.pause)
+            seconds, result = timed(add, 1, 2)
+            expect(result == 3, f"1 + 2 gave {result!r}")
             return seconds
 
         return {self.name: repeat(once, self.calls)}
 
 
-def ints(count: int) -> list[int]:
-    return list(range(count))
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads. The clock is the one that Linux's clock_getcpuclockid gives."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+@dataclass(frozen=True)
+class CpuAtRate:
+    """The CPU seconds of both ends for each call."""
+
+    name: str
+    calls_a_second: int
+    calls: int
+
+    def turn(self, session: Session) -> Samples:
+        add, pids = session.client.add, (os.getpid(), session.server_pid)
+        add(1, 2)
+        before, start = sum(map(cpu_seconds, pids)), time.perf_counter()
+        for number in range(self.calls):
+            time.sleep(max(0, start + number / self.calls_a_second - time.perf_counter()))
+            expect(add(number, 1) == number + 1, "a wrong sum")
+        return {self.name: [(sum(map(cpu_seconds, pids)) - before) / self.calls]}
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """Seconds until a 30 Hz loop is answered again, after its connections go silent while new ones work."""
+
+    name: str
+
+    def turn(self, session: Session) -> Samples:
+        answers: list[float] = []
+        directions: list[Direction] = []
+        with (
+            relay(session.client.address, 0, directions) as address,
+            closing(type(session.client)(address)) as client,
+        ):
+            add = client.add.options(latest=True, timeout=0.3)
+            for direction in directions:
+                direction.is_silent = True
+            start = time.perf_counter()
+            while not answers:
+                expect(time.perf_counter() - start < 60, "no answer in a minute")
+                add.submit(1, 2).add_done_callback(lambda call: call.exception() or answers.append(time.perf_counter()))
+                time.sleep(1 / 30)
+        return {self.name: [answers[0] - start]}
+
+
+@dataclass(frozen=True)
+class IdleClients:
+    """Clients that each hold a ref, in one process: at rest, and then beside four busy Python threads."""
+
+    clients: int
+    seconds: float
+
+    def turn(self, session: Session) -> Samples:
+        hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+        refs = [client.put(number) for number, client in enumerate(session.clients(self.clients))]
+        time.sleep(2)
+        before = time.process_time()
+        time.sleep(self.seconds)
+        idle, is_over = (time.process_time() - before) / self.seconds, threading.Event()
+
+        def spin() -> None:
+            while not is_over.is_set():
+                pass
+
+        with ThreadPoolExecutor(4) as threads:
+            for _ in range(4):
+                threads.submit(spin)
+            try:
+                time.sleep(self.seconds)
+                first_call, result = timed(session.client.call_as_new_client, "add", 1, 2)
+            finally:
+                is_over.set()
+        expect(result == 3 and [ref.fetch() for ref in refs] == list(range(self.clients)), "a wrong result")
+        return {"CPU in each idle second": [idle], "a new client's first call": [first_call]}
 
 
 _START = """

@@ -2,8 +2,9 @@
 
 import random
 import statistics
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -43,14 +44,21 @@ class Rigs(ExitStack):
     def turn(self, setup: Setup, workload: Workload) -> Samples:
         if setup not in self._running:
             self._running[setup] = self.enter_context(rig(setup))
+            self.callback(self._running.pop, setup)
         return self._running[setup](workload)
 
 
-def measure(rows: Iterable[Row], peers: Collection[str], rounds: int | None) -> Iterator[Result]:
+def measure(rows: Iterable[Row], rounds: int | None) -> Iterator[Result]:
+    """A row that fails has no figures, and does not stop the rest."""
     with Rigs() as kept:
         for row in rows:
-            cases = [(setup, workload) for setup, workload in row.cases if setup.peer in peers]
-            yield Result(row, measure_cases(cases, rounds or row.rounds, row.fresh, kept))
+            try:
+                figures = measure_cases(row.cases, rounds or row.rounds, row.fresh, kept)
+            except ChildProcessError as error:
+                print(f"{row.title}: {error}", file=sys.stderr)
+                figures = {}
+                kept.close()
+            yield Result(row, figures)
 
 
 def measure_cases(cases: list[Case], rounds: int, fresh: bool, kept: Rigs) -> dict[Figure, Spread]:

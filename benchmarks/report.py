@@ -8,8 +8,9 @@ from importlib.metadata import distributions
 
 from benchmarks.measure import Result, Spread
 from benchmarks.peers import PEERS
+from benchmarks.rows import Target
 
-RELATIONS = {"≤": operator.le, "<": operator.lt, "≥": operator.ge, ">": operator.gt}
+RELATIONS = {"≤": operator.le, "≥": operator.ge}
 DISTRIBUTIONS = ("packcall", "grpcio", "numpy", "pyarrow", "torch", "apache-tvm", "pyzmq", "msgspec", "portal")
 
 
@@ -43,26 +44,34 @@ def cell(spread: Spread | None, unit: str) -> str:
 
 def figures(result: Result) -> str:
     row = result.row
-    peers = dict.fromkeys(peer for peer in PEERS if any(peer == measured for measured, _ in result.figures))
+    peers = [peer for peer in PEERS if any(peer == measured for measured, _ in result.figures)]
     names = dict.fromkeys(name for _, name in result.figures)
-    lines = ([peer, *(cell(result.figures.get((peer, name)), row.unit) for name in names)] for peer in peers)
-    return "\n\n".join(filter(None, [f"### {row.title}", table(["peer", *names], lines), row.note]))
+    grid = [
+        ["", *names],
+        *([peer, *(cell(result.figures.get((peer, name)), row.unit) for name in names)] for peer in peers),
+    ]
+    # The longer side runs down the page.
+    header, *lines = zip(*grid, strict=True) if len(names) > max(3, len(peers)) else grid
+    return "\n\n".join(filter(None, [f"### {row.title}", table(header, lines), row.note]))
+
+
+def judged(target: Target, result: Result) -> list[str]:
+    def shown(value: float) -> str:
+        return quantity(value, result.row.unit) if target.bottom is None else f"{number(value)}×"  # noqa: RUF001
+
+    medians = {figure: spread.median for figure, spread in result.figures.items()}
+    top = medians.get(target.top)
+    bottom = medians.get(target.bottom) if isinstance(target.bottom, tuple) else target.bottom or 1
+    goal = f"{target.relation} {shown(target.bound)}"
+    if top is None or bottom is None:
+        return [target.text, goal, "", "not run"]
+    is_met = RELATIONS[target.relation](top / bottom, target.bound)
+    return [target.text, goal, shown(top / bottom), "met" if is_met else "**missed**"]
 
 
 def targets(results: Iterable[Result]) -> str:
-    lines = []
-    for result in results:
-        medians = {figure: spread.median for figure, spread in result.figures.items()}
-        for target in result.row.targets:
-            top = medians.get(target.top)
-            bottom = target.bottom if isinstance(target.bottom, int) else medians.get(target.bottom)
-            goal = f"{target.relation} {target.bound:g}×"  # noqa: RUF001
-            if top is None or bottom is None:
-                lines.append([target.text, goal, "", "not run"])
-                continue
-            met = RELATIONS[target.relation](top / bottom, target.bound)
-            lines.append([target.text, goal, f"{number(top / bottom)}×", "met" if met else "**missed**"])  # noqa: RUF001
-    return "### Targets\n\n" + table(["ratio", "target", "measured", "result"], lines)
+    lines = (judged(target, result) for result in results for target in result.row.targets)
+    return "### Targets\n\n" + table(["time, unless it says otherwise", "target", "measured", "result"], lines)
 
 
 def method(results: Iterable[Result]) -> str:

@@ -51,11 +51,11 @@ class Child:
 
     def receive(self) -> Any:
         if not self.pipe.poll(PATIENCE_SECONDS):
-            raise SystemExit(f"{self.process.name} did not answer in {PATIENCE_SECONDS} s")
+            raise ChildProcessError(f"{self.process.name} did not answer in {PATIENCE_SECONDS} s")
         try:
             return self.pipe.recv()
         except EOFError:
-            raise SystemExit(f"{self.process.name} failed") from None
+            raise ChildProcessError(f"{self.process.name} failed") from None
 
 
 def run_until_closed(main: Callable[..., None], pipe: Connection, *args: object) -> None:

@@ -1,65 +1,117 @@
-"""Times an echo of each kind of bulky value beside a tensor of the same size, and prints Markdown."""
+"""Echoes of values that are not one tensor."""
 
-import argparse
-import statistics
-import tempfile
-import time
-from pathlib import Path
-from typing import Any
+import dataclasses
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypedDict
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
-import scipy.sparse
-from PIL import Image
 
-import packcall
-from tests.support import ServerProcess
+from benchmarks.workloads import Samples, Session, expect, repeat, timed
 
 
-def values_of(size: int) -> dict[str, Any]:
-    numbers = np.arange(size // 8, dtype=np.float64)
-    side, half = int((size / 3) ** 0.5), numbers[: size // 16]
-    return {
-        "tensor": numbers,
-        "datetime64 array": numbers.astype("M8[ns]"),
-        "structured array": numbers.view("i4,f4"),
-        "bytearray": bytearray(size),
-        "Arrow table": pa.table({"a": numbers}),
-        "DataFrame of 8 columns": pd.DataFrame(numbers.reshape(8, -1).T),
-        "RGB image": Image.new("RGB", (side, side), "red"),
-        "SciPy csr array": scipy.sparse.csr_array((half, np.arange(len(half)), [0, len(half)])),
-        "half a tensor, twice": [half, half],
-        "list of ints, one for each 64 bytes": list(range(size // 64)),
-    }
+class Detection(TypedDict):
+    id: int
+    score: float
+    label: str
+    box: list[float]
 
 
-def median_seconds(echo: packcall.Function, value: Any, rounds: int) -> float:
-    times = []
-    for _ in range(rounds + 1):
-        start = time.perf_counter()
-        echo(value)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
+@dataclass
+class DetectionClass:
+    id: int
+    score: float
+    label: str
+    box: list[float]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.values", description=__doc__)
-    parser.add_argument("--mib", type=int, default=64)
-    parser.add_argument("--rounds", type=int, default=9)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        server = ServerProcess(["packcall_server.conformance"], Path(folder, "log"))
-        try:
-            with packcall.connect(server.wait_until_ready().address, shared_memory=False) as client:
-                echo, values = client.function("echo"), values_of(options.mib << 20)
-                seconds = {name: median_seconds(echo, value, options.rounds) for name, value in values.items()}
-        finally:
-            server.stop()
-    print(f"| echo of {options.mib} MiB, TCP | ms | over a tensor's |\n| --- | --- | --- |")
-    for name, each in seconds.items():
-        print(f"| {name} | {each * 1e3:.1f} | {each / seconds['tensor']:.2f} |")
+def token_ids(count: int) -> list[list[int]]:
+    return [[random.randrange(50_000) for _ in range(random.randrange(20, 500))] for _ in range(count)]
 
 
-if __name__ == "__main__":
-    main()
+def records(count: int) -> list[Detection]:
+    return [
+        Detection(id=row, score=random.random(), label=f"class {row % 80}", box=[random.random() for _ in range(4)])
+        for row in range(count)
+    ]
+
+
+def instances(count: int) -> list[DetectionClass]:
+    return [DetectionClass(**record) for record in records(count)]
+
+
+def pairs(count: int) -> list[tuple[int, float]]:
+    return [(row, random.random()) for row in range(count)]
+
+
+def counts(count: int) -> dict[str, int]:
+    return {f"word{row}": random.randrange(1000) for row in range(count)}
+
+
+def gaps(count: int) -> list[float | None]:
+    return [None if random.random() < 0.2 else random.random() for _ in range(count)]
+
+
+def steps(count: int) -> list[dict[str, Any]]:
+    return [{"state": np.full(17, row, np.float32), "reward": random.random(), "done": False} for row in range(count)]
+
+
+def ints(count: int) -> list[int]:
+    return list(range(count))
+
+
+def tensor(size: int) -> Any:
+    return np.arange(size // 8, dtype=np.float64)
+
+
+def image(size: int) -> Any:
+    from PIL import Image
+
+    return Image.new("RGB", (4096, size // 3 // 4096), "red")
+
+
+def table(size: int) -> Any:
+    import pyarrow
+
+    return pyarrow.table({"a": tensor(size)})
+
+
+def frame(size: int) -> Any:
+    import pandas
+
+    return pandas.DataFrame(tensor(size).reshape(8, -1).T)
+
+
+def is_same(got: Any, sent: Any) -> bool:
+    if isinstance(sent, np.ndarray):
+        return np.array_equal(got, sent)
+    if isinstance(sent, list) and isinstance(sent[0], dict) and "state" in sent[0]:
+        return len(got) == len(sent) and all(map(is_same, got, sent))
+    if isinstance(sent, dict) and "state" in sent:
+        return list(got) == list(sent) and all(map(is_same, got.values(), sent.values()))
+    if isinstance(sent, list) and dataclasses.is_dataclass(sent[0]) and isinstance(got[0], dict):
+        return bool(got == list(map(vars, sent)))
+    return bool(sent.equals(got) if hasattr(sent, "equals") else got == sent)
+
+
+@dataclass(frozen=True)
+class EchoValue:
+    """An echo of `make(size)`, through the function of that name."""
+
+    name: str
+    make: Callable[[int], object]
+    size: int
+    calls: int = 5
+    function: str = "echo"
+
+    def turn(self, session: Session) -> Samples:
+        random.seed(0)
+        value = self.make(self.size)
+
+        def once() -> float:
+            seconds, result = timed(session.client.call, self.function, value)
+            expect(is_same(result, value), "the value differs")
+            return seconds
+
+        return {self.name: repeat(once, self.calls)}

@@ -7,7 +7,7 @@ import itertools
 import os
 import re
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -113,38 +113,6 @@ class Add:
 
 
 @dataclass(frozen=True)
-class AddInLoop:
-    """Seconds for each pair, one call after another."""
-
-    name: str
-    pairs: int
-
-    def turn(self, session: Session) -> Samples:
-        add = session.client.add
-        return {self.name: [time_sums(lambda xs, ys: list(map(add, xs, ys)), self.pairs) / self.pairs]}
-
-
-@dataclass(frozen=True)
-class AddByMap:
-    """Seconds for each pair, or for them all."""
-
-    name: str
-    pairs: int
-    per_pair: bool = True
-
-    def turn(self, session: Session) -> Samples:
-        seconds = time_sums(session.client.add_all, self.pairs)
-        return {self.name: [seconds / self.pairs if self.per_pair else seconds]}
-
-
-def time_sums(add_all: Callable[[range, range], list[int]], pairs: int) -> float:
-    add_all(range(pairs // 10), range(pairs // 10))
-    seconds, sums = timed(add_all, range(pairs), range(1, pairs + 1))
-    expect(sums == list(range(1, 2 * pairs, 2)), "the sums are wrong or out of order")
-    return seconds
-
-
-@dataclass(frozen=True)
 class Echo:
     name: str
     nbytes: int
@@ -224,36 +192,48 @@ class Sleep:
         return {self.name: [seconds / self.calls]}
 
 
-SENTENCES = [
-    f"{who} {did} {when}."
-    for who in ("The night ferry", "A parcel for my neighbour", "Our oldest printer", "The choir from the next town")
-    for did in ("arrived", "went missing", "was the subject of a long complaint", "caused a small delay")
-    for when in ("today", "before anyone was awake", "during the storm", "twice in the first week of March")
-]
+def sum_of_pages(array: Array) -> int:
+    """A check of what arrived that is far quicker than its sending."""
+    return int(array.view(np.uint32)[::1024].sum(dtype=np.uint64))
+
+
+def pieces_of(array: Array, nbytes_each: int) -> Iterator[Array]:
+    return iter(np.split(array, array.nbytes // nbytes_each))
 
 
 @dataclass(frozen=True)
-class Embed:
-    """Seconds for each sentence, when each call carries one."""
+class Send:
+    """Seconds to send an array one way: whole, or as a stream of pieces."""
 
     name: str
-    function: str
-    clients: int
-    calls_each: int
+    nbytes: int
+    nbytes_each: int | None = None
 
     def turn(self, session: Session) -> Samples:
-        session.client.call("load_model")
-        expected = session.client.call("embed", np.array(SENTENCES))
-        choices = np.random.default_rng(0).integers(len(SENTENCES), size=(self.clients, self.calls_each))
-        inputs = [[np.array([SENTENCES[choice]]) for choice in row] for row in choices]
-        clients = session.clients(self.clients)
+        array = distinct_floats(self.nbytes)
 
-        at_once(clients, lambda client, index: client.call(self.function, inputs[index][0]))
-        seconds, vectors = at_once(
-            clients, lambda client, index: [client.call(self.function, sentence)[0] for sentence in inputs[index]]
-        )
-        expect(np.allclose(vectors, expected[choices], atol=1e-3), "a caller got the wrong vector")
-        return {self.name: [seconds / choices.size]}
+        def once() -> float:
+            alter(array)
+            sent = pieces_of(array, self.nbytes_each) if self.nbytes_each else [array]
+            seconds, total = timed(session.client.call, "sum_pages", sent)
+            expect(total == sum_of_pages(array), "the sums differ")
+            return seconds
+
+        return {self.name: repeat(once, 2)}
+
+
+@dataclass(frozen=True)
+class UploadStream:
+    """How far each end's peak memory grows, in bytes."""
+
+    nbytes: int
+    nbytes_each: int
+
+    def turn(self, session: Session) -> Samples:
+        array = distinct_floats(self.nbytes)
+        client, server, total = peak_growth(session, "sum_pages", pieces_of(array, self.nbytes_each))
+        expect(total == sum_of_pages(array), "the sums differ")
+        return {"client streams": [client], "server is streamed": [server]}
 
 
 @dataclass(frozen=True)

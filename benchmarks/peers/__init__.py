@@ -23,6 +23,7 @@ class Address(str):
 
     lane_port: int | None = None
     authority: bytes | None = None
+    token: str | None = None
 
 
 class Client(Protocol):
@@ -64,7 +65,21 @@ PEERS = {
     "packcall-grpc": Peer("packcall_rpc", "GrpcClient", "`direct=False` and `shared_memory=False`: gRPC alone"),
     "packcall-tls": Peer("packcall_rpc", "TcpClient", "as packcall-tcp, with TLS", server="serve_tls"),
     "packcall-grpc-tls": Peer("packcall_rpc", "GrpcClient", "as packcall-grpc, with TLS", server="serve_tls"),
+    "packcall-access": Peer(
+        "packcall_rpc", "TcpClient", "as packcall-tcp, with an access file of 100 callers", server="serve_with_access"
+    ),
+    "packcall-store": Peer(
+        "packcall_rpc", "TcpClient", "as packcall-tcp, with a folder as the store", server="serve_with_store"
+    ),
+    "packcall-json": Peer("json_http", "Client", "JSON over HTTP, from `http.client` on one connection"),
+    "starlette": Peer(
+        "json_http", "Client", "the same client, and a plain function on Starlette", server="serve_directly"
+    ),
     "socket": Peer("bare_socket", "Client", "a length, then `sendall` and `recv_into`; no RPC system, but the floor"),
+    "socket-tls": Peer("bare_socket", "Client", "the same with Python's `ssl`", server="serve_tls"),
+    "pickle": Peer(
+        "bare_socket", "Client", "a length and a pickle on a socket; the server loads it and dumps it again"
+    ),
     "grpcio": Peer("unary_grpcio", "Client", "one unary protobuf message each way, with the size limit lifted"),
     "flight-action": Peer("arrow_flight", "ActionClient", "Arrow Flight's DoAction"),
     "flight-exchange": Peer("arrow_flight", "ExchangeClient", "Arrow Flight, with a new DoExchange for each call"),

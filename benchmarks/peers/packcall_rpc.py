@@ -1,10 +1,11 @@
-"""packcall, through its public API alone."""
+"""packcall, called through its public API alone."""
 
 import asyncio
+import secrets
 import tempfile
 import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ import numpy as np
 
 import packcall
 from benchmarks.peers import Address, Array
+from benchmarks.values import Detection, DetectionClass
+from benchmarks.workloads import sum_of_pages
 
 SLEEPERS_PER_REPLICA = 4
 
@@ -65,18 +68,36 @@ def serve(**settings: Any) -> Iterator[Address]:
             sum(range(1000))
 
     @app.function
-    def load_model() -> None:
-        from examples.embeddings import app as model
+    def echo_dicts(rows: list[dict[str, int | float | str | list[float]]]) -> list[dict[str, Any]]:
+        return rows
 
-        model.load_model()
+    @app.function
+    def echo_typed_dicts(rows: list[Detection]) -> list[Detection]:
+        return rows
 
-    def embed(sentences: np.ndarray) -> np.ndarray:
-        from examples.embeddings import app as model
+    @app.function
+    def echo_instances(rows: list[DetectionClass]) -> list[DetectionClass]:
+        return rows
 
-        return model.embed(sentences)
+    @app.function
+    async def add_async(a: int, b: int) -> int:
+        return a + b
 
-    app.function("embed")(embed)
-    app.function("embed_batched", batch=32)(embed)
+    @app.function
+    def count_to(end: int) -> Iterator[int]:
+        yield from range(end)
+
+    @app.function
+    def total(numbers: Iterator[int]) -> int:
+        return sum(numbers)
+
+    @app.function
+    def call_back(callback: Callable[[int], int], times: int) -> int:
+        return sum(map(callback, range(times)))
+
+    @app.function
+    def sum_pages(arrays: Iterable[np.ndarray]) -> int:
+        return sum(map(sum_of_pages, arrays))
 
     with Server(app, listen="127.0.0.1:0", **settings) as server:
         # Only now, so that its worker starts with its first call.
@@ -99,12 +120,37 @@ def serve_tls() -> Iterator[Address]:
             yield address
 
 
+@contextmanager
+def serve_with_store() -> Iterator[Address]:
+    with tempfile.TemporaryDirectory() as folder, serve(store=folder) as address:
+        yield address
+
+
+@contextmanager
+def serve_with_access() -> Iterator[Address]:
+    """The last caller is the one that calls. It has both quotas, and twenty patterns, of which the last fits."""
+    from packcall_server._access.access_file import entry_for
+
+    rights = {
+        "call": [*(f"team{number}.*" for number in range(19)), "ad*"],
+        "max_calls": 8,
+        "max_stored_bytes": 1 << 30,
+    }
+    tokens = [secrets.token_hex() for _ in range(100)]
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "access.toml")
+        file.write_text("".join(entry_for(f"caller{number}", token, rights) for number, token in enumerate(tokens)))
+        with serve(access_file=file) as address:
+            address.token = tokens[-1]
+            yield address
+
+
 class Client:
     def __init__(self, address: str | list[str], **settings: Any) -> None:
-        authority = getattr(address, "authority", None)
-        self.address = address
-        self._client = packcall.connect(address, tls=authority and packcall.TLS(ca=authority), **settings)
-        self.call = self._client.call
+        authority, token = getattr(address, "authority", None), getattr(address, "token", None)
+        self.address, self.settings = address, settings
+        self._client = packcall.connect(address, tls=authority and packcall.TLS(ca=authority), token=token, **settings)
+        self.call, self.put = self._client.call, self._client.put
         self.add = self._client.function("add")
         self.echo = self._client.function("echo")
         stats: list[packcall.CallStats] = []
@@ -112,8 +158,10 @@ class Client:
         while not stats or (settings.get("direct", True) and stats[-1].transport != "direct"):
             self.add.options(on_stats=stats.append)(0, 0)
 
-    def add_all(self, firsts: Iterable[int], seconds: Iterable[int]) -> list[int]:
-        return list(self.add.map(firsts, seconds))
+    def call_as_new_client(self, function: str, *args: object) -> Any:
+        """The client stays open, so that its closing is not timed."""
+        self._newcomer = packcall.connect(self.address, **self.settings)
+        return self._newcomer.call(function, *args)
 
     def echo_into(self, array: Array, out: Array) -> Array:
         result: Array = self.echo.options(out=out)(array)

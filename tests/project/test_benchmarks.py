@@ -34,9 +34,12 @@ def test_an_echo_that_repeats_an_earlier_answer_is_caught():
         Echo("echo", 8192, calls=1).turn(session)
 
 
-def test_a_target_on_rates_is_met_by_being_faster():
-    seconds = {"packcall": 1.0, "flight-action": 40.0, "tvm": 0.5}
-    figures = {(peer, "pairs"): Spread(each, each, each) for peer, each in seconds.items()}
-    flight, tvm = report.targets([Result(ROWS["map"], figures)]).splitlines()[-2:]
-    assert flight.endswith("| ≥ 33× | 40.0× | met |")
-    assert tvm.endswith("| > 1× | 0.500× | **missed** |")
+def test_a_target_bounds_a_ratio_or_a_figure():
+    def judged(row, seconds):
+        figures = {figure: Spread(each, each, each) for figure, each in seconds.items()}
+        return report.targets([Result(ROWS[row], figures)]).splitlines()[4:]
+
+    tcp, aio, _ = judged("add", {("packcall-tcp", "add"): 2.0, ("packcall-aio", "add"): 5.0, ("zmq", "add"): 2.0})
+    assert tcp.endswith("| ≤ 1.10× | 1.00× | met |") and aio.endswith("| ≤ 2.00× | 2.50× | **missed** |")
+    lane, _ = judged("recovery", {("packcall-tcp", "answered again after"): 0.25})
+    assert lane.endswith("| ≤ 3.00 s | 250 ms | met |")
