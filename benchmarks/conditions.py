@@ -123,6 +123,7 @@ class Recovery:
     """Seconds until a 30 Hz loop is answered again, after its connections go silent while new ones work."""
 
     name: str
+    most_seconds: float
 
     def turn(self, session: Session) -> Samples:
         answers: list[float] = []
@@ -135,11 +136,10 @@ class Recovery:
             for direction in directions:
                 direction.is_silent = True
             start = time.perf_counter()
-            while not answers:
-                expect(time.perf_counter() - start < 60, "no answer in a minute")
+            while not answers and time.perf_counter() - start < self.most_seconds:
                 add.submit(1, 2).add_done_callback(lambda call: call.exception() or answers.append(time.perf_counter()))
                 time.sleep(1 / 30)
-        return {self.name: [answers[0] - start]}
+        return {self.name: [answers[0] - start if answers else self.most_seconds]}
 
 
 @dataclass(frozen=True)

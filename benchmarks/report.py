@@ -44,6 +44,8 @@ def cell(spread: Spread | None, unit: str) -> str:
 
 def figures(result: Result) -> str:
     row = result.row
+    if not result.figures:
+        return f"### {row.title}\n\nIt failed."
     peers = [peer for peer in PEERS if any(peer == measured for measured, _ in result.figures)]
     names = dict.fromkeys(name for _, name in result.figures)
     grid = [

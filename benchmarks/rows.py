@@ -273,13 +273,14 @@ ROWS = {
     ),
     "recovery": Row(
         "A 30 Hz loop whose connection goes silent",
-        on((TCP, GRPC), Recovery("answered again after")),
+        on((TCP, GRPC), Recovery("answered again after", 15)),
         [
             Target(f"a silent link: answered again, {HOW[peer]}", (peer, "answered again after"), None, 3)
             for peer in (TCP, GRPC)
         ],
         rounds=2,
         fresh=True,
+        note="New connections work all along. A turn gives up after 15 s, and reports that.",
     ),
     "tail": Row(
         "The 99th percentile of `add` beside other work",
