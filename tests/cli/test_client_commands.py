@@ -13,7 +13,6 @@ import trustme
 import packcall
 from packcall._version import __version__
 from packcall_server import Registry, Server, current_call
-from packcall_server._cli.call import parse_arguments
 from packcall_server._cli.rendering import for_people, to_json
 from tests.cli.harness import PACKCALL, PATIENCE, failure, output, run
 
@@ -125,14 +124,15 @@ def test_info():
         ('"a=b"', "a=b"),
         ('"@x.npy"', "@x.npy"),
         ("007", "007"),
+        ("[draft", "[draft"),
         ("", ""),
         ("is x=2?", "is x=2?"),
         ("https://example.org/?q=1", "https://example.org/?q=1"),
     ],
 )
 def test_an_argument_is_json_or_else_text(word, value):
-    args, kwargs = parse_arguments([word, f"key={word}"])
-    assert repr((args, kwargs)) == repr(([value], {"key": value}))
+    printed = output("call", "echo", word, f"key={word}", "--json")
+    assert repr(json.loads(printed)) == repr([[value], {"key": value}])
 
 
 def test_keywords_may_have_any_name():
@@ -193,7 +193,7 @@ def test_people_see_text_as_it_is_and_long_tensors_in_short():
         (["add", "1", "--server", "50051"], "is not an address"),
         (["add", "1", "--token-file", "absent"], "absent"),
         (["add", "1", "--server", "127.0.0.1:1,nowhere"], "is not an address"),
-        (["add", "1", "E=mc2"], """goes in quotes: '"42"'"""),
+        (["add", "1", "E=mc2"], """goes in quotes: '"a=b"'"""),
         (["fail", "oops"], "Error: KeyError: 'oops'\n"),
         (["hang", "--timeout", "0.1"], "DeadlineExceeded: "),
     ],

@@ -89,6 +89,12 @@ def test_pb_files_agree_with_onnx():
     assert onnx.load_tensor("y.pb") == onnx.numpy_helper.from_array(MATRIX, "logits")
 
 
+def test_a_picture_is_written_as_png():
+    pytest.importorskip("PIL")
+    pixels = np.arange(18, dtype=np.uint8).reshape(2, 3, 3)
+    assert_same(np.asarray(saved(pixels, "y.png")), pixels)
+
+
 def test_a_pb_file_with_external_data():
     onnx = pytest.importorskip("onnx")
     tensor = onnx.numpy_helper.from_array(MATRIX, "x")

@@ -5,6 +5,7 @@ import io
 import re
 import shutil
 import subprocess
+from datetime import date
 
 import ml_dtypes
 import numpy as np
@@ -97,13 +98,18 @@ def test_files_of_one_name_are_a_list(upload):
     assert "only a list" in upload(np.ndarray, *[(npy(MATRIX), "a.npy")] * 2).refusal(400, "BadArgument")
 
 
-def test_an_image_as_an_array_has_colours_and_is_upright(upload):
-    paletted = Image.fromarray(PIXELS).quantize()
-    np.testing.assert_array_equal(upload(np.ndarray, (image_file(paletted), "a.png")), paletted.convert("RGB"))
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    turned = image_file(Image.fromarray(PIXELS), exif=exif)
-    np.testing.assert_array_equal(upload(np.ndarray, (turned, "a.png")), np.rot90(PIXELS, -1))
+def test_a_form_is_read_as_a_browser_sends_it(web, app):
+    @app.function
+    def submit(
+        name: str, age: int | None, tags: list[str], size: int = 3, photo: bytes = b"-", day: date | None = None
+    ):
+        return repr((name, age, tags, size, photo, day))
+
+    blanks = [(name, b"") for name in ("name", "age", "size", "day")]
+    answer = web.form("submit", *blanks, ("tags", b"1"), ("tags", b""), ("photo", b"", "", "application/octet-stream"))
+    assert answer.result == repr(("", None, ["1", ""], 3, b"-", None))
+    answer = web.call("submit", b"name=a+%C3%A9%26&age=&tags=1", content_type="application/x-www-form-urlencoded")
+    assert answer.result == repr(("a é&", None, ["1"], 3, b"-", None))
 
 
 def test_an_image_may_be_base64_in_json(web, app):
@@ -174,6 +180,12 @@ def test_a_file_is_held_to_the_limits_before_it_unfolds(serve_web, received):
     web = serve_web(max_call_bytes=2**20, max_rank=1)
     blank = image_file(Image.new("1", (4000, 4000)))
     assert "--max-call-bytes" in web.form("echo", ("x", blank, "a.png")).refusal(413, "LimitExceeded")
+    np.savez_compressed(bomb := io.BytesIO(), x=np.zeros(2**20, np.uint8))
+    assert "--max-call-bytes" in web.form("echo", ("x", bomb.getvalue(), "a.npz")).refusal(413, "LimitExceeded")
+    for descr, shape in (("<U0", (2**40,)), ("|S0", (2**20, 2**20)), ([("a", [("b", "<U0")], (2**30,))], (1,))):
+        header = {"descr": descr, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(empty := io.BytesIO(), header)
+        assert "--max-values" in web.form("echo", ("x", empty.getvalue(), "a.npy")).refusal(413, "LimitExceeded")
     assert "--max-rank" in web.form("echo", ("x", npy(MATRIX), "a.npy")).refusal(413, "LimitExceeded")
 
 

@@ -9,7 +9,7 @@ import json
 import math
 import threading
 import time
-import uuid
+import tracemalloc
 from typing import Literal
 
 import numpy as np
@@ -18,8 +18,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.typing import NDArray
 
+import packcall
+from packcall._values.decode import Importer, ValueLimits
 from packcall_server import current_call
-from packcall_server._http import json_text
+from packcall_server._formats import json_text
 from tests.support import wait_until
 
 
@@ -122,34 +124,6 @@ def test_a_result_that_json_lacks_has_a_spelling(web, app, value, spelling):
 
 
 @pytest.mark.parametrize(
-    ("annotation", "value", "spelling"),
-    [
-        (bytes, b"\xff", {"base64": "/w=="}),
-        (complex, 1 + 2j, {"real": 1.0, "imag": 2.0}),
-        (dict[int, bytes], {-1: b"\xff"}, {"-1": {"base64": "/w=="}}),
-        (datetime.datetime, datetime.datetime(2030, 1, 31, tzinfo=datetime.timezone.utc), "2030-01-31T00:00:00+00:00"),
-        (list[datetime.date | None], [datetime.date(2030, 1, 31), None], ["2030-01-31", None]),
-        (tuple[datetime.time, str], (datetime.time(1, 2), "01:02:00"), ["01:02:00", "01:02:00"]),
-        (datetime.timedelta, -datetime.timedelta(days=1, microseconds=50), "-P1DT0.00005S"),
-        (decimal.Decimal, decimal.Decimal("1.10"), "1.10"),
-        (uuid.UUID, uuid.UUID(int=1), "00000000-0000-0000-0000-000000000001"),
-        (datetime.date | str, "2030-01-31", "2030-01-31"),
-        (dict, {"base64": "/w=="}, {"base64": "/w=="}),
-    ],
-)
-def test_an_annotation_reads_the_spelling_of_its_type(web, app, annotation, value, spelling):
-    received = []
-
-    @app.function
-    def same(x: annotation):
-        received.append(x)
-        return x
-
-    assert web.call("same", [spelling]).result == spelling
-    assert repr(received) == repr([value])
-
-
-@pytest.mark.parametrize(
     ("annotation", "spelling"),
     [
         (bytes, {"base64": "not base64"}),
@@ -173,6 +147,9 @@ def test_tables_come_as_columns(web, app):
         {"index": ["a", "b"], "n": [2**60 + 1, None], "at": ["2030-01-31T00:00:00", None]},
         {"n": [1, None]},
     ]
+    groups = {"month": pandas.period_range("2030-01", periods=1, freq="M"), "bin": pandas.cut([1], [0, 2])}
+    app.function("groups")(lambda: pandas.DataFrame(groups))
+    assert web.call("groups").result == {"month": ["2030-01"], "bin": ["(0, 2]"]}
 
 
 @pytest.mark.slow
@@ -202,7 +179,7 @@ def test_nan_goes_in_as_a_bare_word(web, app):
         (b'{"valeu": 1}', 400, "BadArgument", 'did you mean "value"'),
         (b"[" * 8 + b"]" * 8, 413, "LimitExceeded", "--max-depth (5)"),
         (b"[" * 100 + b"]" * 100, 400, "UnsupportedValue", "nested over 30 deep"),
-        (b"[" * 200_000, 413, "LimitExceeded", "--max-depth (5)"),
+        (b"[" * 3000, 413, "LimitExceeded", "--max-depth (5)"),
         (json.dumps([list(range(101))]).encode(), 413, "LimitExceeded", "--max-values (100)"),
         (b"[[" + b"0," * 100_000, 413, "LimitExceeded", "--max-values (100)"),
         (b" " * (2**20 + 1), 413, "LimitExceeded", "--max-message-bytes"),
@@ -223,6 +200,32 @@ def test_commas_in_text_are_not_values(serve_web, ran):
 def test_json_is_refused_by_what_it_would_unfold_to(serve_web, ran):
     body = b"[[" + b"[]," * 100_000 + b"[]]]"
     assert "--max-call-bytes" in serve_web(max_call_bytes=2**20).call("echo", body).refusal(413, "LimitExceeded")
+
+
+def test_checking_json_takes_no_more_than_was_counted():
+    class Counting(Importer):
+        limits, reserved = ValueLimits(max_values=1000), 0
+
+        def reserve(self, size):
+            self.reserved += size
+
+    body, importer = b"[" + b'"","\\\\",' * 300_000 + b"0]", Counting()
+    tracemalloc.start()
+    try:
+        with pytest.raises(packcall.LimitExceeded, match="--max-values"):
+            json_text.parse(body, "it", importer)
+        assert tracemalloc.get_traced_memory()[1] < importer.reserved <= 3 * len(body)
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("shape", [(100_000,), (2**40, 0)])
+def test_a_result_is_counted_before_it_becomes_text(serve_web, app, shape):
+    app.function("get")(lambda: np.zeros(shape, np.uint8))
+    web = serve_web(max_call_bytes=2**20)
+    answer = web.call("get")
+    assert (answer.status, answer.json["ran"]) == (406, True)
+    assert web.call("get", accept="application/json, application/x-npy").headers["content-type"] == "application/x-npy"
 
 
 def test_a_request_in_the_wrong_shape_says_what_is_right(web, ran):

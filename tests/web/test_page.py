@@ -1,13 +1,20 @@
 """The page, in a real Chromium. .ci/steps/page installs that, and Playwright."""
 
+import dataclasses
+import datetime
 import importlib.util
 import io
+import itertools
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
 import threading
+import urllib.parse
+import urllib.request
+import warnings
 from typing import Literal
 
 import numpy as np
@@ -24,6 +31,8 @@ if not (os.environ.get("REQUIRE_PROGRAMS") or (CHROMIUM and importlib.util.find_
 
 from PIL import Image  # noqa: E402
 from playwright.sync_api import expect, sync_playwright  # noqa: E402
+
+from tests.web.cases import FILES, VALUES, Speed, fingerprint, serve_cases  # noqa: E402
 
 pytestmark = pytest.mark.slow
 
@@ -57,7 +66,7 @@ def visit(browser):
 
 
 def field(page, name):
-    return page.locator(".field", has=page.locator("label b").get_by_text(name, exact=True))
+    return page.locator(".field", has=page.locator("label b").get_by_text(name, exact=True)).last
 
 
 def call(page, **texts):
@@ -71,6 +80,13 @@ def call(page, **texts):
 def pick(page, name, *files):
     payloads = [{"name": filename, "mimeType": "", "buffer": data} for filename, data in files]
     field(page, name).locator("input[type=file]").set_input_files(payloads)
+
+
+def saved(page, suffix):
+    with page.expect_download() as download:
+        page.get_by_role("button", name=f"Save {suffix}").click()
+    assert download.value.suggested_filename.endswith(suffix)
+    return io.BytesIO(download.value.path().read_bytes())
 
 
 def test_a_function_is_found_and_called_by_keyboard_alone(web, app, visit):
@@ -103,7 +119,7 @@ def test_the_form_follows_the_signature(web, app, visit):
     assert field(page, "first").locator("textarea").evaluate("area => area.validationMessage") == "Give a value."
     expect(call(page, first="two words", text="12")).to_contain_text("('two words', '12', (), 'a', False, {})")
     page.get_by_label("mode").select_option(label="2")
-    page.get_by_label("flag").select_option(label="true")
+    page.get_by_label("flag").select_option(label="True")
     output = call(page, first="[NaN]", **{"*rest": "[1, 9007199254740993]", "**more": '{"k": {"a": [1, ",:"]}}'})
     expect(output).to_contain_text("([nan], '12', (1, 9007199254740993), 2, True, {'k': {'a': [1, ',:']}})")
 
@@ -123,15 +139,143 @@ def test_files_go_up_and_come_back_as_pictures_and_previews(web, app, visit):
     assert len(output.inner_text()) < 1000
 
 
-def test_a_result_can_be_saved(web, app, visit):
-    app.function("ones")(lambda: np.ones(3, np.int8))
+def test_the_result_on_screen_is_saved_whole(web, app, visit):
+    made = []
+
+    @app.function
+    def draw():
+        made.append(np.random.default_rng().integers(0, 256, (20, 1500), np.uint8))
+        return {"picture": Image.fromarray(made[-1]), "row": made[-1][0]}
+
     page = visit(web)
-    page.get_by_label("What to do with the result").select_option("Save as .npy")
-    with page.expect_download() as download:
-        call(page)
-    assert download.value.suggested_filename == "ones.npy"
-    saved = np.load(io.BytesIO(download.value.path().read_bytes()))
-    np.testing.assert_array_equal(saved, np.ones(3, np.int8), strict=True)
+    call(page)
+    picture, row, whole = (saved(page, suffix) for suffix in (".png", ".npy", ".json"))
+    [pixels] = made
+    np.testing.assert_array_equal(Image.open(picture), pixels, strict=True)
+    np.testing.assert_array_equal(np.load(row), pixels[0], strict=True)
+    assert json.load(whole)["row"] == pixels[0].tolist()
+
+
+def test_a_result_is_shown_truly(web, app, visit):
+    app.function("get")(lambda: [np.array([1.000001, 1.000002]), (1,), {2}, ("a",), np.eye(20, dtype=np.uint8)])
+    page = visit(web)
+    output = call(page)
+    expect(output.locator("dd")).to_contain_text(["[1.000001, 1.000002]", "(1,)", "{2}", "tuple", "white is 1"])
+    mask = urllib.request.urlopen(output.locator("img").get_attribute("src")).read()
+    np.testing.assert_array_equal(Image.open(io.BytesIO(mask)).convert("L"), 255 * np.eye(20))
+
+
+@dataclasses.dataclass
+class Options:
+    label: str
+    size: int = 1
+    speed: Speed = Speed.SLOW
+    tags: list[str] = dataclasses.field(default_factory=list)
+
+
+USUAL = Options("usual", size=7)
+
+
+def test_the_form_sends_what_was_meant(web, app, visit):
+    calls = []
+
+    @app.function
+    def take(note: str | None, flag: bool | None, scale: float, day: datetime.date | None = datetime.date.max,
+             title: str = "untitled", options: Options = USUAL):  # fmt: skip
+        calls.append((note, flag, scale, day, title, options))
+
+    page = visit(web)
+    page.get_by_label("flag").select_option(label="None")
+    expect(field(page, "size").locator("textarea")).to_have_attribute("placeholder", "default: 7")
+    call(page, scale=".5")
+    for box in ("note is empty", "day is None", "title is empty"):
+        page.get_by_label(box).check()
+    page.get_by_label("speed").select_option(label="FAST")
+    field(page, "scale").locator("textarea").fill("-inf")
+    page.get_by_role("button", name="Call").dblclick(delay=150)
+    wait_until(lambda: len(calls) > 1)
+    expect(page.get_by_role("button", name="Cancel")).to_be_hidden()
+    assert calls == [
+        (None, None, 0.5, datetime.date.max, "untitled", USUAL),
+        ("", None, -np.inf, None, "", Options("usual", 7, Speed.FAST)),
+    ]
+
+
+def test_the_form_follows_the_server_and_keeps_what_was_typed(web, app, visit):
+    app.function("aaa")(lambda: None)
+    page = visit(web, "#/late")
+    expect(page.locator("main")).to_contain_text("no function “late”")
+    app.function("late")(lambda text, data, size=1: None)
+    field(page, "text").locator("textarea").fill("typed")
+    pick(page, "data", ("a.bin", b"picked"))
+    app.function("late", override=True)(lambda text, data, size=2: f"{text} {data.decode()} {size}")
+    expect(field(page, "size").locator("textarea")).to_have_attribute("placeholder", "default: 2")
+    expect(call(page)).to_contain_text("typed picked 2")
+    page.reload()
+    expect(field(page, "text").locator("textarea")).to_have_value("typed")
+
+
+def test_an_endless_stream_shows_its_tail_and_can_be_stopped(web, app, visit):
+    closed = threading.Event()
+
+    @app.function
+    def endless():
+        try:
+            yield from map("{} ".format, itertools.count())
+        finally:
+            closed.set()
+
+    page = visit(web)
+    page.get_by_role("button", name="Call").click()
+    expect(page.get_by_role("status")).to_contain_text("the last 2,000 shown")
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.get_by_role("status")).to_contain_text("stopped")
+    assert closed.wait(60)
+    items = json.load(saved(page, ".json"))
+    assert items == [f"{number} " for number in range(len(items))]
+    assert page.locator(".items").text_content() == "".join(items[-2000:])
+
+
+def test_a_job_outlasts_the_page(web, app, visit):
+    calls, finish = [], threading.Event()
+
+    @app.function
+    def train():
+        calls.append(current_call())
+        wait_until(lambda: finish.is_set() or current_call().cancelled, 60)
+        return "trained"
+
+    page = visit(web)
+    for ending in ("stopped", "trained"):
+        page.get_by_role("button", name="Start as a job").click()
+        expect(page.locator(".output")).to_contain_text("Job ")
+        wait_until(lambda: calls and not calls[-1].cancelled)
+        page.reload()
+        expect(page.locator(".output")).to_contain_text("Job ")
+        if ending == "stopped":
+            page.get_by_role("button", name="Cancel").click()
+        else:
+            finish.set()
+        expect(page.locator(".output")).to_contain_text(ending)
+        expect(page.get_by_role("button", name="Cancel")).to_be_hidden()
+    assert [each.cancelled for each in calls[:1]] == [True]
+    assert len(calls) == 2
+
+
+def test_a_caller_whose_token_is_revoked_is_forgotten(serve_web, app, visit, access_file):
+    app.function("note")(lambda text: f"noted {text}")
+    web = serve_web(access_file=access_file)
+    page = visit(web, "#/note")
+    page.get_by_label("Token").fill("robot")
+    page.keyboard.press("Enter")
+    expect(call(page, text="secret")).to_contain_text("noted secret")
+    access_file.write_text(access_file.read_text().partition("[callers.robot]")[0])
+    web.server.reload_credentials()
+    expect(page.get_by_role("alert")).to_contain_text("refused that token")
+    page.get_by_label("Token").fill("boss")
+    page.keyboard.press("Enter")
+    expect(field(page, "text").locator("textarea")).to_have_value("")
+    assert "secret" not in page.content() + page.evaluate("JSON.stringify(sessionStorage)")
 
 
 def test_a_stream_shows_as_it_comes_and_so_does_its_failure(web, app, visit):
@@ -166,7 +310,8 @@ def test_cancel_reaches_the_function(web, app, visit):
     page.get_by_role("button", name="Call").click()
     wait_until(lambda: calls)
     page.get_by_role("button", name="Cancel").click()
-    expect(page.get_by_role("alert")).to_contain_text("Cancelled")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    expect(page.get_by_role("status")).to_contain_text("stopped")
     wait_until(lambda: calls[0].cancelled)
 
 
@@ -224,6 +369,45 @@ def test_the_snippets_make_the_same_call(serve_web, app, visit, tmp_path, with_f
         code = page.get_by_label(language, exact=True).inner_text()
         subprocess.run([program, "-c", code], cwd=tmp_path, env={**os.environ, "PACKCALL_TOKEN": "sesame"}, check=True)
     assert calls == [(text, [1, 2], {"class": [None, True, 2**64 + 1], "a b": "/"})] * 3
+
+
+def fill(page, name, value):
+    """With the JSON that a result has."""
+    place = field(page, name)
+    if place.locator(".group").count():
+        for inner, item in json.loads(value).items():
+            fill(page, inner, json.dumps(item))
+    elif place.locator("select").count():
+        place.locator("select").select_option(value)
+    elif value != "null":
+        is_text = value.startswith('"') and "float" not in place.locator("label span").inner_text()
+        place.locator("textarea").fill(json.loads(value) if is_text else value)
+
+
+def test_the_page_and_its_snippets_give_what_every_way_does(web, app, visit, tmp_path, monkeypatch):
+    cases = {name: each for name, each in VALUES.items() if name != "bytes"} | FILES
+    received, page = serve_cases(app, cases), visit(web)
+    monkeypatch.chdir(tmp_path)
+    for name, (_, *case) in cases.items():
+        page.goto(f"{web.url}/#/{urllib.parse.quote(name)}")
+        expect(page.get_by_role("heading", level=1)).to_have_text(name)
+        if name in FILES:
+            filename, data, value = case
+            (tmp_path / filename).write_bytes(data)
+            pick(page, "x", (filename, data))
+        else:
+            value, text = case
+            fill(page, "x", text)
+        received.clear()
+        call(page)
+        python, curl = (page.get_by_label(language, exact=True).inner_text() for language in ("Python", "curl"))
+        subprocess.run(["bash", "-c", curl], check=True, capture_output=True)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ResourceWarning)
+            exec(python, names := {})
+            names.pop("client").close()
+            names.clear()
+        assert received == [fingerprint(value)] * 3, python
 
 
 def test_an_admin_sees_and_cancels_calls_and_sees_named_values(serve_web, app, visit, client_of, access_file):

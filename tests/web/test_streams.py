@@ -1,6 +1,7 @@
 """Generators, and callers who leave."""
 
 import contextlib
+import json
 import threading
 import time
 
@@ -45,6 +46,15 @@ def test_a_failed_stream_never_looks_complete(web, count):
     assert not as_array.is_whole
     with pytest.raises(ValueError):
         _ = as_array.json
+
+
+@pytest.mark.parametrize("fail", [False, True])
+def test_events_end_well_even_after_a_failure(web, count, fail):
+    answer = web.call("count", [2, fail], accept="text/event-stream")
+    assert (answer.headers["content-type"], answer.is_whole) == ("text/event-stream", True)
+    first, second, *errors, rest = answer.body.split(b"\n\n")
+    assert (first, second, rest) == (b'data: {"n": 0}', b'data: {"n": 1}', b"")
+    assert [json.loads(each.removeprefix(b"event: error\ndata: "))["message"] for each in errors] == ["no more"] * fail
 
 
 def test_a_failure_before_the_first_item_has_its_status(web, count):

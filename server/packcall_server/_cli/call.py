@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,13 +13,10 @@ import click
 import packcall
 from packcall._calls import logs
 from packcall._calls.options import Options
-from packcall_server._cli import connection, files, rendering
+from packcall_server._cli import arguments, connection, files, rendering
 from packcall_server._cli.connection import Connection
 from packcall_server._cli.parsing import CommandWithTail
 
-# Models name their inputs "input.1" or "x:0". Any other name can be written as a JSON string.
-_KEYWORD = re.compile(r'(?:(?P<bare>[\w./:-]+)|(?P<quoted>"(?:[^"\\]|\\.)*"))=(?P<value>.*)', re.DOTALL)
-_MAY_BE_TEXT = re.compile(r"expected str, got (int|float|bool|None)|unexpected keyword (?!.*did you mean)")
 _FLAG = re.compile(r"--?(?!Infinity$)[A-Za-z]")
 # click would take -1 for a flag, and find -h in "-2 hours". So unknown flags are let through, and refused below.
 TAKES_ANY_WORDS = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
@@ -57,16 +53,16 @@ def call(
 ) -> None:
     """Call a function and print its result. A generator prints an item a line.
 
-    An ARG is JSON, or else text. @FILE reads a .npy, .npz, .json, .pb or .safetensors file. Write text that could be
-    taken for something else as a JSON string: '"42"', '"a=b"'.
+    An ARG is JSON, or else text. @FILE reads a file: tensors, JSON, an image, text or bytes. Write text that could be
+    taken for something else as a JSON string: '"a=b"', '"@home"'.
     """
     refuse_unknown_flags([name, *words])
     if out is not None:
         files.check_writable(out)
-    args, kwargs = parse_arguments([*words, *tail])
     if key is not None and show_logs:
         raise click.UsageError("--logs does not go with --key, since such a call outlives its connection")
     with Connection(**flags).open() as client, explaining(show_traceback):
+        args, kwargs = arguments.parse([*words, *tail], arguments.describe(client, name))
         function = client.function(name).options(progress=True, key=key, logs=show_logs and _show_on_stderr)
         put_out(function(*args, **kwargs), out, as_json)
 
@@ -82,12 +78,6 @@ def put_out(result: Any, out: Path | None, as_json: bool) -> None:
 def explaining(show_traceback: bool) -> Iterator[None]:
     try:
         yield
-    except packcall.BadArgument as error:
-        if _MAY_BE_TEXT.search(str(error)):
-            raise packcall.BadArgument(
-                f"{error}. Text that looks like JSON or KEY=ARG goes in quotes: '\"42\"'"
-            ) from None
-        raise
     except packcall.RemoteError as error:
         if show_traceback and error.traceback:
             click.echo(rendering.printable_lines(error.traceback.rstrip()), err=True)
@@ -99,29 +89,7 @@ def _show_on_stderr(is_error: bool, text: str) -> None:
 
 
 def parse_arguments(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
-    args: list[Any] = []
-    kwargs: dict[str, Any] = {}
-    for word in words:
-        keyword = _KEYWORD.fullmatch(word)
-        if keyword is None:
-            args.append(_parse_value(word))
-            continue
-        key = keyword["bare"] or _parse_value(keyword["quoted"])
-        if key in kwargs:
-            raise click.UsageError(f"the keyword {key!r} is given twice")
-        kwargs[key] = _parse_value(keyword["value"])
-    return args, kwargs
-
-
-def _parse_value(text: str) -> Any:
-    if text.startswith("@"):
-        return files.read(Path(text[1:]))
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError:
-        return text
-    except (RecursionError, ValueError) as error:
-        raise click.UsageError(f"cannot read the argument {text[:20]}...: {error}") from None
+    return arguments.parse(words, arguments.pb.FunctionInfo())  # type: ignore[attr-defined]
 
 
 def refuse_unknown_flags(words: Sequence[str]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import itertools
 import os
 import secrets
@@ -12,26 +13,45 @@ from typing import Any
 
 import click
 
+from packcall._values.problems import ValueProblem
 from packcall_server._cli import rendering
-from packcall_server._cli.formats import FORMATS, Format
+from packcall_server._cli.formats import FORMATS, Format, read_pb
+from packcall_server._formats import files
+from packcall_server._formats.codec import Trusting
+from packcall_server._formats.expected import ANYTHING, Expected
 from packcall_server._formats.tensor_files import DoesNotFit
 
 SUFFIXES = ", ".join(FORMATS)
+_READABLE = (*files.BY_SUFFIX, ".pb")
 
 
 def read(path: Path) -> Any:
-    file_format = _format_of(path, "read", """ Text that starts with @ goes in a JSON string: '"@text"'.""")
+    """A file of a known format."""
+    if path.suffix.lower() not in _READABLE:
+        raise click.ClickException(f"cannot read {path}: its name must end in one of {', '.join(_READABLE)}")
+    return read_argument(path, ANYTHING)
+
+
+def read_argument(path: Path, expected: Expected) -> Any:
     try:
-        return file_format.read(_expanded(path))
+        if path.suffix.lower() == ".pb" and not expected.kinds <= {"bytes", "str"}:
+            return read_pb(_expanded(path))
+        with _expanded(path).open("rb") as file:
+            whole = file if file.seekable() else io.BytesIO(file.read())
+            return files.read(whole, files.format_of(path.name), expected, Trusting())
     except OSError as error:
-        raise click.ClickException(f"cannot read {path}: {error.strerror or error}") from None
+        advice = "" if path.suffix else """. Text that starts with @ goes in a JSON string: '"@text"'"""
+        raise click.ClickException(f"cannot read {path}: {error.strerror or error}{advice}") from None
+    except ValueProblem as problem:
+        reason = problem.describe("value") if problem.steps else "; ".join(filter(None, (problem.what, problem.advice)))
+        raise click.ClickException(f"cannot read {path}: {reason}") from None
     except Exception as error:  # Each library has errors of its own for a damaged file.
-        raise click.ClickException(f"cannot read {path} as {file_format.title}: {error}") from None
+        raise click.ClickException(f"cannot read {path}: {error}") from None
 
 
 def check_writable(path: Path) -> None:
     """Refuse now what would otherwise fail after the function has run."""
-    _format_of(path, "write")
+    _format_of(path)
     target = _target(path)
     if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
         raise click.ClickException(f"cannot write {path}: it is not a writable file")
@@ -44,7 +64,7 @@ def check_writable(path: Path) -> None:
 
 def write(result: Any, path: Path) -> None:
     try:
-        _write_whole(result, _target(path), _format_of(path, "write"))
+        _write_whole(result, _target(path), _format_of(path))
     except (DoesNotFit, OSError) as error:
         try:
             where = f"it is in {rescue(result, path, 'rescued')}"
@@ -66,14 +86,14 @@ def rescue(result: Any, beside: Path, label: str) -> Path:
     return path
 
 
-def _format_of(path: Path, verb: str, advice: str = "") -> Format:
+def _format_of(path: Path) -> Format:
     file_format = FORMATS.get(path.suffix.lower())
     if file_format is None:
-        raise click.ClickException(f"cannot {verb} {path}: its name must end in one of {SUFFIXES}.{advice}")
+        raise click.ClickException(f"cannot write {path}: its name must end in one of {SUFFIXES}")
     try:
         file_format.check_installed()
     except ImportError as error:
-        raise click.ClickException(f"cannot {verb} {path}: {error}") from None
+        raise click.ClickException(f"cannot write {path}: {error}") from None
     return file_format
 
 

@@ -1,30 +1,26 @@
-"""The file formats of `packcall call`. A writer refuses what its format would damage."""
+"""The file formats that `--out` writes. A writer refuses what its format would damage."""
 
 from __future__ import annotations
 
 import importlib
-import json
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors
 import safetensors.numpy
 from google.protobuf.message import DecodeError
 
 from packcall._values.elements import Array
 from packcall_server._cli import rendering
-from packcall_server._formats import tensor_files
+from packcall_server._formats import images, tensor_files
 from packcall_server._formats.tensor_files import DoesNotFit
 
 
 @dataclass(frozen=True)
 class Format:
-    title: str
-    read: Callable[[Path], Any]
     write: Callable[[Any, Path], None]
     needs: str = ""
 
@@ -33,19 +29,9 @@ class Format:
             importlib.import_module(self.needs)
 
 
-def _read_npy(path: Path) -> Array:
-    with path.open("rb") as file:
-        return tensor_files.read_npy(file)
-
-
 def _write_npy(value: Any, path: Path) -> None:
     with path.open("wb") as file:
         tensor_files.write_npy(value, file)
-
-
-def _read_npz(path: Path) -> dict[str, Array]:
-    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-        return {name: tensor_files.with_a_dtype(np.asarray(array)) for name, array in archive.items()}
 
 
 def _write_npz(value: Any, path: Path) -> None:
@@ -56,18 +42,14 @@ def _write_npz(value: Any, path: Path) -> None:
                 tensor_files.write_npy(tensor, member)
 
 
-def _read_safetensors(path: Path) -> dict[str, Array]:
-    return tensor_files.read_safetensors(path.read_bytes())
-
-
 def _write_safetensors(value: Any, path: Path) -> None:
     try:
-        safetensors.numpy.save_file(tensor_files.for_safetensors(value), path)
+        safetensors.numpy.save_file(tensor_files.for_safetensors(value), path, tensor_files.header_of(value))
     except safetensors.SafetensorError as error:
         raise DoesNotFit(error) from None
 
 
-def _read_pb(path: Path) -> Array:
+def read_pb(path: Path) -> Array:
     from packcall.onnx import from_segments
 
     import onnx  # isort: skip
@@ -96,8 +78,8 @@ def _write_pb(value: Any, path: Path) -> None:
     path.write_bytes(first.SerializeToString())
 
 
-def _read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
+def _write_png(value: Any, path: Path) -> None:
+    path.write_bytes(images.to_png(value))
 
 
 def _write_json(value: Any, path: Path) -> None:
@@ -106,9 +88,10 @@ def _write_json(value: Any, path: Path) -> None:
 
 # In the order in which a result that does not fit its file is offered to the others.
 FORMATS = {
-    ".npy": Format("a NumPy array", _read_npy, _write_npy),
-    ".npz": Format("a NumPy archive", _read_npz, _write_npz),
-    ".safetensors": Format("safetensors", _read_safetensors, _write_safetensors),
-    ".pb": Format("an ONNX TensorProto", _read_pb, _write_pb, needs="packcall.onnx"),
-    ".json": Format("JSON", _read_json, _write_json),
+    ".npy": Format(_write_npy),
+    ".npz": Format(_write_npz),
+    ".safetensors": Format(_write_safetensors),
+    ".pb": Format(_write_pb, needs="packcall.onnx"),
+    ".png": Format(_write_png, needs="PIL"),
+    ".json": Format(_write_json),
 }

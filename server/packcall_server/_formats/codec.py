@@ -32,6 +32,6 @@ def decoder_of(payload: Payload, parts: Sequence[Part], importer: Importer) -> D
 
 
 def as_received(value: Any, root: str = "value", exporter: Exporter = NO_EXPORTS) -> Any:
-    encoder = Encoder(Payload(), exporter)
+    encoder = Encoder(Payload(), exporter, columns=True)
     encoder.add(value, root)
     return decoder_of(encoder.payload, encoder.parts, Trusting()).only_value(root)

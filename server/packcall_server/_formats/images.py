@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from packcall._errors import BadArgument, PackcallError
 from packcall._values.elements import Array
-from packcall._values.problems import type_name
+from packcall._values.problems import ValueProblem, type_name
 from packcall_server._formats.tensor_files import DoesNotFit
 
 # Some of Pillow's other readers start programs, such as Ghostscript.
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
 
 _PNG_MODES = ("1", "L", "LA", "I;16", "I;16B", "P", "RGB", "RGBA")
+_TIFF_MODES = ("I", "F", "CMYK", "LAB")
 # Pillow's own pixels, and the copies that are made of them on the way to the function.
 _BYTES_PER_PIXEL = 16
 _PNG_BIT_DEPTH_AT = 24
@@ -36,6 +38,15 @@ def looks_like_pixels(value: object) -> bool:
 
 def read(data: bytes, reserve: Callable[[int], None]) -> Any:
     """The image, upright as a viewer shows it. `reserve` may refuse the memory, before it is taken."""
+    try:
+        return _read(data, reserve)
+    except PackcallError:
+        raise
+    except Exception as error:  # Pillow has many for a damaged file.
+        raise ValueProblem(f"cannot read the file as an image ({error})", error_class=BadArgument) from None
+
+
+def _read(data: bytes, reserve: Callable[[int], None]) -> Any:
     from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
@@ -90,9 +101,18 @@ def as_image(value: Any) -> Any:
 
 
 def to_png(value: Any) -> bytes:
+    return _to_file(as_image(value), "PNG", _PNG_MODES, compress_level=1)
+
+
+def to_exact_file(value: Any) -> tuple[str, bytes]:
+    """The format, in lower case, and the bytes. It is PNG if that holds the image."""
     image = as_image(value)
-    if image.mode not in _PNG_MODES or not (image.width and image.height):
-        raise DoesNotFit(f"PNG cannot hold an image of mode {image.mode} and size {image.size}")
+    return ("png", to_png(image)) if image.mode in _PNG_MODES else ("tiff", _to_file(image, "TIFF", _TIFF_MODES))
+
+
+def _to_file(image: Any, file_format: str, modes: tuple[str, ...], **options: Any) -> bytes:
+    if image.mode not in modes or not (image.width and image.height):
+        raise DoesNotFit(f"{file_format} cannot hold an image of mode {image.mode} and size {image.size}")
     file = io.BytesIO()
-    image.save(file, "PNG", compress_level=1, exif=image.info.get("exif"))  # Which says what side is up.
+    image.save(file, file_format, exif=image.info.get("exif", b""), **options)  # EXIF says which side is up.
     return file.getvalue()

@@ -95,8 +95,10 @@ def _spelled(value: Any) -> Any:
         return _duration(value)
     if isinstance(value, set | frozenset):
         return _plain(sorted(value) if set(map(type, value)) in ({str}, {int}, {float}) else list(value))
-    name = well_known.name_for(value)
-    return {"ref": repr(value)} if name is None else _of_a_library(name, value)
+    if name := well_known.name_for(value):
+        return _of_a_library(name, value)
+    # What else arrives is a ref, or a table's cell such as a Period or an Interval.
+    return {"ref": repr(value)} if type(value).__module__.startswith("packcall") else str(value)
 
 
 def _duration(span: datetime.timedelta) -> str:
@@ -109,7 +111,8 @@ def _duration(span: datetime.timedelta) -> str:
 def _of_a_library(name: str, value: Any) -> Any:
     if name == "packcall.image":
         with contextlib.suppress(DoesNotFit):
-            return {"type": "image/png", **_spelled(images.to_png(value))}
+            file_format, data = images.to_exact_file(value)
+            return {"type": f"image/{file_format}", **_spelled(data)}
     if name == "packcall.dataframe":
         is_numbered = value.index.names == [None] and list(map(repr, value.index)) == list(map(repr, range(len(value))))
         frame = value if is_numbered else value.reset_index(allow_duplicates=True)

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import io
+import re
 from collections.abc import Callable
 from typing import Any
 
 from packcall._errors import BadArgument, LimitExceeded
 from packcall._values.decode import Importer
 from packcall._values.problems import ValueProblem, quoted
-from packcall_server._http import files, json_text, multipart
-from packcall_server._http import json_values as spellings
+from packcall_server._formats import files, json_text, json_values
+from packcall_server._formats.expected import ANYTHING, Expected
+from packcall_server._formats.files import JSON
+from packcall_server._http import multipart
 from packcall_server._http.errors import WrongMediaType
+from packcall_server._http.expectations import Expectations, expectations_of
 from packcall_server._http.multipart import Part
 from packcall_server._http.payloads import as_arguments
-from packcall_server._http.replies import BYTES, JSON, NPY, SAFETENSORS, TEXT
-from packcall_server._http.schemas import KIND, Schema, Schemas, schemas_of
+from packcall_server._http.replies import BYTES, TEXT
 from packcall_server._registry.served import Routine
 
 FORM = "multipart/form-data"
 
-# The last is what `curl -d` and urllib call any body.
-_READ_AS_JSON = frozenset((JSON, "", TEXT, "application/x-www-form-urlencoded"))
-# A file is cut out of the body, read, and copied to where the function gets it.
-_COPIES_OF_FILES = 2
+# Also what `curl -d` and urllib call any body.
+_URLENCODED = "application/x-www-form-urlencoded"
+_FIRST_FIELD = re.compile(rb"[\w%.*+-]+=")
+# A file is cut out of the body, read, and copied to where the function gets it. Unquoting makes objects of each escape.
+_COPIES_OF_FILES, _BYTES_PER_ESCAPE = 2, 256
 
 # Each argument by its position or its keyword.
 Arguments = dict[int | str, Any]
@@ -35,49 +40,54 @@ class Body:
         self.data = b""
         self._content_type = content_type
         self._media_type = media_type = content_type.partition(";")[0].strip().lower()
-        self.is_json = media_type in _READ_AS_JSON or media_type.endswith("+json")
-        if not (self.is_json or media_type in (FORM, NPY, SAFETENSORS, BYTES) or media_type.startswith("image/")):
+        self.is_json = media_type in (JSON, "", TEXT, _URLENCODED) or media_type.endswith("+json")
+        if not (self.is_json or media_type in (FORM, BYTES) or files.format_of("", media_type)):
             raise WrongMediaType(f"cannot read a body of {quoted(media_type)}; send {JSON} or {FORM}")
 
     def read(self, routine: Routine, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
         """Only once, so that the bytes live no longer than they must."""
-        schemas = schemas_of(routine)
+        is_json = self.is_json and not (self._media_type == _URLENCODED and _FIRST_FIELD.match(self.data))
         try:
-            args, kwargs = self._read_json(schemas, importer) if self.is_json else self._read_files(schemas, importer)
+            args, kwargs = (self._read_json if is_json else self._read_form)(expectations_of(routine), importer)
         except RecursionError:
             raise LimitExceeded(f"the body has nesting past --max-depth ({importer.limits.max_depth})") from None
         self.data = b""
         return as_arguments(args, kwargs, importer)
 
-    def _read_json(self, schemas: Schemas, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
-        value = json_text.parse(self.data, "the body", importer) if self.data else []
+    def _read_json(self, expected: Expectations, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
+        value = json_text.parse(self.data, "the body", importer, expected.has_decimals) if self.data else []
         if not isinstance(value, list | dict):
             raise BadArgument("the body must be a JSON object of keywords, or an array of positional arguments")
-        if not schemas.argument_kinds.isdisjoint(spellings.KINDS):
-            given: Arguments = dict(enumerate(value) if isinstance(value, list) else value)
-            return _each(given, schemas, lambda item, schema: spellings.read(item, schema, schemas, importer))
-        return (value, {}) if isinstance(value, list) else ([], value)
+        if json_values.PLAIN.issuperset(map(type, value if isinstance(value, list) else value.values())):
+            return (value, {}) if isinstance(value, list) else ([], value)
+        given: Arguments = dict(enumerate(value) if isinstance(value, list) else value)
+        return _each(given, lambda key, item: json_values.read(item, expected.at(key), importer))
 
-    def _read_files(self, schemas: Schemas, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
+    def _read_form(self, expected: Expectations, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
         importer.reserve(_COPIES_OF_FILES * len(self.data))
-        is_form = self._media_type == FORM
-        parts = multipart.read_parts(self.data, self._content_type) if is_form else [self._as_part()]
+        if self._media_type == FORM:
+            parts = multipart.read_parts(self.data, self._content_type)
+        elif self._media_type == _URLENCODED:
+            importer.reserve(_BYTES_PER_ESCAPE * self.data.count(b"%"))
+            parts = multipart.read_urlencoded(self.data)
+        else:
+            parts = [Part("0", io.BytesIO(self.data), files.format_of("", self._media_type), is_file=True)]
         self.data = b""
         given: Arguments = {}
         for part in parts:
             is_position = part.name.isascii() and part.name.isdigit() and len(part.name) < 10
-            is_position &= part.name not in schemas.parameters.by_name
-            given.setdefault(int(part.name) if is_position else part.name, []).append(part)
-        return _each(given, schemas, lambda its_parts, schema: _read_parts(its_parts, schema, schemas, importer))
+            key = int(part.name) if is_position and part.name not in expected.parameters.by_name else part.name
+            if not _is_left_blank(part, expected.at(key)):
+                given.setdefault(key, []).append(part)
+            elif (parameter := expected.parameters.at(key)) and parameter.is_required and expected.at(key).takes_none:
+                given[key] = [Part(part.name, io.BytesIO(b"null"), JSON)]
+        return _each(given, lambda key, its_parts: _read_parts(its_parts, expected.at(key), importer))
 
-    def _as_part(self) -> Part:
-        return Part("0", "", self._media_type, self.data)
 
-
-def _each(given: Arguments, schemas: Schemas, read: Callable[[Any, Schema], Any]) -> tuple[list[Any], dict[str, Any]]:
+def _each(given: Arguments, read: Callable[[int | str, Any], Any]) -> tuple[list[Any], dict[str, Any]]:
     for key, item in given.items():
         try:
-            given[key] = read(item, schemas.of_argument(key))
+            given[key] = read(key, item)
         except ValueProblem as problem:
             problem.within(key)
             raise problem.at("args" if isinstance(key, int) else "kwargs") from None
@@ -88,56 +98,32 @@ def _each(given: Arguments, schemas: Schemas, read: Callable[[Any, Schema], Any]
     return [given[position] for position in positions], kwargs
 
 
-def kinds_of(schema: Schema, schemas: Schemas) -> set[str]:
-    """The kinds of value that it allows besides None, or none if it allows any."""
-    kinds: set[Any] = {
-        "choice" if "enum" in each else each.get(KIND, each.get("type", "")) for each in schemas.choices(schema)
-    }
-    return set() if "" in kinds else kinds - {"null"}
+def _is_left_blank(part: Part, expected: Expected) -> bool:
+    """A browser sends a field that nobody filled in, as empty text."""
+    is_empty = not (part.is_file or part.content.read(1))
+    part.content.seek(0)
+    options = (expected.item or expected).options
+    return is_empty and not any(each.kind in ("str", "bytes", "any") or "" in each.values for each in options)
 
 
-def item_of(schema: Schema, schemas: Schemas) -> Schema | None:
-    """The schema of the items, if this is of nothing but a list."""
-    lists = [each for each in schemas.choices(schema) if each.get("type") != "null"]
-    return lists[0].get("items") if len(lists) == 1 and KIND not in lists[0] else None
-
-
-def _read_parts(parts: list[Part], schema: Schema, schemas: Schemas, importer: Importer) -> Any:
-    item = item_of(schema, schemas)
-    if len(parts) > 1 and item is None and kinds_of(schema, schemas) - {"array"}:
+def _read_parts(parts: list[Part], expected: Expected, importer: Importer) -> Any:
+    if len(parts) == 1:
+        return _read_part(parts[0], expected, importer)
+    if expected.item is None and not expected.kinds & {"any", "list", "tuple"}:
         raise ValueProblem(f"{len(parts)} parts of one name", "only a list can have several", BadArgument)
-    is_one_file_of_a_list = item is not None and parts[0].filename is not None and _format_of(parts[0]) != JSON
-    if len(parts) > 1 or is_one_file_of_a_list:
-        return [_read_part(part, item or {}, schemas, importer) for part in parts]
-    return _read_part(parts[0], schema, schemas, importer)
+    item = next((each.parts[0] for each in expected.options if each.kind == "list"), ANYTHING)
+    return [_read_part(part, item, importer) for part in parts]
 
 
-def _format_of(part: Part) -> str | None:
-    return files.format_of(part.filename or "", part.media_type, part.data)
-
-
-def _read_part(part: Part, schema: Schema, schemas: Schemas, importer: Importer) -> Any:
-    wanted, file_format = kinds_of(schema, schemas), _format_of(part)
-    is_field = part.filename is None and file_format is None
-    if is_field and wanted != {"bytes"}:
-        value = _read_field(part, schema, schemas, importer)
-    elif file_format == JSON and not (part.filename and wanted in ({"bytes"}, {"string"})):
-        value = json_text.parse(part.data, f"the part {quoted(part.name)}", importer)
-    else:
-        return files.read(part.data, file_format, wanted, importer)
-    return spellings.read(value, schema, schemas, importer)
-
-
-def _read_field(part: Part, schema: Schema, schemas: Schemas, importer: Importer) -> Any:
-    """Text where the annotation takes nothing else. Otherwise JSON, or else text, as on the command line."""
-    choices = [each for each in schemas.choices(schema) if each.get("type") != "null"]
-    if not all(each.get("type") == "string" or {*map(type, each.get("enum", [0]))} == {str} for each in choices):
-        try:
-            return json_text.parse(part.data, f"the field {quoted(part.name)}", importer)
-        except json_text.NotJson:
-            if part.data.lstrip().startswith((b"[", b"{")):
-                raise
+def _read_part(part: Part, expected: Expected, importer: Importer) -> Any:
+    what = f"the field {quoted(part.name)}"
+    if part.file_format == JSON and not part.is_file:
+        return json_values.parse(part.content.read(), what, expected, importer)
+    if part.is_file or expected.kinds == {"bytes"}:
+        return files.read(part.content, part.file_format, expected, importer)
     try:
-        return part.data.decode()
+        text = (data := part.content.read()).decode()
     except UnicodeDecodeError:
         raise ValueProblem("a field that is not UTF-8", "send it as a file", BadArgument) from None
+    importer.reserve(len(data) * (2 if data.isascii() else 8))
+    return json_values.read_field(text, what, expected, importer)

@@ -47,7 +47,7 @@ class Calls:
         with self._streams.admitted():
             body = Body(http.headers.get("content-type", ""))
             call = self._dispatcher.admit(request)
-            conversation = HttpConversation(call, body, forms, http.stream, self._loop)
+            conversation = HttpConversation(call, body, forms, http.stream, self._loop, self._dispatcher.budget)
             try:
                 if request.function:
                     _check_callee(call, forms)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from packcall._errors import Cancelled, PackcallError
 from packcall._values.decode import Importer
 from packcall._values.encode import Exporter
 from packcall.v1.exchange_pb2 import Timings
+from packcall_server._dispatch.budget import Budget, Claim
 from packcall_server._dispatch.call import Call
 from packcall_server._dispatch.conversation import Conversation, Signal
 from packcall_server._http import replies
@@ -37,10 +39,13 @@ class HttpReply:
 
     def add(self, value: Any, root: str) -> None:
         value = as_received(value, root, self._exporter)
-        if (stream := self._conversation.stream) is not None:
-            self.data = stream.item(value)
-        else:
-            self.media_type, self.data = replies.write(value, self._conversation.forms)
+        conversation = self._conversation
+        with contextlib.closing(Claim(conversation.budget)) as claim:
+            if (stream := conversation.stream) is not None:
+                replies.make_room(value, stream.media_type, claim.add)
+                self.data = stream.item(value)
+            else:
+                self.media_type, self.data = replies.write(value, conversation.forms, claim.add)
 
     def snapshot(self) -> None:
         pass
@@ -62,7 +67,9 @@ class HttpConversation(Conversation):
         forms: tuple[replies.Form, ...],
         write: Callable[[str, bytes], Awaitable[None]],
         loop: asyncio.AbstractEventLoop,
+        budget: Budget,
     ) -> None:
+        self.budget = budget
         self.forms = forms
         self._call = call
         self._body = body

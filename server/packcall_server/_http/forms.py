@@ -1,15 +1,23 @@
-"""What the page needs to list a function and build its form."""
+"""What the page needs to list a function, build its form and write its snippets."""
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import enum
 import json
+import weakref
 from typing import Any
 
+from packcall._errors import PackcallError
 from packcall.v1 import service_pb2 as pb
-from packcall_server._binding.parameters import Parameter
-from packcall_server._http.arguments import item_of, kinds_of
-from packcall_server._http.openapi import FILE_KINDS
-from packcall_server._http.schemas import KIND, Schema, Schemas, schemas_of
+from packcall_server._binding import Converter, Description, Kind
+from packcall_server._binding.converter import brief
+from packcall_server._formats.codec import as_received
+from packcall_server._formats.expected import FILE_KINDS, Expected
+from packcall_server._formats.json_form import to_json
+from packcall_server._http import replies
+from packcall_server._http.expectations import Expectations, expectations_of
 from packcall_server._registry.served import Routine
 
 _PASSING = {
@@ -19,57 +27,149 @@ _PASSING = {
     pb.PARAMETER_KIND_KEYWORD_ONLY: "keyword",
     pb.PARAMETER_KIND_VAR_KEYWORD: "**",
 }
-_SAMPLES = {"boolean": False, "integer": 0, "number": 0.0, "string": "", "array": [], "object": {}}
+_HINTS = {
+    "any": "JSON or text",
+    "list": "[…]",
+    "tuple": "[…]",
+    "dict": "{…}",
+    "record": "{…}",
+    "tensor": "[[1, 2], [3, 4]]",
+    "table": '{"column": [1, 2]}',
+    "bytes": '{"base64": "aGk="}',
+    "complex": '{"real": 1, "imag": 2}',
+    "timedelta": "P1DT2H30.5S",
+}
+_SAVED_AS = {"image": (replies.PNG, ".png"), "bytes": (replies.BYTES, ".bin")}
+_MOST_RECORD_DEPTH = 3
+_UNKNOWN: Any = dataclasses.MISSING
+
+# The page asks every few seconds.
+_known: weakref.WeakKeyDictionary[Routine, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 def describe(name: str, routine: Routine) -> dict[str, Any]:
-    schemas = schemas_of(routine)
+    return {"name": name, **(_known.get(routine) or _known.setdefault(routine, _describe(routine)))}
+
+
+def _describe(routine: Routine) -> dict[str, Any]:
+    expected = expectations_of(routine)
+    seen: set[Expected] = set()
+    found = [inner for each in expected.parameters.all for inner in expected.of(each.converter).within(seen)]
+    # Types may contain themselves, so the page gets them as a table.
+    numbers = {each: number for number, each in enumerate(found)}
+    fields = []
+    for each in expected.parameters.all:
+        passing, default = _PASSING[each.kind], each.describe().default_text
+        field = _field(each.name, each.converter, default, each.default, each.is_required, expected, ())
+        if passing in ("*", "**"):
+            field |= {"input": "json", "specials": [], "takesFile": False, "fields": []}
+        fields.append(field | {"passing": passing, "type": numbers[expected.of(each.converter)]})
     return {
-        "name": name,
-        "signature": str(schemas.parameters),
+        "signature": str(expected.parameters),
         "doc": routine.signature.describe().doc,
-        "streams": schemas.item is not None,
-        "fields": [_field(parameter, schemas) for parameter in schemas.parameters.all],
+        "streams": expected.streams,
+        "saveAs": _SAVED_AS.get(",".join(expected.of(expected.parameters.result).kinds)),
+        "fields": fields,
+        "types": [
+            [
+                {
+                    "kind": option.kind,
+                    "parts": [numbers[part] for part in option.parts],
+                    "fields": {name: numbers[part] for name, part in option.fields.items()},
+                    "isText": option.is_text or any(isinstance(value, str) for value in option.values),
+                }
+                for option in each.options
+            ]
+            for each in found
+        ],
     }
 
 
-def _field(parameter: Parameter, schemas: Schemas) -> dict[str, Any]:
-    passing = _PASSING[parameter.kind]
+def _field(
+    name: str,
+    converter: Converter,
+    default_text: str,
+    default: Any,
+    is_required: bool,
+    expectations: Expectations,
+    outer: tuple[type, ...],
+) -> dict[str, Any]:
+    """`outer` has the records that it is a field of. Only an argument itself can be a file."""
+    expected, members = expectations.of(converter), _members(converter)
+    kinds, record = expected.kinds, members[0] if len(members) == 1 and expected.kinds == {"record"} else None
+    takes_several = bool(expected.item and expected.item.kinds & FILE_KINDS)
+    takes_tensors = any(each.kind == "dict" and each.parts[1].kinds <= {"tensor", "any"} for each in expected.options)
     field = {
-        "name": parameter.name,
-        "annotation": parameter.converter.text,
-        "default": parameter.describe().default_text,
-        "required": parameter.is_required,
-        "passing": passing,
-    }
-    if passing in ("*", "**"):
-        return field | {"input": "json", "kinds": [], "sample": "[]" if passing == "*" else "{}"}
-    schema = schemas.arguments[parameter.name]
-    choices = [each for each in schemas.choices(schema) if each.get("type") != "null"]
-    kinds, item = kinds_of(schema, schemas), item_of(schema, schemas)
-    takes_several = bool(item and kinds_of(item, schemas) & FILE_KINDS)
-    field |= {
-        "kinds": sorted(kinds_of(item, schemas) if item and takes_several else kinds),
-        "takesFile": takes_several or not kinds or bool(kinds & FILE_KINDS) or _holds_tensors(choices, schemas),
+        "name": name,
+        "annotation": converter.text,
+        "default": default.name if isinstance(default, enum.Enum) and default.name else default_text,
+        "required": is_required,
+        "passing": "keyword",
+        "specials": [["None", "null"]] if expected.takes_none and default is not None else [],
+        "hint": _HINTS.get(",".join(kinds), ""),
+        "takesFile": not outer and (takes_several or takes_tensors or bool(kinds & {*FILE_KINDS, "any"})),
         "takesSeveral": takes_several,
     }
-    if choices and all("enum" in each or each.get("type") == "boolean" for each in choices):
-        values = [value for each in choices for value in each.get("enum", (True, False))]
-        return field | {"input": "choice", "choices": [json.dumps(value, ensure_ascii=False) for value in values]}
-    if choices and all(each.get("type") == "string" for each in choices):
-        return field | {"input": "text", "sample": choices[0].get("format", "")}
-    sample = json.dumps(_sample(choices[0], schemas)) if kinds & {"array", "object"} else ""
-    return field | {"input": "json" if kinds else "any", "sample": sample}
+    if is_required and (expected.takes_none or kinds == {"str"}):
+        field |= {"ifEmpty": "null", "hint": "None", "specials": []} if expected.takes_none else {"ifEmpty": '""'}
+    if kinds and kinds <= {"bool", "choice"} and all(choices := [_choices(each) for each in members]):
+        nones = [["None", "null"]] if any(each.kind == "None" for each in expected.options) else []
+        listed = [choice for each in choices for choice in each] + nones
+        return field | {"input": "choice", "choices": listed, "specials": [], "ifEmpty": None}
+    if record and record.fields and record.cls not in outer and len(outer) < _MOST_RECORD_DEPTH:
+        return field | {"input": "record", "fields": _record_fields(record, default, expectations, outer)}
+    if expected.takes_only_text:
+        can_be_empty = "str" in kinds and field.get("ifEmpty") != '""' and default_text != "''"
+        return field | {"input": "text", "specials": [*field["specials"], *[["empty", '""']] * can_be_empty]}  # type: ignore[misc]
+    if field["takesFile"] and kinds and kinds <= {"image", "bytes"}:
+        return field | {"input": "file"}
+    return field | {"input": "any" if kinds & {"any", "str", "text", "timedelta", "choice"} else "json"}
 
 
-def _holds_tensors(choices: list[Schema], schemas: Schemas) -> bool:
-    """Whether a safetensors file could be it."""
-    values = [each.get("additionalProperties", False) for each in choices]
-    return any(each is not False and kinds_of(each, schemas) <= {"tensor"} for each in values)
+def _members(converter: Converter) -> list[Description]:
+    """Those of a union, without None."""
+    described = converter.describe()
+    if described.kind in (Kind.UNION, Kind.ALIAS, Kind.ROOT_MODEL):
+        return [each for part in (*described.parts, *described.fields.values()) for each in _members(part)]
+    return [] if described.cls is type(None) else [described]
 
 
-def _sample(schema: Schema, schemas: Schemas, depth: int = 0) -> Any:
-    schema = schemas.choices(schema)[0]
-    if "properties" in schema and KIND not in schema and depth < 3:
-        return {name: _sample(each, schemas, depth + 1) for name, each in schema["properties"].items()}
-    return next(iter(schema.get("enum", ())), _SAMPLES.get(str(schema.get("type"))))
+def _choices(member: Description) -> list[list[str]]:
+    """Each one's label and JSON. There are none if any is more than JSON can say."""
+    values = [True, False] if member.kind is Kind.CLASS else member.choices
+    if not all(isinstance(each, str | int | float | None) for each in values):
+        return []
+    names = {each.value: each.name for each in member.cls} if member.kind is Kind.CHOICE and member.cls else {}
+    return [[names.get(each) or str(each), json.dumps(each, ensure_ascii=False)] for each in values]
+
+
+def _record_fields(
+    record: Description, default: Any, expectations: Expectations, outer: tuple[type, ...]
+) -> list[dict[str, Any]]:
+    fields = []
+    for name, converter in record.fields.items():
+        declared = getattr(record.cls, "__dataclass_fields__", {}).get(name)
+        if declared is not None and not declared.init:
+            continue
+        is_required = name in record.required
+        own = _UNKNOWN if is_required else _default_of(record, name)
+        # Where the record as a whole has a default, a field that is left empty keeps its value from that.
+        value = getattr(default, name, own) if type(default) is record.cls else own
+        text = "..." if value is _UNKNOWN else brief(value)
+        is_required &= value is _UNKNOWN
+        field = _field(name, converter, text, value, is_required, expectations, (*outer, record.cls))
+        if value is not own and not (own is not _UNKNOWN and repr(value) == repr(own)):
+            with contextlib.suppress(PackcallError):
+                field["ifEmpty"] = to_json(as_received(value))
+        fields.append(field)
+    return fields
+
+
+def _default_of(record: Description, name: str) -> Any:
+    """Of the factories, only those are called that are sure to give the same each time."""
+    fields = record.cls.model_fields if record.kind is Kind.MODEL else getattr(record.cls, "__dataclass_fields__", {})
+    if (declared := fields.get(name)) is None:
+        return _UNKNOWN
+    if declared.default_factory in (None, dataclasses.MISSING):
+        return declared.default
+    return declared.default_factory() if declared.default_factory in (list, dict, set, tuple) else _UNKNOWN

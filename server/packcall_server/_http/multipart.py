@@ -1,71 +1,65 @@
-"""A multipart/form-data body, cut into its parts."""
+"""A form's body, cut into its parts."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import io
+import math
+import urllib.parse
+from typing import IO, Any, NamedTuple
 
-from python_multipart import MultipartParser
-from python_multipart.multipart import parse_options_header
+from python_multipart import FormParser
+from python_multipart.multipart import File, parse_options_header
 
 from packcall._errors import BadArgument, LimitExceeded
+from packcall_server._formats import files
 
 MOST_PARTS = 1000
 
 
-@dataclass
-class Part:
+class Part(NamedTuple):
     name: str
-    # None for a field that is not a file.
-    filename: str | None
-    media_type: str
-    data: bytes
-
-
-@dataclass
-class _Reader:
-    parts: list[Part] = field(default_factory=list)
-    headers: list[list[bytes]] = field(default_factory=list)
-    pieces: list[memoryview] = field(default_factory=list)
-    is_whole: bool = False
-
-    def add_to_header(self, index: int, text: bytes) -> None:
-        self.headers[-1][index] += text
-
-    def end_part(self) -> None:
-        if len(self.parts) == MOST_PARTS:
-            raise LimitExceeded(f"the form has more than {MOST_PARTS} parts")
-        headers = {name.lower(): value for name, value in self.headers}
-        _, options = parse_options_header(headers.get(b"content-disposition"))
-        media_type, _ = parse_options_header(headers.get(b"content-type"))
-        if b"name" not in options:
-            raise ValueError("a part has no name")
-        filename = options[b"filename"].decode(errors="replace") if b"filename" in options else None
-        self.parts.append(Part(options[b"name"].decode(), filename, media_type.decode().lower(), b"".join(self.pieces)))
-        self.headers, self.pieces = [], []
-
-    def end(self) -> None:
-        self.is_whole = True
+    content: IO[bytes]
+    file_format: str | None = None
+    is_file: bool = False
 
 
 def read_parts(body: bytes, content_type: str) -> list[Part]:
-    reader = _Reader()
+    parts: list[Part] = []
+    ends: list[bool] = []
+
+    def add(part: Any) -> None:
+        _check_count(len(parts) + 1)
+        filename = (part.file_name or b"").decode(errors="replace") if isinstance(part, File) else ""
+        if isinstance(part, File) and not (filename or part.size):
+            return  # What a browser sends for a file that was not chosen.
+        content = part.file_object if isinstance(part, File) else io.BytesIO(part.value)
+        content.seek(0)
+        media_type = parse_options_header(part.content_type)[0].decode().lower()
+        file_format = files.format_of(filename, media_type)
+        is_file = bool(filename) or (file_format != files.JSON and (isinstance(part, File) or bool(file_format)))
+        parts.append(Part(part.field_name.decode(), content, file_format, is_file))
+
     try:
-        boundary = parse_options_header(content_type)[1].get(b"boundary")
-        if not boundary:
+        if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
             raise ValueError("its Content-Type names no boundary")
-        MultipartParser(
-            boundary,
-            {
-                "on_header_begin": lambda: reader.headers.append([b"", b""]),
-                "on_header_field": lambda data, start, end: reader.add_to_header(0, data[start:end]),
-                "on_header_value": lambda data, start, end: reader.add_to_header(1, data[start:end]),
-                "on_part_data": lambda data, start, end: reader.pieces.append(memoryview(data)[start:end]),
-                "on_part_end": reader.end_part,
-                "on_end": reader.end,
-            },
-        ).write(body)
-        if not reader.is_whole:
+        config = {"MAX_MEMORY_FILE_SIZE": math.inf}
+        FormParser("multipart/form-data", add, add, lambda: ends.append(True), boundary, config=config).write(body)
+        if not ends:
             raise ValueError("it ends before its last boundary")
     except ValueError as error:
         raise BadArgument(f"the body is not multipart/form-data: {error}") from None
-    return reader.parts
+    return parts
+
+
+def read_urlencoded(body: bytes) -> list[Part]:
+    _check_count(body.count(b"&") + 1)
+    try:
+        pairs = urllib.parse.parse_qsl(body.decode(), keep_blank_values=True, strict_parsing=True, errors="strict")
+    except ValueError:
+        raise BadArgument("the body is neither JSON nor a form in UTF-8") from None
+    return [Part(name, io.BytesIO(text.encode())) for name, text in pairs]
+
+
+def _check_count(parts: int) -> None:
+    if parts > MOST_PARTS:
+        raise LimitExceeded(f"the form has more than {MOST_PARTS} parts")

@@ -9,12 +9,12 @@ from urllib.parse import quote
 
 from packcall._version import __version__
 from packcall_server._binding.parameters import Parameter
+from packcall_server._formats.expected import FILE_KINDS, Expected
 from packcall_server._http import replies
-from packcall_server._http.arguments import FORM, item_of, kinds_of
+from packcall_server._http.arguments import FORM
+from packcall_server._http.expectations import Expectations, expectations_of
 from packcall_server._http.schemas import DEFINITIONS, Schema, Schemas, schemas_of
 from packcall_server._registry.served import Routine
-
-FILE_KINDS = frozenset(("tensor", "image", "bytes"))
 
 _FILE: Schema = {"type": "string", "format": "binary"}
 _ERROR: Schema = {
@@ -97,13 +97,14 @@ def _operation(name: str, tag: str, parameters: Sequence[str], responses: dict[s
 
 
 def _function_paths(name: str, routine: Routine, schemas: Schemas) -> dict[str, Any]:
+    expected = expectations_of(routine)
     shared = {
         "summary": str(routine.signature),
         "description": routine.signature.describe().doc,
-        "requestBody": _request_body(schemas),
+        "requestBody": _request_body(schemas, expected),
     }
     parameters = ("timeout", "key") if schemas.item is None else ("timeout",)
-    operations = {"call": _operation(name, "functions", parameters, {"200": _result(schemas)})}
+    operations = {"call": _operation(name, "functions", parameters, {"200": _result(schemas, expected)})}
     if schemas.item is None:
         # No function's name has this prefix, so the id is unique.
         spawned = {"202": _json("The job has been taken.", _JOB_ID)}
@@ -135,7 +136,7 @@ def keywords_schema(schemas: Schemas) -> Schema:
     }
 
 
-def _request_body(schemas: Schemas) -> dict[str, Any]:
+def _request_body(schemas: Schemas, expected: Expectations) -> dict[str, Any]:
     parameters, keywords = schemas.parameters, keywords_schema(schemas)
     required = [each.name for each in parameters.all if each.is_required]
     row: Schema = {
@@ -150,7 +151,7 @@ def _request_body(schemas: Schemas) -> dict[str, Any]:
     if parameters.more_args is not None or any(each.name not in parameters.by_name for each in parameters.positional):
         schema = {"anyOf": [keywords, row]} if keywords["required"] == required else row
     content: dict[str, Any] = {replies.JSON: {"schema": schema}}
-    if uploads := {name: file for name in parameters.by_name if (file := _as_file(schemas.arguments[name], schemas))}:
+    if uploads := {name: file for name in parameters.by_name if (file := _as_file(expected.at(name)))}:
         content[FORM] = {"schema": keywords | {"properties": keywords["properties"] | uploads}}
     return {"required": bool(required), "content": content}
 
@@ -166,23 +167,25 @@ def _with_default(parameter: Parameter, schemas: Schemas) -> Schema:
     return schema | {"default": default} if fits and (json_type != "number" or math.isfinite(default)) else schema
 
 
-def _as_file(schema: Schema, schemas: Schemas) -> Schema | None:
-    if kinds_of(schema, schemas) & FILE_KINDS:
+def _as_file(expected: Expected) -> Schema | None:
+    if expected.kinds & FILE_KINDS:
         return _FILE
-    item = item_of(schema, schemas)
-    return {"type": "array", "items": _FILE} if item and kinds_of(item, schemas) & FILE_KINDS else None
+    return {"type": "array", "items": _FILE} if expected.item and expected.item.kinds & FILE_KINDS else None
 
 
-def _result(schemas: Schemas) -> dict[str, Any]:
+def _result(schemas: Schemas, expected: Expectations) -> dict[str, Any]:
     if schemas.item is not None:
         return {
             "description": "The items, as they come. The reply is cut short if the generator fails.",
             "content": {
                 replies.NDJSON: {"schema": schemas.item},
+                replies.EVENTS: {"schema": {"type": "string"}},
                 replies.JSON: {"schema": {"type": "array", "items": schemas.item}},
             },
         }
     files = {"tensor": (replies.NPY, replies.SAFETENSORS), "image": (replies.PNG,), "bytes": (replies.BYTES,)}
-    media_types = [each for kind in sorted(kinds_of(schemas.result, schemas)) for each in files.get(kind, ())]
+    media_types = [
+        each for kind in sorted(expected.of(schemas.parameters.result).kinds) for each in files.get(kind, ())
+    ]
     content = {replies.JSON: {"schema": schemas.result}} | {each: {"schema": _FILE} for each in media_types}
     return {"description": "The result.", "content": content}

@@ -27,7 +27,7 @@ def as_arguments(args: list[Any], kwargs: dict[str, Any], importer: Importer) ->
         and "".join(kwargs).isascii()
     ):
         return args, kwargs
-    encoder = Encoder(Payload())
+    encoder = Encoder(Payload(), columns=True)
     encoder.add_arguments(args, kwargs)
     return codec.decoder_of(encoder.payload, encoder.parts, importer).arguments()
 
@@ -41,6 +41,9 @@ class _NoRefs(Exporter):
 
     def __init__(self, exporter: Exporter) -> None:
         self._exporter = exporter
+
+    def may_own(self, value: object) -> bool:
+        return self._exporter.may_own(value)
 
     def export_owned(self, value: object, message: pb.Value) -> bool:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import io
 import json
@@ -10,22 +11,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import safetensors.numpy
 
-from packcall._errors import PackcallError
+from packcall._errors import LimitExceeded, PackcallError, Unavailable
 from packcall._values.problems import quoted, type_name
 from packcall.v1.exchange_pb2 import Timings
-from packcall_server._binding import trees
 from packcall_server._formats import images, tensor_files
+from packcall_server._formats.files import JSON as JSON
+from packcall_server._formats.files import NPY as NPY
+from packcall_server._formats.files import SAFETENSORS as SAFETENSORS
 from packcall_server._formats.json_form import to_json
 from packcall_server._formats.tensor_files import DoesNotFit
 from packcall_server._http import errors, views
 
-JSON = "application/json"
 NDJSON = "application/x-ndjson"
-NPY = "application/x-npy"
-SAFETENSORS = "application/x-safetensors"
+EVENTS = "text/event-stream"
 PNG = "image/png"
 BYTES = "application/octet-stream"
 TEXT = "text/plain"
@@ -34,6 +34,9 @@ VIEW = "application/x-packcall-view"
 
 # As text, a tensor takes ten times its own memory, and its writing holds up the whole process.
 _MOST_JSON_ELEMENTS = 1 << 24
+_BYTES_PER_JSON_ELEMENT = 72
+# A result that is this small is not lost to a server that is busy.
+_FEW_ELEMENTS = 1 << 16
 _QUALITY = re.compile(r";\s*q=(\d*\.?\d+)")
 
 
@@ -68,12 +71,25 @@ class _Array(Stream):
         return b"[]" if self._before_item == b"[" else b"]"
 
 
+class _Events(Stream):
+    """Server-sent events. A browser drops what it has buffered of a broken reply, so this one always ends well."""
+
+    media_type = EVENTS
+    has_trailer = True
+
+    def item(self, value: Any) -> bytes:
+        return b"data: %s\n\n" % _json(value)
+
+    def failure(self, error: PackcallError, tracebacks: bool) -> bytes:
+        return b"event: error\ndata: %s\n" % errors.body_of(error, tracebacks)
+
+
 class _Views(Stream):
     media_type = VIEW
     has_trailer = True
 
     def item(self, value: Any) -> bytes:
-        return json.dumps({"item": views.of(value)}).encode() + b"\n"
+        return views.message("item", value)
 
     def end(self, timings: Timings) -> bytes:
         return json.dumps({"end": server_timing(timings)}).encode() + b"\n"
@@ -94,11 +110,17 @@ def server_timing(timings: Timings) -> str:
 
 
 def _json(value: Any) -> bytes:
-    if not isinstance(value, int | float | str):
-        count = sum(leaf.size for leaf in trees.leaves(value) if isinstance(leaf, np.ndarray))
-        if count > _MOST_JSON_ELEMENTS:
-            raise errors.NotAcceptable(f"{count} elements are too many for JSON; accept {NPY} or {SAFETENSORS}")
     return to_json(value).encode()
+
+
+def make_room(value: Any, media_type: str, reserve: Callable[[int], None]) -> None:
+    """For writing it in that form. `reserve` may refuse."""
+    if media_type in (JSON, NDJSON, EVENTS) and not isinstance(value, int | float | str):
+        count = views.count_elements(value)
+        with contextlib.suppress(LimitExceeded, Unavailable):
+            if count <= _MOST_JSON_ELEMENTS:
+                return reserve(count * _BYTES_PER_JSON_ELEMENT) if count > _FEW_ELEMENTS else None
+        raise errors.NotAcceptable(f"{count} elements are too many for JSON; accept {NPY} or {SAFETENSORS}")
 
 
 def _npy(value: Any) -> bytes:
@@ -131,6 +153,7 @@ _PNG = Form(PNG, images.to_png)
 _FORMS = {
     JSON: Form(JSON, _json, _Array),
     NDJSON: Form(NDJSON, Stream().item, Stream),
+    EVENTS: Form(EVENTS, _Events().item, _Events),
     NPY: Form(NPY, _npy),
     SAFETENSORS: Form(SAFETENSORS, _safetensors),
     PNG: _PNG,
@@ -142,7 +165,7 @@ _FORMS |= {
     "*/*": _ANY,
     "application/*": _ANY,
     "image/*": _PNG,
-    VIEW: Form(VIEW, lambda value: json.dumps({"result": views.of(value)}).encode() + b"\n", _Views),
+    VIEW: Form(VIEW, lambda value: views.message("result", value), _Views),
 }
 
 
@@ -160,11 +183,12 @@ def accepted(header: str) -> tuple[Form, ...]:
     return tuple(dict.fromkeys(form for _, form in sorted(ranked, key=lambda pair: pair[0])))
 
 
-def write(value: Any, forms: tuple[Form, ...]) -> tuple[str, bytes]:
+def write(value: Any, forms: tuple[Form, ...], reserve: Callable[[int], None]) -> tuple[str, bytes]:
     """The media type and the bytes, in the first form that holds the value."""
     reasons = []
     for form in forms:
         try:
+            make_room(value, form.media_type, reserve)
             return form.media_type, form.write(value)
         except (DoesNotFit, errors.NotAcceptable) as reason:
             reasons.append(f"cannot answer in {form.media_type}: {reason}")
@@ -175,4 +199,4 @@ def stream_for(forms: tuple[Form, ...]) -> Stream:
     for form in forms:
         if form.stream is not None:
             return form.stream()
-    raise errors.NotAcceptable(f"a generator's items come only as {NDJSON} or {JSON}; accept one of those")
+    raise errors.NotAcceptable(f"a generator's items come only as {NDJSON}, {EVENTS} or {JSON}; accept one of those")

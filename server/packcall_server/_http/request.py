@@ -105,7 +105,7 @@ class HttpRequest:
     async def stream(self, media_type: str, data: bytes, is_last: bool = False) -> None:
         """The status waits for the first piece, so that an early failure can still have its own."""
         if not self.has_begun_reply:
-            await self._begin(200, media_type, [(b"x-accel-buffering", b"no")])
+            await self._begin(200, media_type, [(b"x-accel-buffering", b"no"), (b"cache-control", b"no-store")])
         await self.write(data, is_last)
 
     async def write(self, data: bytes, is_last: bool) -> None:
@@ -126,6 +126,3 @@ class HttpRequest:
     def _check_size(self, size: int) -> None:
         if size > (most := self._settings.max_message_bytes):
             raise LimitExceeded(f"the body has {size} bytes or more, past --max-message-bytes ({most})")
-
-
-Visit = HttpRequest

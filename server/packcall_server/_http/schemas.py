@@ -1,33 +1,23 @@
-"""A function's annotations as JSON Schema. No other part of HTTP looks inside a converter.
-
-Beside the standard keywords, `x-python` names the kind of value that JSON has to stand in for, such as a tensor.
-"""
+"""A function's annotations as JSON Schema."""
 
 from __future__ import annotations
 
 import contextlib
 import datetime
-import decimal
-import os
-import pathlib
 import re
 import uuid
 import weakref
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from packcall._values.engine import Engine
-from packcall_server._binding import arrays, compiler, containers, models, records, scalars, tensors, unions
-from packcall_server._binding import standard_types as everyday
-from packcall_server._binding.converter import Converter, Preferred
+from packcall_server._binding import Converter, Description, Kind, TensorSpec
 from packcall_server._binding.parameters import Parameters
+from packcall_server._http.expectations import expectations_of, kind_of_class
 from packcall_server._registry.served import Routine
 
 Schema = dict[str, Any]
 
-KIND = "x-python"
 DEFINITIONS = "#/components/schemas/"
 
 
@@ -36,30 +26,24 @@ def _object(**properties: Schema) -> Schema:
 
 
 _NUMBER: Schema = {"type": "number"}
-_BASE64: Schema = {"type": "string", "contentEncoding": "base64"}
-_BYTES = {**_object(base64=_BASE64), KIND: "bytes"}
-_IMAGE = {**_object(base64=_BASE64), KIND: "image"}
-_NOT_FINITE: Schema = {"enum": ["NaN", "Infinity", "-Infinity"]}
-_BY_CLASS: dict[type, Schema] = {
-    type(None): {"type": "null"},
-    bool: {"type": "boolean"},
-    int: {"type": "integer"},
-    float: _NUMBER,
-    complex: {**_object(real=_NUMBER, imag=_NUMBER), KIND: "complex"},
-    str: {"type": "string"},
-    bytes: _BYTES,
-    bytearray: _BYTES,
-    np.dtype: {"type": "string", "examples": ["float32"]},
-    Engine: {"type": "string", "examples": ["cpu:0"]},
-    os.PathLike: {"type": "string"},
-    pathlib.PurePath: {"type": "string"},
-    datetime.datetime: {"type": "string", "format": "date-time"},
-    datetime.date: {"type": "string", "format": "date"},
-    datetime.time: {"type": "string", "format": "time"},
-    datetime.timedelta: {"type": "string", "format": "duration", KIND: "timedelta"},
-    decimal.Decimal: {"type": "string", "format": "decimal"},
-    uuid.UUID: {"type": "string", "format": "uuid"},
+_FLOAT: Schema = {"anyOf": [_NUMBER, {"enum": ["NaN", "Infinity", "-Infinity"]}]}
+_BYTES = _object(base64={"type": "string", "contentEncoding": "base64"})
+_BY_KIND: dict[str, Schema] = {
+    "None": {"type": "null"},
+    "bool": {"type": "boolean"},
+    "int": {"type": "integer"},
+    "float": _NUMBER,
+    "complex": _object(real=_FLOAT, imag=_FLOAT),
+    "str": {"type": "string"},
+    "text": {"type": "string"},
+    "bytes": _BYTES,
+    "image": _BYTES | {"description": "The bytes of an image file."},
+    "timedelta": {"type": "string", "format": "duration"},
+    "decimal": {"type": "string", "format": "decimal"},
 }
+_FORMATS = {datetime.datetime: "date-time", datetime.date: "date", datetime.time: "time", uuid.UUID: "uuid"}
+_ELEMENTS: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "O": str}
+_RECORDS = (Kind.TYPED_DICT, Kind.DATACLASS, Kind.NAMED_TUPLE, Kind.MODEL, Kind.ROOT_MODEL)
 
 
 @dataclass(frozen=True)
@@ -72,18 +56,9 @@ class Schemas:
     # Of each item, if it is known to be a generator.
     item: Schema | None
     definitions: dict[str, Schema]
-    argument_kinds: frozenset[str]
-
-    def choices(self, schema: Schema | bool) -> list[Schema]:
-        """The members of a union, or the schema alone, with references followed."""
-        if isinstance(schema, bool):
-            return [{}] if schema else []
-        while "$ref" in schema:
-            schema = self.definitions[schema["$ref"].removeprefix(DEFINITIONS)]
-        return [each for member in schema["anyOf"] for each in self.choices(member)] if "anyOf" in schema else [schema]
 
     def of_argument(self, key: int | str) -> Schema:
-        """By position or keyword. Binding refuses an argument that has no parameter, so that one may be anything."""
+        """By position or keyword."""
         parameter = self.parameters.at(key)
         return self.arguments[parameter.name] if parameter else {}
 
@@ -93,18 +68,15 @@ _known: weakref.WeakKeyDictionary[Routine, Schemas] = weakref.WeakKeyDictionary(
 
 def schemas_of(routine: Routine) -> Schemas:
     if (schemas := _known.get(routine)) is None:
-        parameters = routine.signature._parameters()
+        parameters, streams = routine.signature.parameters, expectations_of(routine).streams
         definitions: dict[str, Schema] = {}
         inputs, outputs = _Writer(routine.name, definitions, False), _Writer(routine.name, definitions, True)
-        result = parameters.result
-        streams = routine.is_generator or (isinstance(result, containers.Items) and not result._takes_lists)
         schemas = _known[routine] = Schemas(
             parameters,
             {each.name: inputs.write(each.converter) for each in parameters.all},
-            {} if streams else outputs.write(result),
+            {} if streams else outputs.write(parameters.result),
             outputs.write(parameters.item) if streams else None,
             definitions,
-            frozenset(inputs.kinds),
         )
     return schemas
 
@@ -116,109 +88,84 @@ def _component_name(text: str) -> str:
 
 class _Writer:
     def __init__(self, function: str, definitions: dict[str, Schema], is_result: bool) -> None:
-        self.kinds: set[str] = set()
         self._prefix = f"{_component_name(function)}.{'result.' if is_result else ''}"
         self._definitions = definitions
         self._is_result = is_result
-        self._names: dict[int, str] = {}
+        self._names: dict[Converter, str] = {}
 
     def write(self, converter: Converter) -> Schema:
-        if isinstance(converter, compiler.Deferred):
-            return self._define(converter.target) if not converter.target.accepts_anything else {}
-        return self._define(converter) if isinstance(converter, records.Record) else self._inline(converter)
+        described = converter.describe()
+        if described.kind is Kind.ALIAS:
+            return self._define(described.parts[0])
+        return self._define(converter) if described.kind in _RECORDS else self._inline(converter)
 
     def _define(self, converter: Converter) -> Schema:
         """By reference, since it may contain itself."""
-        if id(converter) not in self._names:
+        if converter not in self._names:
             name = self._prefix + _component_name(converter.text if converter.text.isidentifier() else "Alias")
             while name in self._definitions:
                 name += "_"
-            self._names[id(converter)], self._definitions[name] = name, {}
+            self._names[converter], self._definitions[name] = name, {}
             self._definitions[name] = self._inline(converter)
-        return {"$ref": DEFINITIONS + self._names[id(converter)]}
+        return {"$ref": DEFINITIONS + self._names[converter]}
 
     def _inline(self, converter: Converter) -> Schema:
-        schema = self._schema(converter)
-        if KIND in schema:
-            self.kinds.add(schema[KIND])
-        return schema
-
-    def _schema(self, converter: Converter) -> Schema:
-        match converter:
-            case Preferred():
-                return self.write(converter._inner)
-            case scalars.Number() | scalars.Instance() | everyday.Made():
-                return self._class(converter._cls)
-            case scalars.NumpyScalar():
-                return self._element(converter._elements)
-            case scalars.DTypeName():
-                return _BY_CLASS[np.dtype]
-            case scalars.EngineName():
-                return _BY_CLASS[Engine]
-            case scalars.Choice():
-                return _one_of([plain for _, plain in converter._choices])
-            case scalars.Member():
-                return _one_of([member.value for member in converter._cls])
-            case unions.Union():
-                return {"anyOf": [self.write(member) for member in converter._members]}
-            case tensors.NumpyTensor():
-                return self._tensor(converter.text, converter._shape, converter._elements)
-            case containers.Items() | containers.Members():
-                return {"type": "array", "items": self.write(converter._item)}
-            case containers.FixedTuple():
-                return _fixed([self.write(item) for item in converter._items], len(converter._items))
-            case containers.Entries():
-                schema = {"type": "object", "additionalProperties": self.write(converter._item)}
-                has_int_keys = converter._key.passes == {int}
-                return (
-                    schema | {"propertyNames": {"pattern": "^-?[0-9]+$"}, KIND: "int keys"} if has_int_keys else schema
-                )
-            case containers.Rebuilt():
-                return self.write(converter._plain)
-            case models.Model():
-                return self._model(converter)
-            case records.Record():
-                return self._record(converter)
-        return {} if converter.tensor_spec() is None else self._tensor(converter.text, None, arrays.Elements())
+        described = converter.describe()
+        parts = [self.write(part) for part in described.parts]
+        match described.kind:
+            case Kind.CLASS:
+                return self._class(described.cls)
+            case Kind.CHOICE:
+                return _one_of(list(described.choices))
+            case Kind.UNION | Kind.ALIAS:
+                return {"anyOf": parts}
+            case Kind.TENSOR:
+                return self._tensor(described.spec) | {"description": converter.text}
+            case Kind.ITEMS | Kind.STREAM:
+                return {"type": "array", "items": parts[0]}
+            case Kind.TUPLE:
+                return _fixed(parts, len(parts))
+            case Kind.DICT:
+                keys = {"propertyNames": {"pattern": "^-?[0-9]+$"}} if parts[0] == _BY_KIND["int"] else {}
+                return {"type": "object", "additionalProperties": parts[1], **keys}
+            case Kind.MODEL | Kind.ROOT_MODEL:
+                return self._model(converter, described)
+        return self._record(converter.text, described) if described.kind in _RECORDS else {}
 
     def _class(self, cls: type) -> Schema:
-        if cls is float and self._is_result:
-            return {"anyOf": [_NUMBER, _NOT_FINITE]}
-        if any(f"{base.__module__}.{base.__name__}" == "PIL.Image.Image" for base in cls.__mro__):
-            return _IMAGE
-        known = (schema for base, schema in _BY_CLASS.items() if base in cls.__mro__)
-        return _BY_CLASS.get(cls) or next(known, {"description": cls.__name__})
+        if (kind := kind_of_class(cls)) == "float" and self._is_result:
+            return _FLOAT
+        text_format = next(({"format": name} for base, name in _FORMATS.items() if base in cls.__mro__), {})
+        return _BY_KIND.get(kind, {"description": cls.__name__}) | text_format
 
-    def _element(self, elements: arrays.Elements) -> Schema:
-        kind = arrays.python_kind(elements.only) if elements.only is not None else None
-        return self._class(kind) if kind in (bool, int, float, str) else {}
+    def _tensor(self, spec: TensorSpec) -> Schema:
+        if spec.shape is None:  # It is nested to any depth. A result may be a single element, too.
+            return {} if self._is_result else {"type": "array", "items": {}}
+        element = None if spec.dtype is None else _ELEMENTS.get(spec.dtype.kind)
+        schema = self._class(element) if element else {}
+        for size in reversed(spec.shape):
+            sizes = {"minItems": size, "maxItems": size} if isinstance(size, int) else {}
+            schema = {"type": "array", "items": schema, **sizes}
+        return schema
 
-    def _tensor(self, text: str, shape: tensors.Shape | None, elements: arrays.Elements) -> Schema:
-        # With no shape it is nested to any depth. A result may be a single element, too.
-        schema: Schema = {} if self._is_result else {"type": "array", "items": {}}
-        if shape is not None:
-            schema = self._element(elements)
-            for size in reversed(shape):
-                sizes = {"minItems": size, "maxItems": size} if isinstance(size, int) else {}
-                schema = {"type": "array", "items": schema, **sizes}
-        return schema | {"description": text, KIND: "tensor"}
-
-    def _model(self, model: models.Model) -> Schema:
+    def _model(self, converter: Converter, model: Description) -> Schema:
         """pydantic knows the constraints of an argument. It has no schema for a tensor, nor for how results travel."""
         if not self._is_result:
             with contextlib.suppress(Exception):
-                return _by_pydantic(model.cls, f"{self._names[id(model)]}.", self._definitions)
-        if model._is_root:
+                return _by_pydantic(model.cls, f"{self._names[converter]}.", self._definitions)
+        if model.kind is Kind.ROOT_MODEL:
             return self.write(model.fields["root"])
-        return self._record(model) | {"additionalProperties": True}
+        hidden = {name for name, field in model.cls.model_fields.items() if field.exclude and self._is_result}
+        return self._record(converter.text, model, hidden) | {"additionalProperties": True}
 
-    def _record(self, record: records.Record) -> Schema:
-        fields = {name: self.write(field) for name, field in record.fields.items()}
-        named = {"type": "object", "properties": fields, "required": record.required, "additionalProperties": False}
-        if not isinstance(record, records.NamedTuple):
-            return {"title": record.text, **named}
-        row = _fixed(list(fields.values()), len(record.required))
-        return {"title": record.text, **(row if self._is_result else {"anyOf": [named, row]})}
+    def _record(self, title: str, record: Description, hidden: Collection[str] = ()) -> Schema:
+        fields = {name: self.write(field) for name, field in record.fields.items() if name not in hidden}
+        required = [name for name in record.required if name in fields]
+        named = {"type": "object", "properties": fields, "required": required, "additionalProperties": False}
+        if record.kind is not Kind.NAMED_TUPLE:
+            return {"title": title, **named}
+        row = _fixed(list(fields.values()), len(required))
+        return {"title": title, **(row if self._is_result else {"anyOf": [named, row]})}
 
 
 def _by_pydantic(cls: Any, prefix: str, definitions: dict[str, Schema]) -> Schema:

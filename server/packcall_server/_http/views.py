@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import io
 import itertools
+import json
+import math
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 
-from packcall._values import dtypes
+from packcall._values import dtypes, well_known
 from packcall._values.elements import Array
 from packcall._values.extensions import Extension, registration_for
-from packcall_server._formats import images
+from packcall_server._binding import trees
+from packcall_server._formats import images, tensor_files
 from packcall_server._formats.codec import as_received
 from packcall_server._formats.json_form import to_json
+from packcall_server._formats.tensor_files import DoesNotFit
 
 View = dict[str, Any]
 
@@ -23,21 +29,46 @@ _MOST_ITEMS = 200
 _MOST_PICTURES = 32
 _MOST_ELEMENTS = 100
 _MOST_CHARACTERS = 100_000
-_PICTURE_SIZE = 1024, 1024
 _SHOWN_BYTES = 48
+# The page saves what it shows from files that come with it, as far as these go.
+_MOST_FILE_BYTES = 64 << 20
+_MOST_JSON_ELEMENTS = 1 << 18
+_THUMBNAIL_SIZE = 1024, 1024
+# A grey picture that is nowhere brighter is a mask or a map of labels.
+_DARK = 127
+_BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}"}
+_TABLES = ("packcall.dataframe", "packcall.table", "packcall.record_batch")
 
 
-def of(value: Any) -> View:
-    return _Viewer().view(value)
+def message(key: str, value: Any) -> bytes:
+    """A line with the value's view, and with all of its JSON unless that is large."""
+    viewer = _Viewer()
+    view = viewer.view(value)
+    is_small = count_elements(value) + viewer.file_bytes // 8 <= _MOST_JSON_ELEMENTS
+    return json.dumps({key: view, "json": to_json(value) if is_small else None}).encode() + b"\n"
+
+
+def count_elements(value: Any) -> int:
+    """Of its tensors and tables. A row of no elements counts, since it is written."""
+    shapes = (leaf.shape for leaf in trees.leaves(value) if type(leaf) is np.ndarray or _is_table(leaf))
+    return sum(math.prod(itertools.takewhile(bool, shape)) for shape in shapes)
+
+
+def _is_table(value: Any) -> bool:
+    return hasattr(value, "columns") and well_known.name_for(value) in _TABLES
 
 
 class _Viewer:
     def __init__(self) -> None:
+        self.file_bytes = 0
         self._values_left = _MOST_VALUES
         self._pictures_left = _MOST_PICTURES
 
     def view(self, value: Any) -> View:
-        """It has any of `title`, `picture`, `text` (prose), `code`, and `entries`, with how many `more` there are."""
+        """It has any of `title`, `picture`, `text` (prose), `code`, and `entries`, with how many `more` there are.
+
+        With a `suffix` it can be saved: as its `file`, or else as its picture.
+        """
         self._values_left -= 1
         if value is None or isinstance(value, bool | float):
             return {"code": repr(value)}
@@ -46,61 +77,104 @@ class _Viewer:
         if isinstance(value, str):
             return {"text": _cut(value)} if value else {"code": '""'}
         if isinstance(value, bytes | bytearray):
-            dots = " …" if len(value) > _SHOWN_BYTES else ""
-            return {"title": f"{len(value):,} bytes", "code": value[:_SHOWN_BYTES].hex(" ") + dots}
+            code = value[:_SHOWN_BYTES].hex(" ") + (" …" if len(value) > _SHOWN_BYTES else "")
+            file = {"suffix": ".bin", "file": _base64(value)} if self._has_room(len(value)) else {}
+            return {"title": f"{len(value):,} bytes", "code": code, **file}
         if isinstance(value, np.ndarray):
             return self._tensor(value)
         if images.is_image(value):
-            return {"title": f"{value.mode} image, {value.width} × {value.height}", **self._picture(value)}  # noqa: RUF001
-        if type(value) in (dict, list, tuple, set, frozenset):
+            return self._image(value)
+        if type(value) is dict or type(value) in _BRACKETS:
             return self._collection(value)
+        if _is_table(value):  # Its own text would round the numbers.
+            title = f"{type(value).__name__}, {len(value):,} rows"
+            title += f", the first {_MOST_ITEMS} shown" if len(value) > _MOST_ITEMS else ""
+            return self.view(json.loads(to_json(value[:_MOST_ITEMS]))) | {"title": title}
         if isinstance(value, Extension):
             return {"title": value.name, "entries": [["value", self.view(value.value)]]}
         if registration := registration_for(value):
             return self.view(Extension(registration.name, as_received(registration.pack(value))))
         return {"title": type(value).__name__, "code": _cut(str(value))}
 
+    def _has_room(self, size: int) -> bool:
+        self.file_bytes += size
+        return self.file_bytes <= _MOST_FILE_BYTES
+
     def _collection(self, value: Any) -> View:
-        is_dict = isinstance(value, dict)
+        cls = type(value)
         if not value:
             return {"code": repr(value)}
-        if not is_dict and len(value) <= _MOST_ITEMS and all(type(item) in (bool, int, float) for item in value):
-            return {"code": "[" + ", ".join(self.view(item)["code"] for item in value) + "]"}
-        pairs = itertools.islice(value.items() if is_dict else enumerate(value), _MOST_ITEMS)
+        if cls is not dict and len(value) <= _MOST_ITEMS and all(type(item) in (bool, int, float) for item in value):
+            items = ", ".join(self.view(item)["code"] for item in value) + "," * (cls is tuple and len(value) == 1)
+            return {"code": items.join(_BRACKETS[cls])}
+        pairs = itertools.islice(value.items() if cls is dict else enumerate(value), _MOST_ITEMS)
         wanted = itertools.takewhile(lambda _: self._values_left > 0, pairs)
         entries = [[_cut(key if isinstance(key, str) else repr(key)), self.view(item)] for key, item in wanted]
-        return {"entries": entries, "more": len(value) - len(entries)}
+        title = {} if cls in (dict, list) else {"title": cls.__name__}
+        return {**title, "entries": entries, "more": len(value) - len(entries)}
 
     def _tensor(self, array: Array) -> View:
         title = f"{'str' if array.dtype.kind in 'OTU' else array.dtype}{list(array.shape)}"
         if array.size > 1 and dtypes.is_number(array.dtype) and array.dtype.kind not in "bc":
             with np.errstate(all="ignore"):
                 title += f", from {array.min()!s} to {array.max()!s}"
-        view = {"title": title}
+        view = {"title": title} | (_tensor_file(array) if self._has_room(array.nbytes) else {})
+        pixels = array.view(np.uint8) if array.dtype.kind == "b" and array.ndim == 2 else array
         # A few small ints are more likely a matrix than a picture.
-        if images.looks_like_pixels(array) and (array.ndim == 3 or min(array.shape) > 16):
-            view |= self._picture(array)
+        if images.looks_like_pixels(pixels) and (array.ndim == 3 or min(array.shape) > 16):
+            view |= self._picture(images.as_image(pixels), title, self._has_room(array.nbytes))
             if array.size > _MOST_ELEMENTS:
                 return view
         heading = ""
         if array.ndim > 2 and array.size > _MOST_ELEMENTS:
             first = [0] * (array.ndim - 2)
             heading, array = f"at {first}:\n", array[tuple(first)]
-        return view | {"code": heading + _cut(np.array2string(array, 80, 5, separator=", ", threshold=_MOST_ELEMENTS))}
+        text = np.array2string(array, 80, separator=", ", threshold=_MOST_ELEMENTS, floatmode="unique")
+        return view | {"code": heading + _cut(text)}
 
-    def _picture(self, value: Any) -> View:
+    def _image(self, image: Any) -> View:
+        title = f"{image.mode} image, {image.width} × {image.height}"  # noqa: RUF001
+        has_room = self._has_room(image.width * image.height * len(image.getbands()))
+        with contextlib.suppress(DoesNotFit):
+            if has_room:
+                file_format, data = images.to_exact_file(image)
+                saved = {"title": title, "suffix": f".{file_format}"}
+                if file_format == "png" and not _needs_stretching(image):
+                    return saved | {"picture": _base64(data)}
+                return saved | {"file": _base64(data)} | self._picture(image, title, is_whole=True)
+        return {"title": title} | self._picture(image, title, has_room)
+
+    def _picture(self, image: Any, title: str, is_whole: bool) -> View:
         self._pictures_left -= 1
-        image = images.as_image(value)
         if self._pictures_left < 0 or not (image.width and image.height):
             return {}
-        if image.mode in ("I", "F") or image.mode.startswith("I;"):
+        if _needs_stretching(image):
             levels = np.nan_to_num(np.asarray(image, np.float64), posinf=0, neginf=0)
-            image = images.as_image(np.interp(levels, (levels.min(), levels.max()), (0, 255)).astype(np.uint8))
+            low, high = min(levels.min(), 0), levels.max()
+            image = images.as_image(np.interp(levels, (low, max(high, low + 1e-300)), (0, 255)).astype(np.uint8))
+            title += f"; white is {high:g}"
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-        image.thumbnail(_PICTURE_SIZE)
-        file = io.BytesIO()
-        image.save(file, "PNG", compress_level=1)
-        return {"picture": base64.b64encode(file.getvalue()).decode()}
+        if not is_whole:
+            image.thumbnail(_THUMBNAIL_SIZE)
+            title += "; scaled down, and too large to save from here"
+        return {"title": title, "picture": _base64(images.to_png(image))}
+
+
+def _needs_stretching(image: Any) -> bool:
+    return image.mode[0] in "IF" or (image.mode == "L" and 0 < image.getextrema()[1] <= _DARK)
+
+
+def _tensor_file(array: Array) -> View:
+    with contextlib.suppress(DoesNotFit):
+        tensor_files.write_npy(array, file := io.BytesIO())
+        return {"suffix": ".npy", "file": _base64(file.getvalue())}
+    with contextlib.suppress(DoesNotFit):
+        return {"suffix": ".safetensors", "file": _base64(safetensors.numpy.save(tensor_files.for_safetensors(array)))}
+    return {}
+
+
+def _base64(data: bytes | bytearray) -> str:
+    return base64.b64encode(data).decode()
 
 
 def _cut(text: str) -> str:

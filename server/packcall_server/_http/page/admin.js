@@ -1,25 +1,32 @@
 // What an admin sees: the calls under way, and the named values.
-import { showError } from "./result.js";
-import { duration, errorOf, h, request, size } from "./shared.js";
+import { ask, duration, h, size } from "./shared.js";
+import { showError } from "./view.js";
 
 const REFRESH_MILLISECONDS = 1000;
 const MOST_NAMES = 100;
 
-async function ask(path, options) {
-  const response = await request(path, options).catch(() => null);
-  if (!response) throw { error: "Unavailable", message: "the server does not answer" };
-  if (!response.ok) throw { ...(await errorOf(response)), ran: undefined };
-  return response.json();
-}
-
-const builtIn = (name, ...values) => ask(`call/packcall.named.${name}`, { method: "POST", body: JSON.stringify(values) });
+const showProblem = (error) => showError({ ...error, ran: undefined });
+const builtIn = (name, ...values) =>
+  ask(`call/packcall.named.${name}`, { method: "POST", body: JSON.stringify(values) });
 
 function section(title, columns, action) {
   const rows = h("tbody");
   const note = h("div", { className: "title" });
-  const head = h("thead", {}, h("tr", {}, columns.map((column) => h("th", { scope: "col" }, column))));
+  const head = h(
+    "thead",
+    {},
+    h(
+      "tr",
+      {},
+      columns.map((column) => h("th", { scope: "col" }, column)),
+    ),
+  );
   const table = h("table", { "aria-label": title }, head, rows);
-  return { rows, note, element: h("section", { className: "listing" }, h("h2", {}, title, action), h("div", {}, table), note) };
+  return {
+    rows,
+    note,
+    element: h("section", { className: "listing" }, h("h2", {}, title, action), h("div", {}, table), note),
+  };
 }
 
 function runningCalls() {
@@ -28,10 +35,21 @@ function runningCalls() {
   const shown = new Map();
 
   function newRow(call) {
-    const cancel = h("button", { type: "button", className: "link", "aria-label": `Cancel ${call.function}` }, "Cancel");
-    cancel.onclick = () => ask(`calls/${call.id}`, { method: "DELETE" }).catch((error) => note.replaceChildren(showError(error)));
+    const cancel = h(
+      "button",
+      { type: "button", className: "link", "aria-label": `Cancel ${call.function}` },
+      "Cancel",
+    );
+    cancel.onclick = () =>
+      ask(`calls/${call.id}`, { method: "DELETE" }).catch((error) => note.replaceChildren(showProblem(error)));
     const cells = [call.function, call.caller, "", "", size(call.bytes), cancel];
-    return rows.appendChild(h("tr", {}, cells.map((cell) => h("td", {}, cell))));
+    return rows.appendChild(
+      h(
+        "tr",
+        {},
+        cells.map((cell) => h("td", {}, cell)),
+      ),
+    );
   }
 
   async function refresh() {
@@ -47,7 +65,7 @@ function runningCalls() {
       }
       note.textContent = calls.length ? "" : "Nothing is running.";
     } catch (error) {
-      note.replaceChildren(showError(error));
+      note.replaceChildren(showProblem(error));
     }
     setTimeout(() => element.isConnected && refresh(), REFRESH_MILLISECONDS);
   }
@@ -58,7 +76,11 @@ function runningCalls() {
 
 function namedValues() {
   const again = h("button", { type: "button", className: "link", onclick: refresh }, "Refresh");
-  const { rows, note, element } = section("Named values", ["Name", "Newest", "Size", "Published", "Versions kept"], again);
+  const { rows, note, element } = section(
+    "Named values",
+    ["Name", "Newest", "Size", "Published", "Versions kept"],
+    again,
+  );
 
   async function refresh() {
     try {
@@ -68,12 +90,31 @@ function namedValues() {
         const { versions } = await builtIn("versions", name, 0);
         const newest = versions.at(-1);
         const numbers = versions.map(({ number }) => number).join(", ");
-        if (newest) found.push([name, `${newest.number}`, size(newest.size), new Date(newest.time * 1000).toLocaleString(), numbers]);
+        if (newest)
+          found.push([
+            name,
+            `${newest.number}`,
+            size(newest.size),
+            new Date(newest.time * 1000).toLocaleString(),
+            numbers,
+          ]);
       }
-      rows.replaceChildren(...found.map((cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell)))));
-      note.textContent = !names.length ? "None." : names.length > MOST_NAMES ? `and ${names.length - MOST_NAMES} more` : "";
+      rows.replaceChildren(
+        ...found.map((cells) =>
+          h(
+            "tr",
+            {},
+            cells.map((cell) => h("td", {}, cell)),
+          ),
+        ),
+      );
+      note.textContent = !names.length
+        ? "None."
+        : names.length > MOST_NAMES
+          ? `and ${names.length - MOST_NAMES} more`
+          : "";
     } catch (error) {
-      note.replaceChildren(showError(error));
+      note.replaceChildren(showProblem(error));
     }
   }
 

@@ -1,24 +1,21 @@
 import { adminPage } from "./admin.js";
 import { asBody, Field, readArguments } from "./form.js";
-import { call, showError } from "./result.js";
-import { errorOf, h, request, save, token } from "./shared.js";
+import { Result } from "./result.js";
+import { ask, h, remembered, request, save, token } from "./shared.js";
 import { curl, python } from "./snippets.js";
+import { showError } from "./view.js";
 
-const DOWNLOADS = [
-  { suffix: ".json", type: "application/json" },
-  { suffix: ".npy", type: "application/x-npy" },
-  { suffix: ".safetensors", type: "application/x-safetensors" },
-  { suffix: ".png", type: "image/png" },
-  { suffix: ".bin", type: "application/octet-stream" },
-];
+const REFRESH_MILLISECONDS = 1500;
 
 const find = (selector) => document.querySelector(selector);
 const [main, search, list] = ["main", "#search", "#functions"].map(find);
 const linkTo = (name) => `#/${encodeURIComponent(name)}`;
 
-let server;
-// Each function's page is kept, with what was typed into it and the call that it is running.
+let server, firstName;
+// By a function's name: its result, and its page with the description that this was made from.
+const results = new Map();
 const pages = new Map();
+const wasRefused = remembered("refused");
 
 function snippet(title) {
   const code = h("pre", { tabIndex: 0, "aria-label": title });
@@ -32,58 +29,73 @@ function snippet(title) {
 }
 
 function functionPage(description) {
-  const fields = description.fields.map((each, index) => new Field(each, index));
-  const choices = (description.streams ? DOWNLOADS.slice(0, 1) : DOWNLOADS).map(({ suffix }) => h("option", {}, `Save as ${suffix}`));
-  const reply = h("select", { "aria-label": "What to do with the result" }, h("option", {}, "Show here"), choices);
-  const download = () => DOWNLOADS[reply.selectedIndex - 1];
-  const cancel = h("button", { type: "button", hidden: true }, "Cancel");
-  const submit = h("button", { className: "primary" }, "Call");
-  const form = h("form", {}, fields.map((field) => field.element), h("div", { className: "actions" }, submit, cancel, reply));
-  const status = h("span", { role: "status" });
-  const output = h("div", { className: "output" });
+  const { name } = description;
+  if (!results.has(name)) results.set(name, new Result(name));
+  const result = results.get(name);
+  const fields = description.fields.map((each) => new Field(each, [name]));
+  // The second click of a double click may come after a quick function has answered the first.
+  const onclick = (event) => event.detail < 2;
+  const spawn =
+    !description.streams &&
+    h("button", { onclick, className: "spawn", title: "It goes on if you reload the page." }, "Start as a job");
+  const actions = h(
+    "div",
+    { className: "actions" },
+    h("button", { className: "primary", onclick }, "Call"),
+    result.cancelButton,
+    spawn,
+  );
+  const form = h(
+    "form",
+    {},
+    fields.map((field) => field.element),
+    actions,
+  );
   const snippets = { python: snippet("Python"), curl: snippet("curl") };
 
   function update() {
     const given = readArguments(fields);
     snippets.python.code.textContent = python(description, given, server);
-    snippets.curl.code.textContent = curl(description, given, download());
+    snippets.curl.code.textContent = curl(description, given);
   }
 
   form.oninput = form.onchange = update;
-  form.onsubmit = async (event) => {
+  form.onsubmit = (event) => {
     event.preventDefault();
-    if (!cancel.hidden) return;
-    const controller = new AbortController();
-    cancel.onclick = () => controller.abort();
-    cancel.hidden = false;
-    const body = asBody(readArguments(fields));
-    const code = await call(description.name, body, download(), controller.signal, output, status);
-    if (document.activeElement === cancel) submit.focus();
-    cancel.hidden = true;
-    if (code === 401) askForToken();
+    result[event.submitter === spawn ? "spawn" : "call"](asBody(readArguments(fields)));
   };
   update();
   return h(
     "article",
     {},
-    h("h1", { tabIndex: -1 }, description.name),
+    h("h1", { tabIndex: -1 }, name),
     h("p", { className: "signature" }, description.signature),
     description.doc && h("p", { className: "doc" }, description.doc),
-    h("div", { className: "columns" }, form, h("section", { className: "result" }, h("h2", {}, "Result", status), output), h("div", {}, snippets.python.element, snippets.curl.element)),
+    h(
+      "div",
+      { className: "columns" },
+      form,
+      result.element,
+      h("div", {}, snippets.python.element, snippets.curl.element),
+    ),
   );
 }
 
-function selected() {
-  return server.functions.find(({ name }) => linkTo(name) === location.hash) ?? server.functions[0];
+// The function that the address names, which the server may not have.
+function chosenName() {
+  if (!location.hash.startsWith("#/")) return (firstName ??= server.functions[0]?.name);
+  return new URLSearchParams(`name=${location.hash.slice(2).replace(/[+&]/g, encodeURIComponent)}`).get("name");
 }
 
 function showList() {
   const words = search.value.toLowerCase().split(/\s+/);
   const has = (text) => words.every((word) => text.toLowerCase().includes(word));
-  const found = server.functions.filter(({ name, doc }) => has(`${name} ${doc}`)).sort((a, b) => has(b.name) - has(a.name));
-  const current = location.hash === "#admin" && server.admin ? null : selected();
+  const found = server.functions
+    .filter(({ name, doc }) => has(`${name} ${doc}`))
+    .sort((a, b) => has(b.name) - has(a.name));
+  const current = location.hash === "#admin" && server.admin ? null : chosenName();
   const entries = found.map((each) => {
-    const properties = { href: linkTo(each.name), "aria-current": String(each === current) };
+    const properties = { href: linkTo(each.name), "aria-current": String(each.name === current) };
     return h("li", {}, h("a", properties, h("b", {}, each.name), h("span", {}, each.doc.split("\n")[0])));
   });
   list.replaceChildren(...(entries.length ? entries : [h("li", { className: "title" }, "No function matches.")]));
@@ -92,16 +104,22 @@ function showList() {
 function showPage() {
   showList();
   if (location.hash === "#admin" && server.admin) return main.replaceChildren(adminPage());
-  const description = selected();
-  if (!description) return main.replaceChildren(h("p", {}, "This server has no function that you may call."));
-  const key = JSON.stringify(description);
-  if (!pages.has(key)) pages.set(key, functionPage(description));
-  document.title = `${description.name} · packcall`;
-  if (main.firstChild !== pages.get(key)) main.replaceChildren(pages.get(key));
+  const name = chosenName();
+  const description = server.functions.find((each) => each.name === name);
+  document.title = description ? `${name} · packcall` : "packcall";
+  if (!description) {
+    const which = name === undefined ? "" : ` “${name}”`;
+    return main.replaceChildren(h("p", {}, `This server has no function${which} that you may call.`));
+  }
+  const source = JSON.stringify([description, server.grpc]);
+  if (pages.get(name)?.source !== source) pages.set(name, { source, element: functionPage(description) });
+  if (main.firstChild !== pages.get(name).element) main.replaceChildren(pages.get(name).element);
 }
 
 function focusPage() {
-  (main.querySelector("form :is(textarea, select, input):not([hidden])") ?? main.querySelector("h1"))?.focus();
+  (
+    main.querySelector("form :is(textarea, select, [type=file]):not([hidden], :disabled)") ?? main.querySelector("h1")
+  )?.focus();
 }
 
 function showControls() {
@@ -111,12 +129,24 @@ function showControls() {
   find("#where").textContent = [location.host, server?.caller].filter(Boolean).join(" · ");
 }
 
+// Nothing of one caller's is left for the next: no input, no result and no call.
+function forgetCaller(isRefused) {
+  sessionStorage.clear();
+  wasRefused.set(isRefused);
+  location.reload();
+}
+
 function askForToken() {
-  const problem = token.get() && showError({ error: "Unauthenticated", message: "the server refused that token" });
-  token.set(null);
-  server = null;
+  const problem = wasRefused.get() && showError({ error: "Unauthenticated", message: "the server refused that token" });
+  sessionStorage.clear();
   showControls();
-  const input = h("input", { id: "token", type: "password", required: true, pattern: " *[!-~]+ *", autocomplete: "off" });
+  const input = h("input", {
+    id: "token",
+    type: "password",
+    required: true,
+    pattern: " *[!-~]+ *",
+    autocomplete: "off",
+  });
   const form = h(
     "form",
     { className: "token" },
@@ -129,30 +159,33 @@ function askForToken() {
   form.onsubmit = (event) => {
     event.preventDefault();
     token.set(input.value.trim());
-    load();
+    refresh();
   };
   main.replaceChildren(form);
   input.focus();
 }
 
-async function load() {
-  const response = await request("page/functions").catch(() => null);
-  if (response?.status === 401) return askForToken();
-  if (!response?.ok) {
-    const error = response ? await errorOf(response) : { error: "Unavailable", message: "the server does not answer" };
-    return server || main.replaceChildren(showError({ ...error, ran: undefined }));
+// Functions come and change under --reload and while init hooks run, and a token may be revoked.
+async function refresh() {
+  try {
+    const latest =
+      (document.hidden && server) || (await ask("page/functions", { signal: AbortSignal.timeout(20_000) }));
+    if (server && latest.caller !== server.caller) return forgetCaller(false);
+    find("#notice").textContent = "";
+    if (JSON.stringify(latest) !== JSON.stringify(server)) {
+      server = latest;
+      showControls();
+      showPage();
+    }
+  } catch (error) {
+    if (error.error === "Unauthenticated")
+      return server || token.get() ? forgetCaller(Boolean(token.get())) : askForToken();
+    find("#notice").textContent = error.message;
   }
-  const fresh = await response.json();
-  if (JSON.stringify(fresh) === JSON.stringify(server)) return;
-  server = fresh;
-  showControls();
-  showPage();
+  setTimeout(refresh, REFRESH_MILLISECONDS);
 }
 
-find("#forget").onclick = () => {
-  token.set(null);
-  location.reload();
-};
+find("#forget").onclick = () => forgetCaller(false);
 // A plain link would not carry the token.
 find("#openapi").onclick = async () => {
   if (token.get()) save(await (await request("openapi.json")).blob(), "openapi.json");
@@ -174,6 +207,4 @@ addEventListener("keydown", (event) => {
   search.select();
 });
 addEventListener("hashchange", () => server && (showPage(), focusPage()));
-// Under --reload, the functions change while the user is away in an editor.
-addEventListener("focus", () => server && load());
-load();
+refresh();

@@ -1,116 +1,182 @@
-// Making a call, and showing what comes of it.
-import { duration, errorOf, h, request, save, size } from "./shared.js";
+// Making a call or following a job, and showing what comes of it.
+import { ask, duration, errorOf, h, remembered, request } from "./shared.js";
+import { saveButton, showError, showTimes, showValue } from "./view.js";
 
-const VIEW = "application/x-packcall-view";
-const MOST_ITEMS = 500;
-const RAN = { true: "The function ran.", false: "The function did not run.", null: "The function may have run." };
+const VIEW = { Accept: "application/x-packcall-view" };
+const MOST_ITEMS = 200;
+const MOST_TEXTS = 2000;
+const MOST_CHARACTERS = 1 << 27;
+const POLL_MILLISECONDS = 500;
 
-function show(view) {
-  const entry = ([key, item]) => [h("dt", {}, key), h("dd", {}, show(item))];
-  return h(
-    "div",
-    { className: "value" },
-    view.title && h("div", { className: "title" }, view.title),
-    view.picture && h("img", { src: `data:image/png;base64,${view.picture}`, alt: view.title }),
-    view.text && h("div", { className: "text" }, view.text),
-    view.code && h("pre", { className: view.title ? "" : "wraps" }, view.code),
-    view.entries && h("dl", {}, view.entries.flatMap(entry)),
-    view.more > 0 && h("div", { className: "title" }, `and ${view.more.toLocaleString()} more`),
-  );
-}
-
-export function showError({ error, kind, message, traceback, ran }) {
-  return h(
-    "div",
-    { className: "error", role: "alert" },
-    h("div", { className: "text" }, h("b", {}, kind ?? error), message && `: ${message}`),
-    traceback && h("pre", {}, traceback),
-    ran !== undefined && h("div", { className: "title" }, RAN[ran]),
-  );
-}
-
-function showTimes(serverTiming, total) {
-  const phases = [...(serverTiming ?? "").matchAll(/(\w+);dur=([\d.]+)/g)].map(([, name, time]) => [name, Number(time)]);
-  if (!phases.length) return "";
-  phases.push(["transfer", Math.max(0, total - phases.reduce((sum, [, time]) => sum + time, 0))]);
-  const bar = phases.map(([name, time]) => {
-    const piece = h("i", { className: name });
-    piece.style.flexGrow = time / total;
-    return piece;
-  });
-  const legend = phases.map(([name, time]) => h("span", {}, h("i", { className: name }), `${name} ${duration(time)}`));
-  return h("div", { className: "times" }, h("div", { className: "bar" }, bar), h("div", { className: "legend" }, legend));
-}
-
-async function* messagesOf(response) {
+async function* linesOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let piece; !(piece = await reader.read()).done; ) {
+  for (let piece; !(piece = await reader.read()).done;) {
     const lines = piece.value.split("\n");
     lines[0] = rest + lines[0];
     rest = lines.pop();
-    for (const line of lines) yield JSON.parse(line);
+    yield* lines;
   }
 }
 
+// The tail of a stream. However fast items come, it is drawn once a frame.
 class Items {
   count = 0;
   element = h("ol", { className: "items", tabIndex: 0 });
+  // Each item's JSON, until one has none or they are too much to keep.
+  texts = [];
+  #textSize = 0;
+  #tail = [];
+  // Of the tail, where 1 is all that it may hold.
+  #weight = 0;
+  #frame = 0;
 
-  add(view) {
+  constructor(name, onDraw) {
+    Object.assign(this, { name, onDraw });
+  }
+
+  add({ item, json }, size) {
+    const isText = item.text !== undefined || item.code === '""';
+    const weight = Math.max(1 / (isText ? MOST_TEXTS : MOST_ITEMS), (size * (isText ? 256 : 1)) / MOST_CHARACTERS);
+    this.#tail.push({ item, isText, weight, number: ++this.count });
+    for (this.#weight += weight; this.#weight > 1.0001 && this.#tail.length > 1;) {
+      const oldest = this.#tail.shift();
+      this.#weight -= oldest.weight;
+      oldest.element?.remove();
+    }
+    this.#textSize += json ? json.length + 32 : Infinity;
+    if (this.#textSize > MOST_CHARACTERS) this.texts = null;
+    this.texts?.push(json);
+    this.#frame ||= requestAnimationFrame(() => this.draw());
+  }
+
+  draw() {
+    cancelAnimationFrame(this.#frame);
+    this.#frame = 0;
     const list = this.element;
     const isAtEnd = list.scrollTop + list.clientHeight >= list.scrollHeight - 4;
-    const isText = view.text !== undefined || view.code === '""';
-    list.append(h("li", { className: isText ? "piece" : "", value: ++this.count }, isText ? view.text : show(view)));
-    if (list.childElementCount > MOST_ITEMS * (isText ? 20 : 1)) list.firstChild.remove();
+    for (const each of this.#tail.filter(({ element }) => !element)) {
+      const content = each.isText ? each.item.text : showValue(each.item, `${this.name}.${each.number}`);
+      const className = each.isText ? `piece ${each.number % 2 ? "odd" : "even"}` : "";
+      each.element = list.appendChild(h("li", { className, value: each.number }, content));
+    }
     if (isAtEnd) list.scrollTop = list.scrollHeight;
+    this.onDraw();
   }
 
   toString() {
-    const shown = this.element.childElementCount;
-    return `${this.count} item${this.count === 1 ? "" : "s"}${shown < this.count ? `, the last ${shown} shown` : ""}`;
+    const cut = this.#tail.length < this.count ? `, the last ${this.#tail.length.toLocaleString()} shown` : "";
+    return `${this.count.toLocaleString()} item${this.count === 1 ? "" : "s"}${cut}`;
   }
 }
 
-// Resolves to the HTTP status, if one came.
-export async function call(name, body, download, signal, output, status) {
-  const began = performance.now();
-  const items = new Items();
-  let response, timing, failure;
-  output.replaceChildren();
-  status.textContent = "running…";
-  try {
-    const headers = { Accept: download?.type ?? VIEW };
-    response = await request(`call/${encodeURIComponent(name)}`, { method: "POST", body, headers, signal });
-    timing = response.headers.get("Server-Timing");
-    if (!response.ok) {
-      failure = await errorOf(response);
-    } else if (download) {
-      const file = await response.blob();
-      save(file, name + download.suffix);
-      output.append(show({ text: `Saved ${name}${download.suffix}, ${size(file.size)}.` }));
-    } else {
-      let isWhole = false;
-      for await (const message of messagesOf(response)) {
-        if (message.result) output.append(show(message.result));
-        if (message.error) failure = message;
-        timing = message.end ?? timing;
-        isWhole = !message.item;
-        if (isWhole) continue;
-        if (!items.count) output.append(items.element);
-        items.add(message.item);
-        status.textContent = `${items}…`;
-      }
-      if (!isWhole) throw new Error("the reply was cut short");
-      if (!output.childElementCount && !failure) output.append(show({ title: "no items" }));
-    }
-  } catch (error) {
-    failure = signal.aborted
-      ? { error: "Cancelled", ran: null }
-      : { error: "OutcomeUnknown", message: `no whole answer came (${error.message})`, ran: null };
+// One function's last result. It outlasts a change of the function's form.
+export class Result {
+  #status = h("span", { role: "status" });
+  #output = h("div", { className: "output" });
+  element = h("section", { className: "result" }, h("h2", {}, "Result", this.#status), this.#output);
+  cancelButton = h("button", { type: "button", hidden: true }, "Cancel");
+
+  constructor(name) {
+    this.name = name;
+    this.job = remembered(["job", name]);
+    if (this.job.get()) this.#run((signal) => this.#follow(this.job.get(), signal));
   }
-  const total = performance.now() - began;
-  output.append(failure ? showError(failure) : showTimes(timing, total));
-  status.textContent = [failure && "failed", items.count && items, duration(total)].filter(Boolean).join(" · ");
-  return response?.status;
+
+  call(body) {
+    const path = `call/${encodeURIComponent(this.name)}`;
+    this.#run(async (signal) => {
+      this.job.set(null);
+      return this.#show(await request(path, { method: "POST", body, headers: VIEW, signal }), signal);
+    });
+  }
+
+  spawn(body) {
+    this.#run(async (signal) => {
+      const { id } = await ask(`spawn/${encodeURIComponent(this.name)}`, { method: "POST", body });
+      this.job.set(id);
+      return this.#follow(id, signal);
+    });
+  }
+
+  // `work` resolves to the facts for the status line.
+  async #run(work) {
+    if (!this.cancelButton.hidden) return;
+    const controller = new AbortController();
+    this.cancelButton.onclick = (event) => event.detail < 2 && controller.abort();
+    this.cancelButton.hidden = false;
+    this.#output.replaceChildren();
+    this.#status.textContent = "running…";
+    this.began = performance.now();
+    this.#reveal();
+    const facts = await work(controller.signal).catch((error) => [this.#fail(error, controller.signal)]);
+    this.#status.textContent = [...facts, duration(performance.now() - this.began)].filter(Boolean).join(" · ");
+    if (document.activeElement === this.cancelButton) this.cancelButton.form.querySelector(".primary").focus();
+    this.cancelButton.hidden = true;
+    this.#reveal();
+  }
+
+  // On a narrow screen the result is below the form.
+  #reveal() {
+    const actions = this.cancelButton.parentElement;
+    const { top, bottom } = this.element.getBoundingClientRect();
+    if (actions?.getBoundingClientRect().bottom < top && bottom > innerHeight) actions.scrollIntoView();
+  }
+
+  #fail(error, signal) {
+    if (signal.aborted && (!error.error || error.error === "Cancelled")) {
+      this.#output.append(h("div", { className: "title" }, "You stopped it."));
+      return "stopped";
+    }
+    const unknown = { error: "OutcomeUnknown", message: `no whole answer came (${error.message})`, ran: null };
+    this.#output.append(showError(error.error ? error : unknown));
+    return "failed";
+  }
+
+  async #show(response, signal) {
+    if (!response.ok) throw await errorOf(response);
+    const items = new Items(this.name, () => (this.#status.textContent = `${items}…`));
+    let last, failure;
+    try {
+      for await (const line of linesOf(response)) {
+        last = JSON.parse(line);
+        if (!last.item) continue;
+        if (!items.count) this.#output.append(items.element);
+        items.add(last, line.length);
+      }
+      if (!last || last.item) throw new Error("the reply was cut short");
+      if (last.error) throw last;
+    } catch (error) {
+      failure = error;
+    }
+    items.draw();
+    if (last?.result) this.#output.append(showValue(last.result, this.name));
+    else if (!items.count && !failure) this.#output.append(h("div", { className: "title" }, "no items"));
+    const json = items.count ? items.texts && `[${items.texts}]` : last?.json;
+    if (json) this.#output.append(saveButton(this.name, ".json", () => [json]));
+    if (failure) return [this.#fail(failure, signal), items.count && items];
+    this.#output.append(showTimes(last.end ?? response.headers.get("Server-Timing"), performance.now() - this.began));
+    return [items.count && items];
+  }
+
+  async #follow(id, signal) {
+    const report = h("pre", { className: "wraps", "aria-label": "Progress" });
+    const logs = h("pre", { className: "logs", "aria-label": "Output", tabIndex: 0 });
+    this.#output.append(h("div", { className: "title" }, `Job ${id}`), report, logs);
+    let job;
+    while (!job?.ended) {
+      if (job) await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
+      job = await ask(`jobs/${id}`, { method: signal.aborted ? "DELETE" : "GET" }).catch((error) => {
+        if (error.error !== "Unavailable" || signal.aborted) throw error;
+        return { ...job, state: "waiting for the server" };
+      });
+      this.#status.textContent = `${job.state}…`;
+      report.textContent = Object.entries(job.report ?? {})
+        .map(([key, value]) => `${key}: ${JSON.stringify(value)}`)
+        .join("\n");
+      if (logs.textContent !== (job.logs ?? "")) [logs.textContent, logs.scrollTop] = [job.logs, 1e9];
+    }
+    this.began = performance.now() - (job.ended - job.created) * 1000;
+    return this.#show(await request(`jobs/${id}/result`, { headers: VIEW }), signal);
+  }
 }

@@ -9,10 +9,22 @@ export function h(tag, properties = {}, ...children) {
   return element;
 }
 
-export const token = {
-  get: () => sessionStorage.getItem("token"),
-  set: (value) => (value ? sessionStorage.setItem("token", value) : sessionStorage.removeItem("token")),
-};
+// What outlasts a reload, until the tab closes or its token is forgotten.
+export function remembered(path) {
+  const key = JSON.stringify(path);
+  return {
+    get: () => JSON.parse(sessionStorage.getItem(key)),
+    set(value) {
+      try {
+        sessionStorage.setItem(key, JSON.stringify(value));
+      } catch {
+        sessionStorage.removeItem(key); // It is too large, and an older value must not pass for it.
+      }
+    },
+  };
+}
+
+export const token = remembered("token");
 
 export function request(path, { headers = {}, ...options } = {}) {
   const authorization = token.get() ? { Authorization: `Bearer ${token.get()}` } : {};
@@ -23,6 +35,13 @@ export function request(path, { headers = {}, ...options } = {}) {
 export async function errorOf(response) {
   const body = await response.json().catch(() => null);
   return body?.error ? body : { error: `HTTP ${response.status}`, message: response.statusText, ran: null };
+}
+
+export async function ask(path, options) {
+  const response = await request(path, options).catch(() => null);
+  if (!response) throw { error: "Unavailable", message: "the server does not answer" };
+  if (!response.ok) throw await errorOf(response);
+  return response.json();
 }
 
 export function save(blob, name) {
