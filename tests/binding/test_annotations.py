@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import enum
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal, NamedTuple, NewType, Optional, Protocol, TypedDict, TypeVar, Union
 
 import numpy as np
@@ -248,7 +248,7 @@ DTYPE_ADVICE = 'name a portable one, such as "float32"'
         (tuple[int, int], [1], "expected tuple[int, int], got a list of 1 at args[0]"),
         (dict[str, int], {1: 1}, "expected keys of str, got the key 1 at args[0]"),
         (dict[str, int], {"a\n": None}, 'expected int, got None at args[0]["a\\n"]'),
-        (dict[float, int], {2**53: 0, 2**53 + 1: 1}, "the key 9007199254740993 equals another as float at args[0]"),
+        (dict[PurePath, int], {"a": 0, "a/": 1}, 'the key "a/" equals another as PurePath at args[0]'),
         (int | None, "a", "expected int | None, got str at args[0]"),
         (str | list[int], [1.5], "expected int, got float at args[0][0]"),
         (Square | Circle, {"kind": "circle", "radius": "1"}, 'expected float, got str at args[0]["radius"]'),

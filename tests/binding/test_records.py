@@ -77,7 +77,7 @@ def test_a_union_does_not_pass_such_an_instance_to_another_class(passed):
 def test_an_instance_that_its_constructor_gives_again_passes(passed):
     assert passed(Counted, Counted(20)) == Counted(10.0)
     assert np.isnan(passed(Counted, Counted(float("nan"))).size)
-    assert type(passed(Any, Counted(1))) is dict
+    assert passed(Any, Counted(1)) == {"size": 1, "uses": 0}
 
 
 @pytest.mark.parametrize(

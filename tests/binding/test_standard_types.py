@@ -67,9 +67,9 @@ def test_an_image_and_an_array_stand_for_each_other(passed):
     image = Image.fromarray(pixels)
     assert passed(Image.Image, image) == passed(Image.Image, pixels) == image
     assert np.array_equal(passed(np.ndarray, image), pixels)
-    for annotation, sent in [(Image.Image, pixels / 255), (np.ndarray, image.convert("P"))]:
-        with pytest.raises(BadArgument):
-            passed(annotation, sent)
+    assert np.array_equal(passed(np.ndarray, image.quantize()), pixels)
+    with pytest.raises(BadArgument):
+        passed(Image.Image, pixels / 255)
 
 
 def test_tables_and_columns(passed):

@@ -59,8 +59,8 @@ def test_a_view_counts_what_it_keeps_alive(app, client):
         assert stored_mib(client) == 3
         with pytest.raises(packcall.RemoteError, match="--max-stored-bytes"):
             keep(client, "first", np.ones(3 * MIB, np.uint8))
-    with keep(client, "row"):
-        assert stored_mib(client) == 1
+    with pytest.raises(packcall.RemoteError, match="--max-stored-bytes"):
+        keep(client, "row")
 
 
 def test_a_torch_tensor_and_the_array_under_it_count_once(app, client):

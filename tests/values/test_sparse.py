@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -72,3 +74,19 @@ def test_indices_that_point_outside_are_refused(echo, library, change):
     assert echo(Extension(f"packcall.{library}_sparse", packed)).shape == (2, 3)
     with pytest.raises(packcall.UnsupportedValue, match=r"cannot read a packcall.* at args\[0\]"):
         echo(Extension(f"packcall.{library}_sparse", packed | change))
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("layout", ["csr", "csc", "bsr"])
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_a_torch_tensor_whose_rows_are_in_any_order_arrives(echo, layout, batch):
+    torch = pytest.importorskip("torch")
+    dense = (torch.arange(1.0, 33).reshape(2, 4, 4) if batch else torch.arange(1.0, 17).reshape(4, 4)).tril()
+    usual = dense.to_sparse(layout=getattr(torch, f"sparse_{layout}"), blocksize=(2, 2) if layout == "bsr" else None)
+    parts = ("ccol_indices", "row_indices") if layout == "csc" else ("crow_indices", "col_indices")
+    offsets, where = (getattr(usual, name)() for name in parts)
+    bounds = offsets.reshape(-1, offsets.shape[-1])[0].tolist()
+    order = torch.cat([torch.arange(begin, end).flip(0) for begin, end in itertools.pairwise(bounds)])
+    where, values = (each.index_select(len(batch), order) for each in (where, usual.values()))
+    shuffled = torch.sparse_compressed_tensor(offsets, where, values, dense.shape, layout=usual.layout)
+    assert torch.equal(echo(shuffled).to_dense(), dense)

@@ -137,7 +137,8 @@ def test_pandas_times_travel_unless_they_are_too_fine(echo):
         echo([pd.Timestamp("2026-07-01", tz="Europe/Paris"), pd.Timedelta(microseconds=-1)]),
         [datetime(2026, 7, 1, tzinfo=PARIS), timedelta(microseconds=-1)],
     )
-    for value in (pd.Timestamp(1), pd.Timedelta(1), pd.NaT, pd.Timestamp(np.datetime64("12000-01-01"))):
+    assert_same(echo([pd.NaT, pd.NA]), [pd.NaT, pd.NA])
+    for value in (pd.Timestamp(1), pd.Timedelta(1), pd.Timestamp(np.datetime64("12000-01-01"))):
         with pytest.raises(packcall.UnsupportedValue, match=r"send \.to_\w+64"):
             echo(value)
 
@@ -177,11 +178,6 @@ def test_a_pydantic_model_travels_as_its_fields(echo):
         steps: int = 20
 
     inner = Inner(pixels=np.ones(2), more=1, **{"from": "https://example.com/a"})
-    assert_same(
-        echo(Outer(inner=inner, days={date.min})),
-        {
-            "inner": {"pixels": np.ones(2), "source": "https://example.com/a", "more": 1},
-            "days": {date.min},
-            "steps": 20,
-        },
-    )
+    got = echo(Outer(inner=inner, days={date.min}))
+    assert_same(dict(got.pop("inner")), {"pixels": np.ones(2), "source": "https://example.com/a", "more": 1})
+    assert_same(dict(got), {"days": {date.min}, "steps": 20})

@@ -1,8 +1,9 @@
 """DataFrames, Arrow tables, and the columns that cannot travel as bare arrays."""
 
 import io
+import random
 import uuid
-from datetime import date, datetime, timezone
+from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 import packcall
 from packcall import Extension
+from packcall._values import well_known
 from tests.values.same import assert_same
 
 pa = pytest.importorskip("pyarrow")
@@ -147,7 +149,16 @@ def test_a_small_table_that_unfolds_is_refused(small_client):
     nulls = pa.record_batch({"a": pa.Array.from_buffers(pa.null(), 10**9, [None])})
     runs = pa.table({"a": pa.RunEndEncodedArray.from_arrays([10**9], ["x"])})
     as_frame = Extension("packcall.dataframe", {"data": {"table": stream_of(nulls)}})
-    for value in (nulls, runs, as_frame, pd.DataFrame({"a": pd.Series([""] * 200_000, dtype=object)})):
+    empty_rows = pa.table({"a": pa.StructArray.from_buffers(pa.struct([]), 10**9, [None])})
+    long_list = pa.table({"a": pa.ListArray.from_arrays([0, 10**9], nulls["a"])})
+    for value in (
+        nulls,
+        runs,
+        as_frame,
+        empty_rows,
+        long_list,
+        pd.DataFrame({"a": pd.Series([""] * 200_000, dtype=object)}),
+    ):
         with pytest.raises(packcall.LimitExceeded, match="--max-call-bytes"):
             small_client.call("ignore", value)
     small_client.call("ignore", pa.table({"a": np.zeros(7 << 20, np.uint8)}))
@@ -197,3 +208,87 @@ def test_a_wide_frame_takes_another_column_with_no_warning(echo, recwarn):
     received = echo(pd.DataFrame(np.eye(200)))
     received["more"] = received.iloc[0, 0] = 2
     assert received.to_numpy().sum() == 601 and not recwarn.list
+
+
+SECRET, MINE = "another caller's secret", "a long text of my own"
+VIEW = pa.string_view() if hasattr(pa, "ListViewArray") else pa.string()
+
+
+def secret_columns():
+    texts = [MINE, SECRET]
+    lists = [[text] for text in texts]
+    number = int.from_bytes(b"cret", "little")
+    yield from (pa.array(texts, kind) for kind in (pa.string(), pa.large_binary(), VIEW))
+    yield from (pa.array(lists, kind) for kind in (pa.list_(pa.string()), pa.list_(VIEW), pa.list_(VIEW, 1)))
+    yield pa.array([1, number], pa.int32())
+    yield pa.array([[1], [number]], pa.list_(pa.int32()))
+    yield pa.array([{"a": [text]} for text in texts], pa.struct({"a": pa.large_list(VIEW)}))
+    yield pa.array([[(text, text)] for text in texts], pa.map_(pa.string(), VIEW))
+    yield pa.RunEndEncodedArray.from_arrays([1, 2], texts)
+    yield pa.UnionArray.from_dense(pa.array([0, 0], pa.int8()), pa.array([0, 1], pa.int32()), [pa.array(texts)])
+    yield pa.UnionArray.from_sparse(pa.array([0, 0], pa.int8()), [pa.array(texts)])
+    yield from (pa.array(lists, pa.list_view(VIEW)) for _ in range(pa.string() != VIEW))
+
+
+def holds_a_secret(value):
+    stream = well_known.pack(well_known.name_for(value), value).value
+    return b"cret" in (stream["data"]["table"] if isinstance(stream, dict) else stream).tobytes()
+
+
+@pytest.mark.parametrize("column", list(secret_columns()), ids=lambda column: str(column.type))
+def test_a_slice_carries_only_its_rows(echo, column):
+    table = pa.table({"x": pa.concat_arrays([column] * 3)})
+    assert holds_a_secret(table)
+    assert_same(echo([table, table[1:4]]), [table, table[1:4]])
+    for mine in (table[:1], table[2:3], table.to_batches()[0][4:5], table[:0]):
+        assert not holds_a_secret(mine)
+        assert echo(mine).equals(mine)
+    assert not holds_a_secret(table.to_pandas(types_mapper=pd.ArrowDtype)[2:3])
+
+
+def test_a_null_hides_no_value():
+    numbers, hidden = np.frombuffer(b"minecret", np.int32), np.array([False, True])
+    assert not holds_a_secret(pa.table({"x": pa.array(numbers, mask=hidden)}))
+    assert not holds_a_secret(pd.DataFrame({"x": pd.arrays.IntegerArray(numbers, hidden)}))
+    lists = pa.ListArray.from_arrays([0, 1, 2], [MINE, SECRET], mask=pa.array(hidden))
+    assert not holds_a_secret(pa.table({"x": lists}))
+
+
+def test_frames_as_ordinary_code_makes_them_come_back_the_same(echo):
+    rng = random.Random(0)
+
+    def cell(shape):
+        if rng.random() < 0.2:
+            return None
+        if isinstance(shape, list):
+            return [cell(shape[0]) for _ in range(rng.randrange(3))]
+        return {key: cell(item) for key, item in shape.items()} if isinstance(shape, dict) else shape
+
+    for _ in range(40):
+        shape = rng.choice([2**60 + 1, 0.5, "text", b"bytes", date.min, Decimal("1.10"), True])
+        for _ in range(rng.randrange(4)):
+            shape = rng.choice([[shape], {"a": shape, "b": [1]}])
+        table = pa.table({"x": [cell(shape) for _ in range(6)]})[rng.randrange(3) : rng.randrange(3, 7)]
+        frame = table.to_pandas().assign(nothing=pd.NA, day=pd.Series([pd.NaT, date.max], dtype=object))
+        assert_same(echo([table, frame]), [table, frame])
+
+
+def test_a_level_with_a_gap_keeps_its_ints(echo):
+    index = pd.MultiIndex.from_tuples([(2**60 + 1, True), (None, None), (2**60 + 2, False), (7, True)])
+    got = echo(pd.DataFrame(index=index)[:3]).index
+    assert got.levels[0].tolist() == [2**60 + 1, 2**60 + 2] and got.equals(index[:3])
+
+
+def test_a_named_offset_stays_an_offset(echo):
+    tz = pytest.importorskip("dateutil.tz")
+    for zone in (timezone(timedelta(hours=1), "CET"), tz.tzoffset("EST", 7200), tz.UTC, tz.gettz("Europe/Paris")):
+        times = pd.DatetimeIndex(["2026-07-01 12:00", "2026-01-01 12:00"]).tz_localize(zone)
+        got = echo(pd.DataFrame({"at": times, "kind": pd.Categorical(times)}, times))
+        for column in (got["at"], got["kind"], got.index):
+            assert [f"{each:%c %z %Z}" for each in column] == [f"{each:%c %z %Z}" for each in times]
+
+
+def test_an_error_names_the_column_and_the_row(echo):
+    frame = pd.DataFrame({"n": [1, 2], "steps": [None, [range(3)]]}, ["ada", "bob"])
+    with pytest.raises(packcall.UnsupportedValue, match=r'cannot send range at args\[0\]\["steps"\]\["bob"\];'):
+        echo(frame)

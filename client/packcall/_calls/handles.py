@@ -127,6 +127,7 @@ class ByName:
 class ArgumentExporter(Exporter):
     """Gathers one call's refs, which decide its replica, and its callbacks."""
 
+    sends_arguments = True
     owner: Replica | None = None
     # Held so that none is released while the call is on its way.
     handles: list[Handle] | tuple[()] = ()

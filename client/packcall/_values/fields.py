@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import inspect
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from packcall._values.problems import ValueProblem, type_name
@@ -38,8 +38,7 @@ def marked(items: Mapping[Any, Any], unset: Collection[str] = ()) -> Fields:
     return fields
 
 
-@functools.lru_cache(maxsize=1024)
-def plain_names(cls: Any) -> tuple[str, ...] | None:
+def _plain_names(cls: Any) -> tuple[str, ...] | None:
     """The fields of a dataclass whose constructor does nothing but store them. None for any other class."""
     if not dataclasses.is_dataclass(cls) or hasattr(cls, "__post_init__") or is_pydantic(cls):
         return None
@@ -54,7 +53,10 @@ def plain_names(cls: Any) -> tuple[str, ...] | None:
     return tuple(field.name for field in fields) if only_stores and all(field.init for field in fields) else None
 
 
-def is_pydantic(cls: type) -> bool:
+plain_names: Callable[[type], tuple[str, ...] | None] = functools.lru_cache(maxsize=1024)(_plain_names)
+
+
+def is_pydantic(cls: object) -> bool:
     """Whether it is a model or a dataclass of pydantic 2."""
     return hasattr(cls, "__pydantic_serializer__")
 
@@ -62,6 +64,11 @@ def is_pydantic(cls: type) -> bool:
 def is_model(value: object) -> bool:
     """Whether it is an instance of a pydantic model, of version 2 or 1."""
     return _is_instance(value, "pydantic.main", "BaseModel") or _is_instance(value, "pydantic.v1.main", "BaseModel")
+
+
+def is_wrapper(value: object) -> bool:
+    """Whether pydantic made it of one plain value, which its validation takes."""
+    return _is_instance(value, "pydantic.root_model", "RootModel") or _is_url(value)
 
 
 def own_fields(value: Any) -> dict[str, Any] | None:
@@ -114,16 +121,3 @@ def _is_url(value: object) -> bool:
 
 def _is_instance(value: object, module: str, name: str) -> bool:
     return getattr(sys.modules.get(module), name, None) in type(value).__mro__
-
-
-def is_wrapper(value: object) -> bool:
-    return _is_instance(value, "pydantic.root_model", "RootModel") or _is_url(value)
-
-
-def unwrap(value: Any) -> Any:
-    return plain_form(value, True)
-
-
-def fields_of(value: Any) -> Fields | None:
-    fields = own_fields(value)
-    return None if fields is None else Fields(fields)

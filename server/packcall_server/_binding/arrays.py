@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -12,12 +13,12 @@ from packcall._values import dtypes
 from packcall._values.dtypes import DType
 from packcall._values.elements import Array
 from packcall._values.problems import ValueProblem
-from packcall_server._binding.converter import kind_of
+from packcall_server._binding.converter import Scope, kind_of, shown
 
 SCALARS = (int, float, complex, str, bytes, np.generic)
 
 _MAX_RANK = 32
-# Fixed-width strings are padded to the longest, so a small list could otherwise ask for any amount of memory.
+# Fixed-width strings are padded to the longest, so a small list could otherwise take a great deal of memory.
 _FREE_PADDING = 16 << 20
 _MAX_PADDING_RATIO = 64
 
@@ -77,7 +78,15 @@ def python_kind(dtype: DType) -> type:
     return kinds.get(dtype.kind, np.void)
 
 
-def from_lists(value: Any, elements: Elements, floats: DType | None = None) -> Array:
+def is_a_float(number: int) -> bool:
+    """Whether a float equals it, or prints as it: JavaScript writes 1.2e+20 with all its zeros."""
+    try:
+        return number == float(number) or number == decimal.Decimal(repr(float(number)))
+    except OverflowError:
+        return False
+
+
+def from_lists(value: Any, elements: Elements, scope: Scope | None = None, floats: DType | None = None) -> Array:
     """Convert a scalar, or lists and tuples of them. `floats` is the dtype for floats, if `elements` allows any."""
     shape, items = _flatten(value)
     classes = set(map(type, items))
@@ -95,18 +104,24 @@ def from_lists(value: Any, elements: Elements, floats: DType | None = None) -> A
             target = np.dtype(np.uint64)
         elif target == np.float64 and floats is not None:
             target = floats
-    return _fill(items, shape, target).reshape(shape)
+    width = 4 * max(map(len, items), default=0) if python_kind(target) in (str, bytes) else target.itemsize
+    (scope or Scope()).reserve(len(items) * width)
+    array = _fill(items, shape, target)
+    if int in present and python_kind(target) is not int:
+        _check_ints(items, array, shape)
+    return array.reshape(shape)
 
 
-def cast(array: Array, elements: Elements) -> Array | None:
+def cast(array: Array, elements: Elements, scope: Scope) -> Array | None:
     """A copy in an allowed dtype that holds exactly the same elements, if there is one."""
     if dtypes.is_string(dtypes.native(array.dtype)):
         try:
-            return from_lists(array.reshape(-1).tolist(), elements).reshape(array.shape)
+            return from_lists(array.reshape(-1).tolist(), elements, scope).reshape(array.shape)
         except WrongElement:
             return None
     for target in elements.targets:
         if dtypes.is_number(target) and np.can_cast(array.dtype, target):
+            scope.reserve(array.size * target.itemsize)
             converted = array.astype(target)
             if array.dtype.kind == target.kind != "V" or _survives(array, converted):
                 return converted
@@ -189,6 +204,15 @@ def _fill_floats(items: list[Any], shape: list[int], target: DType) -> Array:
     if lost.any():
         raise _out_of_range(items, int(lost.argmax()), shape, target)
     return narrow
+
+
+def _check_ints(items: list[Any], array: Array, shape: list[int]) -> None:
+    wide = (array.real if array.dtype.kind == "c" else array).astype(np.float64)
+    always_exact = {"float64": 1 << 53, "float32": 1 << 24}.get(array.dtype.name, 0)
+    for index in np.flatnonzero(np.abs(wide) >= always_exact).tolist():
+        item = items[index]
+        if isinstance(item, int) and not (float(item) == wide[index] and is_a_float(item)):
+            raise _located(ValueProblem(f"{array.dtype} cannot hold all the digits of {shown(item)}"), index, shape)
 
 
 def _check_fixed_width(items: list[Any], shape: list[int]) -> None:

@@ -11,18 +11,19 @@ import inspect
 import logging
 import re
 import sys
-import types
 import typing
 from typing import Any, get_args, get_origin
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
+from typing_inspection import typing_objects
+from typing_inspection.introspection import is_union_origin
 
 from packcall._values.engine import Engine
+from packcall._values.fields import is_pydantic
 from packcall_server._binding import (
     arrays,
     containers,
-    contents,
     libraries,
     models,
     records,
@@ -51,8 +52,12 @@ _REBUILT: dict[type, type] = {
     collections.deque: list,
 }
 _SETS = (set, frozenset, abc.Set, abc.MutableSet)
-# By name, since typing_extensions has its own of each.
-_QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
+_QUALIFIERS = (
+    typing_objects.is_required,
+    typing_objects.is_notrequired,
+    typing_objects.is_readonly,
+    typing_objects.is_final,
+)
 # A function that asks for one of these converts the value itself.
 _NUMPY_ALIASES = {id(ArrayLike): "ArrayLike", id(DTypeLike): "DTypeLike"}
 
@@ -128,19 +133,20 @@ class Compiler:
         if name := _NUMPY_ALIASES.get(id(annotation)):
             return Converter(name)
         origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
-        if type(origin).__name__ == "TypeAliasType":
+        if typing_objects.is_typealiastype(origin):
             return self._compile_alias(origin, arguments, namespace)
         if origin is typing.Annotated:
             inner = self.compile(arguments[0], namespace)
             specs = [note for note in arguments[1:] if isinstance(note, TensorSpec)]
-            return inner.narrowed(specs[-1]) if specs else inner
-        if origin is typing.Union or origin is types.UnionType:
+            inner = inner.narrowed(specs[-1]) if specs else inner
+            return functools.reduce(models.constrained, filter(models.is_field, arguments[1:]), inner)
+        if is_union_origin(origin):
             return self._compile_union(arguments, namespace)
-        if arguments and form_name(origin) == "Literal":
+        if arguments and typing_objects.is_literal(origin):
             return scalars.Choice(arguments)
-        if arguments and form_name(origin) in _QUALIFIERS:
+        if arguments and any(is_qualifier(origin) for is_qualifier in _QUALIFIERS):
             return self.compile(arguments[0], namespace)
-        if origin is Any or origin is object or not isinstance(origin, type):
+        if typing_objects.is_any(origin) or origin is object or not isinstance(origin, type):
             return self.anything(_spell(annotation))
         container = self._compile_container(annotation, origin, namespace)
         return container or self._compile_class(annotation, origin, namespace)
@@ -213,15 +219,18 @@ class Compiler:
             return scalars.NumpyScalar(cls)
         if issubclass(cls, enum.Enum):
             return scalars.Member(cls)
-        if known := self._seen.get(cls) or self._compile_record(cls, namespace) or standard_types.compile_class(cls):
+        if known := self._seen.get(cls) or standard_types.compile_class(cls):
             return known
+        if record := self._compile_record(cls, namespace):
+            _finish(record)
+            return record
         try:
             isinstance(None, cls)
         except TypeError:  # A Protocol that is not runtime_checkable.
             return Converter(_spell(annotation))
         return scalars.Instance(_spell(annotation), cls)
 
-    def _compile_record(self, cls: Any, namespace: Namespace) -> Converter | None:
+    def _compile_record(self, cls: Any, namespace: Namespace) -> records.Record | None:
         record: records.Record
         if hasattr(cls, "__required_keys__"):
             record = self._seen[cls] = records.Record(cls)
@@ -231,7 +240,7 @@ class Compiler:
                 if _is_required(annotation, name in cls.__required_keys__):
                     record.required.append(name)
             return record
-        if contents.is_model_class(cls):
+        if models.is_model_class(cls):
             record = self._seen[cls] = models.Model(cls)
             for name, field in cls.model_fields.items():
                 record.fields[name] = self.compile(field.annotation, namespace.for_class(cls))
@@ -264,10 +273,25 @@ class Compiler:
         return self.anything()
 
 
-def form_name(form: object) -> str:
-    """The name of one of typing's special forms."""
-    module, _, name = repr(form).partition(".")
-    return name if module in ("typing", "typing_extensions") else ""
+def _finish(record: records.Record) -> None:
+    """Settle what depends on all that its fields may hold."""
+    inside = {name: _all_within(field) for name, field in record.fields.items()}
+    inner_records = [each for parts in inside.values() for each in parts if isinstance(each, records.Record)]
+    record.has_columns = all(each.has_columns for each in inner_records)
+    if isinstance(record, records.Dataclass):
+        names = (field.name for field in dataclasses.fields(record.cls))
+        record.with_models = [name for name in names if any(is_pydantic(each.describe().cls) for each in inside[name])]
+        record.passes = frozenset(() if record.with_models else [record.cls])
+
+
+def _all_within(converter: Converter) -> set[Converter]:
+    found, pending = set(), [converter]
+    while pending:
+        if (each := pending.pop()) not in found:
+            found.add(each)
+            described = each.describe()
+            pending += (*described.parts, *described.fields.values())
+    return found
 
 
 def _is_required(annotation: Any, by_class: bool) -> bool:
@@ -280,7 +304,7 @@ def _is_required(annotation: Any, by_class: bool) -> bool:
 def _compile_ndarray(arguments: tuple[Any, ...]) -> Converter:
     shape, dtype, *_ = (*arguments, Any, Any)
     scalar = next(iter(get_args(dtype)), Any)
-    members = get_args(scalar) if get_origin(scalar) in (typing.Union, types.UnionType) else (scalar,)
+    members = get_args(scalar) if is_union_origin(get_origin(scalar)) else (scalar,)
     classes = [get_origin(member) or member for member in members]
     classes = [np.dtype(cls).type if cls in (bool, int, float, complex, str, bytes) else cls for cls in classes]
     is_known = all(isinstance(cls, type) and issubclass(cls, np.generic) for cls in classes)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from packcall._values.problems import ValueProblem
+from packcall_server._binding import trees
 from packcall_server._binding.converter import Converter, Scope, shown
 from packcall_server._binding.description import Description, Kind
+
+_MANY = 16
 
 
 def convert_each(items: Sequence[Any], converters: Iterable[Converter], scope: Scope) -> Sequence[Any]:
@@ -26,6 +30,25 @@ def convert_each(items: Sequence[Any], converters: Iterable[Converter], scope: S
         problem.within(index)
         raise
     return items if copy is None else copy
+
+
+def convert_columns(
+    rows: Sequence[Any], converters: Mapping[Any, Converter], scope: Scope
+) -> tuple[list[Sequence[Any]], bool]:
+    """The column of each key or index, and whether any was converted."""
+    given = [list(map(operator.itemgetter(name), rows)) for name in converters]
+    columns = [each.convert_all(column, scope) for each, column in zip(converters.values(), given, strict=True)]
+    return columns, any(map(operator.is_not, columns, given))
+
+
+def _convert_many(items: Sequence[Any], converter: Converter, scope: Scope) -> Sequence[Any]:
+    if len(items) >= _MANY and not scope.one_by_one:
+        sizes = scope.sizes
+        try:
+            return converter.convert_all(items, scope)
+        except ValueProblem:
+            scope.one_by_one, scope.sizes = True, sizes
+    return items if _all_pass(items, converter) else convert_each(items, itertools.repeat(converter), scope)
 
 
 def _all_pass(items: Iterable[Any], converter: Converter) -> bool:
@@ -52,10 +75,20 @@ class Items(Converter):
             raise self.mismatch(value)
         if not is_instance and scope.exact:
             raise self.mismatch(value)
-        items = value if _all_pass(value, self._item) else convert_each(value, itertools.repeat(self._item), scope)
+        items = _convert_many(value, self._item, scope)
         if is_instance and items is value:
             return value
         return tuple(items) if self._cls is tuple or (is_instance and isinstance(value, tuple)) else list(items)
+
+    def convert_all(self, values: Sequence[Any], scope: Scope) -> Sequence[Any]:
+        cls = tuple if self._cls is tuple else list
+        if set(map(type, values)) != {cls} or not issubclass(cls, self._cls):
+            return super().convert_all(values, scope)
+        items = list(itertools.chain.from_iterable(values))
+        if (converted := self._item.convert_all(items, scope)) is items:
+            return values
+        each = iter(converted)
+        return [cls(itertools.islice(each, len(row))) for row in values]
 
     def describe(self) -> Description:
         return Description(Kind.ITEMS, self._cls, [self._item])
@@ -73,6 +106,12 @@ class FixedTuple(Converter):
             raise ValueProblem(f"expected {self.text}, got a {type(value).__name__} of {len(value)}")
         items = convert_each(value, self._items, scope)
         return items if isinstance(items, tuple) else tuple(items)
+
+    def convert_all(self, values: Sequence[Any], scope: Scope) -> Sequence[Any]:
+        if set(map(type, values)) != {tuple} or set(map(len, values)) != {len(self._items)}:
+            return super().convert_all(values, scope)
+        columns, is_changed = convert_columns(values, dict(enumerate(self._items)), scope)
+        return list(zip(*columns, strict=True)) if is_changed else values
 
     def describe(self) -> Description:
         return Description(Kind.TUPLE, parts=self._items)
@@ -102,7 +141,21 @@ class Entries(Converter):
                 problem.within(key)
                 raise
             changed = changed or new_key is not key or new_item is not item
-        return copy if changed else value
+        if not changed:
+            return value
+        keeps_class = type(value) is not dict and _all_pass(value, self._key)
+        return trees.rebuild(value, copy) if keeps_class else copy  # A state_dict has an attribute too.
+
+    def convert_all(self, values: Sequence[Any], scope: Scope) -> Sequence[Any]:
+        if set(map(type, values)) != {dict} or not _all_pass(itertools.chain.from_iterable(values), self._key):
+            return super().convert_all(values, scope)
+        if self._item.accepts_anything:
+            return values
+        items = list(itertools.chain.from_iterable(map(dict.values, values)))
+        if (converted := self._item.convert_all(items, scope)) is items:
+            return values
+        each = iter(converted)
+        return [dict(zip(row, each, strict=False)) for row in values]
 
     def _convert_key(self, key: Any, scope: Scope) -> Any:
         try:
@@ -155,7 +208,7 @@ class Rebuilt(Converter):
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if isinstance(value, self._cls):
-            return value
+            return self._plain.convert(value, scope) if isinstance(value, dict) else value
         if scope.exact:
             raise self.mismatch(value)
         try:

@@ -2,59 +2,73 @@
 
 from __future__ import annotations
 
-import collections
 import enum
-import hashlib
-import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
+from blake3 import blake3
 
 from packcall._errors import PackcallError
+from packcall._values import fields
 from packcall._values.elements import as_bytes
 from packcall._values.encode import MAX_DEPTH, Encoder
+from packcall._values.well_known.memory import canonical
 from packcall.v1.exchange_pb2 import Payload
 from packcall_server._binding import trees
 
-
-def is_model_class(cls: type) -> bool:
-    base = getattr(sys.modules.get("pydantic.main"), "BaseModel", None)
-    return base is not None and issubclass(cls, base) and hasattr(cls, "model_validate")
+_PLAIN = frozenset((type(None), bool, int, float, str, bytes))
 
 
-def parts(value: Any) -> Mapping[Any, Any] | None:
-    """A container's items, by their index, key or field. None for a leaf."""
-    if isinstance(value, collections.deque):
-        return dict(enumerate(value))
-    if is_model_class(type(value)):
-        return {name: getattr(value, name, None) for name in type(value).model_fields} | (value.model_extra or {})
-    return trees.children(value)
+def fingerprint(value: Any, root: str = "value", name_of: Callable[[Any], str | None] = lambda part: None) -> bytes:
+    """The same for equal values, however they lie in memory and whatever the order of their keys.
 
+    A part for which `name_of` gives a name counts by that. Stores keep these, so they must never change.
+    """
+    if (name := name_of(value)) is not None:
+        return _hash(b"ref", [name.encode()])
 
-def digest(value: Any) -> Hashable:
-    """Equal for values that travel as the same bytes. One that cannot travel equals only itself."""
+    def of(part: Any) -> bytes:
+        return fingerprint(part, root, name_of)
+
+    if isinstance(value, dict):
+        return _hash(b"dict", sorted(of(key) + of(item) for key, item in value.items()))
+    if type(value) in (set, frozenset):
+        return _hash(b"set", sorted(map(of, value)))
+    if type(value) in (list, tuple) and not _PLAIN.issuperset(map(type, value)):
+        return _hash(type(value).__name__.encode(), map(of, value))
     encoder = Encoder(Payload())
+    encoder.add(canonical(value), root)
+    return _hash(b"value", [encoder.payload.SerializeToString(), *map(as_bytes, encoder.parts)])
+
+
+def digest(leaf: Any) -> Hashable:
+    """Its fingerprint. One that cannot travel equals only itself."""
     try:
-        encoder.add(value, "value")
+        return fingerprint(leaf)
     except PackcallError:
-        return id(value)
-    hashed = hashlib.sha256(encoder.payload.SerializeToString())
-    for part in encoder.parts:
-        hashed.update(as_bytes(part).data)
-    return hashed.digest()
+        return id(leaf)
 
 
 def meaning(value: Any, depth: int = 0) -> Hashable:
     """Equal for values that differ at most as annotations make them: 1 and 1.0, a record and its dict, and so on."""
     if isinstance(value, enum.Enum):
         value = value.value
+    if fields.is_wrapper(value):
+        return meaning(fields.plain_form(value, is_argument=True), depth + 1)
     if isinstance(value, int | float | complex | np.number | np.bool_):
         return value if value == value else "nan"
     if value is None or isinstance(value, str | bytes):
         return value
     if isinstance(value, set | frozenset):
         return frozenset(meaning(item, depth + 1) for item in value)
-    if depth > MAX_DEPTH or (items := parts(value)) is None:
+    if depth > MAX_DEPTH or (items := trees.children(value)) is None:
         return digest(value)
     return frozenset((meaning(name, depth + 1), meaning(item, depth + 1)) for name, item in items.items())
+
+
+def _hash(kind: bytes, pieces: Iterable[Any]) -> bytes:
+    hasher = blake3(kind + b":")
+    for piece in pieces:
+        hasher.update(piece)
+    return hasher.digest()

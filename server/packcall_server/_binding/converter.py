@@ -7,14 +7,15 @@ be converted. Containers rely on this to tell whether they need a copy.
 from __future__ import annotations
 
 import difflib
+import operator
 import reprlib
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from packcall._values.fields import Fields
 from packcall._values.problems import ValueProblem, quoted, type_name
+from packcall._values.well_known.parts import Reserve
 from packcall_server._binding.description import Description, Kind
 from packcall_server._binding.tensor_spec import TensorSpec
 
@@ -22,24 +23,24 @@ from packcall_server._binding.tensor_spec import TensorSpec
 class Scope:
     """The state of converting one call's arguments, or one result."""
 
-    __slots__ = ("exact", "has_streams", "in_place", "instances", "is_result", "sizes", "verdicts")
+    __slots__ = ("exact", "has_streams", "in_place", "is_result", "one_by_one", "reserve", "sizes", "verdicts")
 
-    def __init__(
-        self, in_place: Collection[int] = (), instances: Collection[int] = (), is_result: bool = False
-    ) -> None:
+    def __init__(self, in_place: Collection[int] = (), reserve: Reserve | None = None, is_result: bool = False) -> None:
         self.in_place = in_place
-        self.instances = instances
+        # Called with the bytes that a conversion is about to take. It may refuse.
+        self.reserve: Callable[[int], Any] = reserve or _allow
         self.is_result = is_result
         # Set while a union looks for a member that takes the value as it is.
         self.exact = False
+        # `convert_all` may copy rows in which nothing changed, and does not say where a problem is.
+        self.one_by_one = bool(in_place)
         self.has_streams = False
         # Of named dimensions. Replaced and never changed, so that a union can take back a failed member's.
         self.sizes: dict[str, int] = {}
         self.verdicts: dict[object, Any] = {}
 
-    def is_instance(self, value: object) -> bool:
-        """Whether this dict holds the fields of a caller's instance, rather than the arguments of its constructor."""
-        return id(value) in self.instances or type(value) is Fields
+
+def _allow(size: int) -> None: ...
 
 
 class Mismatch(ValueProblem):
@@ -64,6 +65,13 @@ class Converter:
 
     def convert(self, value: Any, scope: Scope) -> Any:
         return value
+
+    def convert_all(self, values: Sequence[Any], scope: Scope) -> Sequence[Any]:
+        """Return `values` itself if none was converted. Containers take theirs apart, and convert them by columns."""
+        if self.accepts_anything or self.passes.issuperset(map(type, values)):
+            return values
+        converted = [self.convert(value, scope) for value in values]
+        return values if all(map(operator.is_, converted, values)) else converted
 
     def fits(self, value: Any, scope: Scope | None = None) -> bool:
         """Whether it is of this type. This settles no named dimension."""
@@ -118,12 +126,22 @@ class Converter:
 ANYTHING = Converter("")
 
 
-class Preferred(Converter):
-    """Converts a value that fits, and lets any other pass."""
+class Wrapper(Converter):
+    """Is described as the converter inside it."""
 
     def __init__(self, inner: Converter) -> None:
         super().__init__(inner.text)
         self._inner = inner
+
+    def describe(self) -> Description:
+        return self._inner.describe()
+
+
+class Preferred(Wrapper):
+    """Converts a value that fits, and lets any other pass."""
+
+    def __init__(self, inner: Converter) -> None:
+        super().__init__(inner)
         self.passes = inner.passes
 
     def convert(self, value: Any, scope: Scope) -> Any:
@@ -133,9 +151,6 @@ class Preferred(Converter):
             raise
         except ValueProblem:
             return value
-
-    def describe(self) -> Description:
-        return self._inner.describe()
 
     def yielded(self) -> Converter | None:
         item = self._inner.yielded()

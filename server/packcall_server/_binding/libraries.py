@@ -37,7 +37,7 @@ def compile_class(cls: Any, compile_inner: Callable[[Any], Converter]) -> Conver
         return JaxArray("jax.Array", arrays.Elements())
     if package == "transformers" and issubclass(cls, collections.UserDict) and "torch" in sys.modules:
         # What a tokenizer or a processor returns.
-        return Made(cls.__name__, cls, (dict,), lambda items: cls(TorchLeaves("").convert(items, Scope())))
+        return Made(cls.__name__, cls, (dict,), lambda items, scope: cls(TorchLeaves("").convert(items, scope)))
     if package == "numpy" and issubclass(cls, np.ndarray):
         return OtherTensor(cls, lambda array: array.view(cls))
     module, maker = _MAKERS.get(package, (package, "from_dlpack"))
@@ -58,13 +58,13 @@ def _compile_torch(cls: Any, torch: Any) -> Converter | None:
     if cls is torch.dtype:
         return Made("torch.dtype", cls, (np.dtype, str), _torch_dtype)
     if cls is torch.device:
-        return Made("torch.device", cls, (Engine, str), lambda name: cls("cpu" if str(name) == "cpu:0" else str(name)))
+        return Made("torch.device", cls, (Engine, str), lambda name, _: cls(str(name).replace("cpu:0", "cpu")))
     return None
 
 
-def _torch_dtype(value: Any) -> Any:
+def _torch_dtype(value: Any, scope: Scope) -> Any:
     name = value.removeprefix("torch.") if isinstance(value, str) else value
-    tensor = interop.to_torch(np.empty(0, scalars.DTypeName().convert(name, Scope())))
+    tensor = interop.to_torch(np.empty(0, scalars.DTypeName().convert(name, scope)))
     if tensor is None:
         raise ValueError(f"torch has no dtype {name}")
     return tensor.dtype
@@ -83,7 +83,7 @@ class TypedTorchTensor(TorchTensor):
     def convert(self, value: Any, scope: Scope) -> Any:
         if isinstance(value, list | tuple) and not scope.exact:
             with contextlib.suppress(ValueProblem):
-                value = arrays.from_lists(value, self._for_lists)
+                value = arrays.from_lists(value, self._for_lists, scope)
         return super().convert(value, scope)
 
 
@@ -117,7 +117,9 @@ class JaxArray(NumpyTensor):
         if scope.exact and not isinstance(value, jax.Array):
             raise self.mismatch(value)
         is_number = isinstance(value, int | float | complex)
-        array = self._to_array(arrays.from_lists(value, self._elements, self._floats) if is_number else value, scope)
+        array = self._to_array(
+            arrays.from_lists(value, self._elements, scope, self._floats) if is_number else value, scope
+        )
         if scope.is_result:
             return array
         if not dtypes.is_number(dtypes.native(array.dtype)):
@@ -137,7 +139,7 @@ class JaxArray(NumpyTensor):
 class OtherTensor(Converter):
     def __init__(self, cls: type, make: Callable[[Any], Any]) -> None:
         super().__init__(f"{cls.__module__.partition('.')[0]}.{cls.__name__}")
-        self._made = Made(self.text, cls, (np.ndarray,), make)
+        self._made = Made(self.text, cls, (np.ndarray,), lambda array, _: make(array))
         self._array = NumpyTensor(self.text, arrays.Elements())
         self._cls = cls
 
@@ -169,7 +171,7 @@ class TorchLeaves(Converter):
 
 def _is_opaque(value: Any) -> bool:
     """A served object or an extension type may be a container too, but must stay the object that it is."""
-    return type(value) not in (list, tuple) and type(value).__module__.partition(".")[0] not in ("builtins", "packcall")
+    return type(value).__module__.partition(".")[0] not in ("builtins", "collections", "packcall")
 
 
 class Jaxtyped(Converter):
@@ -191,7 +193,7 @@ class Jaxtyped(Converter):
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if isinstance(value, list | tuple | int | float | complex) and not scope.exact:
-            value = arrays.from_lists(value, self._for_lists)
+            value = arrays.from_lists(value, self._for_lists, scope)
         tensor = self._array.convert(value, scope)
         # The same dtypes and shape, for an array that had to stay NumPy's.
         own = self._cls.dtype[Any, self._cls.dim_str] if type(tensor) is np.ndarray else self._cls

@@ -1,20 +1,62 @@
-"""The converter for pydantic's models. Pydantic validates, by its own rules."""
+"""Converters for pydantic's models and its `Field(...)`. Pydantic validates and serializes, by its own rules."""
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any
 
+from packcall._values.fields import Fields
 from packcall._values.problems import ValueProblem
-from packcall_server._binding import contents
-from packcall_server._binding.converter import Scope
+from packcall_server._binding import contents, trees
+from packcall_server._binding.converter import Converter, Scope, Wrapper
 from packcall_server._binding.description import Kind
 from packcall_server._binding.records import Record, rebuilt_differently
 
 # Pydantic's names for a value of the wrong class where it has no conversion, or is told to use none.
 _WRONG_CLASS = ("is_instance_of", "dataclass_exact_type")
+_JSON_SCALARS = (type(None), bool, int, float, str)
+
+Path = tuple[Any, ...]
+
+
+def is_model_class(cls: type) -> bool:
+    base = getattr(sys.modules.get("pydantic.main"), "BaseModel", None)
+    return base is not None and issubclass(cls, base) and hasattr(cls, "model_validate")
+
+
+def is_field(value: object) -> bool:
+    """Whether pydantic 2's `Field` made it."""
+    return isinstance(value, getattr(sys.modules.get("pydantic.fields"), "FieldInfo", ())) and hasattr(
+        value, "metadata"
+    )
+
+
+class Invalid(ValueProblem):
+    # The kind and the place of each thing that pydantic found wrong.
+    kinds: Sequence[tuple[str, Path]] = ()
+
+
+class Constrained(Wrapper):
+    """An annotation, held to the constraints of a `Field`."""
+
+    def __init__(self, inner: Converter, constraints: list[Any]) -> None:
+        from pydantic import TypeAdapter
+
+        super().__init__(inner)
+        self._validate = TypeAdapter[Any](Annotated[(Any, *constraints)]).validate_python
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        if (converted := self._inner.convert(value, scope)) is not None:
+            _run(self.text or "value", self._validate, converted)
+        return converted
+
+
+def constrained(inner: Converter, field: Any) -> Converter:
+    constraints = [each for each in field.metadata if type(each).__name__ != "Strict"]  # It means nothing for Any.
+    return Constrained(inner, constraints) if constraints else inner
 
 
 class Model(Record):
@@ -26,47 +68,61 @@ class Model(Record):
         self._kind = Kind.ROOT_MODEL if self._is_root else Kind.MODEL
         self._knows_names = "by_name" in inspect.signature(cls.model_validate).parameters  # From pydantic 2.11.
         self._names = {field.alias or name: name for name, field in cls.model_fields.items()}
-        self._none_by_default = {name for name, field in cls.model_fields.items() if field.default is None}
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if isinstance(value, self.cls):
-            return value
+            return self._as_declared(value, scope)
         if scope.exact or not (self._is_root or isinstance(value, Mapping)):
             raise self.mismatch(value)
-        sent = _instances_in(value, scope, ())
+        # What the fields mean is noted before any validator has touched them.
+        sent = [(path, each.unset, _meanings(each)) for path, each in _instances_in(value, ())]
+        if any(unset for _, unset, _ in sent):
+            with contextlib.suppress(ValueProblem):  # A default may differ from call to call, or have been changed.
+                return self._rebuild(_without_unset(value, lambda item: True), sent, scope)
+            value = _without_unset(value, lambda item: item is None)  # `x: int = None` is common.
+        return self._rebuild(value, sent, scope)
+
+    def _rebuild(self, value: Any, sent: list[tuple[Path, Any, dict[Any, Any]]], scope: Scope) -> Any:
         model = self._validate(value, scope)
-        for path, meanings in sent:
-            self._check_unchanged(model.root if self._is_root else model, path, meanings)
-        return value if scope.is_result else model
+        for path, unset, meanings in sent:
+            built = _at(model, path)
+            if problem := rebuilt_differently(meanings, built):
+                problem.steps = list(reversed(path))
+                raise problem
+            getattr(built, "model_fields_set", set()).difference_update(unset)
+        return model
 
     def _validate(self, value: Any, scope: Scope) -> Any:
-        options = {}
-        if scope.is_instance(value) and not self._is_root:
-            # A default is not validated, and `x: int = None` is common.
-            value = {name: item for name, item in value.items() if not (item is None and name in self._none_by_default)}
-            options = {"by_alias": False}
-        options = {**options, "by_name": True} if self._knows_names else {}
-        errors = self._attempt(value, options)
-        if isinstance(errors, list) and isinstance(value, Mapping) and not self._is_root:
-            # Such as an array where a torch tensor belongs.
-            keys = {error["loc"][0] for error in errors if error["type"] in _WRONG_CLASS and error["loc"]}
-            if changes := {key: self._convert_field(key, value[key], scope) for key in keys & value.keys()}:
-                errors = self._attempt({**value, **changes}, options)
-        if not isinstance(errors, list):
-            return errors
-        more = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
-        problem = ValueProblem(f"not a valid {self.text}: {errors[0]['msg'][:200]}{more}")
-        problem.steps = list(reversed(errors[0]["loc"]))
-        raise problem
-
-    def _attempt(self, value: Any, options: dict[str, bool]) -> Any:
-        """The model, or a list of what is wrong."""
+        options = {"by_name": True} if self._knows_names else {}
+        if type(value) is Fields and not self._is_root:
+            value = {name: item for name, item in value.items() if name not in self.cls.model_computed_fields}
+            if options and not self.cls.model_config.get("serialize_by_alias"):
+                options["by_alias"] = False
         try:
-            return self.cls.model_validate(value, **options)
-        except sys.modules["pydantic_core"].ValidationError as error:
-            return error.errors(include_url=False, include_context=False, include_input=False)
-        except (Exception, SystemExit) as error:
-            raise self._cannot_make(error) from None
+            return _run(self.text, self.cls.model_validate, value, **options)
+        except Invalid as invalid:
+            kinds = invalid.kinds
+            may_be_strict = any(kind.endswith("_type") or kind in _WRONG_CLASS for kind, _ in kinds)
+            if may_be_strict and (model := self._validate_as_json(value, options)) is not None:
+                return model
+            # Such as an array where a torch tensor belongs.
+            keys = {where[0] for kind, where in kinds if kind in _WRONG_CLASS and where}
+            if self._is_root or not keys & value.keys():
+                raise
+        changes = {key: self._convert_field(key, value[key], scope) for key in keys & value.keys()}
+        return _run(self.text, self.cls.model_validate, {**value, **changes}, **options)
+
+    def _validate_as_json(self, value: Any, options: dict[str, bool]) -> Any:
+        """A strict model reads a date from a text, or a tuple from a list, only as JSON. None if that will not do."""
+        others = [leaf for leaf in trees.leaves(value) if type(leaf) not in _JSON_SCALARS]
+        try:
+            text = sys.modules["pydantic_core"].to_json(value)
+            model = _run(self.text, self.cls.model_validate_json, text, **options)
+        except (ValueError, ValueProblem):
+            return None
+        # What JSON has no form for must have come back as itself, and not as its text.
+        is_kept = not others or set(map(contents.meaning, others)) <= set(map(contents.meaning, trees.leaves(model)))
+        return model if is_kept else None
 
     def _convert_field(self, key: str, item: Any, scope: Scope) -> Any:
         converter = self.fields.get(self._names.get(key, key))
@@ -76,25 +132,57 @@ class Model(Record):
             problem.within(key)
             raise
 
-    def _check_unchanged(self, built: Any, path: tuple[Any, ...], sent: dict[Any, Any]) -> None:
-        for step in path:
-            inside = contents.parts(built) or {}
-            built = inside.get(step, inside.get(_field_with_alias(built, step)))
-        if problem := rebuilt_differently(sent, built):
-            problem.steps = list(reversed(path))
-            raise problem
+
+def _run(text: str, validate: Callable[..., Any], value: Any, **options: bool) -> Any:
+    try:
+        return validate(value, **options)
+    except sys.modules["pydantic_core"].ValidationError as error:
+        errors = error.errors(include_url=False, include_context=False, include_input=False)
+    except (Exception, SystemExit) as error:
+        raise ValueProblem(f"cannot make a {text} ({type(error).__name__}: {error})") from None
+    raise _invalid(text, errors)
 
 
-def _field_with_alias(model: Any, alias: object) -> str | None:
-    fields = type(model).model_fields if contents.is_model_class(type(model)) else {}
-    return next((name for name, field in fields.items() if field.alias == alias), None)
+def _invalid(text: str, errors: list[Any]) -> Invalid:
+    more = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
+    invalid = Invalid(f"not a valid {text}: {errors[0]['msg'][:200]}{more}")
+    invalid.steps, invalid.kinds = list(reversed(errors[0]["loc"])), [(each["type"], each["loc"]) for each in errors]
+    return invalid
 
 
-def _instances_in(value: Any, scope: Scope, path: tuple[Any, ...]) -> list[tuple[tuple[Any, ...], dict[Any, Any]]]:
-    """Where the caller had instances, and what their fields mean before any validator has touched them."""
-    if scope.is_instance(value):
-        return [(path, {name: contents.meaning(item) for name, item in value.items()})]
+def _meanings(fields: Fields) -> dict[Any, Any]:
+    return {name: contents.meaning(item) for name, item in fields.items()}
+
+
+def _instances_in(value: Any, path: Path) -> Iterator[tuple[Path, Fields]]:
+    if type(value) is Fields:
+        yield path, value
+    if isinstance(value, dict | list | tuple):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if type(item) not in trees.SCALARS:
+                yield from _instances_in(item, (*path, name))
+
+
+def _without_unset(value: Any, should_go: Callable[[Any], bool]) -> Any:
     if not isinstance(value, dict | list | tuple):
-        return []
-    items = value.items() if isinstance(value, dict) else enumerate(value)
-    return [found for name, item in items for found in _instances_in(item, scope, (*path, name))]
+        return value
+    inside = trees.children(value) or {}
+    rebuilt = trees.rebuild(value, {name: _without_unset(item, should_go) for name, item in inside.items()})
+    for name in value.unset if type(value) is Fields else ():
+        if name in rebuilt and should_go(rebuilt[name]):
+            del rebuilt[name]
+    return rebuilt
+
+
+def _at(built: Any, path: Path) -> Any:
+    """The part of a model that was made of the part of its input at `path`."""
+    while getattr(built, "__pydantic_root_model__", False):
+        built = built.root
+    if not path:
+        return built
+    fields = type(built).model_fields if is_model_class(type(built)) else {}
+    alias = next((name for name, field in fields.items() if field.alias == path[0]), None)
+    inside = trees.children(built) or {}
+    if isinstance(built, Mapping) and path[0] not in inside:  # Its keys were converted.
+        inside = {contents.meaning(key): item for key, item in inside.items()}
+    return _at(inside.get(path[0], inside.get(alias)), path[1:])

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import sys
 from collections.abc import Callable
 from typing import Any, get_args, get_origin
 
+from typing_inspection import typing_objects
+
 from packcall._errors import UnsupportedValue
 from packcall._values.encode import Encoder
 from packcall.v1 import service_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
-from packcall_server._binding import records, scalars, unions
-from packcall_server._binding.compiler import Compiler, form_name
+from packcall_server._binding import models, records, scalars, unions
+from packcall_server._binding.compiler import Compiler
 from packcall_server._binding.converter import ANYTHING, Converter, brief
 from packcall_server._binding.namespaces import Namespace, namespace_of
 from packcall_server._binding.reading import as_called, body_of, signature_of
@@ -39,6 +42,8 @@ class Parameter:
     kind: pb.ParameterKind
     converter: Converter
     default: Any = _Source.empty
+    # Makes the default of a `Field(...)`, which the function would otherwise get itself.
+    make_default: Callable[[], Any] | None = None
 
     @property
     def is_required(self) -> bool:
@@ -103,9 +108,10 @@ class Parameters:
         self._starred = {each.kind: each for each in self._of_kind(*_STARS)}
         self.required_positional = [each for each in self.positional if each.is_required]
         self.required_keywords = [each for each in self._of_kind(pb.PARAMETER_KIND_KEYWORD_ONLY) if each.is_required]
+        self.supplied = [each for each in self.all if each.make_default]
 
         # For a call with no keywords: how many arguments it may have, and which classes need no closer look.
-        self.fewest = sys.maxsize if self.required_keywords else len(self.required_positional)
+        self.fewest = sys.maxsize if self.required_keywords or self.supplied else len(self.required_positional)
         self.most = sys.maxsize if self.more_args and self.more_args.accepts_anything else len(self.positional)
         self.checks = [(index, each.passes) for index, each in enumerate(self.converters) if not each.accepts_anything]
 
@@ -144,9 +150,14 @@ def _compile(source: _Source, function: object, compiler: Compiler, namespace: N
         converter = compiler.compile_field(function, source.name, namespace)
     else:
         converter = compiler.compile(source.annotation, namespace)
-    if source.default is None and not converter.accepts_anything and type(None) not in converter.passes:
+    default, make_default = source.default, None
+    if models.is_field(info := default):
+        converter = models.constrained(converter, info)
+        default = _Source.empty if info.is_required() else ... if info.default_factory else info.default
+        make_default = None if info.is_required() else functools.partial(info.get_default, call_default_factory=True)
+    if default is None and not converter.accepts_anything and type(None) not in converter.passes:
         converter = unions.Union([converter, scalars.Instance("None", type(None))])
-    return [Parameter(source.name, _KINDS[source.kind], converter, source.default)]
+    return [Parameter(source.name, _KINDS[source.kind], converter, default, make_default)]
 
 
 def _unpacked(annotation: Any, compiler: Compiler, namespace: Namespace) -> records.Record | None:
@@ -154,7 +165,7 @@ def _unpacked(annotation: Any, compiler: Compiler, namespace: Namespace) -> reco
     if isinstance(annotation, str):
         with contextlib.suppress(Exception):  # Compiling it gives the warning.
             annotation = namespace.evaluate(annotation)
-    if get_origin(annotation) is None or form_name(get_origin(annotation)) != "Unpack":
+    if not typing_objects.is_unpack(get_origin(annotation)):
         return None
     converter = compiler.compile(get_args(annotation)[0], namespace)
     return converter if isinstance(converter, records.Record) else None

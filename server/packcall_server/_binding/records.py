@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from packcall._values import extensions, fields
 from packcall._values.problems import ValueProblem, quoted
-from packcall_server._binding import contents
-from packcall_server._binding.containers import convert_each
-from packcall_server._binding.converter import Converter, Scope, WouldChange, shown, suggestion
+from packcall_server._binding import contents, trees
+from packcall_server._binding.containers import convert_columns, convert_each
+from packcall_server._binding.converter import Converter, Preferred, Scope, WouldChange, shown, suggestion
 from packcall_server._binding.description import Description, Kind
 
 
@@ -28,6 +29,8 @@ class Record(Converter):
         self.cls = cls
         self.fields: dict[str, Converter] = {}
         self.required: list[str] = []
+        # Set once it is known not to contain itself.
+        self.has_columns = False
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if not isinstance(value, Mapping):
@@ -36,6 +39,28 @@ class Record(Converter):
 
     def describe(self) -> Description:
         return Description(self._kind, self.cls, fields=self.fields, required=self.required)
+
+    def convert_all(self, values: Sequence[Any], scope: Scope) -> Sequence[Any]:
+        if self._kind is not Kind.TYPED_DICT or (converters := self._common_fields(values)) is None:
+            return super().convert_all(values, scope)
+        columns, is_changed = convert_columns(values, converters, scope)
+        if not is_changed:
+            return values
+        changes = (zip(converters, row, strict=True) for row in zip(*columns, strict=True))
+        return [value | dict(change) for value, change in zip(values, changes, strict=True)]
+
+    def _common_fields(self, rows: Sequence[Any]) -> dict[str, Converter] | None:
+        """Those that the rows have, if they are dicts that all have the same and may."""
+        if not self.has_columns or set(map(type, rows)) != {dict}:
+            return None
+        names = set(itertools.chain.from_iterable(rows))
+        are_alike = set(map(len, rows)) == {len(names)} and set(self.required) <= names <= self.fields.keys()
+        return {name: each for name, each in self.fields.items() if name in names} if are_alike and names else None
+
+    def _as_declared(self, instance: Any, scope: Scope) -> Any:
+        """Of a result, pydantic sends only what the annotated class declares."""
+        is_wider = scope.is_result and type(instance) is not self.cls and not extensions.registration_for(instance)
+        return fields.serialized(instance, self.cls) if is_wider and fields.is_pydantic(self.cls) else instance
 
     def _convert_fields(self, value: Mapping[Any, Any], scope: Scope) -> Mapping[Any, Any]:
         changes = {}
@@ -55,16 +80,15 @@ class Record(Converter):
         for name in self.required:
             if name not in value:
                 raise ValueProblem(f"missing the field {quoted(name)} of {self.text}")
+        if changes and type(value) is fields.Fields:
+            return fields.marked(value | changes, value.unset)
         return {**value, **changes} if changes else value
 
     def _build(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             return self.cls(*args, **kwargs)
         except (Exception, SystemExit) as error:
-            raise self._cannot_make(error) from None
-
-    def _cannot_make(self, error: BaseException) -> ValueProblem:
-        return ValueProblem(f"cannot make a {self.text} ({type(error).__name__}: {error})")
+            raise ValueProblem(f"cannot make a {self.text} ({type(error).__name__}: {error})") from None
 
 
 class Dataclass(Record):
@@ -72,28 +96,39 @@ class Dataclass(Record):
 
     def __init__(self, cls: type) -> None:
         super().__init__(cls)
-        self.passes = frozenset([cls])
         self.sent_fields = {field.name for field in dataclasses.fields(cls)}
         # These travel with the rest, but the constructor sets them.
         self._derived = [field.name for field in dataclasses.fields(cls) if not field.init]
-        self._is_plain = has_plain_constructor(cls) and not self._derived
+        self._is_plain = fields.plain_names(cls) is not None
+        # The fields that may hold a model, which is sent as its annotation declares it.
+        self.with_models: list[str] = []
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if isinstance(value, self.cls):
-            return value
+            if not (scope.is_result and self.with_models) or fields.is_pydantic(self.cls):
+                return self._as_declared(value, scope)
+            hinted = {name: Preferred(self.fields[name]) for name in self.with_models}
+            return trees.rebuild(value, {name: hinted[name].convert(getattr(value, name), scope) for name in hinted})
         if scope.exact or not isinstance(value, Mapping):
             raise self.mismatch(value)
-        fields = self._convert_fields(value, scope)
+        given = self._convert_fields(value, scope)
         if scope.is_result:
-            return fields
-        if self._is_plain or not scope.is_instance(value):
-            return self._build(**{name: item for name, item in fields.items() if name not in self._derived})
+            return given
+        if self._is_plain or type(value) is not fields.Fields:
+            return self._build(**{name: item for name, item in given.items() if name not in self._derived})
         # The constructor always runs, so that nobody skips its checks. It must then give the instance that was sent.
-        sent = {name: contents.meaning(item) for name, item in fields.items()}
-        built = self._build(**{name: item for name, item in fields.items() if name in self.taken})
+        sent = {name: contents.meaning(item) for name, item in given.items()}
+        built = self._build(**{name: item for name, item in given.items() if name in self.taken})
         if problem := rebuilt_differently(sent, built):
             raise problem
         return built
+
+    def convert_all(self, values: Sequence[Any], scope: Scope) -> Sequence[Any]:
+        converters = self._common_fields(values) if self._is_plain and not (scope.exact or scope.is_result) else None
+        in_order = getattr(self.cls, "__match_args__", ())
+        if converters is None or tuple(converters) != in_order or converters.keys() != self.taken:
+            return super().convert_all(values, scope)
+        return list(map(self.cls, *convert_columns(values, converters, scope)[0]))
 
 
 class NamedTuple(Record):
@@ -112,24 +147,16 @@ class NamedTuple(Record):
         return value if is_instance and items is value else self._build(*items)
 
 
-def has_plain_constructor(cls: Any) -> bool:
-    """Whether it is a dataclass whose constructor does nothing but store its arguments."""
-    if not dataclasses.is_dataclass(cls) or hasattr(cls, "__post_init__"):
-        return False
-    code = getattr(inspect.getattr_static(cls, "__init__"), "__code__", None)
-    is_frozen = getattr(cls, "__dataclass_params__").frozen  # noqa: B009
-    defaults = (inspect.getattr_static(cls, field.name, None) for field in dataclasses.fields(cls))
-    has_setters = any(hasattr(each, "__set__") and not inspect.ismemberdescriptor(each) for each in defaults)
-    # Only the generated constructor is compiled inside another function, from a string.
-    is_generated = code is not None and code.co_filename == "<string>" and bool(code.co_flags & inspect.CO_NESTED)
-    return is_generated and not has_setters and (is_frozen or cls.__setattr__ is object.__setattr__)
-
-
 def rebuilt_differently(sent: Mapping[Any, Any], built: Any) -> ValueProblem | None:
-    """`sent` has the meaning of each field of the caller's instance."""
-    fields = contents.parts(built) or {}
-    for name, meaning in sent.items():
-        if name not in fields or contents.meaning(fields[name]) != meaning:
-            what = f"the constructor of {type(built).__name__} would change the field {shown(name)} of the instance"
-            return WouldChange(what, "send a dict of the constructor's arguments, or use packcall.register_type")
+    """`sent` has the meaning of each field of the caller's instance, or of a result that pydantic serialized."""
+    changed = _changed(sent, trees.children(built) or {})
+    if changed and fields.is_pydantic(type(built)):
+        changed = _changed(changed, trees.children(fields.serialized(built, type(built))) or {})
+    for name in changed:
+        what = f"the constructor of {type(built).__name__} would change the field {shown(name)} of the instance"
+        return WouldChange(what, "send a dict of the constructor's arguments, or use packcall.register_type")
     return None
+
+
+def _changed(sent: Mapping[Any, Any], built: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {name: each for name, each in sent.items() if name not in built or contents.meaning(built[name]) != each}

@@ -61,8 +61,9 @@ class Number(Instance):
             if isinstance(number, self._cls):
                 return number
             if isinstance(number, _WIDENS_FROM[self._cls]) and not scope.exact:
-                with contextlib.suppress(OverflowError):
-                    return self._cls(number)
+                if isinstance(number, int) and not arrays.is_a_float(number):
+                    raise ValueProblem(f"{self.text} cannot hold all the digits of {shown(number)}", "send a float")
+                return self._cls(number)
         raise self.mismatch(value)
 
 
@@ -77,7 +78,7 @@ class NumpyScalar(Instance):
         if scope.exact or not isinstance(value, arrays.SCALARS):
             raise self.mismatch(value)
         try:
-            return arrays.from_lists(value, self._elements)[()]
+            return arrays.from_lists(value, self._elements, scope)[()]
         except arrays.WrongElement:
             raise self.mismatch(value) from None
 
@@ -133,6 +134,12 @@ class Choice(Converter):
 
     def describe(self) -> Description:
         return Description(Kind.CHOICE, choices=[plain for _, plain in self._choices])
+
+    def convert_all(self, values: Sequence[Any], scope: Scope) -> Sequence[Any]:
+        texts = {choice for choice, _ in self._choices if type(choice) is str}
+        return (
+            values if set(map(type, values)) == {str} and texts >= set(values) else super().convert_all(values, scope)
+        )
 
     def convert(self, value: Any, scope: Scope) -> Any:
         given = value.item() if isinstance(value, np.generic) else value

@@ -50,7 +50,7 @@ class Signature:
     ) -> tuple[Sequence[Any], dict[str, Any]]:
         """Check and convert a call's arguments. The tensors whose ids are in `in_place` are never copied.
 
-        `instances` has the ids of the dicts that were instances of a class at the caller.
+        `reserve` is called with the bytes that a conversion is about to take.
         """
         parameters = self._compiled or self._parameters()
         count = len(args)
@@ -62,7 +62,7 @@ class Signature:
                 return args, kwargs
         else:
             self._check_arity(parameters, count, kwargs)
-        scope = Scope(in_place, instances)
+        scope = Scope(in_place, reserve)
         converters: Iterable[Converter] = parameters.converters
         if parameters.more_args is not None:
             converters = itertools.chain(converters, itertools.repeat(parameters.more_args))
@@ -78,7 +78,7 @@ class Signature:
         if scope.has_streams:
             self._name_streams("args", enumerate(converted))
             self._name_streams("kwargs", keywords.items())
-        return converted, keywords
+        return _with_defaults(parameters, converted, keywords) if parameters.supplied else (converted, keywords)
 
     def check_result(self, value: Any) -> Any:
         converter = (self._compiled or self._parameters()).result
@@ -163,6 +163,19 @@ class Signature:
 
     def _error(self, what: str) -> BadArgument:
         return BadArgument(f"{self}: {what}")
+
+
+def _with_defaults(
+    parameters: Parameters, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Sequence[Any], dict[str, Any]]:
+    """Those that Python would not supply, and the ones before them that cannot be passed by name."""
+    missing = parameters.positional[len(args) :]
+    unnamed = [each for each in missing if each.name not in parameters.by_name]
+    given = {*kwargs, *(each.name for each in parameters.positional[: len(args)] + unnamed)}
+    defaults = {
+        each.name: each.make_default() for each in parameters.supplied if each.make_default and each.name not in given
+    }
+    return [*args, *(each.make_default() if each.make_default else each.default for each in unnamed)], kwargs | defaults
 
 
 def _convert_keywords(parameters: Parameters, kwargs: dict[str, Any], scope: Scope) -> dict[str, Any]:

@@ -8,16 +8,16 @@ from __future__ import annotations
 import enum
 import operator
 import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
 
 from packcall._errors import BadArgument, undeliverable
+from packcall._values.fields import plain_names
 from packcall._values.problems import ValueProblem
 from packcall_server._binding import contents, trees
 from packcall_server._binding.converter import kind_of
-from packcall_server._binding.records import has_plain_constructor
 
 _ABSENT: Any = object()
 _IMMUTABLE = (type(None), int, float, complex, str, bytes, frozenset, enum.Enum, np.generic)
@@ -59,9 +59,9 @@ class StoredCopies:
             self.originals[id(bound)] = bound, given
         if isinstance(bound, _IMMUTABLE) or trees.is_jax(bound) or _is_view(given, bound):
             return
-        parts = contents.parts(bound)
+        parts = trees.children(bound)
         if parts is not None and not isinstance(bound, Mapping | Collection):
-            is_faithful = is_faithful and has_plain_constructor(type(bound))
+            is_faithful = is_faithful and plain_names(type(bound)) is not None
         if is_stored:
             self._copies[id(bound)] = _Copy(given, bound, path, is_faithful)
         for key, item, bound_key, bound_item in _pairs(given, bound, parts or {}):
@@ -78,7 +78,7 @@ class _Copy:
         self._copy = copy
         self._is_faithful = is_faithful
         self._seen = _state(copy)
-        self._stored_then = stored.copy() if isinstance(stored, list | dict) else None
+        self._stored_then = dict(trees.children(stored) or {}) if isinstance(stored, list | dict) else None
 
     def write_back(self, originals: Mapping[int, tuple[Any, Any]]) -> None:
         then, now = self._seen, _state(self._copy)
@@ -92,44 +92,61 @@ class _Copy:
         def as_stored(part: Any) -> Any:
             return originals[id(part)][1] if id(part) in originals else part
 
-        with writing:
-            if isinstance(self._stored, list):
-                self._write_list([*map(as_stored, then.values())], [*map(as_stored, now.values())])
-            else:
-                self._write_dict(*({as_stored(k): as_stored(item) for k, item in each.items()} for each in (then, now)))
+        is_list = isinstance(self._stored, list)
+        seen, written = (
+            {name if is_list else as_stored(name): as_stored(item) for name, item in each.items()}
+            for each in (then, now)
+        )
+        if not write_items(self._stored, self._stored_then, seen, written):
+            raise ValueProblem(
+                "wrote to a converted copy of a stored value that another call changed meanwhile", _ADVICE
+            )
         self._seen = now
 
-    def _write_list(self, then: list[Any], now: list[Any]) -> None:
-        if _same(then, now[: len(then)]):
-            self._stored.extend(now[len(then) :])
-        elif _same(self._stored, self._stored_then):
-            self._stored[:] = now
+
+def write_items(stored: Any, lent: dict[Any, Any], then: Mapping[Any, Any], now: Mapping[Any, Any]) -> bool:
+    """Change a stored container as its copy changed from `then` to `now`, unless another call wrote to the same place.
+
+    `lent` has the children that it had when the copy was last in step with it, and is brought up to date.
+    """
+    changed = [name for name in {**then, **now} if then.get(name, _ABSENT) is not now.get(name, _ABSENT)]
+    with writing:
+        current = trees.children(stored) or {}
+        is_list = isinstance(stored, list)
+        if is_list and then.keys().isdisjoint(changed):
+            stored.extend(now[name] for name in changed)
+        elif any(current.get(name, _ABSENT) is not lent.get(name, _ABSENT) for name in changed) or (
+            is_list and len(current) != len(lent)
+        ):
+            return False
+        elif is_list:
+            stored[:] = [current[index] if then.get(index, _ABSENT) is item else item for index, item in now.items()]
+        elif isinstance(stored, MutableMapping):
+            _write_entries(stored, changed, then, now)
         else:
-            raise _conflict()
-        self._stored_then = now
-
-    def _write_dict(self, then: dict[Any, Any], now: dict[Any, Any]) -> None:
-        stored, stored_then = self._stored, self._stored_then
-        assert isinstance(stored_then, dict)
-        changed = [key for key in then | now if then.get(key, _ABSENT) is not now.get(key, _ABSENT)]
-        if any(stored.get(key, _ABSENT) is not stored_then.get(key, _ABSENT) for key in changed):
-            raise _conflict()
-        for key in changed:
-            if key in now:
-                stored[key] = stored_then[key] = now[key]
-            else:
-                del stored[key], stored_then[key]
-        if list(now) != [key for key in then | now if key in now]:
-            for key in [key for key in now if key in stored]:
-                stored[key] = stored.pop(key)
+            for name in changed:
+                object.__setattr__(stored, name, now[name])
+    for name in changed:
+        if name in now:
+            lent[name] = now[name]
+        else:
+            lent.pop(name, None)
+    return True
 
 
-def _conflict() -> ValueProblem:
-    return ValueProblem("wrote to a converted copy of a stored value that another call changed meanwhile", _ADVICE)
+def _write_entries(stored: Any, changed: list[Any], then: Mapping[Any, Any], now: Mapping[Any, Any]) -> None:
+    for key in changed:
+        if key in now:
+            stored[key] = now[key]
+        else:
+            del stored[key]
+    if list(now) != [key for key in {**then, **now} if key in now]:
+        for key in [key for key in now if key in stored]:
+            stored[key] = stored.pop(key)
 
 
 def _state(value: Any) -> Any:
-    parts = contents.parts(value)
+    parts = trees.children(value)
     return contents.digest(value) if parts is None else dict(parts)
 
 
@@ -143,7 +160,7 @@ def _is_view(given: Any, bound: Any) -> bool:
 
 def _pairs(given: Any, bound: Any, parts: Mapping[Any, Any]) -> Iterator[tuple[Any, Any, Any, Any]]:
     """Each of a converted container's keys and items, after those that they were made of."""
-    sources = contents.parts(given) or {}
+    sources = trees.children(given) or {}
     if isinstance(given, Mapping) and not isinstance(bound, Mapping):
         fields = getattr(type(bound), "model_fields", {})
         for name, (key, item) in zip(getattr(bound, "_fields", parts), parts.items(), strict=True):

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from packcall._errors import BadArgument
 from packcall._values.problems import ValueProblem
+from packcall._values.well_known.parts import Reserve
 from packcall_server._binding.containers import Items
 from packcall_server._binding.converter import Converter, Scope
 from packcall_server._binding.description import Description, Kind
@@ -18,7 +19,7 @@ class IncomingStream(Iterator[Any], AsyncIterator[Any]):
 
     # As for `Signature.bind`, of the item that was read last.
     in_place: Collection[int] = ()
-    instances: Collection[int] = ()
+    reserve: Reserve | None = None
 
     @abc.abstractmethod
     def __next__(self) -> Any: ...
@@ -52,7 +53,7 @@ class CheckedStream(IncomingStream):
         if type(item) in self._item.passes:
             return item
         # A dimension that the other arguments have not settled may differ from item to item.
-        scope = Scope(self._source.in_place, self._source.instances)
+        scope = Scope(self._source.in_place, self._source.reserve)
         scope.sizes = self._scope.sizes
         try:
             return self._item.convert(item, scope)

@@ -13,6 +13,7 @@ from packcall_server._binding import arrays
 from packcall_server._binding.converter import Converter, Scope, kind_of
 from packcall_server._binding.description import Description, Kind
 from packcall_server._binding.tensor_spec import TensorSpec
+from packcall_server._formats import images
 
 Shape = tuple[int | str | None, ...]
 
@@ -55,11 +56,12 @@ class NumpyTensor(Converter):
         if isinstance(value, np.ndarray):
             array = value
         elif isinstance(value, (list, tuple)) or (self._shape == () and isinstance(value, arrays.SCALARS)):
-            array = arrays.from_lists(value, self._elements, self._floats)
+            array = arrays.from_lists(value, self._elements, scope, self._floats)
         elif isinstance(value, np.generic):  # What NumPy's arithmetic makes of an array of shape ().
             array = np.asarray(value)
-        elif _is_plain_image(value) and not scope.is_result:
-            array = np.array(value)
+        elif images.is_image(value) and not scope.is_result:
+            scope.reserve(value.width * value.height * 8)
+            array = np.array(images.pixels(value))
         elif interop.is_tensor(value):
             array = self._view(value, scope)
         else:
@@ -69,7 +71,7 @@ class NumpyTensor(Converter):
         if self._has_right_dtype(array):
             return array
         in_place = id(value) in scope.in_place
-        converted = None if in_place or scope.exact else arrays.cast(array, self._elements)
+        converted = None if in_place or scope.exact else arrays.cast(array, self._elements, scope)
         if converted is None:
             advice = _IN_PLACE if in_place else "only a lossless cast is implied"
             raise ValueProblem(f"expected {self.text}, got {kind_of(np.asarray(array))}", advice)
@@ -141,11 +143,6 @@ class TorchTensor(NumpyTensor):
 
         cls: type = torch.Tensor
         return cls
-
-
-def _is_plain_image(value: Any) -> bool:
-    """A PIL image whose pixels mean what an array's would."""
-    return type(value).__module__.startswith("PIL.") and getattr(value, "mode", "") in ("L", "RGB", "RGBA")
 
 
 def _device_unless_cpu(tensor: Any) -> str:

@@ -1,9 +1,10 @@
-"""Walking the containers that values are made of: lists, tuples, dicts and dataclasses."""
+"""Walking the containers that values are made of: lists, tuples, deques, mappings, dataclasses and models."""
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import copy
-import dataclasses
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -12,11 +13,13 @@ import numpy as np
 
 from packcall._values import interop, well_known
 from packcall._values.encode import MAX_DEPTH
-from packcall._values.extensions import registration_for
-from packcall._values.fields import Fields, fields_of, is_model
+from packcall._values.fields import own_fields
 from packcall._values.well_known.memory import is_mutable
 
-_LEAF_TYPES = frozenset((type(None), bool, int, float, complex, str, bytes, np.ndarray))
+SCALARS = frozenset((type(None), bool, int, float, complex, str, bytes))
+_LEAF_TYPES = SCALARS | {np.ndarray}
+# A copy of one of these shares no storage with it, which is not so of every Mapping.
+_COPYABLE = (list, dict, collections.deque, collections.UserDict)
 
 
 def is_array(value: Any) -> bool:
@@ -27,10 +30,6 @@ def is_jax(value: Any) -> bool:
     """A JAX array, which nothing can write to."""
     cls = getattr(sys.modules.get("jax"), "Array", None)
     return cls is not None and issubclass(type(value), cls)
-
-
-def copy_array(array: Any) -> Any:
-    return array.detach().clone() if interop.is_torch(array) else array.copy()
 
 
 def address(array: Any) -> int:
@@ -47,34 +46,36 @@ def children(value: Any) -> Mapping[Any, Any] | None:
     """A container's items by their index, key or field. None for a leaf."""
     if type(value) in _LEAF_TYPES:
         return None
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | collections.deque):
         return dict(enumerate(value))
     if isinstance(value, Mapping):
         return value if type(value) is dict or not well_known.name_for(value) else None
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return None
+    return own_fields(value)
 
 
 def rebuild(original: Any, items: Mapping[Any, Any]) -> Any:
-    """A container like `original` that holds `items`."""
-    duplicate: Any
-    if type(original) not in (list, dict) and isinstance(original, list | dict) and registration_for(original):
-        # Its class is what makes it travel as an extension type.
+    """A container of the class of `original`, with `items` in the places of its children.
+
+    A class that cannot be given other items, such as a read-only Mapping, gives way to a list, tuple or dict.
+    """
+    cls, duplicate = type(original), original
+    if not isinstance(original, list | tuple | collections.deque | Mapping):
         duplicate = copy.copy(original)
+        extra = getattr(duplicate, "__pydantic_extra__", None) or {}
         for name, item in items.items():
-            duplicate[name] = item
+            extra.__setitem__(name, item) if name in extra else object.__setattr__(duplicate, name, item)
         return duplicate
-    if isinstance(original, list):
-        return list(items.values())
-    if isinstance(original, tuple):
-        return getattr(original, "_make", tuple)(items.values())
+    if cls not in (list, tuple, dict):
+        with contextlib.suppress(Exception):  # The class is the user's, and refuses as it likes.
+            if isinstance(original, tuple):
+                return cls(items.values()) if hasattr(cls, "n_fields") else tuple.__new__(cls, items.values())
+            if isinstance(original, _COPYABLE) and (duplicate := copy.copy(original)) is not original:
+                for name, item in items.items():
+                    duplicate[name] = item
+                return duplicate
     if isinstance(original, Mapping):
-        return Fields(items) if type(original) is Fields else dict(items)
-    duplicate = copy.copy(original)
-    for name, item in items.items():
-        object.__setattr__(duplicate, name, item)
-    return duplicate
+        return dict(items)
+    return tuple(items.values()) if isinstance(original, tuple) else list(items.values())
 
 
 def leaves(value: Any, is_leaf: Callable[[Any], object] = lambda value: False) -> Iterator[Any]:
@@ -108,23 +109,16 @@ def copy_arrays(value: Any, is_leaf: Callable[[Any], object] = lambda value: Fal
 
 
 def _copy(value: Any, is_leaf: Callable[[Any], object], entered: dict[int, tuple[Any, Any]]) -> Any:
-    if is_leaf(value):
+    if type(value) in SCALARS or is_leaf(value):
         return value
-    if is_array(value):
-        return copy_array(value)
-    if type(value) not in _LEAF_TYPES and is_mutable(value):
+    if interop.is_torch(value):
+        return value.detach().clone()
+    if isinstance(value, np.ndarray) or is_mutable(value):
         return value.copy()
-    own_fields = None if type(value) in _LEAF_TYPES or not is_model(value) else fields_of(value)
-    inside = own_fields or children(value)
-    if inside is None:
+    if (inside := children(value)) is None:
         return value
     if id(value) not in entered:
         entered[id(value)] = value, value  # Stands while the copy is made, which ends a cycle.
         items = {name: _copy(item, is_leaf, entered) for name, item in inside.items()}
-        entered[id(value)] = value, _model_with(value, items) if own_fields else rebuild(value, items)
+        entered[id(value)] = value, rebuild(value, items)
     return entered[id(value)][1]
-
-
-def _model_with(model: Any, items: Mapping[str, Any]) -> Any:
-    changed = {name: item for name, item in items.items() if item is not getattr(model, name)}
-    return model.model_copy(update=changed) if hasattr(model, "model_copy") else model.copy(update=changed)

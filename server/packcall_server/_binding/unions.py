@@ -8,6 +8,7 @@ the time linear.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -58,6 +59,19 @@ class Union(Converter):
         if type(carried) is _Refusal:
             raise carried.problem()
         return carried
+
+    def convert_all(self, values: Sequence[Any], scope: Scope) -> Sequence[Any]:
+        others = [value for value in values if type(value) not in self.passes]
+        was_exact, sizes, scope.exact = scope.exact, scope.sizes, True
+        try:
+            for member in self._besides_none:
+                with contextlib.suppress(ValueProblem):
+                    if member.convert_all(others, scope) is others:
+                        return values
+                scope.sizes = sizes
+        finally:
+            scope.exact = was_exact
+        return super().convert_all(values, scope)
 
     def _choose(self, value: Any, scope: Scope) -> Any:
         was_exact, sizes = scope.exact, scope.sizes

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from blake3 import blake3
-
 from packcall._errors import UnsupportedValue
-from packcall._values.elements import as_bytes
-from packcall._values.encode import Encoder
 from packcall.v1 import value_pb2 as pb
-from packcall.v1.exchange_pb2 import Payload
+from packcall_server._binding import contents
 from packcall_server._dispatch.arguments import ArgumentImporter
 from packcall_server._dispatch.call import Call
 from packcall_server._dispatch.resources import Resources
@@ -23,13 +18,15 @@ _SCALARS = frozenset((type(None), bool, int, float, str, bytes))
 class JobImporter(ArgumentImporter):
     def __init__(self, resources: Resources, call: Call) -> None:
         super().__init__(resources, call, call.claim)
-        # By the id of each stored value: what named it, and the value.
-        self._references: dict[int, tuple[str, Any]] = {}
+        # What named each stored value, by its id. The values are held, so that no other comes to have one of those.
+        self._names: dict[int, str] = {}
+        self._stored: list[Any] = []
 
     def import_ref(self, ref: pb.Ref) -> Any:
         value = super().import_ref(ref)
         if not (type(value) in _SCALARS or (type(value) is tuple and not value)):
-            self._references[id(value)] = f"{own_part(ref.id)} {ref.named.number} {ref.named.name}", value
+            self._names[id(value)] = f"{own_part(ref.id)} {ref.named.number} {ref.named.name}"
+            self._stored.append(value)
         return value
 
     def import_callback(self, callback: pb.Callback) -> NoReturn:
@@ -39,27 +36,9 @@ class JobImporter(ArgumentImporter):
         )
 
     def digest(self, value: Any) -> bytes:
-        """The same for equal values, whatever their encoding and the order of their keys."""
-        if id(value) in self._references:
-            return _hash(b"ref", [self._references[id(value)][0].encode()])
-        if isinstance(value, dict):
-            return _hash(b"dict", sorted(self.digest(key) + self.digest(item) for key, item in value.items()))
-        if type(value) in (set, frozenset):
-            return _hash(b"set", sorted(map(self.digest, value)))
-        if type(value) in (list, tuple) and not _SCALARS.issuperset(map(type, value)):
-            return _hash(type(value).__name__.encode(), map(self.digest, value))
-        encoder = Encoder(Payload())
-        encoder.add(value, "the arguments of a keyed call")
-        return _hash(b"value", [encoder.payload.SerializeToString(), *map(as_bytes, encoder.parts)])
+        return contents.fingerprint(value, "the arguments of a keyed call", lambda part: self._names.get(id(part)))
 
 
 def own_part(ref: str) -> str:
     """Another process writes the same ref as LEASE/ID."""
     return ref.rpartition("/")[2]
-
-
-def _hash(kind: bytes, pieces: Iterable[Any]) -> bytes:
-    hasher = blake3(kind + b":")
-    for piece in pieces:
-        hasher.update(piece)
-    return hasher.digest()

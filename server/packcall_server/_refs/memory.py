@@ -9,15 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from packcall._values import fields, interop, well_known
+from packcall._values import interop, well_known
 from packcall._values.buffers import ALIGNMENT
 from packcall._values.extensions import registration_for
 from packcall._values.well_known.memory import measure
 from packcall_server._binding import trees
-from packcall_server._refs.disposal import is_referred_to_elsewhere
 
 LEAF_BYTES = 32
-_SCALARS = frozenset((type(None), bool, int, float, complex, str, bytes))
 
 # The size of each block, by what tells it from all others.
 Blocks = dict[Hashable, int]
@@ -49,7 +47,7 @@ class Ledger:
 
 
 def blocks_of(arrays: Iterable[Any]) -> Blocks:
-    """A view counts all that it keeps alive. Of an array that lives on without it, it counts only its own part."""
+    """A view counts all that it keeps alive. Of a mapped file, it counts only its own part."""
     blocks: Blocks = {}
     views: dict[int, list[Any]] = collections.defaultdict(list)
     for array in {id(array): array for array in arrays}.values():
@@ -75,24 +73,21 @@ def leaf_bytes(value: Any) -> int:
 
 
 def all_leaves(value: Any, is_leaf: Callable[[Any], object] = lambda value: False) -> Iterator[Any]:
-    """As `trees.leaves`, and then the leaves of what they hold: a set's members, a model's fields, a frame's cells."""
+    """As `trees.leaves`, and then the leaves of what they hold: a set's members, or a frame's cells."""
     pending, opened = [value], {}
     while pending:
         for leaf in trees.leaves(pending.pop(), is_leaf):
-            if type(leaf) in _SCALARS or is_leaf(leaf) or trees.is_array(leaf):
+            if type(leaf) in trees.SCALARS or is_leaf(leaf) or trees.is_array(leaf):
                 yield leaf
             elif id(leaf) not in opened:
                 if _is_well_known(leaf):
                     opened[id(leaf)] = leaf
                     pending.append(list(measure(leaf)[1]))
-                elif fields.is_model(leaf) and not registration_for(leaf):
-                    opened[id(leaf)] = leaf
-                    pending.append(fields.fields_of(leaf))
                 yield leaf
 
 
 def _is_well_known(value: Any) -> bool:
-    return type(value) not in _SCALARS and well_known.name_for(value) is not None and not registration_for(value)
+    return type(value) not in trees.SCALARS and well_known.name_for(value) is not None and not registration_for(value)
 
 
 def _owner(array: Any) -> Any:
@@ -102,16 +97,14 @@ def _owner(array: Any) -> Any:
 
 
 def _numpy_blocks(views: list[Any]) -> Blocks:
-    owner = [_owner(views[0])]
-    if interop.is_torch(owner[0].base):
-        return _torch_blocks(owner[0].base)
-    whole, visible = owner[0].nbytes, sum(view.nbytes for view in views)
-    is_mapped = isinstance(owner[0].base, mmap.mmap)
+    owner = _owner(views[0])
+    if interop.is_torch(owner.base):
+        return _torch_blocks(owner.base)
+    whole, visible = owner.nbytes, sum(view.nbytes for view in views)
     is_padded = whole - ALIGNMENT <= visible <= whole
-    is_shared = is_mapped or is_padded or is_referred_to_elsewhere(owner, known=len(views))
-    size = min(whole, visible) if is_shared else whole
+    size = min(whole, visible) if is_padded or isinstance(owner.base, mmap.mmap) else whole
     # The same memory as a torch tensor has only its address in common with it.
-    return {_key("cpu", owner[0].ctypes.data) if whole > ALIGNMENT else id(owner[0]): size}
+    return {_key("cpu", owner.ctypes.data) if whole > ALIGNMENT else id(owner): size}
 
 
 def _torch_blocks(tensor: Any) -> Blocks:

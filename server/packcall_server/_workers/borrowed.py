@@ -32,8 +32,6 @@ VALUE = "packcall.lent.value"
 # The key of something that the other end already has.
 KNOWN = "packcall.lent.known"
 
-IMMUTABLE = frozenset((type(None), bool, int, float, complex, str, bytes))
-
 
 @dataclass
 class _Copy:
@@ -124,7 +122,7 @@ class Borrowed:
         return {name: self._fingerprint(item, 0) for name, item in (trees.children(copy.value) or {}).items()}
 
     def _fingerprint(self, value: Any, depth: int) -> Any:
-        if type(value) in IMMUTABLE:
+        if type(value) in trees.SCALARS:
             return type(value), repr(value) if value == 0 else value  # -0.0 equals 0.0.
         return self._keys[id(value)] if id(value) in self._keys else self._contents(value, depth)
 

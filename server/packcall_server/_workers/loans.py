@@ -5,10 +5,9 @@ What a function changes in its copy is written back, or its call fails.
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import secrets
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,25 +15,23 @@ import numpy as np
 
 from packcall._calls.handles import Referring
 from packcall._errors import remote_error
-from packcall._values import dtypes, interop
+from packcall._values import dtypes, fields, interop
 from packcall._values.elements import Array
 from packcall._values.encode import MAX_DEPTH
 from packcall._values.engine import CPU
 from packcall._values.extensions import Extension, registration_for
 from packcall._values.problems import type_name
 from packcall_server._binding import trees
-from packcall_server._binding.stored import writing
+from packcall_server._binding.stored import write_items, writing
 from packcall_server._context import CallContext
-from packcall_server._workers.borrowed import IMMUTABLE, KNOWN, TENSOR, VALUE, checksum, is_packed
-
-_MISSING = object()
+from packcall_server._workers.borrowed import KNOWN, TENSOR, VALUE, checksum, is_packed
 
 
 @dataclass
 class _Loan:
     stored: Any
     # A container's items, as the worker knows them.
-    items: dict[Any, Any] | None = None
+    items: dict[Any, Any]
 
 
 class _Lost(Exception):
@@ -54,7 +51,7 @@ class Loans:
 
     def add(self, stored: Any, items: dict[Any, Any] | None = None) -> int:
         self._last_key += 1
-        self._loans[self._last_key] = _Loan(stored, items)
+        self._loans[self._last_key] = _Loan(stored, items or {})
         return self._last_key
 
     def collect(self, changes: dict[int, Any], still_held: list[int]) -> None:
@@ -113,11 +110,11 @@ class Lender:
         return leaf
 
     def _lend_stored(self, value: Any, path: list[Any], parts: list[tuple[int, list[Any], bool]]) -> Any:
-        if type(value) in IMMUTABLE or isinstance(value, _NOT_COPIED) or len(path) > MAX_DEPTH:
+        if type(value) in trees.SCALARS or isinstance(value, _NOT_COPIED) or len(path) > MAX_DEPTH:
             return value
         if _is_dense(value):
             return self._lend_tensor(value)
-        inside = None if is_packed(value) else trees.children(value)
+        inside = None if is_packed(value) or fields.is_model(value) else trees.children(value)
         if inside is None or not all(map(_arrives_as_it_is, inside)):
             if is_packed(value) or not callable(value):
                 parts.append((self._loans.add(value), path, False))
@@ -168,7 +165,7 @@ def _repacked(value: Any, change: Callable[[Any], Any]) -> Extension:
 
 
 def _arrives_as_it_is(key: Any) -> bool:
-    return all(map(_arrives_as_it_is, key)) if type(key) is tuple else type(key) in IMMUTABLE and key == key
+    return all(map(_arrives_as_it_is, key)) if type(key) is tuple else type(key) in trees.SCALARS and key == key
 
 
 def _write_tensor(stored: Any, changed: Array, after: Array, checksum_before: int) -> None:
@@ -189,27 +186,15 @@ def _write_tensor(stored: Any, changed: Array, after: Array, checksum_before: in
 
 
 def _write_items(loan: _Loan, removed: list[Any], written: dict[Any, Any]) -> None:
-    stored, lent, now = loan.stored, loan.items or {}, trees.children(loan.stored) or {}
-    only_appends = isinstance(stored, list) and not removed and lent.keys().isdisjoint(written)
-    is_resized = isinstance(stored, list) and len(now) != len(lent)
-    is_written = any(now.get(name, _MISSING) is not lent.get(name, _MISSING) for name in (*removed, *written))
-    if (is_resized or is_written) and not only_appends:
-        raise _overtaken()
-    for name in removed:
-        lent.pop(name, None)
-    lent.update(written)
-    if isinstance(stored, list):
-        stored[:] = [*stored, *written.values()] if only_appends else list({**now, **written}.values())[: len(lent)]
-    elif isinstance(stored, MutableMapping):
-        for name in removed:
-            del stored[name]
-        for name, item in written.items():
-            stored[name] = item
-    elif dataclasses.is_dataclass(stored) and not removed and written.keys() <= now.keys():
-        for name, item in written.items():
-            object.__setattr__(stored, name, item)
-    else:
+    then, gone = dict(loan.items), set(removed)
+    now = {name: item for name, item in then.items() if name not in gone} | written
+    if not isinstance(loan.stored, list | MutableMapping) and (
+        isinstance(loan.stored, Mapping) or now.keys() != then.keys()
+    ):
         raise _Lost("it cannot take that change")
+    if not write_items(loan.stored, loan.items, then, now):
+        raise _overtaken()
+    loan.items = now
 
 
 def _overtaken() -> _Lost:

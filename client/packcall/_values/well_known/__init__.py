@@ -24,6 +24,8 @@ PREFIX = "packcall."
 
 # A name's family, and the classes that travel by it. Those with no class are told by their value, in `name_for`.
 _TYPES: dict[str, tuple[str, ...]] = {
+    "missing": ("cells", "pandas.api.typing.NAType", "pandas.api.typing.NaTType"),  # NaT is a datetime too.
+    "objects": ("cells",),
     "datetime": ("times", "datetime.datetime"),
     "date": ("times", "datetime.date"),
     "time": ("times", "datetime.time"),
@@ -52,7 +54,7 @@ NAMES = frozenset(PREFIX + name for name in _TYPES)
 SLOW_TO_BUILD = frozenset(
     PREFIX + name
     for name, (family, *_) in _TYPES.items()
-    if family not in ("times", "standard", "arrays") or name in ("bytearray", "records")
+    if family not in ("times", "standard", "arrays", "cells") or name in ("bytearray", "records")
 )
 
 

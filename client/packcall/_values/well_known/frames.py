@@ -6,6 +6,7 @@ So each column goes by itself, with a note of what Arrow does not say, and what 
 
 from __future__ import annotations
 
+import datetime
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -17,8 +18,11 @@ import pyarrow as pa
 from packcall._values import buffers
 from packcall._values.elements import Array
 from packcall._values.problems import ValueProblem
+from packcall._values.well_known.arrow_memory import own_rows
+from packcall._values.well_known.cells import pack_cells
 from packcall._values.well_known.parts import NONE, SEQUENCE, Reserve, entries, items, matched
-from packcall._values.well_known.tables import pack_table, unpack_table
+from packcall._values.well_known.tables import unpack_table, write_stream
+from packcall._values.well_known.times import zone_parts
 
 Note = dict[str, Any]
 
@@ -59,8 +63,8 @@ def unpack_dataframe(packed: Any, reserve: Reserve) -> Any:
 
 def steps_in_dataframe(frame: Any, path: list[Any]) -> list[Any]:
     match path:
-        case ["data", "notes", column, "cells", row, *inside]:
-            return [frame.columns[column], *frame.index[row : row + 1].tolist(), *inside]
+        case ["data", "notes", column, "cells", row, *_]:
+            return [frame.columns[column], *frame.index[row : row + 1].tolist()]
         case ["data", "notes", column, *_]:
             return [frame.columns[column]]
     return path if path[:1] == ["attrs"] else path[:1]
@@ -69,13 +73,21 @@ def steps_in_dataframe(frame: Any, path: list[Any]) -> list[Any]:
 def _pack_axis(axis: Any) -> dict[str, Any]:
     if isinstance(axis, pd.RangeIndex):
         return {"names": [axis.name], "range": (axis.start, axis.stop, axis.step)}
-    levels = [axis.get_level_values(level).array for level in range(axis.nlevels)]
+    levels = [_level(axis, number) for number in range(axis.nlevels)]
     packed: dict[str, Any] = {"names": list(axis.names), "levels": _pack_columns(levels, list(map(str, axis.names)))}
     if isinstance(axis, pd.MultiIndex):
         packed["multi"] = True
     elif isinstance(axis, pd.DatetimeIndex | pd.TimedeltaIndex) and _has_a_name(axis.freq):
         packed["freq"] = axis.freqstr
     return packed
+
+
+def _level(axis: Any, number: int) -> Any:
+    values = axis.get_level_values(number).array
+    if isinstance(axis, pd.MultiIndex) and values.dtype.kind == "f" and axis.levels[number].dtype.kind in "iu":
+        # pandas has made floats of the ints, to hold a gap.
+        return axis.levels[number].astype(object).array.take(axis.codes[number], allow_fill=True)
+    return values
 
 
 def _has_a_name(frequency: Any) -> bool:
@@ -111,9 +123,12 @@ def _pack_columns(columns: Sequence[Any], names: list[str]) -> dict[str, Any]:
             problem = ValueProblem(f"cannot send a column of dtype {column.dtype} ({error})", "convert it with astype")
             problem.within(name)
             raise problem from None
+        except ValueProblem as problem:
+            problem.steps = [name]
+            raise
         arrays.append(array)
         notes.append(note)
-    return {"table": pack_table(pa.table(arrays, names=names)), "notes": notes}
+    return {"table": write_stream(pa.table(arrays, names=names)), "notes": notes}
 
 
 def _unpack_columns(packed: Any, reserve: Reserve) -> tuple[list[Any], list[str]]:
@@ -129,12 +144,18 @@ def _to_arrow(column: Any) -> tuple[Any, Note | None]:
         categories = _pack_columns([dtype.categories.array], ["categories"])
         return pa.array(column.codes, mask=column.codes < 0), {"categories": categories, "ordered": bool(dtype.ordered)}
     if isinstance(dtype, pd.ArrowDtype):
-        return pa.array(column), {"dtype": "arrow"}
+        return _in_one_piece(column), {"dtype": "arrow"}
     if isinstance(dtype, pd.StringDtype):
-        return pa.array(column), {"dtype": f"string[{dtype.storage}]" if dtype.na_value is pd.NA else "str"}
+        return _in_one_piece(column), {"dtype": f"string[{dtype.storage}]" if dtype.na_value is pd.NA else "str"}
     if isinstance(column, pd.arrays.IntegerArray | pd.arrays.FloatingArray | pd.arrays.BooleanArray):
-        return pa.array(column), {"dtype": dtype.name}
-    if isinstance(dtype, pd.DatetimeTZDtype | pd.PeriodDtype | pd.IntervalDtype):
+        # A value that was masked is still there. pandas' own filler takes its place.
+        return pa.array(column.to_numpy(dtype.numpy_dtype, na_value=1), mask=column.isna()), {"dtype": dtype.name}
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        zone, label = _portable_zone(dtype.tz)
+        return pa.array(column.tz_convert(zone)), None if label is None else {"label": label}
+    if isinstance(dtype, pd.IntervalDtype) and (zone := getattr(dtype.subtype, "tz", None)) and _portable_zone(zone)[1]:
+        raise TypeError("its offset has a name")
+    if isinstance(dtype, pd.PeriodDtype | pd.IntervalDtype):
         return pa.array(column), None
     if not isinstance(column, pd.arrays.NumpyExtensionArray | pd.arrays.DatetimeArray | pd.arrays.TimedeltaArray):
         raise TypeError("it has no portable form")
@@ -146,6 +167,21 @@ def _to_arrow(column: Any) -> tuple[Any, Note | None]:
     return pa.nulls(len(values)), {"cells": values}
 
 
+def _in_one_piece(column: Any) -> Any:
+    array = pa.array(column)
+    if isinstance(array, pa.ChunkedArray) and array.get_total_buffer_size() >> 31:  # Its offsets could overflow.
+        return pa.chunked_array(map(own_rows, array.chunks), array.type)
+    return own_rows(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
+
+
+def _portable_zone(zone: Any) -> tuple[Any, str | None]:
+    """A zone that Arrow can name, and the label of a fixed offset, which Arrow would take for a zone's key."""
+    if (offset := zone.utcoffset(None)) is None and hasattr(zone, "_filename"):  # dateutil's, which Arrow knows.
+        return zone, None
+    key, _, label = zone_parts(datetime.time(tzinfo=zone))
+    return (zone, None) if key else (datetime.timezone(offset), label)
+
+
 def _objects_to_arrow(values: Any) -> tuple[Any, Note]:
     """Text or bytes, with None or NaN for what is missing. Any other cells go as packcall's own values."""
     kinds = set(map(type, values))
@@ -154,7 +190,7 @@ def _objects_to_arrow(values: Any) -> tuple[Any, Note]:
     if has_nan or kinds <= {kind, NONE}:
         array = pa.array(values, _OBJECT_TYPES[kind], from_pandas=True)
         return array, {"dtype": "object", "missing": math.nan if has_nan else None}
-    return pa.nulls(len(values)), {"cells": values.tolist()}
+    return pa.nulls(len(values)), {"cells": pack_cells(values.tolist())}
 
 
 def _from_arrow(column: Any, note: Any, reserve: Reserve) -> Any:
@@ -162,13 +198,14 @@ def _from_arrow(column: Any, note: Any, reserve: Reserve) -> Any:
     kind = column.type
     if note is None and (pa.types.is_integer(kind) or pa.types.is_floating(kind)) and not column.null_count:
         return _numbers(column, reserve)
-    name, missing, cells, categories, is_ordered = entries(
+    name, missing, cells, categories, is_ordered, label = entries(
         {} if note is None else note,
         dtype=(str, NONE),
         missing=(float, NONE),
         cells=(list, np.ndarray, NONE),
         categories=(dict, NONE),
         ordered=(bool, NONE),
+        label=(str, NONE),
     )
     if name == "arrow" or not _is_flat(kind):
         return pd.arrays.ArrowExtensionArray(column)
@@ -188,6 +225,9 @@ def _from_arrow(column: Any, note: Any, reserve: Reserve) -> Any:
         values = column.to_numpy().astype(object)
         values[column.is_null().to_numpy()] = missing
         return pd.Series(values, dtype=object, copy=False)
+    if label is not None:
+        times = column.to_pandas()
+        return times.dt.tz_convert(datetime.timezone(times.dt.tz.utcoffset(None), label)).copy()
     # Before pandas 3, "str" names no dtype of its own.
     return (dtype.__from_arrow__(column) if hasattr(dtype, "__from_arrow__") else column.to_pandas()).copy()
 

@@ -12,7 +12,7 @@ from PIL import Image, ImageMode, JpegImagePlugin
 from packcall._values import buffers
 from packcall._values.elements import Array
 from packcall._values.jpeg import Jpeg
-from packcall._values.problems import quoted
+from packcall._values.problems import ValueProblem, quoted
 from packcall._values.well_known.parts import NONE, Reserve, entries, raw_bytes
 
 # Pillow keeps four bytes for a pixel of several bands, and a pointer for each row.
@@ -23,6 +23,10 @@ _STRIP_BYTES = 1 << 20
 
 
 def pack_image(image: Image.Image) -> dict[str, Any]:
+    # An MPO is a phone's JPEG, whose other frames are previews and depth maps.
+    if getattr(image, "is_animated", False) and image.format != "MPO":
+        advice = "send image.copy() for the current one, or a list of such copies"
+        raise ValueProblem("cannot send an image of several pages or frames", advice)
     image.load()
     packed = {"mode": image.mode, "pixels": _pixels(image)}
     if image.mode in ("P", "PA") and image.palette is not None:

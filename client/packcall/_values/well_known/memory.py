@@ -16,6 +16,16 @@ def is_mutable(value: Any) -> bool:
     return name_for(value) in _MUTABLE
 
 
+def canonical(value: Any) -> Any:
+    """An equal value, laid out as every other that is equal to it."""
+    match name_for(value):
+        case "packcall.table":
+            return value.combine_chunks()
+        case "packcall.scipy_sparse" if not getattr(value, "has_sorted_indices", True):
+            return value.sorted_indices()
+    return value
+
+
 def measure(value: Any) -> tuple[int, Iterable[Any]]:
     """The bytes that a well-known value takes itself, and the other values that it holds. Nothing large is copied."""
     match name_for(value):

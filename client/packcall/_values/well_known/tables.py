@@ -9,19 +9,30 @@ import pyarrow as pa
 
 from packcall._values import buffers
 from packcall._values.elements import Array
+from packcall._values.well_known.arrow_memory import own_rows, unfolded_size
 from packcall._values.well_known.parts import Reserve, raw_bytes
 
 if tuple(map(int, pa.__version__.split(".")[:2])) < (15, 0):
     raise ImportError("packcall needs pyarrow 15 or later")  # Until 14.0.1, reading a stream could unpickle.
 
-# What one byte of a message's metadata can cost once it is parsed, and what a null can when it is used.
+# What one byte of a message's metadata can cost once it is parsed.
 _METADATA_GROWTH = 32
-_ELEMENT_BYTES = 8
 # The numbers of fields in Arrow's Message.fbs and Schema.fbs.
 _HEADER, _ENDIANNESS, _DICTIONARY_DATA, _IS_DELTA, _COMPRESSION = 2, 0, 1, 2, 3
 
 
 def pack_table(table: Any) -> Array:
+    if table.num_columns:
+        table = type(table).from_arrays([*map(_own_column, table.columns)], schema=table.schema)
+    return write_stream(table)
+
+
+def _own_column(column: Any) -> Any:
+    is_chunked = isinstance(column, pa.ChunkedArray)
+    return pa.chunked_array(map(own_rows, column.chunks), column.type) if is_chunked else own_rows(column)
+
+
+def write_stream(table: Any) -> Array:
     # A table with no rows is written as no batches, which would leave out its dictionaries.
     if isinstance(table, pa.Table) and table.num_columns and not table.num_rows:
         table = pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
@@ -47,7 +58,7 @@ def unpack_table(packed: Any, reserve: Reserve) -> Any:
         reserve(_METADATA_GROWTH * message.metadata.size)
     table = pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
     table.validate()
-    reserve(max(0, sum(_unfolded_size(chunk) for column in table.columns for chunk in column.chunks) - stream.size))
+    reserve(max(0, sum(unfolded_size(chunk) for column in table.columns for chunk in column.chunks) - stream.size))
     table.validate(full=True)
     return table
 
@@ -60,12 +71,6 @@ def unpack_record_batch(packed: Any, reserve: Reserve) -> Any:
     if any(column.num_chunks != 1 for column in table.columns):
         raise ValueError("its Arrow stream does not hold exactly one batch")
     return pa.record_batch([column.chunk(0) for column in table.columns], schema=table.schema)
-
-
-def _unfolded_size(array: Any) -> int:
-    """Columns may share their bytes, and nulls and runs have none for each element."""
-    is_folded = pa.types.is_null(array.type) or pa.types.is_run_end_encoded(array.type)
-    return int(array.get_total_buffer_size() + is_folded * _ELEMENT_BYTES * len(array))
 
 
 def _check_plain(message: Any) -> None:

@@ -27,7 +27,7 @@ def pack_datetime(value: datetime) -> tuple[Any, ...]:
     # pandas' Timestamp is a subclass that is finer and reaches further, and so is its NaT.
     if getattr(value, "nanosecond", 0) or not 1 <= value.year <= 9999:
         raise ValueProblem(f"cannot send this {type_name(value)} as a datetime", "send .to_datetime64()")
-    return datetime.isoformat(value), *_zone_parts(value)
+    return datetime.isoformat(value), *zone_parts(value)
 
 
 def unpack_datetime(packed: Any, reserve: Reserve) -> datetime:
@@ -45,7 +45,7 @@ def unpack_datetime(packed: Any, reserve: Reserve) -> datetime:
 
 
 def pack_time(value: time) -> tuple[Any, ...]:
-    return time.isoformat(value), *_zone_parts(value)
+    return time.isoformat(value), *zone_parts(value)
 
 
 def unpack_time(packed: Any, reserve: Reserve) -> time:
@@ -67,7 +67,7 @@ def unpack_timedelta(packed: Any, reserve: Reserve) -> timedelta:
     return timedelta(seconds=seconds, microseconds=microseconds)
 
 
-def _zone_parts(value: datetime | time) -> tuple[str | None, bool, str | None]:
+def zone_parts(value: datetime | time) -> tuple[str | None, bool, str | None]:
     """The zone's key, the fold, and the name of a fixed offset."""
     zone, fold = value.tzinfo, bool(value.fold)
     if zone is None:

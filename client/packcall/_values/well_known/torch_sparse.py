@@ -17,9 +17,21 @@ def pack_torch_sparse(value: Any) -> dict[str, Any]:
     packed = {"format": layout, "shape": tuple(value.shape)}
     if layout == "coo":
         return packed | {"values": value._values(), "indices": value._indices(), "coalesced": value.is_coalesced()}
-    if layout in ("csr", "bsr"):
-        return packed | {"values": value.values(), "indices": value.col_indices(), "offsets": value.crow_indices()}
-    return packed | {"values": value.values(), "indices": value.row_indices(), "offsets": value.ccol_indices()}
+    by_row = layout in ("csr", "bsr")
+    offsets = value.crow_indices() if by_row else value.ccol_indices()
+    where, values = _sorted(offsets, value.col_indices() if by_row else value.row_indices(), value.values())
+    return packed | {"values": values, "indices": where, "offsets": offsets}
+
+
+def _sorted(offsets: Any, where: Any, values: Any) -> tuple[Any, Any]:
+    """torch's invariants want each row in order, but its own products leave them in any."""
+    flat, lengths = where.reshape(-1), offsets.diff().reshape(-1).long()
+    falls = (flat[1:] < flat[:-1]).nonzero().reshape(-1) + 1
+    if torch.isin(falls, lengths.cumsum(0)).all():
+        return where, values
+    order = flat.argsort(stable=True)
+    order = order[torch.repeat_interleave(lengths)[order].argsort(stable=True)]
+    return flat[order].reshape(where.shape), values.flatten(0, where.dim() - 1)[order].reshape(values.shape)
 
 
 def unpack_torch_sparse(packed: Any, reserve: Reserve) -> Any:

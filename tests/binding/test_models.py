@@ -1,0 +1,185 @@
+"""Pydantic decides about its own models: what is valid, what was set, and what goes out."""
+
+import copy
+import dataclasses
+import datetime as dt
+import enum
+import pickle
+import uuid
+from decimal import Decimal
+from typing import Annotated, Any, TypedDict
+
+import numpy as np
+import pytest
+
+from packcall import BadArgument
+
+pydantic = pytest.importorskip("pydantic", "2.11")
+BaseModel, Field = pydantic.BaseModel, pydantic.Field
+
+
+class User(BaseModel):
+    name: str
+    password: str = Field("", exclude=True)
+
+
+class StoredUser(User):
+    key: str = "secret"
+
+
+class Team(BaseModel):
+    owner: User
+
+
+@dataclasses.dataclass
+class Session:
+    owner: User
+
+
+class Reply(TypedDict):
+    owner: User
+
+
+@pydantic.dataclasses.dataclass
+class Login:
+    name: str
+    password: str = Field(exclude=True)
+
+
+ADA, PUBLIC = StoredUser(name="ada", password="secret"), {"name": "ada"}
+
+
+@pytest.fixture
+def returned(app, client):
+    def call(annotation, value, **options):
+        def f() -> annotation:
+            return value
+
+        app.function("f", override=True)(f)
+        return client.function("f").options(**options)()
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "expected"),
+    [
+        (Any, [User(name="ada", password="secret")], [PUBLIC]),
+        (Any, Login("ada", "secret"), PUBLIC),
+        (User, ADA, PUBLIC),
+        (User, {"name": "ada", "password": "secret", "key": "secret"}, PUBLIC),
+        (User | None, ADA, PUBLIC),
+        (User | int, ADA, PUBLIC),
+        (list[User], [ADA] * 20, [PUBLIC] * 20),
+        (dict[str, User], {"owner": ADA}, {"owner": PUBLIC}),
+        (Team, Team(owner=ADA), {"owner": PUBLIC}),
+        (Session, Session(ADA), {"owner": PUBLIC}),
+        (Reply, {"owner": ADA}, {"owner": PUBLIC}),
+    ],
+)
+def test_only_what_the_declared_class_serializes_goes_out(returned, annotation, value, expected):
+    assert returned(annotation, value) == expected
+    assert returned(annotation, value, keep=True).fetch() == expected
+
+
+def test_an_argument_arrives_whole(passed):
+    assert passed(User, User(name="ada", password="secret")).password == "secret"
+
+
+def test_a_serialized_result_can_be_passed_back(returned, passed):
+    class Event(BaseModel, extra="forbid", arbitrary_types_allowed=True):
+        at: dt.datetime
+        pixels: np.ndarray
+        home: pydantic.AnyUrl
+        note: str = ""
+
+        @pydantic.field_serializer("at")
+        def _as_text(self, at):
+            return at.isoformat()
+
+        @pydantic.computed_field
+        def year(self) -> int:
+            return self.at.year
+
+    event = Event(at=dt.datetime(2030, 1, 2), pixels=np.ones(2), home="http://a.example/")
+    result = returned(Event, event)
+    assert (result["at"], result["year"], result["pixels"].tolist()) == ("2030-01-02T00:00:00", 2030, [1, 1])
+    for again in (passed(Event, result), passed(Event, event)):
+        assert (again.at, again.model_fields_set) == (event.at, {"at", "pixels", "home"})
+
+
+def test_a_result_is_not_constructed_twice_and_is_saved_as_a_dict(returned, passed):
+    class Price(BaseModel):
+        cents: int
+        to_cents = pydantic.field_validator("cents")(lambda euros: 100 * euros)
+
+    result = returned(Price, Price(cents=2))
+    for again in (result, result.copy(), copy.deepcopy(result)):
+        with pytest.raises(BadArgument, match='would change the field "cents"'):
+            passed(Price, again)
+    assert type(pickle.loads(pickle.dumps(result))) is dict
+
+
+class Patch(BaseModel):
+    name: str = ""
+    note: str | None = None
+    seed: int = None
+    tags: list[str] = Field(default_factory=list)
+
+
+class Stamped(Patch):
+    id: uuid.UUID = Field(default_factory=uuid.uuid4)
+    inner: dict[int, list[Patch]] = Field({})
+
+
+def test_which_fields_were_set_is_kept_at_any_depth(client, passed):
+    appended = Patch(name="")
+    appended.tags.append("late")
+    for model in (Patch(), Patch(note=None), appended, Stamped(), Stamped(inner={1: [Patch(note=None), appended]})):
+        for sent in (model, client.put(model)):
+            got = passed(type(model), sent)
+            assert got == model
+            assert got.model_dump(exclude_unset=True) == model.model_dump(exclude_unset=True)
+
+
+def test_a_strict_model_takes_what_it_would_as_json(passed):
+    class Mode(enum.Enum):
+        FAST = "fast"
+
+    class Booking(BaseModel, strict=True):
+        start: dt.datetime
+        size: tuple[int, int] = (0, 0)
+        mode: Mode = Mode.FAST
+        price: Decimal = Decimal(0)
+        note: str = ""
+
+    plain = {"start": "2030-01-31T12:00:00", "size": [1, 2], "mode": "fast", "price": Decimal("1.10")}
+    assert passed(Booking, plain) == Booking(start=dt.datetime(2030, 1, 31, 12), size=(1, 2), price=Decimal("1.10"))
+    for wrong in ({"size": ["1", 2]}, {"note": b"bytes"}, {"note": dt.date.min}):
+        with pytest.raises(BadArgument, match="not a valid Booking"):
+            passed(Booking, plain | wrong)
+
+
+def test_a_field_gives_a_parameter_its_default_and_its_constraints(app, client):
+    @app.function
+    def save(
+        first: int = 1,
+        second: int = Field(2),
+        /,
+        name: str = Field(max_length=3),
+        tags: list = Field(default_factory=list),  # noqa: B008
+        *,
+        steps: Annotated[int | None, Field(gt=0)] = None,
+    ):
+        tags.append(name)
+        return first, second, tags, steps
+
+    assert client.call("save", name="a") == (1, 2, ["a"], None)
+    assert client.call("save", 3, 4, "b", steps=1) == (3, 4, ["b"], 1)
+    for kwargs, message in [
+        ({}, 'missing the argument "name"'),
+        ({"name": "long"}, r'at most 3 .* at kwargs\["name"\]'),
+        ({"name": "a", "steps": 0}, "greater than 0"),
+    ]:
+        with pytest.raises(BadArgument, match=message):
+            client.call("save", **kwargs)
