@@ -36,3 +36,9 @@ def test_a_client_that_sends_all_before_it_reads_gets_an_early_refusal(serve_web
         socket.sendall(start + b"x" * (30 << 20))
         answer = read_from(socket)
         assert (answer.status, answer.json["ran"], socket.recv(1)) == (status, False, b"")
+
+
+def test_a_refusal_of_a_body_that_waits_for_permission_ends_the_connection(web):
+    with web.socket() as socket:
+        socket.sendall(head("/call/nothing", 1000, "expect: 100-continue"))
+        assert (read_from(socket).status, socket.recv(1)) == (404, b"")

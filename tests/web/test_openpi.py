@@ -3,7 +3,10 @@
 import concurrent.futures
 import contextlib
 import dataclasses
+import gc
 import threading
+import urllib.request
+import weakref
 
 import ml_dtypes
 import numpy as np
@@ -282,3 +285,29 @@ def test_a_robot_waits_for_a_server_that_is_loading(serve_web, app, robot):
 
         with server:
             assert early[0].result(30).infer({}) == "loaded"
+
+
+def test_robots_count_in_max_streams_and_in_the_metrics(serve_web, app, robot):
+    app.function("policy")(lambda observation: {})
+    web = serve_web(max_streams=1, metrics="127.0.0.1:0")
+    robot(web).infer({})
+    with pytest.raises(websockets.ConnectionClosed, match="--max-streams"):
+        robot(web)
+    with urllib.request.urlopen(f"http://{web.server.metrics_address}/metrics") as response:
+        text = response.read().decode()
+    assert 'packcall_transport_calls_total{transport="openpi"} 1.0' in text
+    assert 'packcall_refused_rpcs_total{reason="max_streams"} 1.0' in text
+
+
+@pytest.mark.parametrize("divisor", [1, 0])
+def test_an_observation_is_freed_with_its_step_and_without_the_collector(web, app, robot, divisor):
+    seen = []
+    app.function("policy")(lambda observation: seen.append(weakref.ref(observation["image"])) or 1 / divisor)
+    client = robot(web)
+    gc.disable()
+    try:
+        client.ask({"image": np.zeros(1 << 16)})
+        client.socket.recv(30)
+        wait_until(lambda: seen[0]() is None)
+    finally:
+        gc.enable()

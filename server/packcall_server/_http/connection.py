@@ -127,6 +127,11 @@ class Connection(HttpToolsProtocol):
             self._is_amid_request = False
             super().on_message_complete()
 
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        if self._is_amid_request and self.expect_100_continue and self.cycle.response_complete:
+            self.linger()  # The body may never come, and the next request would be taken for it.
+
     def _parse(self, data: bytes) -> bytes:
         """Return what is left to parse."""
         try:
