@@ -261,6 +261,19 @@ def test_small_tensors_are_aligned_and_each_has_its_own_memory():
     assert len({id(tensor.base) for tensor in tensors}) == 40
 
 
+@pytest.mark.parametrize("inline_bytes", [0, 10**9])
+def test_larger_tensors_are_borrowed_and_arrive_apart(inline_bytes):
+    square = np.arange(10_000, dtype=np.float32).reshape(100, 100)
+    value = [*[square + number for number in range(12)], square.T, square[::2], square, square]
+    value += [np.ones(number * 2000, ml_dtypes.bfloat16) for number in range(1, 14)] + [np.ones(9000, bool)] * 12
+    encoder = encode(value, inline_bytes=inline_bytes)
+    assert encoder.parts[0] is value[0] or encoder.parts[1] is value[0]
+    assert [len(group.pieces) for group in encoder.payload.values[0].column.columns[0].columns] == [16, 13]
+    received = travel(value, inline_bytes=inline_bytes)
+    assert_same(received, value)
+    assert len({id(tensor.base) for tensor in received}) == len(value)
+
+
 def test_a_registered_or_exported_class_is_not_taken_for_its_base(monkeypatch):
     class Owner(Exporter):
         def export_owned(self, value, message):

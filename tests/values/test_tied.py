@@ -71,6 +71,11 @@ def test_a_tree_that_outgrows_its_frame_may_have_repeats(traffic):
     assert traffic([SQUARE, *[np.zeros(1)] * 12_000, SQUARE]) == 1
 
 
+def test_a_column_of_tensors_may_have_repeats(traffic):
+    quarters = np.split(SQUARE, 4)
+    assert traffic(quarters * 5) == 1
+
+
 def test_a_state_dict_with_tied_weights(app, client):
     torch = pytest.importorskip("torch")
     app.function("total")(lambda state: [float(array.sum(dtype="f8")) for array in state.values()])

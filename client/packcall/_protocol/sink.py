@@ -68,20 +68,20 @@ class Sink:
         if not self._body_size:
             return  # Nothing to allocate, and the decoder checks the limits too.
         spans, binary_spans, is_slow = find_segments(self.payload, self.limits)
-        spans.sort()
-        _check_tiling(spans, self._body_size + repeats.size_of(self._originals or {}))
-        if self._originals:
-            spans = repeats.without(self._originals, spans, binary_spans)
-        if is_slow or self._originals:
+        if originals := self._originals:
+            _check_tiling(spans, self._body_size + repeats.size_of(originals))
+            spans = repeats.without(originals, spans, binary_spans)
+        elif spans != [(0, self._body_size)]:
+            _check_tiling(spans, self._body_size)
+        if is_slow or originals:
             self.is_large = True
-        if into is not None and spans == [(0, len(into))] and not self._originals:
-            self._parts = {spans[0]: into}
+        parts = self._parts
+        if into is not None and spans == [(0, len(into))] and not originals:
+            parts[spans[0]] = into
         else:
-            self._parts = {
-                span: (buffers.BytesBuffer if span in binary_spans else buffers.allocate)(span[1] - span[0])
-                for span in spans
-            }
-        self._targets = list(reversed(self._parts.values()))
+            for span in spans:
+                parts[span] = (buffers.BytesBuffer if span in binary_spans else buffers.allocate)(span[1] - span[0])
+        self._targets = [*parts.values()][::-1]
 
     def discard(self) -> None:
         """Check the rest of the chunks, and keep nothing."""
@@ -116,9 +116,9 @@ class Sink:
         self._advance(size)
 
     def _advance(self, size: int) -> None:
-        in_tree, limit = self.missing > self._body_size, self._limit()
+        in_tree = self.missing > self._body_size
         self.missing -= size
-        self._position = (self._position + size) % limit
+        self._position = (self._position + size) % (self._tree_size if in_tree else self._body_size)
         if not self._position:
             self._target = _NOTHING
             self.unplanned = in_tree and not self._discarding
@@ -144,6 +144,8 @@ class Sink:
 
 
 def _check_tiling(spans: list[Span], size: int) -> None:
+    """This sorts them."""
+    spans.sort()
     covered = 0
     for begin, end in spans:
         if not 0 <= begin < end <= size:

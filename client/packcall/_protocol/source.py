@@ -10,8 +10,7 @@ from packcall._protocol import repeats
 from packcall._protocol.framing import Buffers, Framing
 from packcall._protocol.names import REPEATS
 from packcall._protocol.slots import Slots, SlotsInFlight, shared_chunk_frame
-from packcall._values import dtypes
-from packcall._values.elements import Array
+from packcall._values import elements
 from packcall._values.encode import Encoder, Part
 from packcall.v1.exchange_pb2 import Payload
 
@@ -64,6 +63,11 @@ class Source:
             header = b""
         done = 0
         for size, parts in self._bodies:
+            if size <= CHUNK_BYTES and not slots:
+                done += size
+                message, header = framing.write_chunk(header, 0, size, _views(parts)), b""
+                yield message, done
+                continue
             cursor = _Cursor(parts)
             begin = 0
             while begin < size:
@@ -107,16 +111,12 @@ def _views(parts: Iterable[Part]) -> Iterator[memoryview]:
         if isinstance(part, bytes):
             yield memoryview(part)
         elif part.flags.c_contiguous and part.dtype.isnative:
-            yield _raw(part)
+            yield part.ravel().view(_BYTE).data
         elif part.nbytes <= CHUNK_BYTES:
-            yield _raw(np.ascontiguousarray(part, dtypes.native(part.dtype)))
+            yield elements.as_bytes(part).data
         elif len(part) == 1:
             yield from _views([part[0]])
         else:
             # A strided array is put in order a piece at a time, never all at once.
             rows = max(1, CHUNK_BYTES * len(part) // part.nbytes)
             yield from _views(part[start : start + rows] for start in range(0, len(part), rows))
-
-
-def _raw(array: Array) -> memoryview:
-    return array.ravel().view(_BYTE).data

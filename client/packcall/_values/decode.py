@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -210,6 +211,13 @@ class Decoder:
             return self._build(np.frombuffer(data, np.uint8), (sizes[0],), message.dtype)
         return np.frombuffer(data, dtype)
 
+    def read_pieces(self, message: pb.Tensor, sizes: Sequence[int]) -> list[Array]:
+        """The bytes of a column's tensors, which have come each into its own memory."""
+        spans = spans_of_pieces(message.segment, sizes)
+        if not (message.HasField("segment") and all(map(self._parts.__contains__, spans))):
+            raise ValueProblem("a column's pieces outside the body", error_class=ProtocolError)
+        return list(map(self._parts.__getitem__, spans))  # type: ignore[arg-type]
+
     def import_tensor(self, array: Array) -> Any:
         return _torch_if_it_can_be(array) if self._wants_torch else array
 
@@ -304,6 +312,12 @@ def _aligned_references(count: int, dtype: dtypes.DType) -> Array:
     longer = np.empty(count + buffers.ALIGNMENT, dtype)
     start = -longer.ctypes.data % buffers.ALIGNMENT // longer.itemsize
     return longer[start:][:count]
+
+
+def spans_of_pieces(segment: pb.Segment, sizes: Sequence[int]) -> list[Span]:
+    if sum(sizes) != segment.end - segment.begin:
+        raise ValueProblem("a column whose pieces are not its segment", error_class=ProtocolError)
+    return list(itertools.pairwise(itertools.accumulate(sizes, initial=segment.begin)))
 
 
 def past_limit(what: str, flag: str, limit: int) -> ValueProblem:

@@ -190,6 +190,13 @@ class Encoder:
         else:
             tensor.data = (part if part.dtype.isnative else part.astype(dtypes.native(part.dtype))).tobytes()
 
+    def write_pieces(self, arrays: Sequence[Array], size: int, tensor: pb.Tensor) -> None:
+        """The elements of plain arrays of one dtype, end to end in the body, as one tensor."""
+        dtypes.write_dtype(arrays[0].dtype, tensor.dtype)
+        tensor.shape.append(size // arrays[0].itemsize)
+        self._set_aside(arrays[0], size, tensor.segment)
+        self.parts += arrays[1:]
+
     def _write_list(self, value: list[Any], message: pb.Value) -> None:
         if not (self._writes_columns and len(value) >= FEWEST and self._write_column(value, message)):
             self._write_sequence(value, message.list)

@@ -24,6 +24,8 @@ def find(parts: Sequence[Array | bytes]) -> dict[int, int]:
     }
     # Asking for an address is slow, so it is left out where NumPy's bases show that nothing is shared.
     owners = {index: _owner_of(array) for index, array in arrays.items()}
+    if len({id(owner) for owner in owners.values() if owner is not None}) == len(arrays):
+        return {}
     counts = collections.Counter(map(id, owners.values()))
     with_views = {arrays[index].nbytes for index, owner in owners.items() if owner is None or counts[id(owner)] > 1}
     sizes = collections.Counter(array.nbytes for array in arrays.values())

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
 from packcall._values import well_known
-from packcall._values.decode import Span, ValueLimits, past_limit, span_of
+from packcall._values.decode import Span, ValueLimits, past_limit, span_of, spans_of_pieces
 from packcall._values.problems import ValueProblem
 from packcall._values.scalars import SCALAR_KINDS
 from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 
 _VALUE = attrgetter("value")
+_FEW_VALUES = 256
 _MOST_QUICK_ITEMS = 1 << 15
 _UNLIMITED = ValueLimits(1 << 62, 1 << 62, 1 << 62)
 
@@ -21,7 +22,9 @@ def find_segments(payload: Payload, limits: ValueLimits | None) -> tuple[list[Sp
     """Return all of the segments, and those of them that will be `bytes`, and whether a value will be slow to build."""
     survey = _Survey(limits or _UNLIMITED)
     try:
-        survey.visit(payload.values, len(payload.values), 0)
+        values = payload.values
+        # Iterating over protobuf's own container ends in an exception, which is slow.
+        survey.visit(values[:] if len(values) <= _FEW_VALUES else values, len(values), 0)
         if keywords := payload.keywords:
             survey.visit(map(_VALUE, keywords), len(keywords), 0)
     except ValueProblem as problem:
@@ -80,7 +83,10 @@ class _Survey:
 
     def _visit_column(self, column: pb.Column, depth: int) -> None:
         """Its lengths may be in the body, so only the decoder can count all its values."""
-        for tensor in (column.data, column.lengths):
+        if pieces := column.pieces[:]:
+            self.visit((), len(pieces), depth)
+            self.spans += spans_of_pieces(column.data.segment, pieces)
+        for tensor in (column.lengths,) if pieces else (column.data, column.lengths):
             if tensor.HasField("segment"):
                 self.spans.append(span_of(tensor.segment))
                 self.is_slow = self.is_slow or sum(tensor.shape) > _MOST_QUICK_ITEMS

@@ -133,7 +133,7 @@ class Value(_message.Message):
     def __init__(self, none: _Optional[_Union[NoneValue, _Mapping]] = ..., boolean: bool = ..., int64: _Optional[int] = ..., uint64: _Optional[int] = ..., float64: _Optional[float] = ..., complex: _Optional[_Union[Complex, _Mapping]] = ..., text: _Optional[str] = ..., binary: _Optional[bytes] = ..., text_segment: _Optional[_Union[Segment, _Mapping]] = ..., binary_segment: _Optional[_Union[Segment, _Mapping]] = ..., dtype: _Optional[_Union[DType, _Mapping]] = ..., engine: _Optional[_Union[Engine, _Mapping]] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ..., list: _Optional[_Union[Sequence, _Mapping]] = ..., tuple: _Optional[_Union[Sequence, _Mapping]] = ..., dict: _Optional[_Union[Dict, _Mapping]] = ..., ref: _Optional[_Union[Ref, _Mapping]] = ..., callback: _Optional[_Union[Callback, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., stream: _Optional[_Union[Stream, _Mapping]] = ..., column: _Optional[_Union[Column, _Mapping]] = ...) -> None: ...
 
 class Column(_message.Message):
-    __slots__ = ("kind", "data", "lengths", "columns", "values", "keys", "from_instance", "unset")
+    __slots__ = ("kind", "data", "lengths", "columns", "values", "keys", "from_instance", "unset", "pieces")
     KIND_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
@@ -142,6 +142,7 @@ class Column(_message.Message):
     KEYS_FIELD_NUMBER: _ClassVar[int]
     FROM_INSTANCE_FIELD_NUMBER: _ClassVar[int]
     UNSET_FIELD_NUMBER: _ClassVar[int]
+    PIECES_FIELD_NUMBER: _ClassVar[int]
     kind: ColumnKind
     data: Tensor
     lengths: Tensor
@@ -150,7 +151,8 @@ class Column(_message.Message):
     keys: _containers.RepeatedScalarFieldContainer[str]
     from_instance: bool
     unset: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, kind: _Optional[_Union[ColumnKind, str]] = ..., data: _Optional[_Union[Tensor, _Mapping]] = ..., lengths: _Optional[_Union[Tensor, _Mapping]] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., values: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., keys: _Optional[_Iterable[str]] = ..., from_instance: bool = ..., unset: _Optional[_Iterable[str]] = ...) -> None: ...
+    pieces: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, kind: _Optional[_Union[ColumnKind, str]] = ..., data: _Optional[_Union[Tensor, _Mapping]] = ..., lengths: _Optional[_Union[Tensor, _Mapping]] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., values: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., keys: _Optional[_Iterable[str]] = ..., from_instance: bool = ..., unset: _Optional[_Iterable[str]] = ..., pieces: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Stream(_message.Message):
     __slots__ = ("id",)

@@ -35,6 +35,7 @@ class ValueReader(Protocol):
 
     def read_items(self, messages: Sequence[pb.Value]) -> Items: ...
     def read_vector(self, tensor: pb.Tensor) -> Array: ...
+    def read_pieces(self, tensor: pb.Tensor, sizes: Sequence[int]) -> list[Array]: ...
     def check_rank(self, rank: int) -> None: ...
     def import_tensor(self, array: Array) -> Any: ...
     def reserve(self, size: int) -> None: ...
@@ -56,6 +57,7 @@ class ColumnReader:
     def _read(self, column: pb.Column, count: int) -> Items:
         if (read := _READERS.get(column.kind)) is None:
             raise ValueProblem("cannot read a column of no known kind", "the other end is newer")
+        _require(column.kind == pb.COLUMN_KIND_TENSORS or not column.pieces, "has pieces, but no tensors")
         return read(self, column, count)
 
     def _read_each(self, reads: Sequence[Callable[[], Any]], locate: Locate) -> list[Any]:
@@ -122,20 +124,24 @@ class ColumnReader:
         return [joined[begin:end] for begin, end in pairwise(edges)]
 
     def _read_tensors(self, column: pb.Column, count: int) -> Items:
-        data = self._decoder.read_vector(column.data)
-        rank = sum(column.lengths.shape) // max(count, 1)
+        dtype, rank = dtypes.read_dtype(column.data.dtype), max(sum(column.lengths.shape), 0) // max(count, 1)
         self._decoder.check_rank(rank)
-        self._decoder.reserve(data.nbytes + count * (_BYTES_BESIDE_A_TENSOR + 64 * max(rank, 0)))
-        sizes = self._lengths(column, count * rank)
-        shapes = [sizes[index * rank : (index + 1) * rank] for index in range(count)]
-        edges = _edges([math.prod(shape) * data.itemsize for shape in shapes])
-        _require(edges[-1] == data.nbytes, "has the wrong count of elements")
-        joined, dtype, tensors = data.view(np.uint8).data, data.dtype, []
-        for shape, (begin, end) in zip(shapes, pairwise(edges), strict=True):
-            _require(begin < end or dtypes.can_have_shape(dtype, shape), "has an impossible shape")
+        self._decoder.reserve(count * (_BYTES_BESIDE_A_TENSOR + 64 * rank))
+        dimensions = iter(self._lengths(column, count * rank))
+        shapes = list(zip(*[dimensions] * rank, strict=True)) if rank else [()] * count
+        sizes = [math.prod(shape) * dtype.itemsize for shape in shapes]
+        _require(all(sizes) or all(dtypes.can_have_shape(dtype, shape) for shape in shapes), "has an impossible shape")
+        if column.pieces:
+            _require(column.pieces[:] == sizes and dtypes.is_plain(dtype), "has the wrong pieces")
+            _require(column.data.shape[:] == [sum(sizes) // dtype.itemsize], "has the wrong count of elements")
+            pieces = self._decoder.read_pieces(column.data, sizes)
+        else:
+            joined = self._decoder.read_vector(column.data).view(np.uint8).data
+            _require(sum(sizes) == len(joined), "has the wrong count of elements")
+            self._decoder.reserve(len(joined))
             # Each has memory of its own, so that to keep one is not to keep all.
-            tensors.append(self._decoder.import_tensor(np.ndarray(shape, dtype, buffers.copy_of(joined[begin:end]))))
-        return tensors
+            pieces = [buffers.copy_of(joined[begin:end]) for begin, end in pairwise(_edges(sizes))]
+        return list(map(self._decoder.import_tensor, map(np.ndarray, shapes, repeat(dtype), pieces)))
 
     def _read_sequences(self, column: pb.Column, count: int) -> Items:
         inner, are_lists = column.columns[:], column.kind == pb.COLUMN_KIND_LISTS

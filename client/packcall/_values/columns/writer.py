@@ -26,9 +26,17 @@ FEWEST = 12
 _FEWEST_SCALARS = 32
 # Longer texts, bytes and tensors gain less than the copy that joins them costs.
 _MOST_BYTES_EACH = 8 << 10
+# Longer tensors are borrowed, up to this mean length. A receiver may take a column's in one allocation.
+_LONGEST_PIECE = 256 << 10
+_MOST_IN_PIECES = 1 << 30
 _MOST_GROUPS = 16
 _MOST_UNCHECKED_ITEMS = 1 << 20
 
+_LAYOUTS: dict[type, Callable[[Any], object]] = {
+    dict: tuple,
+    Fields: lambda fields: (tuple(fields), tuple(fields.unset)),
+    np.ndarray: attrgetter("dtype", "ndim"),
+}
 _CONTAINERS = (list, tuple, dict, Fields)
 # By the count of bytes that a number needs.
 _UNSIGNED = [np.dtype(f"u{size}") for size in (1, 1, 2, 4, 4, 8, 8, 8, 8)]
@@ -39,6 +47,7 @@ class ValueWriter(Protocol):
 
     def write_items(self, items: Iterable[Any], messages: Any) -> None: ...
     def write_tensor(self, array: Array, tensor: pb.Tensor) -> None: ...
+    def write_pieces(self, arrays: Items, size: int, tensor: pb.Tensor) -> None: ...
     def converter_for(self, value: Any) -> Callable[[Any], Any] | None: ...
     def enter(self, container: object) -> None: ...
     def leave(self) -> None: ...
@@ -58,7 +67,7 @@ class ColumnWriter:
             return False
         first = next(iter(value.values() if isinstance(value, dict) else value))
         if type(first) is np.ndarray:
-            gains = first.nbytes <= _MOST_BYTES_EACH or isinstance(value, dict)
+            gains = first.nbytes <= _LONGEST_PIECE or isinstance(value, dict)
         elif type(first) in _WRITERS:
             gains = type(first) in _CONTAINERS or len(value) >= _FEWEST_SCALARS
         else:
@@ -74,7 +83,7 @@ class ColumnWriter:
             items = self._write_groups(items, np.frombuffer(classes.tobytes(), np.uintp), column)
         elif type(items[0]) is dict and self._write_table(items, column):
             return
-        elif type(items[0]) in (dict, Fields) and (labels := _few_layouts(items)) is not None:
+        elif (labels := _few_layouts(items)) is not None:
             items = self._write_groups(items, labels, column)
         elif self._write_alike(items, column):
             return
@@ -151,13 +160,23 @@ class ColumnWriter:
         dtype, rank = items[0].dtype, items[0].ndim
         if not dtypes.is_number(dtype) or dtypes.element_bits(dtype) < 8:
             return False
-        if not all(item.nbytes <= _MOST_BYTES_EACH and item.ndim == rank and item.dtype == dtype for item in items):
+        if list(map(_LAYOUTS[np.ndarray], items)).count((dtype, rank)) != len(items):
             return False
-        if (sizes := _unsigned(_joined(map(attrgetter("shape"), items)))).itemsize > 4:  # An empty one may be long.
+        sizes, shapes = list(map(attrgetter("nbytes"), items)), _unsigned(_joined(map(attrgetter("shape"), items)))
+        are_small = max(sizes) <= _MOST_BYTES_EACH
+        are_pieces = (
+            dtypes.is_plain(dtype) and all(sizes) and sum(sizes) <= min(_MOST_IN_PIECES, _LONGEST_PIECE * len(sizes))
+        )
+        if shapes.itemsize > 4 or not (are_small or are_pieces):
             return False
-        self._encoder.write_tensor(sizes, column.lengths)
-        data = b"".join(map(np.ndarray.tobytes, items))
-        return self._write_data(pb.COLUMN_KIND_TENSORS, np.frombuffer(data, dtype), column)
+        self._encoder.write_tensor(shapes, column.lengths)
+        if are_small:
+            data = b"".join(map(np.ndarray.tobytes, items))
+            return self._write_data(pb.COLUMN_KIND_TENSORS, np.frombuffer(data, dtype), column)
+        column.kind = pb.COLUMN_KIND_TENSORS
+        column.pieces.extend(sizes)
+        self._encoder.write_pieces(items, sum(sizes), column.data)
+        return True
 
     def _write_data(self, kind: pb.ColumnKind, data: Array, column: pb.Column) -> bool:
         column.kind = kind
@@ -231,13 +250,12 @@ def _are_alike(items: Items) -> bool:
     return next(islice(groupby(items, type), 1, None), None) is None
 
 
-def _few_layouts(dicts: Items) -> Array | None:
-    """A label for each one's keys, if they are records of a few kinds."""
-    layouts: Iterable[Any] = map(tuple, dicts)
-    if type(dicts[0]) is Fields:
-        layouts = zip(layouts, (tuple(each.unset) for each in dicts), strict=True)
-    labels = list(map(hash, layouts))
-    return np.array(labels) if 1 < len(set(labels)) <= min(_MOST_GROUPS, len(dicts) // FEWEST) else None
+def _few_layouts(items: Items) -> Array | None:
+    """A label for each, if they are records with a few sets of keys, or tensors of a few dtypes and ranks."""
+    if (layout := _LAYOUTS.get(type(items[0]))) is None:
+        return None
+    labels = list(map(hash, map(layout, items)))
+    return np.array(labels) if 1 < len(set(labels)) <= min(_MOST_GROUPS, len(items) // FEWEST) else None
 
 
 def _is_name(key: object) -> bool:
