@@ -138,6 +138,8 @@ class Settings:
         for address in filter(None, (self.listen, self.http)):
             if not (is_loopback(address) or authenticates or self.insecure):
                 raise ValueError(f"anyone who can reach {address} could call this server; {how}, or pass --insecure")
+        if (self.mcp or self.openpi) and not self.http:
+            raise ValueError(f"--{'mcp' if self.mcp else 'openpi'} is served on the HTTP port; give --http too")
         if self.http and is_unix(self.http):
             raise ValueError(f"--http takes HOST:PORT, not {self.http}")
         self.allowed_origins()

@@ -88,10 +88,6 @@ def _show_on_stderr(is_error: bool, text: str) -> None:
     logs.show(True, text)
 
 
-def parse_arguments(words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
-    return arguments.parse(words, arguments.pb.FunctionInfo())  # type: ignore[attr-defined]
-
-
 def refuse_unknown_flags(words: Sequence[str]) -> None:
     if "-h" in words:
         click.echo(click.get_current_context().get_help())

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from packcall_server._cli import call, connection, files, parsing
+from packcall_server._cli import arguments, call, connection, files, parsing
 from packcall_server._cli.connection import Connection
 from packcall_server._cli.rendering import table, to_json
 
@@ -38,8 +38,8 @@ def spawn(
 ) -> None:
     """Start a job and print its id. Arguments are written as for `packcall call`."""
     call.refuse_unknown_flags([name, *words])
-    args, kwargs = call.parse_arguments([*words, *tail])
     with Connection(**flags).open() as client:
+        args, kwargs = arguments.parse([*words, *tail], arguments.describe(client, name))
         function = client.function(name).options(progress=True, key=key)
         if job_timeout is not None:
             function = function.options(timeout=job_timeout)
