@@ -10,7 +10,7 @@ from packcall_server._hosting import forks
 def main() -> None:
     # gRPC's core writes past `logging`, a line for each failed handshake among others.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
-    if sys.argv[1:2] == ["serve"]:
+    if is_server := sys.argv[1:2] == ["serve"]:
         # A container's first process never gets a signal that it has no handler for.
         for number in (signal.SIGTERM, signal.SIGINT):
             forks.handle_signal(number, lambda *_: os._exit(0))
@@ -20,7 +20,8 @@ def main() -> None:
     from packcall_server._cli import commands
     from packcall_server._hosting import heap
 
-    heap.limit_arenas()
+    if is_server:
+        heap.keep_small()
     commands.main(prog_name="packcall")
 
 

@@ -14,19 +14,18 @@ def log(capsys, request, monkeypatch):
     # pytest adds its handler after set-up, and xdist cannot send a report whose captured log has a lone surrogate.
     plugin = request.config.pluginmanager.get_plugin("logging-plugin")
     monkeypatch.setattr(plugin.report_handler, "emit", lambda record: None)
-    monkeypatch.setattr(logging.Logger, "callHandlers", logging.Logger.callHandlers)
-    monkeypatch.setattr(logs, "_outlet", None)
-    root = logging.getLogger()
+    monkeypatch.setattr(logging, "lastResort", logging.lastResort)
+    monkeypatch.setattr(logs, "_log", None)
+    monkeypatch.setattr(logs, "_format", None)
+    root, ours = logging.getLogger(), logging.getLogger("packcall")
     handlers, level = root.handlers[:], root.level
     root.handlers.clear()
     yield logging.getLogger("packcall.test")
     logging.captureWarnings(False)
     root.handlers[:] = handlers
     root.setLevel(level)
-    logging.getLogger("packcall").setLevel(logging.NOTSET)
-    for logger in logs._loggers():
-        if logs.is_ours(logger.name):
-            logger.__class__ = logging.Logger
+    ours.setLevel(logging.NOTSET)
+    ours.handlers, ours.propagate = [], True
 
 
 def log_a_failure(log, text):
@@ -58,12 +57,15 @@ def test_a_json_record_is_one_line(log, capsys, line_break):
     assert entry["traceback"].endswith(f"ValueError: {text}")
 
 
-def test_the_level_holds_and_only_handlers_of_standard_error_are_replaced(log, capsys, tmp_path):
-    to_file = logging.FileHandler(tmp_path / "app.log")
-    logging.basicConfig(handlers=[logging.StreamHandler(), to_file], format="%(message)s", force=True)
+def test_basicconfig_works_and_each_record_is_logged_once(log, capsys, tmp_path):
     logs.configure("json", "warning")
-    log.info("quiet")
-    log.warning("loud")
+    logging.root.handlers.clear()  # pytest's own.
+    to_file = logging.FileHandler(tmp_path / "app.log")
+    logging.basicConfig(handlers=[logging.StreamHandler(), to_file], format="%(message)s")
+    logs.join_the_apps_handlers()
+    for logger in (log, logging.getLogger("app")):
+        logger.info("quiet")
+        logger.warning("loud")
     to_file.close()
-    assert json.loads(capsys.readouterr().err)["message"] == "loud"
+    assert [json.loads(line)["logger"] for line in capsys.readouterr().err.splitlines()] == ["packcall.test", "app"]
     assert (tmp_path / "app.log").read_text() == "loud\n"

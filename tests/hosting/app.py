@@ -19,6 +19,23 @@ app.init("options")(lambda argv: argv.clear())
 logging.config.dictConfig({"version": 1})
 
 
+class Masking(logging.Formatter):
+    def format(self, record):
+        return record.getMessage().replace("hunter2", "***")
+
+
+def own_logger(name, propagate=False):
+    logger, handler = logging.getLogger(name), logging.StreamHandler()
+    logger.propagate = propagate
+    logger.addHandler(handler)
+    return handler
+
+
+own_logger("alone")
+own_logger("filtered", propagate=True).addFilter(lambda record: "hunter2" not in record.getMessage())
+own_logger("masked", propagate=True).setFormatter(Masking())
+
+
 def square(number):
     return number * number
 
@@ -70,16 +87,20 @@ def say_and_crash(text):
 
 def log(text):
     logging.getLogger("model." + text).info("%s!", text, extra={"step": 3})
-    alone = logging.getLogger("alone." + text)
-    alone.propagate = False
-    alone.addHandler(logging.StreamHandler())
-    alone.warning("%s?", text)
+    logging.getLogger("alone." + text).warning("%s?", text)
 
 
-def silence():
-    logging.config.dictConfig({"version": 1, "root": {"level": "CRITICAL", "handlers": []}})
-    logging.disable()
-    raise KeyError("after silencing")
+def log_secrets(place):
+    for name in ("filtered", "masked"):
+        logging.getLogger(name).warning("%s in the %s: hunter2", name, place)
+
+
+def fail():
+    raise KeyError("after dictConfig")
+
+
+def debug():
+    breakpoint()
 
 
 def take_a_signal():
@@ -100,7 +121,7 @@ def arguments():
 
 
 FUNCTIONS = {each.__name__: each for each in (
-    forked_exit_codes, terminate_a_child, in_a_pool, fork_and_leave, say, log, silence, take_a_signal,
+    forked_exit_codes, terminate_a_child, in_a_pool, fork_and_leave, say, log, log_secrets, fail, debug, take_a_signal,
     run_a_subprocess, arguments, say_and_crash, log_as_grpc,
 )}  # fmt: skip
 

@@ -82,7 +82,7 @@ def test_printed_lines_are_out_before_the_call_returns(hosted, run, place):
 def test_records_reach_the_log_once_and_in_its_format(hosted, run, place):
     run("log", f"{place}-note")
     wait_until(lambda: len(records(hosted, f"{place}-note")) > 1)
-    first, second = records(hosted, f"{place}-note")
+    first, second = sorted(records(hosted, f"{place}-note"), key=lambda record: record["level"])
     assert (first["level"], first["message"], first["step"]) == ("INFO", f"{place}-note!", 3)
     assert (second["level"], second["logger"]) == ("WARNING", f"alone.{place}-note")
 
@@ -122,10 +122,22 @@ def test_a_subprocess_ends_with_its_worker(serve_process, end):
         wait_until(lambda: has_ended(children[0]))
 
 
-@pytest.mark.slow
-def test_nothing_silences_the_servers_own_log(serve_process):
-    server = serve_process(APP, "--log-format", "json")
-    with packcall.connect(server.address) as client, pytest.raises(KeyError):
-        client.call("server", "silence")
-    server.stop()
-    assert len(records(server, "after silencing")) == len(records(server, "stopping on SIGTERM")) == 1
+def test_the_apps_dictconfig_does_not_silence_the_servers_own_log(hosted, client):
+    with pytest.raises(KeyError):
+        client.call("server", "fail")
+    assert len(wait_until(lambda: records(hosted, "after dictConfig"))) == 1
+
+
+def test_what_a_handler_drops_or_masks_reaches_neither_the_log_nor_the_caller(hosted, client, place):
+    heard = []
+    client.function(place).options(logs=lambda is_error, text: heard.append(text))("log_secrets", place)
+    client.call(place, "log", f"after the {place}'s secrets")
+    wait_until(lambda: f"after the {place}'s secrets!" in hosted.log)
+    assert heard == [f"masked in the {place}: ***\n"]
+    assert hosted.log.count(heard[0]) == 1
+    assert "hunter2" not in hosted.log
+
+
+def test_a_breakpoint_in_a_worker_says_why_it_failed(client):
+    with pytest.raises(packcall.RemoteError, match="debug without process=True"):
+        client.call("worker", "debug")

@@ -74,6 +74,7 @@ def _start(
     isolate = server_flags.ISOLATE.value(given)
     sys.argv[:] = [*(names or sys.argv)[:1], *argv]
     stdout.flush_each_line()
+    exits.save_files_at_exit()
     sources.remember_imports()
     launch.remember_directory()
     _configure_logs(given)
@@ -89,6 +90,7 @@ def _start(
     server = Server(*registries, **(supervised.on_the_same_ports(settings) if supervised else settings))
     shutdown.callback(server.stop)
     server._start(startup)
+    logs.join_the_apps_handlers()
     if supervised:
         supervised.report_ready(server)
     return server

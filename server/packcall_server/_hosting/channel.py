@@ -36,10 +36,10 @@ class Channel:
                     continue
                 yield message
 
-    def finish(self, how: int = socket.SHUT_RDWR) -> None:
+    def finish(self) -> None:
         """What has arrived can still be read. Unlike `close`, this holds whoever else has the socket."""
         with contextlib.suppress(OSError):
-            self._end.shutdown(how)
+            self._end.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._lines.close()

@@ -13,6 +13,7 @@ import itertools
 import logging
 import shlex
 import threading
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ from packcall.v1 import service_pb2
 from packcall_server._binding.reading import signature_of
 from packcall_server._registry import async_hooks
 from packcall_server._registry.async_hooks import SharedLoop
-from packcall_server._registry.publish_hooks import PublishHooks
+from packcall_server._registry.publish_hooks import PublishHooks, is_run_again
 
 logger = logging.getLogger("packcall.hooks")
 
@@ -41,6 +42,7 @@ class _Hook:
         self.registered_at = next(_ticks)
         self.state = "pending"
         self.ran_at = 0
+        self.slowest_seconds = 0.0
         # A plain def may turn out to return a coroutine.
         self.is_async = async_hooks.is_async(function)
         self._remainder: Generator[Any, Any, Any] | None = None
@@ -49,6 +51,7 @@ class _Hook:
         # What an earlier run set up goes first, or its remainder would later tear down this run's work.
         self.finish()
         self.state, self.ran_at = "running", next(_ticks)
+        began_at = time.monotonic()
         try:
             outcome = self._start(argv, loop)
         except BaseException as error:
@@ -56,6 +59,7 @@ class _Hook:
             if isinstance(error, KeyboardInterrupt):
                 raise
             raise HookError(f"the init hook {self.name!r} raised {type(error).__name__}: {error}") from error
+        self.slowest_seconds = max(self.slowest_seconds, time.monotonic() - began_at)
         self.state = "failed" if outcome is False else "done"
         if outcome is False:
             raise HookError(f"the init hook {self.name!r} returned False")
@@ -113,7 +117,7 @@ class Hooks:
         hook = _Hook(function, name, early)
         with self._lock:
             earlier = self._by_name.get(name)
-            if earlier is not None and _definition(earlier.function) != _definition(function):
+            if earlier is not None and not is_run_again(earlier.function, function):
                 raise ValueError(f"an init hook named {name!r} is already registered; give this one another name=")
             is_late = self._phase_is_over[early]
             if is_late and early and not (earlier and earlier.early):
@@ -153,6 +157,11 @@ class Hooks:
         """What a worker process must run again, in order, if its last was at `moment`."""
         with self._lock:
             return sorted((at, name, argv) for name, (at, argv) in self._reruns.items() if at > moment)
+
+    def slowest_seconds(self) -> float:
+        """The longest that any has taken here, by which a worker process's is judged."""
+        on_publish = [hook.slowest_seconds for hooks in self.on_publish.by_name.values() for hook in hooks]
+        return max([0.0, *on_publish, *(hook.slowest_seconds for hook in self._all())])
 
     def functions(self) -> dict[str, Callable[..., Any]]:
         return {hook.name: hook.function for hook in self._all()}
@@ -306,11 +315,3 @@ def _caller(function: Callable[..., Any], name: str) -> Callable[[list[str]], An
     if wanted[0].kind is inspect.Parameter.POSITIONAL_ONLY:
         return function
     return lambda argv: function(**{wanted[0].name: argv})
-
-
-def _definition(function: Callable[..., Any]) -> object:
-    """What stays the same when a `def` is run again, as in a notebook."""
-    function = inspect.unwrap(function)
-    if not inspect.isfunction(function):
-        return function
-    return function.__code__ if function.__name__ == "<lambda>" else (function.__module__, function.__qualname__)

@@ -54,8 +54,9 @@ class _WorkerServer(Server):
 
 
 def main() -> None:
-    heap.limit_arenas()
+    heap.keep_small()
     _end_with_parent()
+    _leave_sigterm_to_the_server()
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     slow_start = threading.Timer(_SLOW_START_SECONDS, _say_where_it_waits)
     try:
@@ -70,16 +71,22 @@ def main() -> None:
     hooks = new_startup(server._catalog.registries, [])
     hooks.run_normal()
 
-    def stop_when_told() -> None:
-        next(iter(channel), None)
+    def stop() -> None:
         try:
             server.stop(0)
         finally:
             _main_threads_work.put(None)
 
-    threading.Thread(target=stop_when_told, name="packcall-orders", daemon=True).start()
-    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        forks.handle_signal(signal.SIGTERM, lambda *_: channel.finish(socket.SHUT_RD))
+    def obey() -> None:
+        for order in channel:
+            if "die" in order:
+                exits.save_files()
+                os.kill(os.getpid(), signal.SIGKILL)
+            threading.Thread(target=stop, name="packcall-stop", daemon=True).start()
+
+    threading.Thread(target=obey, name="packcall-orders", daemon=True).start()
+    logs.join_the_apps_handlers()
+    _leave_sigterm_to_the_server()  # Again, since an import may have taken it.
     channel.send(**server.way_in)
     while work := _main_threads_work.get():
         work()
@@ -90,6 +97,7 @@ def main() -> None:
 def _start(orders: dict[str, Any], channel: Channel) -> _WorkerServer:
     sys.path[:], sys.argv[:] = orders["path"], orders["sys_argv"]
     stdout.flush_each_line()
+    exits.save_files_at_exit()
     CallOutput.has_tracebacks = orders["tracebacks"]
     logs.forward(orders["logging"], lambda message: channel.send(**message))
     sources.choose_sources(functools.partial(_source_to_run, orders["sources"], channel))
@@ -133,6 +141,12 @@ def _source_to_run(texts: dict[str, str | None], channel: Channel, path: str, on
 def _say_where_it_waits() -> None:
     frames = traceback.format_stack(sys._current_frames()[threading.main_thread().ident or 0], limit=4)
     logger.warning("a worker process is still starting after %d s, at:\n%s", _SLOW_START_SECONDS, "".join(frames))
+
+
+def _leave_sigterm_to_the_server() -> None:
+    """systemd sends it to every process, and the server needs its workers while it drains."""
+    # SIG_IGN would pass on to the programs that a function runs.
+    forks.handle_signal(signal.SIGTERM, lambda *_: None)
 
 
 def _end_with_parent() -> None:

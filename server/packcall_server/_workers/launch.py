@@ -37,6 +37,8 @@ class Launcher:
     """Holds the process and its files as they are now, whatever functions or editors do to them later."""
 
     def __init__(self, orders: dict[str, Any], files: Iterable[object] = ()) -> None:
+        # In seconds, of the workers that have started.
+        self.slowest_start: float | None = None
         self._orders = orders | {"path": list(sys.path), "sys_argv": list(sys.argv), "cwd": _current_directory()}
         self._environment = {name: value for name, value in os.environ.items() if name != "PACKCALL_TOKEN"}
         loaded = sources.loaded_files().union(map(str, files))

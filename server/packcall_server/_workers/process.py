@@ -10,7 +10,8 @@ import signal
 import socket
 import subprocess
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from packcall._client import Client
@@ -30,6 +31,10 @@ from packcall_server._workers.recipes import Recipe
 logger = logging.getLogger("packcall.workers")
 
 _STOP_SECONDS = 5.0
+_SECONDS_TO_SAVE_FILES = 0.5
+# What has been done before, by the server or another worker, may take this much more, and this many times as long.
+_SPARE_SECONDS, _SPARE_FACTOR = 20.0, 4
+_FIRST_START_SECONDS = 3600.0
 
 
 class WorkerProcess:
@@ -54,6 +59,7 @@ class WorkerProcess:
         self.warm: set[str] = set()
         self._launcher = launcher
         self._is_stopping = False
+        self._killed_because = ""
         self._process: subprocess.Popen[bytes] | None = None
         self._channel: Channel | None = None
         self._supervisor = threading.Thread(
@@ -71,8 +77,24 @@ class WorkerProcess:
         return run_now(errand(ask, core.driver, deadline))
 
     def kill(self) -> None:
-        if self._process is not None:
-            self._process.kill()
+        """It gets a moment to save what its finished calls have written to open files."""
+        if self._process is None or self._channel is None:
+            return
+        if self.client is not None:
+            self._channel.send(die=True)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_SECONDS_TO_SAVE_FILES)
+        self._process.kill()
+
+    @contextlib.contextmanager
+    def killed_if_it_hangs(self, doing: str, usual_seconds: float | None) -> Iterator[None]:
+        """For work that no caller's timeout may end, since a new worker would only have to start it over."""
+        seconds = _FIRST_START_SECONDS if usual_seconds is None else _SPARE_SECONDS + _SPARE_FACTOR * usual_seconds
+        killer = self._kill_in(seconds, f"was killed after {seconds:.0f} s in {doing}")
+        try:
+            yield
+        finally:
+            killer.cancel()
 
     def stop(self) -> None:
         """Let it close its objects and finish its hooks, for a while."""
@@ -80,11 +102,19 @@ class WorkerProcess:
         if self.client is None or self._channel is None:
             self.kill()
         elif not self.fate:
-            self._channel.finish(socket.SHUT_WR)
-            killer = threading.Timer(_STOP_SECONDS, self.kill)
-            killer.daemon = True
-            with contextlib.suppress(RuntimeError):  # Python is exiting, which ends the worker anyway.
-                killer.start()
+            self._channel.send(stop=True)
+            self._kill_in(_STOP_SECONDS, "")
+
+    def _kill_in(self, seconds: float, why: str) -> threading.Timer:
+        def kill() -> None:
+            self._killed_because = why
+            self.kill()
+
+        killer = threading.Timer(seconds, kill)
+        killer.daemon = True
+        with contextlib.suppress(RuntimeError):  # Python is exiting, which ends the worker anyway.
+            killer.start()
+        return killer
 
     def wait_for_death(self, seconds: float = _STOP_SECONDS + 2) -> bool:
         if not self.fate:
@@ -94,7 +124,7 @@ class WorkerProcess:
     def _supervise(self, recipe: Recipe, on_change: Callable[[WorkerProcess], None], wrap: Callable[..., Any]) -> None:
         fate = ""
         try:
-            with recipe() as source:
+            with recipe() as source, self.killed_if_it_hangs("its start", self._launcher.slowest_start):
                 fate = self._start(source, wrap)
             if self.client is not None:
                 on_change(self)
@@ -103,6 +133,7 @@ class WorkerProcess:
             fate = f"{type(error).__name__}: {error}"
         if self._process is not None:
             status = self._reap(self._process, at_once=self.client is None or bool(fate))
+            fate = fate or self._killed_because
             fate = fate or (f"was killed by {_signal_name(-status)}" if status < 0 else f"exited with status {status}")
         if self._channel is not None:
             self._channel.close()
@@ -116,6 +147,7 @@ class WorkerProcess:
 
     def _start(self, source: dict[str, Any], wrap_ref: Callable[..., Any]) -> str:
         """Return what the worker says went wrong."""
+        began_at = time.monotonic()
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours)
         with theirs:
@@ -127,6 +159,7 @@ class WorkerProcess:
         report = self._listen()
         if not report or "error" in report:
             return str(report.get("error", ""))
+        self._launcher.slowest_start = max(self._launcher.slowest_start or 0, time.monotonic() - began_at)
         client = Client._of_lane(bytes.fromhex(report["lane"]), "worker") if "lane" in report else Client(**report)
         client._core.wrap_ref = functools.partial(wrap_ref, self)
         client._core.wrap_fields = Fields
