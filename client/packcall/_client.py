@@ -100,7 +100,7 @@ class Client(BaseClient):
 
     `address` is HOST:PORT, unix:PATH, dns:///NAME:PORT, or a list of those. `timeout` is each call's default.
     `direct=False` keeps calls on gRPC. With `wait`, a call waits that many seconds for a server that is not ready.
-    It works in a forked child, and pickles as its settings, the token included.
+    It works in a forked child, and pickles as its settings; with a token, only through multiprocessing.
     """
 
     _new_driver = BlockingDriver

@@ -216,6 +216,12 @@ def capture(error: BaseException) -> RemoteError:
     return remote_error(kind, message, traceback, builtin, _attempt(lambda: os_fields_of(error), None))
 
 
+def own_or_captured(error: BaseException) -> PackcallError:
+    """A value's own code, such as a Mapping's, may raise anything while it is bound or marshalled."""
+    is_own = issubclass(type(error), PackcallError) and type(error).__module__.startswith("packcall")
+    return copy_error(cast(PackcallError, error)) if is_own else capture(error)
+
+
 def _user_frames(error: BaseException) -> TracebackType | None:
     frames = error.__traceback__
     while frames is not None and str(frames.tb_frame.f_globals.get("__name__")).startswith(_OWN_MODULES):

@@ -13,9 +13,12 @@ from packcall._errors import PackcallError, RemoteError
 from packcall._protocol import failures
 from packcall.v1.error_pb2 import ErrorCode
 
+# There are spans once the program has imported this.
+MODULE = "opentelemetry.context"
+
 
 def is_active() -> bool:
-    return "opentelemetry.context" in sys.modules
+    return MODULE in sys.modules
 
 
 def start_client_span(name: str, carrier: MutableMapping[str, str]) -> Any:

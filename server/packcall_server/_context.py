@@ -1,86 +1,145 @@
-"""What a running function can learn about its call."""
+"""What a running function can learn about its call, and the state behind that."""
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import time
 import types
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Mapping
+from typing import TYPE_CHECKING, Any, cast
 
-from packcall._errors import PackcallError
+from packcall._errors import PackcallError, copy_error
+from packcall._io.waiter import enclosing_call, timed_out
 from packcall_server._access.identity import ANYONE, Identity
-from packcall_server._hosting.output import CallOutput
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from packcall_server._hosting.output import CallOutput
+
+
+class CallState:
+    """What users' code runs for: a call, a batch of them, or an object's `close`."""
+
+    # By the monotonic clock.
+    deadline: float | None = None
+    # Why nobody waits for it any more.
+    error: PackcallError | None = None
+    identity: Identity = ANYONE
+    # In a worker process, the name of its server's caller.
+    on_behalf_of = ""
+    metadata: Mapping[str, str] = types.MappingProxyType({})
+    # Set if its caller has asked for what it prints and logs.
+    output: CallOutput | None = None
+    has_callbacks = has_streams = is_in_forked_child = False
+    # Set once its function has returned.
+    is_over = False
+
+    # The ids of what came out of refs. Such a tensor must reach the function as the same memory.
+    in_place: Collection[int] = ()
+    # By the id of each copy that an annotation made of a stored value: that copy, and the value.
+    originals: Mapping[int, tuple[object, object]] = {}
+    # By the id of each tensor of a named value: that tensor, and what stands for it in any call.
+    named_parts: Mapping[int, tuple[object, Hashable]] = {}
+
+    # Where its function is, for an operator to see.
+    code_thread = task_thread = 0
+    code_task: asyncio.Task[Any] | None = None
+    worker: Any = None
+
+    def __init__(self) -> None:
+        self.on_cancel: list[Callable[[], object]] = []
+
+    @property
+    def cancelled(self) -> bool:
+        return self.error is not None or self.time_left == 0
+
+    @property
+    def time_left(self) -> float | None:
+        return None if self.deadline is None else max(0.0, self.deadline - time.monotonic())
+
+    @property
+    def caller(self) -> str | None:
+        return self.caller_name
+
+    @property
+    def caller_name(self) -> str | None:
+        """For packcall's own use: a batch takes note when its function reads `caller`."""
+        return self.on_behalf_of or self.identity.name
+
+    def check_wanted(self) -> None:
+        if self.cancelled:
+            raise copy_error(self.error or timed_out())
+
+    def stored_id(self, value: object) -> Hashable | None:
+        """What stands for the stored value that this is, or was converted from."""
+        key = id(self.originals[id(value)][1]) if id(value) in self.originals else id(value)
+        if key in self.named_parts:
+            return self.named_parts[key][1]
+        return key if key in self.in_place else None
+
+    def when_cancelled(self, action: Callable[[], object]) -> Callable[[], None]:
+        """Run `action` on cancellation, possibly twice and on any thread. Return what withdraws it."""
+        self.on_cancel.append(action)
+        if self.error is not None:
+            action()
+        return lambda: self.on_cancel.remove(action)
+
+    def cancel(self, error: PackcallError) -> None:
+        if self.error is None:
+            self.error = error
+            for action in self.on_cancel.copy():
+                action()
+
+    def stepping_aside(self) -> contextlib.AbstractContextManager[None]:
+        """While this thread only waits, let another call have its place. Hold no lock as the block ends."""
+        return contextlib.nullcontext()
+
+    def chain(self) -> str:
+        """The `caller` of a call that this one's own thread makes and waits for."""
+        return ""
+
+    def report(self, fields: dict[str, Any]) -> None:
+        pass
+
+    def named(self, name: str) -> Any:
+        raise RuntimeError("current_call().named() works only inside a served call")
 
 
 class CallContext:
-    def __init__(self, deadline: float | None = None) -> None:
-        self._deadline = deadline
-        self._error: PackcallError | None = None
-        self._on_cancel: list[Callable[[], object]] = []
+    """The call that a function is running for. Any thread that is given this may use it."""
+
+    def __init__(self, state: CallState) -> None:
+        self._state = state
 
     @property
     def cancelled(self) -> bool:
         """Whether the caller has stopped waiting: it cancelled, its timeout passed, or it is gone."""
-        return self._error is not None or self.time_left == 0
+        return self._state.cancelled
 
     @property
     def time_left(self) -> float | None:
         """The seconds until the caller's timeout, or None if it has none."""
-        return None if self._deadline is None else max(0.0, self._deadline - time.monotonic())
+        return self._state.time_left
 
     @property
     def caller(self) -> str | None:
         """The caller's name in the server's access file, or None."""
-        return self._caller_name
-
-    # What the caller gave to `options(metadata=)`.
-    metadata: Mapping[str, str] = types.MappingProxyType({})
-
-    # The ids of what came out of refs. Such a tensor must reach the function as the same memory.
-    _in_place: Collection[int] = ()
-    _has_callbacks = False
-    # Set if its caller has asked for what it prints and logs.
-    _output: CallOutput | None = None
-    _is_in_forked_child = False
-    # In a worker process, the name of its server's caller.
-    _on_behalf_of = ""
-    # The process that it was sent on to.
-    _worker: Any = None
-    # By the id of each copy that an annotation made of a stored value: that copy, and the value.
-    _originals: Mapping[int, tuple[object, object]] = {}
+        return self._state.caller
 
     @property
-    def _timeout(self) -> float | None:
-        return None
+    def metadata(self) -> Mapping[str, str]:
+        """What the caller gave to `options(metadata=)`."""
+        return self._state.metadata
 
-    @property
-    def _identity(self) -> Identity:
-        return ANYONE
+    def report(self, /, **fields: Any) -> None:
+        """Give the caller, or whoever watches the job, the newest progress: at most 16 KiB. It never waits for them."""
+        self._state.report(fields)
 
-    @property
-    def _caller_name(self) -> str | None:
-        """For packcall's own use: a batch takes note when its function reads `caller`."""
-        return self._on_behalf_of or self._identity.name
-
-    def _stored_id(self, value: object) -> int | None:
-        """The id of the stored value that this is, or was converted from."""
-        if id(value) in self._originals:
-            return id(self._originals[id(value)][1])
-        return id(value) if id(value) in self._in_place else None
-
-    def _when_cancelled(self, action: Callable[[], object]) -> Callable[[], None]:
-        """Run `action` on cancellation, possibly twice and on any thread. Return what withdraws it."""
-        self._on_cancel.append(action)
-        if self._error is not None:
-            action()
-        return lambda: self._on_cancel.remove(action)
-
-    def _cancel(self, error: PackcallError) -> None:
-        if self._error is None:
-            self._error = error
-            for action in self._on_cancel.copy():
-                action()
+    def named(self, name: str) -> Any:
+        """Return a named value of this server's own, with the caller's rights."""
+        return self._state.named(name)
 
 
 class CarriedError(BaseException):
@@ -90,15 +149,20 @@ class CarriedError(BaseException):
         self.error = error
 
 
-running_call: contextvars.ContextVar[CallContext] = contextvars.ContextVar("packcall_running_call")
-_OUTSIDE_A_CALL = CallContext()
+# A client reads it too: a call that is made inside this one belongs to it.
+running_call = cast("contextvars.ContextVar[CallState]", enclosing_call)
+_OUTSIDE_A_CALL = CallState()
+
+
+def current_state() -> CallState:
+    return running_call.get(_OUTSIDE_A_CALL)
 
 
 def current_call() -> CallContext:
     """Return the call that this code is running for. Outside a call, it is never cancelled and has no timeout."""
-    return running_call.get(_OUTSIDE_A_CALL)
+    return CallContext(current_state())
 
 
 def current_output() -> CallOutput | None:
-    call = current_call()
-    return None if call._is_in_forked_child else call._output
+    call = current_state()
+    return None if call.is_in_forked_child else call.output

@@ -12,23 +12,30 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from typing_extensions import Self
 
+from packcall._protocol import names
+from packcall._values import buffers
 from packcall_server._access.tls import read_certificates
 from packcall_server._access.tokens import read_callers
 from packcall_server._dispatch.dispatch import Dispatcher, State
 from packcall_server._hosting import exits
 from packcall_server._hosting.hangup import on_hangup
+from packcall_server._jobs.queries import JobQueries
+from packcall_server._jobs.requests import JobRequests
 from packcall_server._named.functions import add_named_functions
+from packcall_server._named.in_calls import NamedValues
 from packcall_server._registry import Registry
 from packcall_server._registry.async_hooks import SharedLoop
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.hooks import Startup
-from packcall_server._runners.baton import Baton
 from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.placements import Placements
-from packcall_server._runners.pool import StartThread, ThreadPool
+from packcall_server._runners.pool import StartThread
 from packcall_server._settings import Settings
+from packcall_server._store.opening import open_blobs
 from packcall_server._transports.host import Host
 from packcall_server._transports.monitor import Monitor
+from packcall_server._workers.placing import Workers
+from packcall_server._workers.uploads import Uploads
 
 if TYPE_CHECKING:
     from packcall_server._transports.grpc.listener import GrpcListener
@@ -150,10 +157,10 @@ class Server:
             self._catalog.open()
             startup.run_early()
             with self._lock:
-                host, placements = self._listen(startup.given_argv, startup.functions_loop())
+                host, workers = self._listen(startup.given_argv, startup.functions_loop())
             startup.run_normal()
-            host.dispatcher.named.shelf.start()
-            placements.start_workers()
+            self._named.start()
+            workers.start()
             with self._lock:
                 if not self._stopped.is_set():
                     self._on_loop(host.set_state(State.SERVING))
@@ -161,30 +168,42 @@ class Server:
             self.stop(0)
             raise
 
-    def _listen(self, argv: Sequence[str], functions_loop: LoopRunner) -> tuple[Host, Placements]:
-        self._loop = new_event_loop()
-        baton = Baton(self._loop, ThreadPool(self._settings.threads, "packcall-call"))
-        self._undo.callback(baton.close)
+    def _listen(self, argv: Sequence[str], functions_loop: LoopRunner) -> tuple[Host, Workers]:
+        self._loop = loop = new_event_loop()
+        thread = threading.Thread(target=_run_loop, args=[loop], name="packcall-server", daemon=True)
+        thread.start()
+        self._undo.callback(thread.join)
+        self._undo.callback(loop.call_soon_threadsafe, loop.stop)
         monitor = Monitor()
         self._undo.callback(monitor.close)
-        placements = Placements(
-            self._catalog, self._settings, argv, monitor.batch_ran, baton, functions_loop, self._worker_thread
-        )
+        self._undo.callback(buffers.drop_all)
+        placements = Placements(self._catalog, self._settings, monitor.batch_ran, functions_loop, self._worker_thread)
         self._undo.callback(placements.close)
-
-        async def build() -> Host:
-            dispatcher = Dispatcher(self._catalog, placements, self._settings, monitor)
-            add_named_functions(dispatcher)
-            return Host(dispatcher)
-
-        host = self._on_loop(build())
+        workers = Workers(placements, self._catalog, self._settings, argv)
+        host = self._on_loop(self._assemble(placements, workers, monitor))
         self._undo.callback(lambda: self._on_loop(host.drain(self._grace)))
         self._on_loop(self._open_listeners(host))
         self._host = host
         self._undo.callback(on_hangup(self.reload_credentials))
         if self._settings.metrics:
             self.metrics_address = monitor.serve_metrics(self._settings.metrics, host.streams.queries.status)
-        return host, placements
+        return host, workers
+
+    async def _assemble(self, placements: Placements, workers: Workers, monitor: Monitor) -> Host:
+        """Plug the features into the core."""
+        settings, blobs = self._settings, open_blobs(self._settings.store)
+        dispatcher = Dispatcher(self._catalog, placements, settings, monitor)
+        dispatcher.resources.named = self._named = NamedValues(dispatcher, workers, blobs)
+        add_named_functions(dispatcher, self._named)
+        dispatcher.jobs = jobs = JobRequests(dispatcher, blobs)
+        host = Host(dispatcher)
+        host.on_close += jobs.table.close, self._named.close
+        host.streams.queries.methods |= JobQueries(dispatcher, jobs).methods
+        if settings.allow_upload:
+            uploads = Uploads(workers)
+            dispatcher.callees.add_builtin(names.LOAD_LIBRARY, uploads.load_library, makes_ref=True)
+            host.streams.queries.more_artifacts = uploads.artifacts
+        return host
 
     async def _open_listeners(self, host: Host) -> None:
         await host.listen()
@@ -212,3 +231,13 @@ class Server:
     def _on_loop(self, work: Coroutine[Any, Any, T]) -> T:
         assert self._loop is not None
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+
+def _run_loop(loop: asyncio.AbstractEventLoop) -> None:
+    loop.run_forever()
+    leftovers = asyncio.all_tasks(loop)
+    for task in leftovers:
+        task.cancel()
+    if leftovers:
+        loop.run_until_complete(asyncio.wait(leftovers, timeout=1))
+    loop.close()

@@ -7,9 +7,10 @@ a cancellation, a closed iterator or a released object has reached the server.
 import collections
 import contextlib
 import hashlib
+import itertools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -58,6 +59,37 @@ def add(a: int, b: int = 1) -> int:
 def echo(value: Any) -> Any:
     """Return the value."""
     return value
+
+
+@app.function
+def total(numbers: Iterable[int]) -> int:
+    """Add up a stream, or a list."""
+    return sum(numbers)
+
+
+@app.function
+def echo_each(values: Iterator[Any], tag: str = "") -> Iterator[Any]:
+    """Yield each item of a stream as it comes."""
+    with _counted(tag):
+        yield from values
+
+
+@app.function
+def report(steps: int, seconds: float = 0.0) -> int:
+    """Report each step from 1, as `step`, and sleep after it."""
+    for step in range(1, steps + 1):
+        current_call().report(step=step)
+        time.sleep(seconds)
+    return steps
+
+
+@app.function(ahead=0)
+def on_demand(name: str) -> Iterator[int]:
+    """Yield 1, 2, 3 and so on, each only when it is asked for. `active(name)` is how many it has made."""
+    with contextlib.ExitStack() as made:
+        for number in itertools.count(1):
+            made.enter_context(_counted(name))
+            yield number
 
 
 @app.function

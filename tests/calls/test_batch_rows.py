@@ -10,7 +10,7 @@ import pytest
 
 import packcall
 from packcall_server import current_call
-from packcall_server._runners import batch_context
+from packcall_server._runners import batch, batch_context
 
 pytestmark = pytest.mark.one_link
 
@@ -90,9 +90,9 @@ def test_a_table_with_as_many_rows_as_the_inputs_is_not_taken_for_them(joined, c
     calls = [(np.array([1, 0]), np.array([10, 20]) * scale) for scale in (1, 2, 3)]
     results, _ = joined(lambda x, table: table[x], *calls)
     assert [each.tolist() for each in results] == [[20, 10], [40, 20], [60, 30]]
-    assert "another result in a batch than alone" in caplog.text and "rows=" in caplog.text
-    results, sizes = joined(lambda x, mask: x * mask, *calls)
-    assert ([each.tolist() for each in results], sizes) == ([[10, 0], [20, 0], [30, 0]], [6, 2])
+    assert "takes several tensors" in caplog.text and "rows=" in caplog.text
+    results, sizes = joined(lambda x, mask: x * mask, *calls, batch=2)
+    assert ([each.tolist() for each in results], sizes) == ([[10, 0], [20, 0], [30, 0]], [2, 2, 2])
 
 
 def test_a_failed_batch_leaves_the_arguments_as_they_were_sent(joined):
@@ -168,7 +168,7 @@ def test_a_batch_that_is_merely_slow_and_never_looks_still_answers(beside_poison
 
 
 def test_the_calls_of_a_batch_whose_thread_is_stuck_end(beside_poison, latch, monkeypatch):
-    monkeypatch.setattr(batch_context, "_STUCK_SECONDS", 0.05)
+    monkeypatch.setattr(batch, "_STUCK_SECONDS", 0.05)
     innocent = beside_poison(lambda texts, running: (running.set(), latch.hold_regardless()))
     with pytest.raises(packcall.Cancelled, match="batch hangs.*process=True"):
         innocent.result(30)

@@ -141,9 +141,9 @@ async def test_nested_arguments_and_results(app, latch, together):
     @dataclasses.dataclass
     class Inputs:
         ids: np.ndarray
-        texts: list[np.ndarray]
+        texts: tuple[np.ndarray]
 
-    @app.function(batch=8)
+    @app.function(batch=8, rows="inputs")
     def f(inputs: Inputs):
         latch.hold(len(inputs.ids))
         return {"pair": (inputs.ids + 1, None), "labels": [text.upper() for text in inputs.texts[0].tolist()]}

@@ -85,7 +85,7 @@ async def test_a_callback_may_return_refs_and_callbacks(app, client):
 
 
 class Broken(Mapping):
-    __getitem__ = __len__ = None
+    __getitem__, __len__ = None, lambda self: 1
 
     def __iter__(self):
         raise OSError("disk gone")

@@ -3,6 +3,7 @@
 import asyncio
 import pickle
 import time
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -11,7 +12,8 @@ import packcall
 from packcall._protocol import names
 from packcall.v1.service_pb2 import CallRequest, CallResponse
 from packcall_server import current_call
-from packcall_server._runners.shedding import time_needed
+from packcall_server._registry.run_times import time_needed
+from packcall_server._transports import streams
 from tests.calls.either import PATIENCE, finished, got, listed, until
 
 
@@ -99,12 +101,14 @@ async def test_of_a_flood_the_last_runs_and_none_both_runs_and_is_superseded(app
     assert ran[-1] == 99
 
 
-@pytest.mark.parametrize("option", [{"latest": True}, {"metadata": {"run": "7"}}], ids=["latest", "metadata"])
-async def test_a_server_that_would_ignore_an_option_is_not_called(app, serve, connect, monkeypatch, option):
-    monkeypatch.setattr(names, "SERVER_FEATURES", (names.FIRST_CHUNK,))
+async def test_a_server_that_is_older_than_its_client_is_not_called(app, serve, connect, monkeypatch):
+    monkeypatch.setattr(
+        streams, "names", SimpleNamespace(**{**vars(names), "SERVER_FEATURES": names.SERVER_FEATURES[1:]})
+    )
     app.function("fail")(pytest.fail)
-    with pytest.raises(packcall.BadArgument, match=f"too old for {min(option)}="):
-        await got(connect(serve().address).function("fail").options(**option)())
+    with pytest.raises(packcall.ProtocolError, match="older than this client; upgrade") as raised:
+        await got(connect(serve().address).call("fail"))
+    assert raised.value.ran is False
 
 
 @pytest.mark.one_link
@@ -112,7 +116,7 @@ async def test_a_call_that_can_no_longer_finish_is_dropped_and_one_with_no_timeo
     function, _, enqueue = queue
     routines = [app._served["step"].routine, app._served["Robot"].methods["step"]]
     for routine in routines:
-        routine.run_seconds.extend([PATIENCE - 0.1] * 8)
+        routine.run_times.extend([PATIENCE - 0.1] * 8)
     patient = await enqueue(function.options(timeout=None), "patient", 1)
     with pytest.raises(packcall.DeadlineExceeded, match="did not run") as raised:
         await got(function("hurried"))

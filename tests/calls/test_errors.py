@@ -115,7 +115,7 @@ async def test_an_error_passes_through_a_second_server(app, server, client):
 
 async def test_a_result_that_raises_while_it_is_sent(app, client):
     class Broken(Mapping):
-        __getitem__ = __len__ = None
+        __getitem__, __len__ = None, lambda self: 1
 
         def __iter__(self):
             raise OSError("disk gone")

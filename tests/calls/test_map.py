@@ -157,7 +157,7 @@ async def test_each_call_has_the_timeout_whichever_others_share_its_frame(app, c
         runs.append(number)
         call = current_call()
         if number % 100 == 99:
-            call._deadline -= 500  # As if it had taken that long.
+            call._state.deadline -= 500  # As if it had taken that long.
         return number, call.time_left + 500 * (number % 100 == 99)
 
     results = await listed(client.function("note_time_left").options(timeout=1000).map(range(1000)))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import packcall
-from packcall_server._dispatch import dispatch
+from packcall_server._transports import host
 from tests.calls.either import finished, got, listed, step, until, using
 from tests.support import MIB
 
@@ -283,7 +283,7 @@ async def test_an_object_that_nobody_gets_is_closed_all_the_same(app, client, co
 
 @pytest.mark.parametrize(("grace", "is_enough"), [(60, True), (0, False)])
 def test_at_shutdown_objects_get_the_grace_to_close(app, serve, monkeypatch, caplog, grace, is_enough):
-    monkeypatch.setattr(dispatch, "_LEAST_CLOSE_SECONDS", 0.01)
+    monkeypatch.setattr(host, "_LEAST_CLOSE_SECONDS", 0.01)
     ended, may_end = [], threading.Event()
 
     @app.object

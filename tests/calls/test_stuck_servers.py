@@ -9,15 +9,17 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import packcall
-from packcall_server._dispatch import deadlocks, dispatch, vitals
+from packcall_server._dispatch import dispatch
+from packcall_server._dispatch import health as stuck_check
+from packcall_server._transports import host
 from tests.calls.either import PATIENCE, finished, got, listed, step, until
 
 
 @pytest.fixture(autouse=True)
 def quick_watch(monkeypatch):
-    monkeypatch.setattr(dispatch, "_WATCH_SECONDS", 0.01)
-    monkeypatch.setattr(deadlocks, "_LEAST_PAUSE_SECONDS", 0.03)
-    monkeypatch.setattr(vitals, "STUCK_SECONDS", 0.05)
+    monkeypatch.setattr(host, "_WATCH_SECONDS", 0.01)
+    monkeypatch.setattr(dispatch, "_LEAST_PAUSE_SECONDS", 0.03)
+    monkeypatch.setattr(stuck_check, "STUCK_SECONDS", 0.05)
 
 
 @pytest.fixture
@@ -55,7 +57,7 @@ async def test_a_call_that_can_end_is_left_to_wait(client, monkeypatch):
     await listed(items)
     assert await finished(submitted) == "answered"
 
-    monkeypatch.setattr(deadlocks, "_LEAST_PAUSE_SECONDS", 1)
+    monkeypatch.setattr(dispatch, "_LEAST_PAUSE_SECONDS", 1)
     short = await got(chat.tokens(5))
     await step(short)
     assert await got(chat.usage()) == "answered"

@@ -1,8 +1,6 @@
 """--threads holds for generators and callbacks too, and holding it hangs nobody."""
 
 import contextlib
-import operator
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,14 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import packcall
-from packcall_server._runners import crowding, pool
+from packcall_server._dispatch import call
+from packcall_server._runners import queue
 from tests.calls.either import PATIENCE
 from tests.support import wait_until
 
 
 @pytest.mark.parametrize("callers", [12, pytest.param(160, marks=pytest.mark.slow)])
 def test_threads_that_waited_for_their_clients_ask_for_a_place_again(app, serve, monkeypatch, callers):
-    monkeypatch.setattr(pool, "_BRIEF_SECONDS", 0)
+    monkeypatch.setattr(call, "_BRIEF_SECONDS", 0)
     inside, counts = set(), []
 
     @app.function
@@ -36,7 +35,7 @@ def test_threads_that_waited_for_their_clients_ask_for_a_place_again(app, serve,
 
 
 def test_a_paused_generator_that_holds_a_lock_goes_on_when_every_thread_waits_for_it(app, serve, monkeypatch):
-    monkeypatch.setattr(pool, "_STANDSTILL_SECONDS", 0.2)
+    monkeypatch.setattr(queue, "_STANDSTILL_SECONDS", 0.2)
     lock, waiting = threading.Lock(), []
 
     @app.function
@@ -60,8 +59,8 @@ def test_a_paused_generator_that_holds_a_lock_goes_on_when_every_thread_waits_fo
 
 
 def test_an_endless_stream_lets_other_calls_have_its_thread(app, serve, monkeypatch):
-    monkeypatch.setattr(pool, "_SLICE_SECONDS", 0.05)
-    monkeypatch.setattr(pool, "_BRIEF_SECONDS", PATIENCE)
+    monkeypatch.setattr(call, "_SLICE_SECONDS", 0.05)
+    monkeypatch.setattr(call, "_BRIEF_SECONDS", PATIENCE)
     app.function("endless")(lambda: iter(int, 1))
     app.function("ping")(lambda: "pong")
     with packcall.connect(serve(threads=1).address, timeout=PATIENCE) as client:
@@ -71,28 +70,3 @@ def test_an_endless_stream_lets_other_calls_have_its_thread(app, serve, monkeypa
             while not ping.done():
                 next(items)
         assert ping.result() == "pong"
-
-
-@pytest.mark.one_link
-def test_threads_that_run_pure_python_take_turns_while_they_crowd_the_loop(app, server):
-    stop, counts = threading.Event(), [0] * 24
-
-    @app.function
-    def spin(number):
-        everyone.wait()
-        while not stop.is_set():
-            counts[number] += sum(1 for _ in range(1000))
-        return sys.gettrace()
-
-    everyone = threading.Barrier(len(counts))
-    with packcall.connect(server.address, timeout=120) as client:
-        futures = [client.function("spin").submit(number) for number in range(len(counts))]
-        try:
-            wait_until(lambda: len(crowding._waiting) > len(counts) / 2, 60)
-            before = counts.copy()
-            wait_until(lambda: all(map(operator.gt, counts, before)), 60)
-            assert client.status().running_calls == len(counts)
-        finally:
-            stop.set()
-        assert [future.result() for future in futures] == [None] * len(counts)
-    wait_until(lambda: not crowding._waiting)

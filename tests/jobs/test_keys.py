@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import packcall
-from packcall._jobs import patience
+from packcall._jobs import starting
 from packcall._protocol import names
 from packcall.v1 import service_pb2 as pb
 from packcall.v1.exchange_pb2 import JobRequest
@@ -159,7 +159,7 @@ def test_arguments_that_are_cut_go_again(server, relay_to, runs):
 
 @pytest.mark.parametrize("is_replaced", [True, False])
 def test_another_run_of_the_server_does_not_take_a_retry_for_new(serve, relay_to, latch, monkeypatch, is_replaced):
-    monkeypatch.setattr(patience, "_SECONDS", 30 if is_replaced else 0.3)
+    monkeypatch.setattr(starting, "_OUTAGE_SECONDS", 30 if is_replaced else 0.3)
     relay = relay_to(serve(direct=False))
     with packcall.connect(relay.address) as client:
         future = keyed(client, "held").submit()
@@ -219,15 +219,6 @@ def test_what_a_key_does_not_go_with(client):
     for misuse in (lambda f: f.map([1]), lambda f: f.timer(), lambda f: f.options(latest=True)):
         with pytest.raises(ValueError, match="key="):
             misuse(keyed(client))
-
-
-def test_a_server_without_jobs_is_not_sent_a_key(serve, monkeypatch, runs):
-    monkeypatch.setattr(names, "SERVER_FEATURES", ())
-    with packcall.connect(serve().address) as client:
-        for start in (keyed(client), client.function("count").spawn):
-            with pytest.raises(packcall.BadArgument, match="too old"):
-                start()
-    assert not runs
 
 
 @pytest.fixture

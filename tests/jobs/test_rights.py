@@ -77,7 +77,7 @@ def test_a_revoked_token_ends_the_wait_and_not_the_job(team, connect_as, access,
     job = connect_as(server, "ann").function("held").spawn("secret")
     with concurrent.futures.ThreadPoolExecutor() as threads:
         waiting = threads.submit(job.result, 30)
-        wait_until(lambda: server._host.dispatcher.jobs.visits and latch.arrived)
+        wait_until(lambda: server._host.dispatcher.jobs.waiting and latch.arrived)
         access.write({"bob": EVERYTHING})
         server.reload_credentials()
         assert isinstance(waiting.exception(), packcall.Cancelled | packcall.Unauthenticated)

@@ -14,6 +14,7 @@ import grpc
 import pytest
 
 import packcall
+from packcall._protocol import names
 from packcall.v1 import exchange_pb2 as pb
 from packcall.v1 import value_pb2 as values
 from packcall.v1.error_pb2 import ErrorCode
@@ -117,7 +118,9 @@ class RawStream:
         self._channel.close()
 
 
-HELLO = pb.ExchangeResponse(hello=pb.Hello(protocol_version=1, replica="scripted", lease_seconds=60))
+HELLO = pb.ExchangeResponse(
+    hello=pb.Hello(protocol_version=1, replica="scripted", lease_seconds=60, features=names.SERVER_FEATURES)
+)
 
 
 def scripted_server(*answer, greeting=HELLO, hangs_up=False, **options):

@@ -9,6 +9,7 @@ import pytest
 
 import packcall
 from packcall import _resources
+from packcall._protocol import names
 from packcall.v1 import exchange_pb2 as pb
 from packcall.v1 import value_pb2 as values
 from tests.safety.peers import (
@@ -187,6 +188,14 @@ def test_a_server_cannot_point_the_client_at_another_programs_socket():
         bystander.bind("\0" + name)
         bystander.listen()
         bystander.setblocking(False)
-        assert call_once(ONE, greeting=Frame(hello={"protocol_version": 1, "shared_memory": offer})) == 1
+        assert (
+            call_once(
+                ONE,
+                greeting=Frame(
+                    hello={"protocol_version": 1, "features": names.SERVER_FEATURES, "shared_memory": offer}
+                ),
+            )
+            == 1
+        )
         with pytest.raises(BlockingIOError):
             bystander.accept()

@@ -111,7 +111,7 @@ def test_a_client_may_wait_for_a_server_that_is_not_there_or_not_ready(app, serv
 
 
 def test_a_pickled_client_is_its_settings(serve, ran):
-    with packcall.connect(serve(token="sesame").address, token="sesame", timeout=30) as client:
+    with packcall.connect(serve().address, timeout=30) as client:
         ref, echo = client.put(1), client.function("echo").options(timeout=20)
         assert echo.__doc__ is None
         with pickle.loads(pickle.dumps(client)) as other:

@@ -15,6 +15,7 @@ import trustme
 
 import packcall
 from packcall._io import handshake
+from packcall._protocol import names
 from packcall.v1 import exchange_pb2 as pb
 from packcall.v1 import service_pb2
 from packcall.v1 import value_pb2 as values
@@ -166,7 +167,9 @@ def test_a_lane_that_cannot_prove_the_key_is_sent_no_call():
 
     def exchange(requests, context):
         offer = {"port": listener.getsockname()[1], "key_id": bytes(16), "key": b"secret", "socket": "not-ours"}
-        yield pb.ExchangeResponse(hello={"protocol_version": 1, "replica": "one", "lane": offer})
+        yield pb.ExchangeResponse(
+            hello={"protocol_version": 1, "features": names.SERVER_FEATURES, "replica": "one", "lane": offer}
+        )
         for request in requests:
             if pb.ExchangeRequest.FromString(request).HasField("call"):
                 yield result(payload(values.Value(int64=1)))

@@ -37,7 +37,7 @@ def test_memory_defaults_are_shares_of_the_machine_or_cgroup(serve, monkeypatch)
     monkeypatch.setattr(_resources, "memory_bytes", lambda: 600 * MIB)
     with packcall.connect(serve().address) as client:
         limits = client.info().limits
-    assert (limits["max_call_bytes"], limits["max_inflight_bytes"]) == (200 * MIB, 300 * MIB)
+    assert (limits["max_call_bytes"], limits["max_inflight_bytes"]) == (200 * MIB, 225 * MIB)
 
 
 def test_the_defaults_are_above_real_use(client, ran):

@@ -115,7 +115,7 @@ def test_refs_and_running_calls_are_gauged(server, client, gate):
     assert (metric(server, "refs"), metric(server, "leases"), metric(server, "stored_bytes") // MIB) == (1, 1, 1)
     ref.release()
     assert metric(server, "refs") == metric(server, "stored_bytes") == 0
-    futures = [client.function("hold").submit() for _ in range(6)]
+    futures = [client.function("hold").options(metadata={"some": "bytes" * 99}).submit() for _ in range(6)]
     wait_until(lambda: (metric(server, "running_calls"), metric(server, "queued_calls")) == (4, 2))
     assert metric(server, "streams") >= 6
     assert metric(server, "inflight_bytes") > 0

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from packcall import _tracing
@@ -18,35 +19,51 @@ from packcall._calls.options import CallStats, Options
 from packcall._calls.order import Ticket
 from packcall._calls.progress import ProgressReporter
 from packcall._calls.readiness import wait_for_server
+from packcall._calls.streams import StreamSender
 from packcall._cluster.pool import Pool
 from packcall._cluster.replica import Replica
 from packcall._errors import (
-    BadArgument,
     Cancelled,
+    DeadlineExceeded,
+    OutcomeUnknown,
     PackcallError,
     ProtocolError,
+    StaleRef,
     Unavailable,
     capture,
     copy_error,
     undeliverable,
 )
 from packcall._io import forks
-from packcall._io.keeper import SUBMITTED
+from packcall._io.backoff import Backoff
 from packcall._io.keeper_work import errand
 from packcall._io.link import BROKEN, EVENT_BYTES, PROGRESS, Attempt, Link
-from packcall._io.waiter import Waiter, timed_out, waiting_call
+from packcall._io.waiter import EnclosingCall, Waiter, enclosing_call, timed_out, waiting_call
 from packcall._protocol import failures, names
 from packcall._protocol.sink import Sink
-from packcall._protocol.source import NO_BODY, Source
+from packcall._protocol.source import LARGE_TREE_BYTES, NO_BODY, Source
 from packcall._values import elements
-from packcall._values.decode import Decoder, few_scalars
+from packcall._values.decode import Decoder
 from packcall._values.encode import Encoder
 from packcall._values.problems import ValueProblem
+from packcall._values.scalars import read_scalars, write_scalars
 from packcall.v1.exchange_pb2 import Call as Header
-from packcall.v1.exchange_pb2 import CallbackCall, ExchangeRequest, Failure, Timings
+from packcall.v1.exchange_pb2 import (
+    CallbackCall,
+    ExchangeRequest,
+    Failure,
+    OpenIteration,
+    Payload,
+    Reading,
+    Report,
+    StreamCredit,
+    Timings,
+)
 
 _MOST_REPLICAS_TRIED = 8
 _MOST_LINKS_TRIED = 256
+# For an idempotent call: how often it goes again, and the first pause, the longest, and the time for each.
+_MOST_REPEATS, _REPEAT_SECONDS = 3, (0.02, 0.5, 5.0)
 _KEPT_AT_HOME = frozenset((names.PUT, names.LOAD_LIBRARY))
 
 
@@ -59,7 +76,7 @@ class Target(NamedTuple):
 
 
 class Call:
-    """Fill `encoder`, `start`, then `receive` to the end. Always `close`, which an interrupt at any point needs too."""
+    """`add_arguments`, `start`, then `receive` to the end. Always `close`, which an interrupt anywhere needs too."""
 
     # The frame that `receive` returned last.
     message: Any = None
@@ -68,7 +85,6 @@ class Call:
     _attempt: Attempt | None = None
     _link: Link | None = None
     _tried: tuple[Replica, ...] = ()
-    _required: tuple[tuple[str, str], ...] = ()
     _last_transport = names.GRPC
     _payloads_received = 0
     _is_answered = False
@@ -80,6 +96,14 @@ class Call:
     _destination: Destination | None = None
     _span: Any = None
     _series: Series | None = None
+    _exporter: ArgumentExporter | None = None
+    _encoder: Encoder | None = None
+    _senders: Sequence[StreamSender] = ()
+    # What a stream's source raised.
+    _source_errors: list[BaseException] | tuple[()] = ()
+    _leave_enclosing: Callable[[], None] | None = None
+    _is_sent = False
+    _repeats_left = _MOST_REPEATS
 
     def __init__(self, core: ClientCore, waiter: Waiter, target: Target, options: Options, deadline: float | None):
         self.waiter = waiter
@@ -89,7 +113,6 @@ class Call:
         self._target = target
         self._options = options
         self._started_at = time.perf_counter()
-        self.exporter = ArgumentExporter(core)
         try:
             self._frame = ExchangeRequest.FromString(_header_for(target.name, options.keep, options.time_repeat))
             self.header: Header = self._frame.call
@@ -101,28 +124,87 @@ class Call:
             raise problem.at("the function") from None
         if caller := waiting_call.get():
             self.header.caller = caller
-        self.encoder = Encoder(self.header.arguments, self.exporter)
+        if not options.is_plain:
+            self._take_options(options)
+
+    @property
+    def exporter(self) -> ArgumentExporter:
+        self._exporter = self._exporter or ArgumentExporter(self._core)
+        return self._exporter
+
+    @exporter.setter
+    def exporter(self, exporter: ArgumentExporter) -> None:
+        self._exporter = exporter
+
+    @property
+    def encoder(self) -> Encoder:
+        self._encoder = self._encoder or Encoder(self.header.arguments, self.exporter, columns=True)
+        return self._encoder
+
+    def _take_options(self, options: Options) -> None:
+        header = self.header
+        header.logs, header.reports = bool(options.logs), options.on_report is not None
+        header.on_behalf_of = options.on_behalf_of or ""
+        header.metadata.update(options.metadata or {})
         if options.out is not None:
             self._destination = Destination(options.out)
-        if options.logs:
-            self.header.logs = True
-            self.require(names.LOGS, "logs=")
-        if options.on_behalf_of:
-            self.header.on_behalf_of = options.on_behalf_of
         if options.progress:
             self._progress = ProgressReporter(options.progress)
-        if options.metadata:
-            self.header.metadata.update(options.metadata)
-            self.require(names.METADATA, "metadata=")
 
-    def require(self, feature: str, what: str) -> None:
-        """Refuse to send this call to a server that has not advertised `feature`, and would ignore `what`."""
-        self._required += ((feature, what),)
+    def add_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        options = self._options
+        if kwargs or not write_scalars(args, self.header.arguments.values):
+            exporter, sources = self.exporter, list[Any]()
+            exporter.sources = sources if options.key is None and not options.time_repeat else None
+            self.encoder.add_arguments(args, kwargs)
+            exporter.sources = None
+            if sources:
+                is_async = not self._core.is_blocking
+                self._senders = [StreamSender(number, each, is_async) for number, each in enumerate(sources, 1)]
+                self._source_errors = []
+        if options.latest:
+            self._series, self.header.latest = join_series(self._session, self._target.name, self.header.ref)
 
-    def replace_older(self) -> None:
-        """For `latest`, once its arguments are known to be sound."""
-        self._series, self.header.latest = join_series(self._session, self._target.name, self.header.ref)
-        self.require(names.LATEST, "latest=")
+    def result_at_once(self) -> list[Any] | None:
+        """The short way of a blocking call with plain options: return its result in a list, if that is all it takes.
+
+        Otherwise go on with `start`, which sends it unless this has.
+        """
+        session, exporter, encoder = self._session, self._exporter, self._encoder
+        is_special = self._senders or self._core.named.hooked_floors or (exporter is not None and exporter.floors)
+        if is_special or (encoder is not None and encoder.body_size) or _tracing.MODULE in sys.modules:
+            return None
+        replica = (exporter and exporter.owner) or session.cluster.choose((), self._target.name in _KEPT_AT_HOME)
+        if replica is None or session.cluster.is_closed:
+            return None
+        self.replica, self._attempt = replica, (attempt := Attempt())
+        self._link = link = replica.pool.take()
+        if link is None or len(frame := self._stamp(replica)) > LARGE_TREE_BYTES:
+            self._let_go()
+            return None
+        replica.calls.add(attempt)
+        result = link.round_trip(attempt, frame, replica.slots, self.deadline)
+        if isinstance(result, bool):
+            self._is_sent = result
+            if not result:
+                self._let_go()
+            return None
+        values = read_scalars(result.payload.values, 1)
+        if not values or result.versions:
+            self._is_sent, attempt.ended_at = True, time.perf_counter()
+            attempt.put(("result", result, Sink(result.payload)))
+            return None
+        self._link, replica.heard_at = None, time.monotonic()
+        replica.calls.discard(attempt)
+        replica.pool.keep(link)
+        return values
+
+    def declare(self, readings: Sequence[OpenIteration]) -> None:
+        """Its caller has begun, or has ceased, to wait for it while it reads these generators."""
+        del self.header.reading[:]
+        self.header.reading.extend(readings)
+        if self._link is not None and self._attempt is not None:
+            self._link.send_reading(self._attempt, Reading(iterations=readings))
 
     def join_line(self) -> None:
         """Run after the earlier calls to the same object. A callback's call may be what those are waiting for."""
@@ -130,21 +212,19 @@ class Call:
             self.header.wants_receipt, self._ticket = True, Ticket(self._target.handle)
             self._ticket.join()
 
-    async def wait_behind_submitted(self) -> None:
-        # From a future's callback, it would be waiting for the thread that it is on.
-        if not SUBMITTED.is_here():
-            self.join_line()
-            await self.wait_for_turn()
-
     async def wait_for_turn(self) -> None:
         if self._ticket is not None:
             await self._ticket.wait(self.waiter, self.deadline)
 
     async def start(self) -> None:
+        if self._is_sent:
+            return
         self._session.check_usable()
         if self.exporter.floors or self._core.named.hooked_floors:
             self._carry_floors()
-        self._source = Source(self.encoder)
+        if (outer := enclosing_call.get(None)) is not None and not outer.is_over and self._options.key is None:
+            self._belong_to(outer)
+        self._source = Source(self._encoder, names.SERVER_FEATURES)
         if _tracing.is_active():
             self._span = _tracing.start_client_span(self.header.function, self.header.trace_context)
         try:
@@ -161,9 +241,11 @@ class Call:
             kind, message, sink = await self.waiter.next_event(attempt, self.deadline)
             if kind is PROGRESS:
                 assert self._progress is not None
-                self._progress.update(*message)
+                await self.waiter.invoke(self._progress.update, message, {})
             elif kind is BROKEN:
                 self.message = None
+                if self._source_errors:
+                    raise self._source_errors.pop()
                 await self._retry_or_raise(message)
             elif kind == "failure":
                 self._is_read_to_the_end, self.message = True, message
@@ -177,7 +259,11 @@ class Call:
                 if kind == "callback_call":
                     await self._start_callback(message, sink)
                 elif kind == "output":
-                    logs.deliver(self._options.logs, message.is_error, message.text)
+                    await self.waiter.invoke(logs.deliver, [self._options.logs, message.is_error, message.text], {})
+                elif kind == "report":
+                    await self._take_report(message)
+                elif kind == "stream_credit":
+                    self._start_stream(message)
                 elif kind != "receipt":
                     self.message = message
                     if kind == "result" and message.versions:
@@ -222,7 +308,7 @@ class Call:
         return value
 
     async def decode_result(self, sink: Sink) -> Any:
-        values = few_scalars(sink.payload.values, ResultImporter.limits)
+        values = read_scalars(sink.payload.values, 1)
         if values is not None and len(values) == 1 and self._session is self._core.session:
             self._payloads_received += 1
             result = values[0]
@@ -245,12 +331,12 @@ class Call:
         if self._link is not None and self._attempt is not None:
             self._link.send_credit(self._attempt, items, size)
 
-    def succeed(self) -> None:
+    async def succeed(self) -> None:
         on_stats = self._options.on_stats
         stats = None if on_stats is None else self._stats()
         self._close(None)
         if on_stats is not None and stats is not None:
-            on_stats(stats)
+            await self.waiter.invoke(on_stats, [stats], {})
 
     def close(self, error: BaseException | None) -> None:
         """Let the link go. With an error, that cancels whatever is still running."""
@@ -263,6 +349,8 @@ class Call:
 
     def _close(self, error: BaseException | None) -> None:
         replica = self.replica
+        if isinstance(error, PackcallError) and error.ran is False and self._repeats_left < _MOST_REPEATS:
+            error.ran = None  # That an attempt was refused says nothing of the one before it.
         if error is not None and isinstance(error, PackcallError) and error.stats is None:
             error.stats = self._stats()
         if error is not None and replica is not None and self._link is not None and not self._is_read_to_the_end:
@@ -274,6 +362,11 @@ class Call:
             self._leave_line()
         if self._callbacks is not None:
             self._callbacks.cancel()
+        for sender in self._senders:
+            sender.close()
+        if (leave := self._leave_enclosing) is not None:
+            self._leave_enclosing = None
+            leave()
         if self._progress is not None:
             self._progress.close()
         if self._span is not None:
@@ -283,8 +376,17 @@ class Call:
     def _carry_floors(self) -> None:
         is_builtin = self._target.name.startswith(names.BUILTIN_PREFIX)
         if floors := {**({} if is_builtin else self._core.named.hooked_floors), **(self.exporter.floors or {})}:
-            self.require(names.NAMED, "named values")
             self.header.floors.update(floors)
+
+    def _belong_to(self, outer: EnclosingCall) -> None:
+        def stop() -> None:
+            has_timed_out = isinstance(outer.error, DeadlineExceeded)
+            self.stop(timed_out() if has_timed_out else Cancelled("the call that made this one was cancelled"))
+
+        self.deadline = min(filter(None, (self.deadline, outer.deadline)), default=None)
+        if self.waiter is self._core.driver and self._core.is_blocking and not self.header.map:
+            self.header.caller = f"{self.header.caller} {outer.chain()}".strip()
+        self._leave_enclosing = outer.when_cancelled(stop)
 
     def _stats(self) -> CallStats:
         timings, total = getattr(self.message, "timings", Timings()), time.perf_counter() - self._started_at
@@ -326,26 +428,24 @@ class Call:
         raise Unavailable(f"every link to {cluster.directory.description} ended at once; the function did not run")
 
     def _begin(self, attempt: Attempt, replica: Replica, link: Link) -> bool:
-        header, lease, slots = self.header, replica.lease, replica.slots
-        self._is_read_to_the_end = True  # There is nothing to abandon yet.
-        for feature, what in self._required:
-            if feature not in replica.features:
-                raise BadArgument(f"the server at {replica.endpoint.address} is too old for {what}; upgrade it")
         if self._progress is not None:
             attempt.reports_progress = True
         if self._destination is not None:
             attempt.destination = self._destination.bytes_for
-        header.number = next(self._session.call_numbers)
-        header.lease = lease.id
+        return link.begin(attempt, self._stamp(replica), self._source, replica.slots)
+
+    def _stamp(self, replica: Replica) -> bytes:
+        """The frame, as it goes to this replica now."""
+        header, lease, slots = self.header, replica.lease, replica.slots
+        self._is_read_to_the_end = True  # There is nothing to abandon yet.
+        header.number, header.lease = next(self._session.call_numbers), lease.id
         if lease.just_dropped or self._tried:
             header.release[:] = lease.take_just_dropped()
         if self.deadline is not None:
             header.timeout_seconds = self._time_left(self.deadline)
         header.shared_memory = slots.name if slots else ""
-        if self._source.size:
-            self._source.fit_to(replica.features)
         self._is_read_to_the_end = False
-        return link.begin(attempt, self._frame.SerializeToString(), self._source, slots)
+        return self._frame.SerializeToString()
 
     @staticmethod
     def _time_left(deadline: float) -> float:
@@ -373,8 +473,10 @@ class Call:
             self._ticket = None
 
     async def _retry_or_raise(self, error: PackcallError) -> None:
-        """Only a call that never ran goes again: to another replica, or when the client waits for a server."""
+        """Only a call that never ran, or is idempotent, goes again: to another replica, or when a server is ready."""
         assert self.replica is not None
+        if isinstance(error, OutcomeUnknown) and self._options.idempotent and not self._is_answered:
+            return await self._repeat(error)
         if not isinstance(error, Unavailable) or self._is_answered:
             raise copy_error(error)
         self._last_transport = self._link.transport if self._link else self._last_transport
@@ -387,6 +489,46 @@ class Call:
             except Unavailable:
                 pass
         await self._send_when_ready(error)
+
+    async def _repeat(self, cut: PackcallError) -> None:
+        """If that fails too, the outcome is still unknown."""
+        assert self.replica is not None
+        self.replica.lease.abandon(self.header.number, 0)
+        self._let_go()
+        backoff, self._tried = Backoff(*_REPEAT_SECONDS), (self.replica,)
+        self._repeats_left -= 1
+        while self._repeats_left >= 0 and self._stopped_by is None:
+            try:
+                return await self._send()
+            except (Unavailable, StaleRef):
+                self._let_go()
+            self._tried = ()
+            if not await backoff.wait(self.waiter, self.deadline):
+                break
+        raise copy_error(cut)
+
+    async def _take_report(self, message: Report) -> None:
+        if self._options.on_report is not None:
+            fields = Decoder(Payload(), {}).value(message.fields, "report")
+            await self.waiter.invoke(self._options.on_report, [fields], {})
+
+    def _start_stream(self, credit: StreamCredit) -> None:
+        """Until a source has credit it is not read, so the call could still go to another replica."""
+        assert self._link is not None and self._attempt is not None
+        senders, errors = self._senders, self._source_errors
+        if not 0 < credit.stream <= len(senders) or not isinstance(errors, list):
+            raise ProtocolError(f"the server wants stream {credit.stream}, which this call does not have")
+
+        def fail(error: BaseException) -> None:
+            errors.append(error)
+            self.stop(cancelled())
+
+        self.park()
+        self.exporter.owner = self.replica
+        self._attempt.on_credit = lambda credit: senders[credit.stream - 1].grant(credit)
+        senders[credit.stream - 1].grant(credit)
+        for sender in senders:
+            sender.start(self.exporter, functools.partial(self._link.send_answer, self._attempt), fail)
 
     async def _send_when_ready(self, refusal: PackcallError) -> None:
         while await wait_for_server(self._session, refusal, self._started_at, self.waiter, self.deadline):
@@ -406,7 +548,7 @@ class Call:
             self.park()
             self.exporter.owner = self.replica
             send = functools.partial(self._link.send_answer, self._attempt)
-            self._callbacks = Callbacks(self.exporter, send, self.replica.features)
+            self._callbacks = Callbacks(self.exporter, send)
         try:
             arguments = await self.decode(sink, Decoder.arguments)
         except PackcallError as error:

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from typing import Any
 
 from packcall._calls.handles import ArgumentExporter
 from packcall._errors import PackcallError, capture, undeliverable
 from packcall._io.waiter import Waiter, waiting_call
-from packcall._protocol import failures
+from packcall._protocol import failures, names
 from packcall._protocol.source import Source
 from packcall._values.encode import Encoder
 from packcall.v1.exchange_pb2 import CallbackCall, ExchangeRequest
 
 
 class Callbacks:
-    def __init__(
-        self, exporter: ArgumentExporter, send: Callable[[bytes, Source], None], features: Container[str]
-    ) -> None:
+    def __init__(self, exporter: ArgumentExporter, send: Callable[[bytes, Source], None]) -> None:
         self._exporter = exporter
         self._send = send
-        self._server_features = features
         # What cancels each.
         self._running: dict[int, Callable[[], object] | None] = {}
 
@@ -44,7 +41,7 @@ class Callbacks:
         if failure is not None:
             source = failures.write_failure(failure, answer.failure)
         else:
-            encoder = Encoder(answer.result, self._exporter)
+            encoder = Encoder(answer.result, self._exporter, columns=True)
             try:
                 encoder.add(result, "result")
                 encoder.snapshot()  # The next callback may reuse its array while this one's is on its way.
@@ -52,7 +49,7 @@ class Callbacks:
                 return self.answer(number, None, undeliverable(error))
             except Exception as error:  # From the result's own code, such as a Mapping's.
                 return self.answer(number, None, capture(error))
-            source = Source(encoder, self._server_features)
+            source = Source(encoder, names.SERVER_FEATURES)
         self._send(frame.SerializeToString(), source)
 
     async def _run(

@@ -11,6 +11,7 @@ from packcall._cluster.config import Config
 from packcall._cluster.replica import Replica
 from packcall._cluster.session import Session
 from packcall._io import forks
+from packcall._io.blocking import BlockingDriver
 from packcall._io.credentials import Credentials
 from packcall._io.waiter import Driver
 from packcall._named.seen import SeenVersions
@@ -20,14 +21,12 @@ _cores: weakref.WeakSet[ClientCore] = weakref.WeakSet()
 
 
 class ClientCore:
-    # What an instance's fields arrive as. A server that passes its workers' results on needs to keep them marked.
-    wrap_fields: type[dict[Any, Any]] = dict
-
     def __init__(
         self, config: Config, new_driver: Callable[[], Driver], wrap_ref: Callable[[ClientCore, Replica, Ref], Any]
     ) -> None:
         self.config = config
         self.driver = new_driver()
+        self.is_blocking = isinstance(self.driver, BlockingDriver)
         self.wrap_ref = wrap_ref
         self._new_driver = new_driver
         self._credentials = Credentials(config.token, config.tls, config.insecure)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from packcall._io.keeper_work import errand
 from packcall._io.waiter import Mailbox, Waiter, deadline_after
 from packcall._values.decode import Importer, ValueLimits
 from packcall._values.encode import Exporter
-from packcall._values.problems import ValueProblem
+from packcall._values.problems import ValueProblem, type_name
 from packcall.v1 import value_pb2
 
 
@@ -73,6 +73,11 @@ class Handle:
             self._release_later()
             if not isinstance(error, DeadlineExceeded):
                 raise
+
+    def drop(self) -> None:
+        """Release it in the background."""
+        self.is_released = True
+        self._release_later()
 
     def _release_later(self) -> None:
         if self._session is self.core.session:
@@ -129,6 +134,8 @@ class ArgumentExporter(Exporter):
 
     sends_arguments = True
     owner: Replica | None = None
+    # Iterators may be added only while this is set, which is while the call's own arguments are read.
+    sources: list[Iterator[Any] | AsyncIterator[Any]] | None = None
     # Held so that none is released while the call is on its way.
     handles: list[Handle] | tuple[()] = ()
     callbacks: list[Callable[..., Any]] | tuple[()] = ()
@@ -162,6 +169,19 @@ class ArgumentExporter(Exporter):
             message.ref.id = self.use(value._handle)
         return isinstance(value, Referring)
 
+    def may_own(self, value: object) -> bool:
+        return isinstance(value, ByName | Referring)
+
+    def export_stream(self, value: Iterator[Any] | AsyncIterator[Any], message: value_pb2.Value) -> bool:
+        if self.sources is None:
+            why = "only a call's own arguments may be streams, and not those of a job, a key, map or timer; send a list"
+            raise ValueProblem(f"cannot send the iterator {type_name(value)}", why)
+        if any(value is other for other in self.sources):
+            raise ValueProblem("cannot send one iterator twice", "its items can go to only one parameter")
+        self.sources.append(value)
+        message.stream.id = len(self.sources)
+        return True
+
     def export_callable(self, value: Callable[..., Any], message: value_pb2.Value) -> bool:
         self.callbacks = self.callbacks or []
         self.callbacks.append(value)
@@ -182,9 +202,6 @@ class ResultImporter(Importer):
 
     def import_ref(self, ref: value_pb2.Ref) -> Any:
         return self._core.wrap_ref(self._core, self._replica, ref)
-
-    def import_fields(self, fields: dict[Any, Any]) -> dict[Any, Any]:
-        return self._core.wrap_fields(fields)
 
     def reserve(self, size: int) -> None:
         self._reserved += size

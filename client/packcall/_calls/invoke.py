@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from packcall._calls.call import Call, Target, cancelled
@@ -10,10 +11,11 @@ from packcall._calls.core import ClientCore
 from packcall._calls.options import Options
 from packcall._calls.reading import Reading, current_reader, declare_readings, open_readings
 from packcall._errors import Cancelled, PackcallError, ProtocolError
+from packcall._io.keeper import SUBMITTED
 from packcall._io.waiter import Waiter
 from packcall._jobs.starting import JobCall
 
-_BACKLOG_ITEMS = 16
+_USUAL_AHEAD, _MOST_AHEAD = 16, 4096
 _BACKLOG_BYTES = 32 << 20
 
 
@@ -28,20 +30,19 @@ async def invoke(
 ) -> Any:
     call = (Call if options.key is None else JobCall)(core, waiter, target, options, deadline)
     try:
-        call.encoder.add_arguments(args, kwargs)
-        if options.latest:
-            call.replace_older()
+        call.add_arguments(args, kwargs)
         if open_readings:
-            declare_readings(call.header, core.session, waiter)
+            call.declare(declare_readings(core.session, waiter))
         if target.handle is not None and target.handle.line:
-            await call.wait_behind_submitted()
-        return await _conduct(call, core)
+            call.join_line()
+            await call.wait_for_turn()
+        return await conduct(call, core)
     except BaseException as error:
         call.close(error)
         raise
 
 
-async def _conduct(call: Call, core: ClientCore) -> Any:
+async def conduct(call: Call, core: ClientCore) -> Any:
     await call.start()
     kind, sink = await call.receive()
     if kind == "iteration":
@@ -50,7 +51,7 @@ async def _conduct(call: Call, core: ClientCore) -> Any:
     if kind != "result":
         raise ProtocolError(f"the server sent {kind} for a call that is not a generator")
     result = await call.decode_result(sink)
-    call.succeed()
+    await call.succeed()
     return result
 
 
@@ -67,9 +68,7 @@ class SubmittedCall:
         try:
             kind = Call if options.key is None else JobCall
             self._call = call = kind(self._core, self._core.driver, target, options, self.deadline)
-            call.encoder.add_arguments(args, kwargs)
-            if options.latest:
-                call.replace_older()
+            call.add_arguments(args, kwargs)
             call.join_line()
         except Exception as error:
             if self._call is not None:
@@ -77,6 +76,18 @@ class SubmittedCall:
             # Its traceback would hold the arguments for as long as the future lives.
             self._errors.append(error.with_traceback(None))
             error.__context__ = None
+
+    @contextlib.contextmanager
+    def while_awaited(self) -> Iterator[None]:
+        call, readings = self._call, open_readings and declare_readings(self._core.session, self._core.driver)
+        if call is None or not readings:
+            yield
+            return
+        try:
+            SUBMITTED.later(call.declare, list(readings))
+            yield
+        finally:
+            SUBMITTED.later(call.declare, [])
 
     async def wait_for_turn(self, waiter: Waiter) -> None:
         if self._errors:
@@ -92,7 +103,7 @@ class SubmittedCall:
     async def run(self, waiter: Waiter) -> Any:
         assert self._call is not None
         try:
-            return await _conduct(self._call, self._core)
+            return await conduct(self._call, self._core)
         except BaseException as error:
             self._call.close(error)
             raise
@@ -115,6 +126,7 @@ class GeneratorFeed:
         open_readings.add(self._reading)
         # A submitted call began on another thread than the one that reads it.
         call.waiter = core.driver
+        self._ahead = min(call.message.ahead, _MOST_AHEAD) if call.message.HasField("ahead") else _USUAL_AHEAD
         self._credit = 0
         self._bytes_to_grant = _BACKLOG_BYTES
 
@@ -130,14 +142,14 @@ class GeneratorFeed:
             if kind == "result":
                 if sink.payload.values:
                     raise ProtocolError("the server ended an iteration with a value")
-                call.succeed()
+                await call.succeed()
                 self._end()
                 return []
             self._credit -= 1
             self._bytes_to_grant += sink.size
             item = await call.decode_result(sink)
-            # A released server knows no credit in bytes, so that in items follows their size too.
-            self._top_up(call, min(_BACKLOG_ITEMS, _BACKLOG_BYTES // sink.decoded_size))
+            # Credit in bytes bounds only bodies, so that in items follows their size too.
+            self._top_up(call, min(self._ahead, _BACKLOG_BYTES // sink.decoded_size))
             return [item]
         except BaseException as error:
             call.close(error)
@@ -164,7 +176,7 @@ class GeneratorFeed:
         reading.reader, reading.was_declared = reader, False
 
     def _top_up(self, call: Call, backlog: int) -> None:
-        items = backlog - self._credit if self._credit <= backlog // 2 else 0
+        items = max(0, backlog - self._credit) if self._credit <= backlog // 2 else 0
         if items or self._bytes_to_grant >= _BACKLOG_BYTES // 4:
             self._grant(call, items)
 

@@ -196,7 +196,7 @@ class MapFeed:
 
     async def _gather(self, source: Iterator[tuple[Any, ...]], until: float) -> _Frame | None:
         references = self._new_call().exporter
-        frame = _Frame(Encoder(Payload(), references), 0, references)
+        frame = _Frame(Encoder(Payload(), references, columns=True), 0, references)
         encoder = frame.arguments
         if self._carried and isinstance(self._carried[0], Exception):
             frame.count, frame.error = 1, self._carried.pop()
@@ -206,7 +206,7 @@ class MapFeed:
             args: tuple[Any, ...] | None = None
             try:
                 args = self._carried.pop() if self._carried else next(source)
-                encoder.add(args, "args")
+                encoder.add(args, "args", is_call=True)
             except NotYet:
                 if await self._comes_at_once():
                     continue
@@ -245,7 +245,7 @@ class MapFeed:
         frame.call = call = self._new_call()
         call.header.map = True
         if open_readings and self._frames and frame is self._frames[0]:
-            declare_readings(call.header, self._core.session, call.waiter)
+            call.header.reading.extend(declare_readings(self._core.session, call.waiter))
         call.exporter = frame.references
         payload = call.encoder.payload
         payload.CopyFrom(frame.arguments.payload)
@@ -256,7 +256,8 @@ class MapFeed:
             if self._is_interrupted:
                 raise iterator_closed()
             if self._target.handle is not None and self._target.handle.line:
-                await call.wait_behind_submitted()
+                call.join_line()
+                await call.wait_for_turn()
             await call.start()
         except PackcallError as error:
             call.close(error)
@@ -306,7 +307,7 @@ class MapFeed:
             self._adapt(frame, call.message.timings.run_seconds)
             self._round_trip = call.round_trip
             try:
-                call.succeed()
+                await call.succeed()
             except Exception:
                 self._undelivered = results
                 raise

@@ -38,6 +38,8 @@ class Options:
     out: Any = None
     keep: bool = False
     on_stats: Callable[[CallStats], object] | None = None
+    on_report: Callable[[dict[str, Any]], object] | None = None
+    idempotent: bool = False
     time_repeat: int = 0
     logs: Logs = False
     latest: bool = False
@@ -49,17 +51,30 @@ class Options:
     has_own_timeout: bool = False
     # Only from a server to its worker.
     on_behalf_of: str | None = None
+    # Whether it asks for nothing to be done at this end, and nothing of the server but what `keep` does.
+    is_plain: bool = field(init=False, default=True)
 
     def __post_init__(self) -> None:
         if self.key is not None:
             self._check_job(self.key)
         check_timeout(self.timeout)
         # Found out later, this would cost the result of a call that has run.
-        if not (self.on_stats is None or callable(self.on_stats)):
-            raise TypeError(f"on_stats= takes a function, not {type(self.on_stats).__name__}")
-        for name, observer in (("on_stats", self.on_stats), ("progress", self.progress), ("logs", self.logs)):
+        for name in ("on_stats", "on_report", "progress", "logs"):
+            observer = getattr(self, name)
+            if name.startswith("on_") and not (observer is None or callable(observer)):
+                raise TypeError(f"{name}= takes a function, not {type(observer).__name__}")
             if observer and inspect.iscoroutinefunction(observer):
                 raise TypeError(f"{name}= takes a plain function; an `async def` would never be awaited")
+        extras = (
+            self.progress,
+            self.on_stats,
+            self.on_report,
+            self.logs,
+            self.latest,
+            self.metadata,
+            self.on_behalf_of,
+        )
+        object.__setattr__(self, "is_plain", not any(extras) and self.out is None and self.key is None)
         if self.metadata is not None:
             object.__setattr__(self, "metadata", _checked_copy(self.metadata))
         if self.keep and self.out is not None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from packcall._io.loop import LoopDriver
 from packcall._io.waiter import Waiter
-from packcall.v1.exchange_pb2 import Call as Header
+from packcall.v1.exchange_pb2 import OpenIteration
 
 
 @dataclass(eq=False)
@@ -29,9 +29,10 @@ def current_reader(waiter: Waiter) -> object:
     return weakref.ref((isinstance(waiter, LoopDriver) and asyncio.current_task()) or threading.current_thread())
 
 
-def declare_readings(header: Header, session: object, waiter: Waiter) -> None:
+def declare_readings(session: object, waiter: Waiter) -> list[OpenIteration]:
+    """Those that this thread or task reads."""
     reader = current_reader(waiter)
-    for reading in open_readings.copy():
-        if reading.reader == reader and reading.session is session:
-            header.reading.add(number=reading.number, credit=reading.credit)
-            reading.was_declared = True
+    readings = [each for each in open_readings.copy() if each.reader == reader and each.session is session]
+    for reading in readings:
+        reading.was_declared = True
+    return [OpenIteration(number=each.number, credit=each.credit) for each in readings]

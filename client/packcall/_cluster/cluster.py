@@ -19,7 +19,7 @@ from collections.abc import Collection
 from packcall._cluster.directory import Directory
 from packcall._cluster.endpoint import Endpoint
 from packcall._cluster.replica import Replica, new_route
-from packcall._errors import Cancelled, PackcallError, StaleRef, Unavailable, copy_error
+from packcall._errors import Cancelled, PackcallError, ProtocolError, StaleRef, Unavailable, copy_error, refused
 from packcall._io.keeper import KEEPER
 from packcall._io.link import Link, Refusal
 from packcall._protocol import names
@@ -237,6 +237,10 @@ class Cluster:
         if isinstance(opened, Refusal):
             return Refusal(closed_error(), False) if self.is_closed else opened
         link, hello = opened
+        if not set(hello.features).issuperset(names.SERVER_FEATURES):
+            link.close()
+            why = f"the server at {endpoint.address} is older than this client; upgrade packcall there"
+            return Refusal(refused(ProtocolError(why), ""), True)
         replica = self.replica_named(hello.replica, endpoint, route)
         await replica.take_hello(hello, self._shares_memory)
         if self.is_closed:

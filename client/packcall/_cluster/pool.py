@@ -11,6 +11,7 @@ import contextlib
 import time
 from collections.abc import Callable
 
+from packcall._io.backoff import Backoff
 from packcall._io.dialler import Dialler
 from packcall._io.keeper import KEEPER
 from packcall._io.link import Link, Refusal
@@ -33,7 +34,7 @@ class Pool:
         self._streams: list[Link] = []
         self._dialler: Dialler | None = None
         self._proving: asyncio.Task[None] | None = None
-        self._backoff = _FIRST_BACKOFF_SECONDS
+        self._backoff = Backoff(_FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS)
         self._next_proof = 0.0
 
     def take(self) -> Link | None:
@@ -118,11 +119,10 @@ class Pool:
         opened = await dialler.dial()
         if isinstance(opened, Refusal):
             if self.is_lane_proven or time.monotonic() >= self._next_proof:
-                self._next_proof = time.monotonic() + self._backoff
-                self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF_SECONDS)
+                self._next_proof = time.monotonic() + self._backoff.next_seconds()
             self.is_lane_proven = False
             return None
-        self._backoff = _FIRST_BACKOFF_SECONDS
+        self._backoff.reset()
         link = opened[0]
         link.on_lost = on_lost
         self.links.add(link)

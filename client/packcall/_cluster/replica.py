@@ -35,8 +35,6 @@ class Replica:
         self.endpoint = endpoint
         # Behind a proxy that hashes it, this key led here last.
         self.route = route
-        # What its Hello advertised.
-        self.features: frozenset[str] = frozenset()
         self.job_scope = ""
         self.lease = Lease(replica_id)
         self.pool = Pool()
@@ -66,7 +64,7 @@ class Replica:
         self.heard_at = time.monotonic()
 
     async def take_hello(self, hello: Hello, shares_memory: bool) -> None:
-        self.features, self.job_scope = frozenset(hello.features), hello.job_scope
+        self.job_scope = hello.job_scope
         self.lease.seconds = hello.lease_seconds if hello.lease_seconds > 0 else DEFAULT_SECONDS
         if shares_memory and hello.shared_memory.socket:
             self._sharing = self._sharing or KEEPER.spawn(self._share_memory(hello.shared_memory))

@@ -21,6 +21,7 @@ from packcall._io.keeper import KEEPER
 from packcall._io.keeper_work import errand
 from packcall._io.loop import next_event
 from packcall._io.waiter import Mailbox, Waiter
+from packcall._values import buffers
 
 logger = logging.getLogger("packcall.client")
 
@@ -87,6 +88,7 @@ class Session:
                 due = time.monotonic() + _GATHER_SECONDS
                 await asyncio.sleep(_GATHER_SECONDS)
             self._is_rung = False
+            buffers.drop_idle()
             try:
                 if not self.cluster.is_closed:
                     self.cluster.maintain(lateness=time.monotonic() - due)
@@ -115,6 +117,7 @@ class Session:
         for replica in replicas:
             replica.stop_sharing()
         cluster.directory.close()
+        buffers.drop_all()
         _running.discard(self)
 
 

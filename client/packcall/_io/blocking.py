@@ -12,10 +12,10 @@ from collections.abc import Callable
 from typing import Any
 
 from packcall._errors import capture
-from packcall._io.futures import CallFuture
+from packcall._io.futures import CallbackThread, CallFuture
 from packcall._io.items import Items
 from packcall._io.loop import LoopDriver, call_back
-from packcall._io.waiter import Feed, Mailbox, Start, Submission, T, Work, seconds_until, timed_out
+from packcall._io.waiter import Feed, Mailbox, Start, Submission, T, Work, only_waiting, seconds_until, timed_out
 
 
 def run_now(work: Work[T]) -> T:
@@ -31,14 +31,18 @@ def run_now(work: Work[T]) -> T:
 class BlockingDriver:
     def __init__(self) -> None:
         self._background = _BackgroundDriver()
+        self._callbacks = CallbackThread()
 
     async def next_event(self, mailbox: Mailbox, deadline: float | None) -> Any:
-        if (lane := mailbox.lane) is not None:
-            lane.block_until_event(mailbox, deadline)
-        try:
-            return mailbox.events.get(True, None if deadline is None else seconds_until(deadline))
-        except queue.Empty:
-            raise timed_out() from None
+        if not mailbox.events.empty():
+            return mailbox.events.get()
+        with only_waiting():
+            if (lane := mailbox.lane) is not None:
+                lane.block_until_event(mailbox, deadline)
+            try:
+                return mailbox.events.get(True, None if deadline is None else seconds_until(deadline))
+            except queue.Empty:
+                raise timed_out() from None
 
     async def offload(self, work: Callable[[], T]) -> T:
         return work()
@@ -53,7 +57,7 @@ class BlockingDriver:
         return run_now(start(self))
 
     def submit(self, submission: Submission) -> CallFuture:
-        future = CallFuture(submission)
+        future = CallFuture(submission, self._callbacks)
         try:
             future.start(self._background)
         except BaseException:
@@ -85,7 +89,7 @@ class BlockingItems(Items):
 
 class _BackgroundDriver(LoopDriver):
     async def invoke(self, callback: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
-        """A blocking client's callback may block, and call again, so each gets a thread."""
+        """A blocking client's callback or observer may block, and call again, so each gets a thread."""
         outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
         outcome.set_running_or_notify_cancel()
         # Not in the future, which the error's traceback will hold.

@@ -5,16 +5,22 @@ from __future__ import annotations
 import _thread
 import asyncio
 import concurrent.futures
+import contextlib
 import contextvars
+import functools
+import logging
 import queue
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from packcall._errors import PackcallError
 from packcall._io import forks
 from packcall._io.keeper import SUBMITTED
 from packcall._io.loop import LoopDriver
-from packcall._io.waiter import Submission
+from packcall._io.waiter import Submission, only_waiting
+
+_LINGER_SECONDS = 0.2
 
 
 class _Condition(_thread.RLock):  # type: ignore[misc]
@@ -24,19 +30,54 @@ class _Condition(_thread.RLock):  # type: ignore[misc]
         """Nobody waits here."""
 
 
+class CallbackThread:
+    """Runs one client's done-callbacks in order, where they can hold up no future."""
+
+    def __init__(self) -> None:
+        self._work: queue.SimpleQueue[tuple[Callable[[Any], object], CallFuture]] = queue.SimpleQueue()
+        self._is_running = threading.Lock()
+
+    def run(self, callback: Callable[[Any], object], future: CallFuture) -> None:
+        if not SUBMITTED.is_here():
+            callback(future)
+            return
+        self._work.put((callback, future))
+        if self._is_running.acquire(blocking=False):
+            threading.Thread(target=self._serve, name="packcall-done", daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                callback, future = self._work.get(timeout=_LINGER_SECONDS)
+            except queue.Empty:
+                self._is_running.release()
+                if self._work.empty() or not self._is_running.acquire(blocking=False):
+                    return
+                continue
+            try:
+                callback(future)
+            except BaseException:
+                logging.getLogger("concurrent.futures").exception("exception calling callback for %r", future)
+            del callback, future
+
+
 class CallFuture(concurrent.futures.Future[Any]):
-    def __init__(self, submission: Submission) -> None:
+    def __init__(self, submission: Submission, callbacks: CallbackThread) -> None:
         super().__init__()
+        self._callbacks = callbacks
         self._condition = _Condition()  # type: ignore[assignment]
         self._submission: Submission | None = submission
         self._task: asyncio.Task[Any] | None = None
         self._is_cancelling = False
         self._sleepers: list[queue.SimpleQueue[None]] = []
-        self.add_done_callback(CallFuture._wake_sleepers)  # type: ignore[arg-type]
+        super().add_done_callback(CallFuture._wake_sleepers)  # type: ignore[arg-type]
 
     def start(self, driver: LoopDriver) -> None:
         _unfinished.add(self)
         SUBMITTED.later(contextvars.copy_context().run, self._begin, driver)
+
+    def add_done_callback(self, fn: Callable[[Any], object]) -> None:
+        super().add_done_callback(functools.partial(self._callbacks.run, fn))
 
     def cancel(self) -> bool:
         """The call stops using the caller's memory before anyone can see that the future is done."""
@@ -64,11 +105,16 @@ class CallFuture(concurrent.futures.Future[Any]):
         self._sleepers.append(alarm)
         try:
             if not self.done():
-                alarm.get(True, None if timeout is None else min(max(0.0, timeout), threading.TIMEOUT_MAX))
+                with self._while_awaited(), only_waiting():
+                    alarm.get(True, None if timeout is None else min(max(0.0, timeout), threading.TIMEOUT_MAX))
         except queue.Empty:
             raise concurrent.futures.TimeoutError from None
         finally:
             self._sleepers.remove(alarm)
+
+    def _while_awaited(self) -> contextlib.AbstractContextManager[None]:
+        """A call may have to say that its caller does nothing but wait for it."""
+        return getattr(self._submission, "while_awaited", contextlib.nullcontext)()
 
     def _wake_sleepers(self) -> None:
         for alarm in self._sleepers.copy():

@@ -16,9 +16,9 @@ from packcall._protocol.client import IDLE, ClientConnection
 from packcall._protocol.connection import UNPLANNED
 from packcall._protocol.sink import Sink
 from packcall._protocol.slots import Slots
-from packcall._protocol.source import Source
+from packcall._protocol.source import NO_BODY, Source
 from packcall._values.elements import Array
-from packcall.v1.exchange_pb2 import Payload
+from packcall.v1.exchange_pb2 import Payload, Reading, Result, StreamCredit
 
 # What an event in a mailbox costs beside its payload.
 EVENT_BYTES = 2048
@@ -39,6 +39,8 @@ class Attempt(Mailbox):
 
     reports_progress = False
     destination: Callable[[Payload], Array | None] | None = None
+    # Once set, a stream's credit goes here, and needs nobody to read the mailbox.
+    on_credit: Callable[[StreamCredit], None] | None = None
     # Once set, it is not sent.
     is_withdrawn = False
     ended_at = 0.0
@@ -79,6 +81,16 @@ class Link(abc.ABC):
             self._connection.send_call(frame, source, slots)
             self._start_sending(attempt)
         return True
+
+    def round_trip(self, attempt: Attempt, frame: bytes, slots: Slots | None, deadline: float | None) -> Result | bool:
+        """As `begin`, for a call with no body whose thread will wait for it. A lane may give the Result at once."""
+        return self.begin(attempt, frame, NO_BODY, slots)
+
+    def send_reading(self, attempt: Attempt, reading: Reading) -> None:
+        with self._lock:
+            if self._attempt is attempt:
+                self._connection.send_reading(reading)
+                self._send_more()
 
     def send_credit(self, attempt: Attempt, items: int, size: int) -> None:
         with self._lock:
@@ -159,6 +171,8 @@ class Link(abc.ABC):
                 self._end(connection.lost("it said Goodbye"), is_silent=False)
             elif (attempt := self._attempt) is None:
                 raise ProtocolError(f"a {kind} frame that no call is waiting for")
+            elif kind == "stream_credit" and attempt.on_credit is not None:
+                attempt.on_credit(message)
             elif kind is UNPLANNED:
                 if self._has_room(attempt, sink):
                     wants_out = attempt.destination is not None and message == "result"

@@ -7,13 +7,11 @@ import collections
 import functools
 import inspect
 import threading
-import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from typing import Any
 
 from packcall._errors import DeadlineExceeded, PackcallError, capture
-from packcall._io.forecast import POLLING_SECONDS
 from packcall._io.items import Items
 from packcall._io.waiter import Feed, Mailbox, Start, Submission, T, Work, seconds_until, timed_out, waiting_call
 
@@ -24,18 +22,6 @@ MOST_CALLS_IN_FLIGHT = 128
 async def next_event(mailbox: Mailbox, deadline: float | None) -> Any:
     if not mailbox.events.empty():
         return mailbox.events.get()
-    if (lane := mailbox.lane) is None:
-        return await _sleep_until_event(mailbox, deadline)
-    began_at, is_polling = time.monotonic(), lane.waits.is_quick
-    while is_polling and mailbox.events.empty():
-        await asyncio.sleep(0)
-        is_polling = mailbox.events.empty() and lane.pump_once() and time.monotonic() - began_at < POLLING_SECONDS
-    event = await _sleep_until_event(mailbox, deadline) if mailbox.events.empty() else mailbox.events.get()
-    lane.waits.note(time.monotonic() - began_at)
-    return event
-
-
-async def _sleep_until_event(mailbox: Mailbox, deadline: float | None) -> Any:
     loop, lane = asyncio.get_running_loop(), mailbox.lane
     arrival = loop.create_future()
     seconds = seconds_until(deadline)
@@ -54,7 +40,7 @@ async def _sleep_until_event(mailbox: Mailbox, deadline: float | None) -> Any:
         return mailbox.events.get()
     if seconds_until(deadline) == 0:
         raise timed_out()
-    return await _sleep_until_event(mailbox, deadline)  # The loop's clock is coarser than ours.
+    return await next_event(mailbox, deadline)  # The loop's clock is coarser than ours.
 
 
 def _wake(loop: asyncio.AbstractEventLoop, thread: int, arrival: asyncio.Future[None]) -> None:

@@ -11,15 +11,16 @@ from collections.abc import Callable
 from typing import Any
 
 from packcall._errors import OutcomeUnknown
-from packcall._io.forecast import POLLING_SECONDS, forecast_of_waits
 from packcall._io.keeper import KEEPER
 from packcall._io.link import Attempt, Link
 from packcall._io.loop import call_soon
-from packcall._io.socket_pump import TURN_SECONDS, SocketPump
+from packcall._io.socket_pump import SocketPump
 from packcall._io.waiter import Mailbox, timed_out
 from packcall._protocol import names
-from packcall._protocol.client import WAITING, ClientConnection
+from packcall._protocol.client import ClientConnection
 from packcall._protocol.lane import LaneFraming
+from packcall._protocol.slots import Slots
+from packcall.v1.exchange_pb2 import Result
 
 # A loop that is blocked for this long would have its transfer ended by the server's --min-upload-rate.
 _NEGLECT_SECONDS = 1.0
@@ -35,13 +36,54 @@ class SocketLink(Link):
         self._poller = select.poll()
         self._poller.register(self._pump.descriptor, select.POLLIN)
         self._polls_writes = False
-        self.waits = forecast_of_waits()
         # Set while bytes move. Found set, it means that an interrupt came between a system call and its accounting.
         self._is_torn = False
         # It is pumped by a thread that polls it, or else by the keeper if it is parked, or else by a caller's loop.
         self._is_polled = self._is_parked = False
         # A loop goes on watching between calls, since starting to is slow. The descriptor is closed when none is left.
         self._watches: dict[asyncio.AbstractEventLoop, _Watch] = {}
+
+    def round_trip(self, attempt: Attempt, frame: bytes, slots: Slots | None, deadline: float | None) -> Result | bool:
+        """Send a call that has no body, and wait on this thread. If a Result with no body is all that comes, return it.
+
+        Otherwise return whether the call was sent, as `begin` does, and leave the rest to the attempt's mailbox.
+        """
+        pump, connection = self._pump, self._connection
+        try:
+            with self._lock:
+                if self._is_torn or self._polls_writes or connection.has_output or self._poller.poll(0):
+                    return False
+                if not self.is_open or attempt.is_withdrawn:
+                    return False
+                self._attempt, attempt.lane, attempt.bytes_sent = attempt, self, len(frame)
+                self._is_torn = self._was_used = self._is_polled = True
+                connection.note_lone_call(slots)
+                pump.write(connection.framing.write(frame))
+                self._is_torn = False
+            seconds = (
+                _LONGEST_POLL_SECONDS if deadline is None else min(deadline - time.monotonic(), _LONGEST_POLL_SECONDS)
+            )
+            if pump.wants_to_write or seconds <= 0 or not self._poller.poll(1000 * seconds):
+                return True
+            with self._lock:
+                if self.is_open:
+                    self._is_torn = True
+                    try:
+                        has_more = pump.read()
+                        if not has_more and (result := connection.take_lone_result()) is not None:
+                            self._attempt, attempt.lane, self._is_torn = None, None, False
+                            return result
+                        self._deliver()
+                    except Exception as error:
+                        has_more = False
+                        self._fail(error)
+                    self._is_torn = False
+                    self._move(reads=has_more)
+            return True
+        finally:
+            self._is_polled = False
+            if not self.is_open:
+                KEEPER.later(self._update_keeper)
 
     def block_until_event(self, mailbox: Mailbox, deadline: float | None) -> None:
         """Pump on this thread until the mailbox has an event, unless the keeper has the link."""
@@ -55,7 +97,7 @@ class SocketLink(Link):
                     self._polls_writes = self._pump.wants_to_write
                     self._poller.modify(self._pump.descriptor, select.POLLIN | select.POLLOUT * self._polls_writes)
                 seconds = _LONGEST_POLL_SECONDS if deadline is None else deadline - time.monotonic()
-                if self._wait_until_ready(seconds):
+                if self._poller.poll(1000 * max(0.0, min(seconds, _LONGEST_POLL_SECONDS))):
                     with self._lock:
                         self._move(reads=True)
                 if seconds <= 0 and mailbox.events.empty():
@@ -64,25 +106,6 @@ class SocketLink(Link):
             self._is_polled = False
             if not self.is_open:
                 KEEPER.later(self._update_keeper)
-
-    def _wait_until_ready(self, seconds: float) -> object:
-        poll, began_at, ready = self._poller.poll, time.monotonic(), None
-        # Not between the chunks of a body, or a transfer would take a whole core.
-        is_for_answer = self._connection.state is WAITING and self._connection.sink is None and not self._polls_writes
-        if is_for_answer and self.waits.is_quick:
-            while not (ready := poll(0)) and time.monotonic() - began_at < POLLING_SECONDS:
-                pass
-        ready = ready or poll(1000 * max(0.0, min(seconds, _LONGEST_POLL_SECONDS)))
-        if is_for_answer:
-            self.waits.note(time.monotonic() - began_at)
-        return ready
-
-    def pump_once(self) -> bool:
-        """Take what has come, if it is the caller's to take. Return whether it is."""
-        with self._lock:
-            if not self._is_parked:
-                self._catch_up()
-            return self.is_open and not (self._is_parked or self._pump.wants_to_write)
 
     def watch_from(self, loop: asyncio.AbstractEventLoop) -> None:
         """Pump on this loop, which is the running one, unless the keeper has the link."""
@@ -136,10 +159,10 @@ class SocketLink(Link):
         if not self.is_open:
             return
         self._is_torn = self._was_used = True
-        pump, connection, turn_ends = self._pump, self._connection, time.monotonic() + TURN_SECONDS
+        pump, connection = self._pump, self._connection
         try:
             while reads and self.is_open:
-                reads = pump.read() and (time.monotonic() < turn_ends or pump.holds_input())
+                reads = pump.read()
                 self._deliver()
             if pump.wants_to_write or connection.has_output:
                 pump.write()

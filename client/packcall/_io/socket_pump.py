@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import socket
 import ssl
-import time
 from typing import Any
 
 from packcall._protocol.connection import Connection
@@ -14,8 +13,8 @@ from packcall._protocol.lane import LaneFraming
 
 WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
-# After this long at reading, or at writing, other links get their turn, and deadlines are seen.
-TURN_SECONDS = 0.0005
+# After reading or writing this much, other links get their turn, and deadlines are seen.
+_TURN_BYTES = 2 << 20
 _MOST_BUFFERS_PER_WRITE = 1024
 _TLS_RECORD_BYTES = 16 << 10
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
@@ -50,9 +49,10 @@ class SocketPump:
         self._tls = sock if isinstance(sock, ssl.SSLSocket) else None
         self._unwritten: Buffers | None = None
         self._cannot_write = False
+        self._read_in_turn = 0
 
     def read(self) -> bool:
-        """Receive once. Return whether more is likely to be waiting; raise OSError at the end."""
+        """Receive once. Return whether to do so again at once; raise OSError at the end."""
         buffer = self._framing.buffer(self._connection.sink)
         try:
             size = self.socket.recv_into(buffer)
@@ -61,16 +61,22 @@ class SocketPump:
         if not size:
             raise ConnectionError("the connection was closed")
         self._framing.filled(size)
-        return size == len(buffer) or (self._tls is not None and (size >= _TLS_RECORD_BYTES or self.holds_input()))
+        if self._tls is not None and self._tls.pending():  # No poll would report what has been decrypted.
+            return True
+        if size == len(buffer) or (self._tls is not None and size >= _TLS_RECORD_BYTES):
+            self._read_in_turn += size
+            if self._read_in_turn < _TURN_BYTES:
+                return True
+        self._read_in_turn = 0
+        return False
 
-    def holds_input(self) -> bool:
-        """TLS may have decrypted bytes that no poll would report."""
-        return self._tls is not None and self._tls.pending() > 0
+    def write(self, first: Buffers | None = None) -> None:
+        """Write `first`, if nothing is under way, and what the connection has.
 
-    def write(self) -> None:
-        """A failure is left for `read` to find, after whatever the peer said before it closed."""
-        self.wants_to_write = False
-        turn_ends = time.monotonic() + TURN_SECONDS
+        A failure is left for `read` to find, after whatever the peer said before it closed.
+        """
+        self.wants_to_write, self._unwritten = False, first or self._unwritten
+        written = 0
         while not self._cannot_write:
             buffers = self._unwritten or self._connection.outgoing()
             if buffers is None:
@@ -89,7 +95,9 @@ class SocketPump:
                 self.shut_down()
                 return
             self._unwritten = None if len(buffers) == 1 and size == len(buffers[0]) else _after(buffers, size)
-            if (self._unwritten or self._connection.has_output) and time.monotonic() > turn_ends:
+            if not (self._unwritten or self._connection.has_output):
+                return
+            if (written := written + size) > _TURN_BYTES:
                 break
         self.wants_to_write = not self._cannot_write
 

@@ -10,9 +10,10 @@ import contextvars
 import queue
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from packcall._errors import DeadlineExceeded
+from packcall._errors import DeadlineExceeded, PackcallError
 
 if TYPE_CHECKING:
     from packcall._io.socket_link import SocketLink
@@ -22,6 +23,21 @@ Work = Coroutine[Any, Any, T]
 
 # While a callback runs, the token of the call that is waiting for it.
 waiting_call: contextvars.ContextVar[str] = contextvars.ContextVar("packcall_waiting_call", default="")
+
+
+class EnclosingCall(Protocol):
+    """The served call that a client is used inside. A call that is made there belongs to it."""
+
+    deadline: float | None
+    error: PackcallError | None
+    is_over: bool
+
+    def when_cancelled(self, action: Callable[[], object]) -> Callable[[], None]: ...
+    def stepping_aside(self) -> AbstractContextManager[None]: ...
+    def chain(self) -> str: ...
+
+
+enclosing_call: contextvars.ContextVar[EnclosingCall] = contextvars.ContextVar("packcall_running_call")
 
 _LONGEST_TIMEOUT = 1e8
 
@@ -94,6 +110,12 @@ class Driver(Waiter, Protocol):
     def submit(self, submission: Submission) -> Any: ...
 
     def iterate(self, feed: Feed) -> Any: ...
+
+
+def only_waiting() -> AbstractContextManager[None]:
+    """Inside a served function, this lets another call have the thread's place."""
+    outer = enclosing_call.get(None)
+    return nullcontext() if outer is None else outer.stepping_aside()
 
 
 async def pause(waiter: Waiter, seconds: float) -> None:

@@ -30,8 +30,8 @@ from packcall._io.keeper import KEEPER
 from packcall._io.keeper_work import errand
 from packcall._io.loop import LoopDriver
 from packcall._io.waiter import Waiter, deadline_after, seconds_until
-from packcall._jobs.patience import Patience
-from packcall._protocol import failures, names
+from packcall._jobs.starting import backoff_for
+from packcall._protocol import failures
 from packcall.v1 import service_pb2 as pb
 
 Located = tuple[Replica, pb.JobInfo]
@@ -80,7 +80,7 @@ async def jobs(core: ClientCore, waiter: Waiter) -> list[JobStatus]:
 
 
 async def result(core: ClientCore, job_id: str, timeout: float | None, waiter: Waiter) -> Any:
-    deadline, patience = deadline_after(timeout), None
+    deadline, backoff = deadline_after(timeout), None
     while True:
         problem: PackcallError
         try:
@@ -89,7 +89,7 @@ async def result(core: ClientCore, job_id: str, timeout: float | None, waiter: W
         except (Unavailable, DeadlineExceeded) as error:
             problem = copy_error(error)
         else:
-            patience = patience or Patience(core.session)
+            backoff = backoff or backoff_for(core.session)
             # These two could as well come of the way to the job, so they are believed only from here.
             if info.HasField("error") and isinstance(own := _error_of(info), Unavailable | OutcomeUnknown):
                 raise own
@@ -102,10 +102,10 @@ async def result(core: ClientCore, job_id: str, timeout: float | None, waiter: W
                     raise
                 problem = copy_error(error)
             if not info.ended:
-                patience.renew()
+                backoff.reset()
         if seconds_until(deadline) == 0:
             raise TimeoutError(f"the job has not ended within {timeout} seconds; it goes on")
-        if patience is None or not await patience.wait(waiter, deadline):
+        if backoff is None or not await backoff.wait(waiter, deadline):
             raise OutcomeUnknown(f"cannot reach the job, which this does not disturb; ask again ({problem})")
         with contextlib.suppress(DeadlineExceeded, Unavailable):
             await errand(core.session.cluster.find_all, waiter, deadline_after(1.0))
@@ -118,7 +118,7 @@ async def _wait(core: ClientCore, replica: Replica, job_id: str, deadline: float
             call.header.job.id = job_id
             await call.start()
             value = await call.decode_result((await call.receive())[1])
-            call.succeed()
+            await call.succeed()
         except BaseException as error:
             call.close(error)
             raise
@@ -174,7 +174,7 @@ async def _list(cluster: Cluster) -> list[pb.JobInfo]:
     if not replicas:
         raise copy_error(next(iter(unreachable.values()), Unavailable("no server answers")))
     found: dict[str, pb.JobInfo] = {}
-    for replica in {each.job_scope: each for each in replicas if names.JOBS in each.features}.values():
+    for replica in {each.job_scope: each for each in replicas}.values():
         answer = await replica.ask("ListJobs", pb.ListJobsRequest(), pb.ListJobsResponse, None)
         found |= {info.id: info for info in answer.jobs}
     return list(found.values())

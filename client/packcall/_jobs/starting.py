@@ -8,6 +8,7 @@ import time
 
 from packcall._calls.call import Call
 from packcall._cluster.replica import Replica
+from packcall._cluster.session import Session
 from packcall._errors import (
     BadArgument,
     DeadlineExceeded,
@@ -18,20 +19,20 @@ from packcall._errors import (
     UnsupportedValue,
     copy_error,
 )
+from packcall._io.backoff import Backoff
 from packcall._io.keeper_work import errand
 from packcall._io.link import Attempt, Link
-from packcall._jobs.patience import Patience
-from packcall._protocol import names
 
 # An attempt that lasted this long had reached its server, so its end is a new cut, and not the same outage.
 _ATTACHED_SECONDS = 2.0
 _SURVEY_SECONDS = 2.0
+_OUTAGE_SECONDS = 20.0
 
 
 class JobCall(Call):
     # The replica that the call may have reached before it was first cut.
     _first: Replica | None = None
-    _patience: Patience | None = None
+    _backoff: Backoff | None = None
     _begun_at = 0.0
     # How often it may yet start over after a cut that came before its last byte.
     _uploads_left = 8
@@ -39,7 +40,6 @@ class JobCall(Call):
     async def start(self) -> None:
         job = self.header.job
         job.key, job.spawn = self._options.key or "", self._options.spawn
-        self.require(names.JOBS, "spawn" if job.spawn else "key=")
         await super().start()
 
     def _begin(self, attempt: Attempt, replica: Replica, link: Link) -> bool:
@@ -79,11 +79,11 @@ class JobCall(Call):
             self._note_cut(self.replica)
         elif self._first is None:
             # The first tries may meet a connection that gRPC has yet to find dead.
-            patience = Patience(self._session)
+            backoff = backoff_for(self._session)
             while was_cut and isinstance(error, Unavailable) and self._uploads_left:
                 self._let_go()
                 self._uploads_left, self._tried = self._uploads_left - 1, ()
-                await patience.wait(self.waiter, self.deadline)
+                await backoff.wait(self.waiter, self.deadline)
                 with contextlib.suppress(Unavailable):
                     return await self._send()
             return await super()._retry_or_raise(error)
@@ -98,12 +98,12 @@ class JobCall(Call):
             if not _share_a_store((replica,)):
                 self.exporter.owner = replica
         if time.monotonic() - self._begun_at >= _ATTACHED_SECONDS:
-            self._patience = None
+            self._backoff = None
 
     async def _attach_again(self, error: PackcallError) -> None:
         self._let_go()
-        self._patience = patience = self._patience or Patience(self._session)
-        while await patience.wait(self.waiter, self.deadline):
+        self._backoff = backoff = self._backoff or backoff_for(self._session)
+        while await backoff.wait(self.waiter, self.deadline):
             self._session.check_usable()
             self._tried = tuple(each for each in self._session.cluster.up if each.job_scope != self.header.job.scope)
             try:
@@ -116,6 +116,11 @@ class JobCall(Call):
                 raise _after_a_cut(refusal) from None
             self._let_go()
         raise _after_a_cut(error)
+
+
+def backoff_for(session: Session) -> Backoff:
+    """How long a client keeps trying to get back to a job."""
+    return Backoff(0.005, 0.5, max(_OUTAGE_SECONDS, session.config.wait or 0.0))
 
 
 def _share_a_store(replicas: tuple[Replica, ...]) -> bool:

@@ -38,7 +38,6 @@ def new_call(
     options: Options = _PLAIN,
 ) -> Call:
     call = Call(core, waiter, Target(names.NAMED_PREFIX + function, replica=replica), options, deadline)
-    call.require(names.NAMED, "named values")
     return call
 
 
@@ -47,7 +46,7 @@ async def answer_to(call: Call, *args: Any) -> Any:
         call.encoder.add_arguments(args, {})
         await call.start()
         result = await call.decode_result((await call.receive())[1])
-        call.succeed()
+        await call.succeed()
         return result
     except BaseException as error:
         call.close(error)

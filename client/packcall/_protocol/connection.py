@@ -13,6 +13,8 @@ import collections
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
+from google.protobuf.message import DecodeError
+
 from packcall._errors import ProtocolError
 from packcall._protocol import framing as frames
 from packcall._protocol.framing import Buffers, Framing, RawChunk
@@ -30,7 +32,7 @@ Tag = TypeVar("Tag")
 
 _PROGRESS_STEP_BYTES = 1 << 20
 _BODY_FRAMES = frozenset(("chunk", "shared_chunk", "shared_ack"))
-_CONTROL_FRAMES = frozenset(("heartbeat", "credit", "goodbye"))
+_CONTROL_FRAMES = frozenset(("heartbeat", "credit", "reading", "goodbye"))
 
 
 class Connection(Generic[Tag]):
@@ -44,12 +46,15 @@ class Connection(Generic[Tag]):
         self.gone: collections.deque[Tag] = collections.deque()
         # If set, gets ("send" or "receive", bytes done, bytes in all) as a body moves.
         self.progress: list[tuple[str, int, int]] | None = None
+        # If not set, `outgoing` has nothing to do.
+        self.has_output = False
+        # Set by a subclass, until a payload's last message is about to go to the link.
+        self.is_sending = False
         self._frame_class: Any = frame_class
         self._arriving: tuple[str, Any] = ("", None)
         self._first_chunk: RawChunk | None = None
         self._frame_size = self._noted = 0
         self._controls: collections.deque[bytes] = collections.deque()
-        self._acknowledgements_due = 0
         self._outbox: collections.deque[tuple[bytes, Source, Tag | None]] = collections.deque()
         self._messages: Iterator[tuple[Buffers, int] | None] | None = None
         self._unsent = 0
@@ -63,10 +68,8 @@ class Connection(Generic[Tag]):
             self._with_link = None
         if self._controls:
             return self.framing.write(self._controls.popleft())
-        if self._acknowledgements_due:
-            self._acknowledgements_due -= 1
-            return self.framing.write(frames.SHARED_ACK)
         if not self._outbox:
+            self.has_output = False
             return None
         frame, source, tag = self._outbox[0]
         if not source.size:
@@ -85,12 +88,14 @@ class Connection(Generic[Tag]):
             self._messages = None
         self._outbox.popleft()
         self._with_link = tag
-        self._on_last_message()
+        self.has_output = tag is not None or bool(self._outbox)
+        self.is_sending = False
         return message
 
-    @property
-    def has_output(self) -> bool:
-        return bool(self._outbox or self._controls or self._acknowledgements_due)
+    def send_control(self, frame: bytes) -> None:
+        """It may go between a body's chunks."""
+        self._controls.append(frame)
+        self.has_output = True
 
     def next_event(self) -> Event | None:
         """Act on what has been received, up to the next thing that the owner must know."""
@@ -115,7 +120,10 @@ class Connection(Generic[Tag]):
                 self._write_chunk(received)
 
     def _read_frame(self, data: bytes) -> Event | None:
-        frame = frames.parse(self._frame_class, data)
+        try:
+            frame = self._frame_class.FromString(data)
+        except DecodeError:
+            raise frames.unparsable(self._frame_class) from None
         self._frame_size = len(data)
         kind = frame.WhichOneof("frame")
         brings_chunk = self.framing.brings_chunk
@@ -142,7 +150,7 @@ class Connection(Generic[Tag]):
                 raise ProtocolError("a shared chunk, but no shared mapping")
             self._write_chunk((message.segment.begin, message.segment.end, self.slots.view(message)))
             self.slots.confirm(message)
-            self._acknowledgements_due += 1
+            self.send_control(frames.SHARED_ACK)
         else:
             self._in_flight.acknowledge()
 
@@ -174,7 +182,7 @@ class Connection(Generic[Tag]):
         self._outbox.clear()
         self._controls.clear()
         self._messages = self._with_link = self.slots = None
-        self._acknowledgements_due = self._unsent = 0
+        self._unsent, self.has_output = 0, False
         self._in_flight.close()
         return [tag for tag in tags if tag is not None]
 
@@ -183,9 +191,6 @@ class Connection(Generic[Tag]):
 
     def _on_payload(self, kind: str, message: Any, sink: Sink) -> Event:
         raise NotImplementedError
-
-    def _on_last_message(self) -> None:
-        """A payload's last message is about to go to the link."""
 
 
 def _raw(chunk: Any) -> RawChunk:
@@ -213,5 +218,6 @@ _PAYLOAD_FIELDS = {
     "callback_return": "result",
     "result": "payload",
     "items": "payload",
+    "stream_items": "payload",
     "failure": "full_text",
 }

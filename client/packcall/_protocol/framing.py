@@ -136,7 +136,11 @@ def parse(message_class: type[M], data: bytes) -> M:
     try:
         return message_class.FromString(data)
     except DecodeError:
-        raise ProtocolError(f"bytes that are no {message_class.__name__}, or nest over 100 messages deep") from None
+        raise unparsable(message_class) from None
+
+
+def unparsable(message_class: type[Message]) -> ProtocolError:
+    return ProtocolError(f"bytes that are no {message_class.__name__}, or nest over 100 messages deep")
 
 
 def _field(frame: bytes, position: int, tag: bytes) -> tuple[int, int] | None:

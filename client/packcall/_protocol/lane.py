@@ -90,8 +90,20 @@ class LaneFraming(Framing):
             return self._wait_for(_PREFIX_BYTES + frame_size)
         frame = self._scratch[begin:end].tobytes()
         self._data_left, self._is_data_checked, self.brings_chunk = data_size, False, data_size > 0
-        self._read_up_to(end)
+        if end == self._end <= _MOST_KEPT_SCRATCH_BYTES:
+            self._begin, self._end, self.is_drained = 0, 0, not data_size
+        else:
+            self._read_up_to(end)
         return frame or self.read(sink)
+
+    def lone_frame(self) -> memoryview | None:
+        """All that has come, if that is one frame. It stays unread, unless `drop_lone_frame` follows."""
+        frame_size, data_size = _SIZES.unpack_from(self._scratch)
+        is_lone = self._end == _PREFIX_BYTES + frame_size and not (data_size or self._begin or self._data_left)
+        return self._scratch[_PREFIX_BYTES : self._end] if is_lone else None
+
+    def drop_lone_frame(self) -> None:
+        self._end, self.is_drained = 0, True
 
     def ignore_input(self) -> None:
         self._is_ignoring, self._lent_to = True, None

@@ -14,9 +14,24 @@ METADATA = "metadata"
 LATEST = "latest"
 NAMED = "named"
 JOBS = "jobs"
+COLUMNS = "columns"
+STREAMS, REPORTS, READING = "streams", "reports", "reading"
 # What each end advertises.
-SERVER_FEATURES = (JOBS, FIRST_CHUNK, LOGS, NAMED, REPEATS, RECEIPT, METADATA, LATEST)
-CLIENT_FEATURES = (FIRST_CHUNK, REPEATS, CUT_SHORT)
+SERVER_FEATURES = (
+    JOBS,
+    COLUMNS,
+    STREAMS,
+    REPORTS,
+    READING,
+    FIRST_CHUNK,
+    LOGS,
+    NAMED,
+    REPEATS,
+    RECEIPT,
+    METADATA,
+    LATEST,
+)
+CLIENT_FEATURES = (COLUMNS, FIRST_CHUNK, REPEATS, CUT_SHORT)
 
 # The two kinds of link, as stats and metrics name them.
 GRPC, DIRECT = "grpc", "direct"

@@ -48,7 +48,7 @@ class ServerConnection(Connection[Tag]):
         self._payloads_queued = self._payloads_at_tick = 0
         self._was_quiet = False
         self._upload, self._download = Pace(least_rate), Pace(least_rate)
-        self._controls.append(ExchangeResponse(hello=hello).SerializeToString())
+        self.send_control(ExchangeResponse(hello=hello).SerializeToString())
 
     @property
     def is_open(self) -> bool:
@@ -65,6 +65,7 @@ class ServerConnection(Connection[Tag]):
             raise RuntimeError(f"a frame of a call on a stream that is {self.state.name}")
         self._payloads_queued += 1
         self._outbox.append((frame, source, tag))
+        self.has_output = True
 
     def send_last(self, frame: bytes, source: Source = NO_BODY, tag: Tag | None = None) -> None:
         """Send the Result, Failure or Reply that ends the current call. The next may come before it has left."""
@@ -81,6 +82,7 @@ class ServerConnection(Connection[Tag]):
             self._outbox.append((failure, source, None))
         goodbye = ExchangeResponse(goodbye=Goodbye(calls_started=self._calls_started))
         self._outbox.append((goodbye.SerializeToString(), NO_BODY, tag))
+        self.has_output = True
 
     def close(self) -> list[Tag]:
         """Return the tags of the payloads that did not leave whole."""
@@ -93,7 +95,7 @@ class ServerConnection(Connection[Tag]):
         """Call this twice a second, by a clock that stops while the server does. Return whether the peer keeps pace."""
         is_quiet = self._payloads_queued == self._payloads_at_tick and not self.has_output
         if self._was_quiet and is_quiet and self.framing.has_heartbeats and self.is_open:
-            self._controls.append(frames.HEARTBEAT)
+            self.send_control(frames.HEARTBEAT)
             is_quiet = False
         self._was_quiet, self._payloads_at_tick = is_quiet, self._payloads_queued
         uploads = self._upload.keeps_up(now, id(self.sink) + self._calls_started, self.sink.missing if self.sink else 0)
@@ -112,9 +114,9 @@ class ServerConnection(Connection[Tag]):
             if not self.framing.joins_first_chunk:
                 self.framing.joins_first_chunk = names.FIRST_CHUNK in message.features
             return kind, message, self._expect(kind, message, message.arguments)
-        if kind == "callback_return":
+        if kind == "callback_return" or kind == "stream_items":
             return kind, message, self._expect(kind, message, payload_of(kind, message))
-        return (kind, message, None) if kind == "credit" else None
+        return (kind, message, None) if kind == "credit" or kind == "reading" else None
 
     def _on_payload(self, kind: str, message: Any, sink: Sink) -> Event:
         return ARRIVED, message, sink

@@ -15,16 +15,17 @@ from typing_extensions import Self, Unpack
 
 from packcall._calls import queries
 from packcall._calls.async_mapping import AnyIterable, AsyncMapFeed
-from packcall._calls.call import Target
+from packcall._calls.call import Call, Target
 from packcall._calls.core import ClientCore
-from packcall._calls.invoke import SubmittedCall, invoke
+from packcall._calls.invoke import SubmittedCall, conduct, invoke
 from packcall._calls.logs import Logs
 from packcall._calls.mapping import MapFeed
 from packcall._calls.options import CallStats, Options, Progress
+from packcall._calls.reading import open_readings
 from packcall._errors import FunctionNotFound, PackcallError
 from packcall._io.blocking import BLOCKING, BlockingItems, run_now
 from packcall._io.loop import LoopDriver
-from packcall._io.waiter import Waiter, deadline_after
+from packcall._io.waiter import Waiter, deadline_after, enclosing_call
 from packcall._remote.job import Job
 
 _ON_A_LOOP = LoopDriver()
@@ -37,6 +38,8 @@ class CallOptions(TypedDict, total=False):
     keep: bool
     logs: Logs
     on_stats: Callable[[CallStats], object] | None
+    on_report: Callable[[dict[str, Any]], object] | None
+    idempotent: bool
     key: str | None
     latest: bool
     metadata: Mapping[str, str] | None
@@ -80,9 +83,19 @@ class Function:
         self.__name__ = self.__qualname__ = target.name
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        deadline = deadline_after(self._options.timeout)
-        start = partial(invoke, self._core, self._target, self._options, args, kwargs, deadline)
-        return self._core.driver.run(start, deadline)
+        core, target, options = self._core, self._target, self._options
+        deadline = None if options.timeout is None else deadline_after(options.timeout)
+        is_in_line = open_readings or (target.handle is not None and target.handle.line)
+        if not (core.is_blocking and options.is_plain) or is_in_line or enclosing_call.get(None):
+            return core.driver.run(partial(invoke, core, target, options, args, kwargs, deadline), deadline)
+        call = Call(core, core.driver, target, options, deadline)
+        try:
+            call.add_arguments(args, kwargs)
+            result = call.result_at_once()
+            return result[0] if result else run_now(conduct(call, core))
+        except BaseException as error:
+            call.close(error)
+            raise
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Start the call and return its future, or with asyncio its task. It borrows large tensors until it is done."""

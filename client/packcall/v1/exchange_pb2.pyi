@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ExchangeRequest(_message.Message):
-    __slots__ = ("chunk", "shared_chunk", "shared_ack", "heartbeat", "call", "credit", "callback_return", "query", "stream_items", "first_chunk")
+    __slots__ = ("chunk", "shared_chunk", "shared_ack", "heartbeat", "call", "credit", "callback_return", "query", "stream_items", "reading", "first_chunk")
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     SHARED_CHUNK_FIELD_NUMBER: _ClassVar[int]
     SHARED_ACK_FIELD_NUMBER: _ClassVar[int]
@@ -18,6 +18,7 @@ class ExchangeRequest(_message.Message):
     CALLBACK_RETURN_FIELD_NUMBER: _ClassVar[int]
     QUERY_FIELD_NUMBER: _ClassVar[int]
     STREAM_ITEMS_FIELD_NUMBER: _ClassVar[int]
+    READING_FIELD_NUMBER: _ClassVar[int]
     FIRST_CHUNK_FIELD_NUMBER: _ClassVar[int]
     chunk: Chunk
     shared_chunk: SharedChunk
@@ -28,8 +29,9 @@ class ExchangeRequest(_message.Message):
     callback_return: CallbackReturn
     query: Query
     stream_items: StreamItems
+    reading: Reading
     first_chunk: Chunk
-    def __init__(self, chunk: _Optional[_Union[Chunk, _Mapping]] = ..., shared_chunk: _Optional[_Union[SharedChunk, _Mapping]] = ..., shared_ack: _Optional[_Union[SharedAck, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., callback_return: _Optional[_Union[CallbackReturn, _Mapping]] = ..., query: _Optional[_Union[Query, _Mapping]] = ..., stream_items: _Optional[_Union[StreamItems, _Mapping]] = ..., first_chunk: _Optional[_Union[Chunk, _Mapping]] = ...) -> None: ...
+    def __init__(self, chunk: _Optional[_Union[Chunk, _Mapping]] = ..., shared_chunk: _Optional[_Union[SharedChunk, _Mapping]] = ..., shared_ack: _Optional[_Union[SharedAck, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., callback_return: _Optional[_Union[CallbackReturn, _Mapping]] = ..., query: _Optional[_Union[Query, _Mapping]] = ..., stream_items: _Optional[_Union[StreamItems, _Mapping]] = ..., reading: _Optional[_Union[Reading, _Mapping]] = ..., first_chunk: _Optional[_Union[Chunk, _Mapping]] = ...) -> None: ...
 
 class ExchangeResponse(_message.Message):
     __slots__ = ("chunk", "shared_chunk", "shared_ack", "heartbeat", "hello", "result", "failure", "iteration", "items", "callback_call", "goodbye", "receipt", "reply", "output", "stream_credit", "report", "first_chunk")
@@ -202,6 +204,12 @@ class JobRequest(_message.Message):
     id: str
     def __init__(self, key: _Optional[str] = ..., spawn: bool = ..., timeout_seconds: _Optional[float] = ..., scope: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
 
+class Reading(_message.Message):
+    __slots__ = ("iterations",)
+    ITERATIONS_FIELD_NUMBER: _ClassVar[int]
+    iterations: _containers.RepeatedCompositeFieldContainer[OpenIteration]
+    def __init__(self, iterations: _Optional[_Iterable[_Union[OpenIteration, _Mapping]]] = ...) -> None: ...
+
 class OpenIteration(_message.Message):
     __slots__ = ("number", "credit")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
@@ -253,8 +261,10 @@ class Failure(_message.Message):
     def __init__(self, error: _Optional[_Union[_error_pb2.Error, _Mapping]] = ..., full_text: _Optional[_Union[Payload, _Mapping]] = ..., timings: _Optional[_Union[Timings, _Mapping]] = ...) -> None: ...
 
 class Iteration(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("ahead",)
+    AHEAD_FIELD_NUMBER: _ClassVar[int]
+    ahead: int
+    def __init__(self, ahead: _Optional[int] = ...) -> None: ...
 
 class Items(_message.Message):
     __slots__ = ("payload", "cut_short")

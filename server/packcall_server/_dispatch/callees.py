@@ -16,14 +16,13 @@ from packcall_server._dispatch.call import Callee
 from packcall_server._hosting import engines
 from packcall_server._refs.kept import Kept
 from packcall_server._refs.objects import HeldObject
+from packcall_server._refs.remote import RemoteFunction, RemoteValue
 from packcall_server._refs.table import STALE, Entry, RefTable
 from packcall_server._registry import members
 from packcall_server._registry.catalog import Catalog, not_found
 from packcall_server._registry.listed_types import ListedTypes
 from packcall_server._registry.served import Routine, Served
 from packcall_server._runners.placements import Placements
-from packcall_server._workers.handles import WorkerFunction, WorkerHandle
-from packcall_server._workers.uploads import Uploads
 
 _FUNCTION_REF_LABEL = "(function ref)"
 
@@ -40,21 +39,18 @@ def _fetch(ref: Any) -> Any:
 
 
 class Callees:
-    def __init__(self, catalog: Catalog, placements: Placements, refs: RefTable, allow_upload: bool) -> None:
+    def __init__(self, catalog: Catalog, placements: Placements, refs: RefTable) -> None:
         self._catalog = catalog
         self._placements = placements
         self._refs = refs
         self._builtins: dict[str, Callee] = {}
         self.add_builtin(names.PUT, _put, makes_ref=True)
         self.add_builtin(names.FETCH, _fetch, makes_ref=False)
-        self.uploads = Uploads(placements)
-        if allow_upload:
-            self.add_builtin(names.LOAD_LIBRARY, self.uploads.load_library, makes_ref=True)
 
     def add_builtin(self, name: str, function: Callable[..., Any], *, makes_ref: bool) -> None:
         routine = Routine(function, name)
         self._builtins[name] = Callee(
-            name, function, routine, self._placements.shared, None, makes_ref, is_builtin=True
+            name, function, routine, self._placements.built_in, None, makes_ref, is_builtin=True
         )
 
     def find(self, caller: Identity, name: str, ref: str, lease: str, borrowed: list[HeldObject]) -> Callee:
@@ -62,14 +58,18 @@ class Callees:
         if not ref:
             if caller.is_limited:
                 caller.check_call(name)
+            found: dict[str, Callee] = self._catalog.found
+            if name in found:
+                return found[name]
             if name in self._builtins:
                 return self._builtins[name]
             if name == names.LOAD_LIBRARY:
                 raise FunctionNotFound("this server takes no uploads; start it with --allow-upload and a token")
             served = self._catalog.find(name, caller.may_call)
             placement = self._placements.of(served)
-            function = WorkerFunction(name) if placement.is_remote else served.function
-            return Callee(name, function, served.routine, placement, None, served.is_class)
+            function = RemoteFunction(name) if placement.is_remote else served.function
+            found[name] = Callee(name, function, served.routine, placement, None, served.is_class)
+            return found[name]
         entry = self._refs.borrow(caller, lease, ref, borrowed)
         if entry is None:
             raise StaleRef(STALE)
@@ -77,7 +77,7 @@ class Callees:
         if entry.routine is not None and entry.placement is not None and not name:
             for maker in entry.makers:
                 caller.check_call(maker)
-            function = WorkerFunction("", entry.value) if type(entry.value) is WorkerHandle else _function(entry)
+            function = RemoteFunction("", entry.value) if isinstance(entry.value, RemoteValue) else _function(entry)
             return Callee(_FUNCTION_REF_LABEL, function, entry.routine, entry.placement, owner, makers=entry.makers)
         if entry.kind != value_pb2.REF_KIND_OBJECT or owner is None:
             raise BadArgument(f"this ref is not {'an object' if name else 'a function'}, so it cannot be called")
@@ -117,14 +117,14 @@ class Callees:
 
 
 def _function(entry: Entry) -> Callable[..., Any]:
-    if type(entry.value) is WorkerFunction:
+    if type(entry.value) is RemoteFunction:
         return entry.value
     # The entry must outlive the call, since it is what keeps the function's end off the network's loop.
     return lambda *args, **kwargs: entry.value(*args, **kwargs)
 
 
 def _method(instance: Any, name: str) -> Callable[..., Any]:
-    if isinstance(instance, WorkerHandle):
-        return WorkerFunction(name, instance)
+    if isinstance(instance, RemoteValue):
+        return RemoteFunction(name, instance)
     # Looked up on the function's thread: attribute access may be the user's code.
     return functools.partial(members.call, instance, name)

@@ -4,186 +4,205 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
+import sys
+import threading
 import time
-from collections.abc import Callable, Collection, Iterator
-from typing import Any, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from packcall import _tracing
-from packcall._errors import PackcallError, capture, copy_error, undeliverable
-from packcall._io.waiter import timed_out
+from packcall._errors import PackcallError, ProtocolError, capture, copy_error, own_or_captured, undeliverable
 from packcall.v1.exchange_pb2 import Timings
 from packcall_server._binding import StoredCopies, trees
 from packcall_server._context import CarriedError, running_call
 from packcall_server._dispatch.arguments import ArgumentImporter
-from packcall_server._dispatch.call import Call
+from packcall_server._dispatch.call import Call, Outcome
 from packcall_server._dispatch.conversation import Reply, Signal
 from packcall_server._dispatch.iteration import END, PLAIN, close_items, is_stream, next_item
 from packcall_server._dispatch.mapping import MapResults
-from packcall_server._dispatch.resources import Resources
 from packcall_server._hosting.advice import with_advice
 from packcall_server._refs.disposal import memory_has_destructor
-from packcall_server._refs.exporter import ResultExporter
+from packcall_server._refs.exporter import NO_REFS, ResultExporter
 from packcall_server._refs.kept import Kept
+from packcall_server._registry.run_times import NOTICEABLE_SECONDS, too_late
 from packcall_server._runners.contexts import run_in
 from packcall_server._runners.runner import Runner
-from packcall_server._runners.shedding import check_in_time
 
 
 class Execution:
-    """Calls `on_done` with an error, or with the sealed reply and the exporter of its refs."""
+    """Make it under the queue's lock, once the call is through. Then `run` and `end` it, or have its runner do so."""
 
     _credit: Signal | None = None
     _credit_asked_at = 0.0
     _items_sent = 0
-    _instances: Collection[int] = ()
     _copies: StoredCopies | None = None
+    _outcome: Any = None
 
-    def __init__(self, resources: Resources, call: Call, on_done: Callable[[Call, Any], None]) -> None:
-        self._resources = resources
-        self.call = call
-        self._on_done = on_done
+    def __init__(self, call: Call, on_end: Callable[[Call, Outcome], None]) -> None:
+        self._on_end = on_end
+        self._call, call.execution = call, self
         self._callee = call.callee
         self._conversation = call.conversation
-        self._is_remote = call.callee.placement.is_remote
-        self.runner = call.callee.placement.runner_for(call.callee.routine)
 
-    async def __call__(self) -> None:
-        call = self.call
+    async def run(self) -> None:
+        call = self._call
         call.started_at = time.perf_counter()
-        call.is_running = True
+        call.has_run = self._callee.runner.batch_gate is None
+        call.thread = call.code_thread = threading.get_ident()
         running_call.set(call)
-        outcome: Any
         try:
-            if _tracing.is_active():
-                with _tracing.server_span(self._callee.label, call.request.trace_context or {}):
-                    outcome = await self._execute()
+            if _tracing.MODULE in sys.modules:
+                with _tracing.server_span(call.label, call.request.trace_context or {}):
+                    self._outcome = await self._execute()
             else:
-                outcome = await self._execute()
+                self._outcome = await self._execute()
         except BaseException as error:
-            outcome = own_or_captured(error)
+            self._outcome = own_or_captured(error)
+            if isinstance(self._outcome, ProtocolError) and not (call.request.is_map or self._credit_asked_at):
+                self._outcome.ran = False  # It was in the arguments. The function's own would be a RemoteError.
             if self._copies is not None:
                 with contextlib.suppress(Exception):
                     self._copies.write_back()  # What it wrote before it failed stands, as in a local call.
-        if call._output is not None:
-            call._output.close()
+        if call.output is not None:
+            call.output.close()
         call.is_over = True
-        now = time.perf_counter()
-        call.finished_at = call.finished_at or now
-        self._callee.routine.forecast.note(now - call.started_at)
-        self._on_done(call, outcome)
+        call.finished_at = call.finished_at or time.perf_counter()
+        self._copies = None
+
+    def end(self) -> None:
+        outcome, self._outcome = self._outcome, None
+        self._on_end(self._call, outcome)
 
     async def _execute(self) -> tuple[Any, ResultExporter]:
-        call, conversation = self.call, self._conversation
-        if call._deadline is not None and self._callee.routine.is_async:
-            # Functions that block their loop make a queue of it, from which nothing can be taken back.
-            check_in_time(call, self._callee.routine.run_seconds, call.started_at - call.received_at)
-        self._check_wanted()
-        if self._resources.named.shelf.in_use:
-            self._resources.named.note_loaded(call)
-        importer = ArgumentImporter(self._resources, call, call.claim)
-        self._instances = importer.instances
-        exporter = self._resources.exporter_for(call)
-        reply = conversation.new_reply(exporter)
-        if call.request.is_map:
-            reply, exporter = await self._map(conversation.read_each(importer), reply, exporter)
-            self._check_wanted()
-        else:
-            if conversation.is_large or call.request.floors:  # A version may have to be read from the store.
-                args, kwargs = await self.runner.offload(lambda: conversation.read_arguments(importer))
-            else:
-                args, kwargs = conversation.read_arguments(importer)
-            result = await self._run(args, kwargs)
-            del args, kwargs
-            if (
-                type(result) not in PLAIN
-                and not self._resources.ref_maker.is_object(result)
-                and is_stream(result, is_kept=call.request.keep)
-            ):
-                await self._stream(result)
-                self._check_wanted()
-            else:
-                call.finished_at = time.perf_counter()
-                if not call.request.time_repeat:
-                    self._callee.routine.run_seconds.append(call.finished_at - call.started_at)
-                self._marshal(result, reply, exporter, None if call.request.time_repeat else "result")
-        if self._callee.placement.gate is not None and self._callee.owner is None and not self._is_remote:
+        call, callee, conversation = self._call, self._callee, self._conversation
+        request, resources = call.request, call.admission.resources
+        if call.timeout is not None and callee.routine.is_async:
+            self._check_in_time(call.timeout)
+        if call.error is not None:
+            call.check_wanted()
+        if resources.named.in_use:
+            resources.named.note_loaded(call)
+        if request.is_map:
+            reply, exporter = await self._map(conversation.read_each(ArgumentImporter(call)))
+            call.check_wanted()
+            return self._seal(reply), exporter
+        kwargs: dict[str, Any] = {}
+        if (args := conversation.read_scalars(resources.limits.max_values)) is None:
+            read = functools.partial(conversation.read_arguments, ArgumentImporter(call))
+            # A version may have to be read from the store.
+            args, kwargs = await callee.runner.offload(read) if conversation.is_large or request.floors else read()
+        result = await self._call_function(args, kwargs)
+        del args, kwargs
+        is_value = type(result) in PLAIN or resources.ref_maker.is_object(result)
+        if not is_value and is_stream(result, is_kept=request.keep):
+            await self._stream(result)
+            call.check_wanted()
+            return self._seal(conversation.new_reply(exporter := call.new_exporter())), exporter
+        call.finished_at = time.perf_counter()
+        if not request.time_repeat:
+            call.run_times.append(call.finished_at - call.started_at)
+        result = self._check(result, None if request.time_repeat else "result")
+        if (sealed := conversation.seal_scalar(result, self._timings())) is not None:
+            if call.error is not None or call.deadline is not None:
+                call.check_wanted()
+            return sealed, NO_REFS
+        reply = conversation.new_reply(exporter := call.new_exporter())
+        self._marshal(result, reply, exporter)
+        return self._seal(reply), exporter
+
+    def _seal(self, reply: Reply) -> Any:
+        callee = self._callee
+        if reply.body_size and callee.placement.gate and callee.owner is None and not callee.placement.is_remote:
             # Its slot passes on before the result is sent, and the next call may reuse its buffer.
             reply.snapshot()
-        timings = Timings(
+        return self._conversation.seal(reply, self._timings())
+
+    def _timings(self) -> Timings:
+        call = self._call
+        return Timings(
             receive_seconds=call.received_at - call.admitted_at,
             queue_seconds=call.started_at - call.received_at,
             run_seconds=(call.finished_at or time.perf_counter()) - call.started_at,
         )
-        return conversation.seal(reply, timings), exporter
 
-    async def _run(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        call, callee = self.call, self._callee
-        signature = callee.routine.signature
-        bound = (args, kwargs) if self._is_remote else signature.bind(args, kwargs, call._in_place, self._instances)
-        bound_args, bound_kwargs = bound
-        if call._in_place and not self._is_remote:
-            self._copies = StoredCopies(callee.label, (args, kwargs), bound, call._in_place)
-            call._originals = self._copies.originals
-        self._check_wanted()
+    async def _call_function(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        call, callee = self._call, self._callee
+        bound_args: Sequence[Any]
+        signature, bound_args, bound_kwargs = callee.routine.signature, args, kwargs
+        if not callee.placement.is_remote:
+            bound_args, bound_kwargs = signature.bind(args, kwargs, call.in_place, reserve=call.reserve)
+            if call.in_place:
+                self._copies = StoredCopies(callee.label, (args, kwargs), (bound_args, bound_kwargs), call.in_place)
+                call.originals = self._copies.originals
+        if call.error is not None or call.deadline is not None:
+            call.check_wanted()
         try:
             if repeat := call.request.time_repeat:
-                discard = self._resources.ref_maker.close_objects_in
-                return await self.runner.measure(call, callee.function, bound_args, bound_kwargs, repeat, discard)
-            return await self.runner.invoke(call, callee.function, bound_args, bound_kwargs)
+                discard = call.admission.resources.ref_maker.close_objects_in
+                return await callee.runner.measure(call, callee.function, bound_args, bound_kwargs, repeat, discard)
+            return await callee.runner.invoke(call, callee.function, bound_args, bound_kwargs)
         except BaseException as error:
             if type(error) is CarriedError:
                 raise copy_error(error.error) from None
             raise with_advice(signature.capture(error, bound_args, bound_kwargs)) from None
 
-    def _marshal(self, value: Any, reply: Reply, exporter: ResultExporter, role: str | None) -> None:
-        minted = len(exporter.minted)
-        try:
-            self._check_and_add(value, reply, exporter, role)
-        except PackcallError:
-            self._resources.ref_maker.close_objects_in(value)
-            exporter.take_back(minted)
-            raise
-        if reply.body_size and any(map(memory_has_destructor, getattr(reply, "parts", ()))):
-            reply.snapshot()  # Or the network's loop would be the last to let go of it.
-        # A function that saw its deadline may have cut its work short. It is marshalled first, to close its objects.
-        self._check_wanted()
+    def _check_in_time(self, timeout: float) -> None:
+        """Functions that block their loop make a line of it, from which nothing can be taken back."""
+        call = self._call
+        if call.started_at - call.received_at > NOTICEABLE_SECONDS and call.run_times.is_too_late(call, timeout, call):
+            raise too_late()
 
-    def _check_and_add(self, value: Any, reply: Reply, exporter: ResultExporter, role: str | None) -> None:
-        callee = self._callee
-        if self._copies is not None:
-            self._copies.write_back()
-        if role is not None and not self._is_remote:
-            signature = callee.routine.signature
-            value = signature.check_item(value) if role == "item" else signature.check_result(value)
-        if self.call.request.keep and not isinstance(value, Kept):
+    def _check(self, value: Any, role: str | None) -> Any:
+        """Return what is to be sent for a result or an item."""
+        call, callee = self._call, self._callee
+        try:
+            if self._copies is not None:
+                self._copies.write_back()
+            if role is not None and not callee.placement.is_remote:
+                signature = callee.routine.signature
+                value = signature.check_item(value) if role == "item" else signature.check_result(value)
+        except PackcallError:
+            call.admission.resources.ref_maker.close_objects_in(value)
+            raise
+        if call.request.keep and not isinstance(value, Kept):
             may_be_reused = role == "item" or callee.owner is not None or callee.placement.gate is not None
-            value = Kept(trees.copy_arrays(value, self._resources.ref_maker.is_object) if may_be_reused else value)
+            is_object = call.admission.resources.ref_maker.is_object
+            return Kept(trees.copy_arrays(value, is_object) if may_be_reused else value)
+        return value
+
+    def _marshal(self, value: Any, reply: Reply, exporter: ResultExporter) -> None:
+        call, minted = self._call, len(exporter.minted)
         try:
             reply.add(value, "result")
         except PackcallError as error:
-            raise (copy_error(error) if callee.is_builtin else undeliverable(error)) from None
+            call.admission.resources.ref_maker.close_objects_in(value.value if isinstance(value, Kept) else value)
+            exporter.take_back(minted)
+            raise (copy_error(error) if self._callee.is_builtin else undeliverable(error)) from None
+        if reply.body_size and any(map(memory_has_destructor, getattr(reply, "parts", ()))):
+            reply.snapshot()  # Or the network's loop would be the last to let go of it.
+        # A function that saw its deadline may have cut its work short. It is marshalled first, to close its objects.
+        if call.error is not None or call.deadline is not None:
+            call.check_wanted()
 
-    async def _map(
-        self, calls: Iterator[tuple[list[Any], bool]], reply: Reply, exporter: ResultExporter
-    ) -> tuple[Reply, ResultExporter]:
-        results = MapResults(self.call, reply, exporter, self._resources.exporter_for)
-        del reply
+    async def _map(self, calls: Iterator[tuple[list[Any], bool]]) -> tuple[Reply, ResultExporter]:
+        results = MapResults(self._call)
         try:
             for args, is_last in calls:
-                result = await run_in(contextvars.copy_context(), self._run(args, {}))
+                result = await run_in(contextvars.copy_context(), self._call_function(args, {}))
                 with results.lock:
-                    self._marshal(result, results.reply, results.exporter, "result")
+                    self._marshal(self._check(result, "result"), results.reply, results.exporter)
                     del result
                     results.unsent += 1
                     if is_last or results.must_stop():
                         break
                     sent = results.flush() if results.must_flush() else None
                 if sent is not None:
-                    await self._until(sent, self.runner)
+                    await self._until(sent, self._callee.runner)
         except PackcallError:
             results.close()
-            if results.unsent and not self.call.cancelled:
-                await self._until(results.flush(), self.runner)
+            if results.unsent and not self._call.cancelled:
+                await self._until(results.flush(), self._callee.runner)
             raise
         finally:
             results.close()
@@ -192,14 +211,14 @@ class Execution:
     async def _stream(self, items: Any) -> None:
         """A generator keeps one thread, or one task, for its whole life, so what it sets survives its yields."""
         if isinstance(items, Iterator):
-            error = await self._iterate(items, self.runner)
+            error = await self._iterate(items, self._callee.runner)
         else:
-            error = await self.runner.resolve(self._iterate(items, self.runner.on_loop), None)
+            error = await self._callee.runner.resolve(self._iterate(items, self._callee.runner.on_loop), None)
         if error is not None:
             raise copy_error(error)
 
     async def _iterate(self, items: Any, runner: Runner) -> PackcallError | None:
-        call, conversation = self.call, self._conversation
+        call, conversation = self._call, self._conversation
         try:
             try:
                 conversation.begin_iteration()
@@ -217,12 +236,14 @@ class Execution:
                     if self._copies is not None:
                         self._copies.write_back()
                     return None
-                exporter = self._resources.exporter_for(call)
-                reply = conversation.new_reply(exporter)
-                self._marshal(item, reply, exporter, "item")
+                item = self._check(item, "item")
                 self._items_sent += 1
-                await self._until(conversation.send_items(reply, exporter), runner)
-                del item, reply
+                if call.cancelled or not conversation.send_scalar(item):
+                    reply = conversation.new_reply(exporter := call.new_exporter())
+                    self._marshal(item, reply, exporter)
+                    await self._until(conversation.send_items(reply, exporter), runner)
+                    del reply
+                del item
         except BaseException as error:
             return own_or_captured(error)
         finally:
@@ -238,21 +259,13 @@ class Execution:
             and self._items_sent <= most_items
         )
 
-    async def _until(self, signal: Signal, runner: Runner) -> None:
-        if (error := await runner.wait_for_client(signal)) is not None:
+    async def _until(self, signal: Signal | None, runner: Runner) -> None:
+        call = self._call
+        error = await call.await_client(signal) if runner.on_loop is runner else call.wait_for_client(signal)
+        if error is not None:
             raise copy_error(error)
-        self._check_wanted()
-
-    def _check_wanted(self) -> None:
-        call = self.call
-        if call._error is not None or (call._deadline is not None and time.monotonic() >= call._deadline):
-            raise copy_error(call._error or timed_out())
-
-
-def own_or_captured(error: BaseException) -> PackcallError:
-    """A value's own code, such as a Mapping's, may raise anything while it is bound or marshalled."""
-    is_own = issubclass(type(error), PackcallError) and type(error).__module__.startswith("packcall")
-    return copy_error(cast(PackcallError, error)) if is_own else capture(error)
+        if call.error is not None or call.deadline is not None:
+            call.check_wanted()
 
 
 def _as_outcome(error: BaseException) -> PackcallError:

@@ -12,7 +12,7 @@ import numpy as np
 from packcall._errors import UnsupportedValue, capture, undeliverable
 from packcall._values.extensions import registration_for
 from packcall._values.problems import type_name
-from packcall_server._context import CallContext
+from packcall_server._context import CallState
 from packcall_server._runners.runner import Runner
 
 logger = logging.getLogger("packcall.calls")
@@ -34,7 +34,7 @@ def is_stream(result: Any, *, is_kept: bool) -> bool:
     raise undeliverable(UnsupportedValue(f"cannot send the file object {type_name(result)} at result; {advice}"))
 
 
-async def next_item(items: Any, runner: Runner, call: CallContext) -> Any:
+async def next_item(items: Any, runner: Runner, call: CallState) -> Any:
     if isinstance(items, Iterator):
         return next(items, END)
     return await runner.resolve(anext(items, END), call)

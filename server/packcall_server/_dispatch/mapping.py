@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
 
 from packcall._protocol import names
 from packcall_server._dispatch.call import Call
-from packcall_server._dispatch.conversation import Reply, Signal
-from packcall_server._refs.exporter import ResultExporter
+from packcall_server._dispatch.conversation import Signal
 
 _FLUSH_SECONDS = 0.05
 _RETRY_SECONDS = 0.002
@@ -22,15 +20,13 @@ _MOST_BYTES = 8 << 20
 class MapResults:
     """The function's thread holds `lock` while it adds a result, and until it has decided whether to go on."""
 
-    def __init__(
-        self, call: Call, reply: Reply, exporter: ResultExporter, new_exporter: Callable[[Call], ResultExporter]
-    ) -> None:
+    def __init__(self, call: Call) -> None:
         self.lock = threading.Lock()
-        self.reply, self.exporter = reply, exporter
+        self.exporter = call.new_exporter()
+        self.reply = call.conversation.new_reply(self.exporter)
         self.unsent = 0
         self._call = call
         self._conversation = call.conversation
-        self._new_exporter = new_exporter
         self._flushed_at = time.perf_counter()
         self._bytes_sent = 0
         self._is_cut = self._is_over = False
@@ -46,10 +42,10 @@ class MapResults:
         """A result that borrows memory must be gone before the function runs again."""
         return self.reply.body_size > 0 or time.perf_counter() - self._flushed_at > _FLUSH_SECONDS
 
-    def flush(self, cut_short: bool = False) -> Signal:
+    def flush(self, cut_short: bool = False) -> Signal | None:
         self._bytes_sent += self.reply.body_size
         sent = self._conversation.send_items(self.reply, self.exporter, cut_short)
-        self.exporter = self._new_exporter(self._call)
+        self.exporter = self._call.new_exporter()
         self.reply = self._conversation.new_reply(self.exporter)
         self.unsent, self._flushed_at = 0, time.perf_counter()
         return sent

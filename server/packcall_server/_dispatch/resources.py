@@ -2,28 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
 
 from packcall._values.decode import ValueLimits
+from packcall.v1.value_pb2 import NamedVersion
+from packcall_server._access.identity import Identity
 from packcall_server._dispatch.budget import Budget
-from packcall_server._dispatch.call import Call
-from packcall_server._named.in_calls import NamedValues
-from packcall_server._refs.exporter import RefMaker, ResultExporter
+from packcall_server._refs.exporter import RefMaker
 from packcall_server._refs.table import RefTable
+from packcall_server._runners.queue import Queue
+
+if TYPE_CHECKING:
+    from packcall_server._dispatch.call import Call
 
 
-@dataclass(frozen=True)
+class NamedValues(Protocol):
+    """What a call needs of named values."""
+
+    # True, or not empty, while any name has a hook or a version here.
+    in_use: Any
+
+    def check_floors(self, floors: Mapping[str, int], identity: Identity) -> None: ...
+    def argument(self, call: Call, wanted: NamedVersion, reserve: Callable[[int], None]) -> Any: ...
+    def note_loaded(self, call: Call) -> None: ...
+    def for_function(self, call: Call, name: str) -> Any: ...
+
+
+@dataclass
 class Resources:
+    queue: Queue
     budget: Budget
     refs: RefTable
     ref_maker: RefMaker
     limits: ValueLimits
-    named: NamedValues
-    # The calls that have called back, by their tokens.
+    named: NamedValues = field(init=False)
+    # The calls that wait for others, by their tokens.
     waiting_calls: dict[str, Call] = field(default_factory=dict)
-
-    def exporter_for(self, call: Call) -> ResultExporter:
-        request, callee = call.request, call.callee
-        exporter = ResultExporter(self.ref_maker, request.identity, request.lease, callee.placement, callee.owner)
-        call.exporters.append(exporter)
-        return exporter

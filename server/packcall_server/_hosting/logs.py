@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from packcall_server._context import current_call
+from packcall_server._context import current_state
 from packcall_server._hosting.log_formats import JsonFormatter, TextFormatter, flattened
 
 _FORMATTERS = {"text": TextFormatter, "json": JsonFormatter}
@@ -137,7 +137,7 @@ def _is_not_written(record: logging.LogRecord) -> bool:
 
 def _name_the_caller(record: logging.LogRecord) -> bool:
     # The server's loop may run in any call's context, so our own records name their caller themselves.
-    if (caller := current_call()._caller_name) is not None and not is_ours(record.name):
+    if (caller := current_state().caller_name) is not None and not is_ours(record.name):
         vars(record).setdefault("caller", caller)
     return True
 

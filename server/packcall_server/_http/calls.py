@@ -109,8 +109,8 @@ def _check_callee(call: Call, forms: tuple[replies.Form, ...]) -> None:
 
 def _claim(call: Call, received: int) -> None:
     """A chunked body has no size until it ends."""
-    if call._error is not None:
-        raise copy_error(call._error)
+    if call.error is not None:
+        raise copy_error(call.error)
     request = call.request
     if received > request.size:
         # The caller of a job only waits. It is the job that holds the arguments.

@@ -9,15 +9,14 @@ from packcall.v1 import value_pb2 as pb
 from packcall_server._binding import contents
 from packcall_server._dispatch.arguments import ArgumentImporter
 from packcall_server._dispatch.call import Call
-from packcall_server._dispatch.resources import Resources
 
 # Python may share one of these between a ref and a plain argument, so they count by value wherever they came from.
 _SCALARS = frozenset((type(None), bool, int, float, str, bytes))
 
 
 class JobImporter(ArgumentImporter):
-    def __init__(self, resources: Resources, call: Call) -> None:
-        super().__init__(resources, call, call.claim)
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
         # What named each stored value, by its id. The values are held, so that no other comes to have one of those.
         self._names: dict[int, str] = {}
         self._stored: list[Any] = []
@@ -28,6 +27,9 @@ class JobImporter(ArgumentImporter):
             self._names[id(value)] = f"{own_part(ref.id)} {ref.named.number} {ref.named.name}"
             self._stored.append(value)
         return value
+
+    def import_stream(self, stream: pb.Stream) -> NoReturn:
+        raise UnsupportedValue("a job or a keyed call outlives its connection, so it cannot take a stream; send a list")
 
     def import_callback(self, callback: pb.Callback) -> NoReturn:
         raise UnsupportedValue(

@@ -9,10 +9,8 @@ from packcall._errors import LimitExceeded, UnsupportedValue, undeliverable
 from packcall._values.decode import Importer
 from packcall._values.encode import Encoder, Exporter
 from packcall.v1.exchange_pb2 import Payload, Timings
-from packcall_server._dispatch.arguments import ArgumentImporter
 from packcall_server._dispatch.call import Call
 from packcall_server._dispatch.conversation import Conversation
-from packcall_server._dispatch.resources import Resources
 from packcall_server._jobs.arguments import JobImporter, own_part
 from packcall_server._jobs.results import Result, memory_of
 
@@ -25,21 +23,17 @@ class JobConversation(Conversation):
         self.is_large = begin_blocks
         self._most_result_bytes = most_result_bytes
         self._arguments: list[tuple[list[Any], dict[str, Any]]] = []
-        self._instances: dict[int, object] = {}
 
-    def take_arguments(self, source: Conversation, resources: Resources, call: Call, wants_digest: bool) -> str:
-        importer = JobImporter(resources, call)
+    def take_arguments(self, source: Conversation, call: Call, wants_digest: bool) -> str:
+        importer = JobImporter(call)
         args, kwargs = source.read_arguments(importer)
-        self._arguments, self._instances = [(args, kwargs)], importer.instances
+        self._arguments = [(args, kwargs)]
         if not wants_digest:
             return ""
         return importer.digest([args, kwargs, own_part(call.request.ref), call.request.keep]).hex()
 
     def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
         self.on_begin()
-        assert isinstance(importer, ArgumentImporter)
-        importer.instances.update(self._instances)
-        self._instances = {}
         return self._arguments.pop()
 
     def new_reply(self, exporter: Exporter) -> Encoder:

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from google.protobuf.message import Message
+
 from packcall._errors import StaleRef
 from packcall._protocol import failures
 from packcall.v1 import service_pb2 as pb
 from packcall_server._access.identity import Identity
 from packcall_server._dispatch.dispatch import Dispatcher
+from packcall_server._jobs.requests import JobRequests
 from packcall_server._jobs.store import Record
 
 _MOST_LISTED = 1000
@@ -14,24 +19,29 @@ _ERROR_TEXT_BYTES = 600
 
 
 class JobQueries:
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, dispatcher: Dispatcher, jobs: JobRequests) -> None:
         self._dispatcher = dispatcher
-        self._desk = dispatcher.jobs
+        self._jobs = jobs
+        self.methods: dict[str, tuple[type[Message], Any]] = {
+            "GetJob": (pb.GetJobRequest, self.get),
+            "CancelJob": (pb.CancelJobRequest, self.cancel),
+            "ListJobs": (pb.ListJobsRequest, self.list),
+        }
 
     async def get(self, request: pb.GetJobRequest, identity: Identity) -> pb.GetJobResponse:
-        record = await self._desk.describe(identity.name, self._here(request.id))
+        record = await self._jobs.describe(identity.name, self._here(request.id))
         return pb.GetJobResponse(job=_info(record), replica=self._dispatcher.replica)
 
     async def cancel(self, request: pb.CancelJobRequest, identity: Identity) -> pb.CancelJobResponse:
-        return pb.CancelJobResponse(job=_info(await self._desk.cancel(identity.name, self._here(request.id))))
+        return pb.CancelJobResponse(job=_info(await self._jobs.cancel(identity.name, self._here(request.id))))
 
     async def list(self, request: pb.ListJobsRequest, identity: Identity) -> pb.ListJobsResponse:
-        records = await self._desk.table.records(identity.name, _MOST_LISTED)
+        records = await self._jobs.table.records(identity.name, _MOST_LISTED)
         records.sort(key=lambda record: (bool(record.ended), -record.created))
         return pb.ListJobsResponse(jobs=map(_info, records[:_MOST_LISTED]))
 
     def _here(self, job_id: str) -> str:
-        if self._desk.table.is_elsewhere(job_id):
+        if self._jobs.table.is_elsewhere(job_id):
             raise StaleRef("the job is with another server, or predates a restart")
         return job_id
 

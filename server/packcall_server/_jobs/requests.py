@@ -1,7 +1,7 @@
-"""Requests that carry a JobRequest. The dispatcher passes their `admit`, `start` and `finish` here.
+"""Requests that carry a JobRequest.
 
-The service gets a Visit, which only waits, and which it may abort like any call. The job is another Call, an ordinary
-one among `dispatcher.calls`, that no service holds.
+The way in gets a JobWait, which only waits, and which it may abort like any call. The job is another Call, an ordinary
+one among `dispatcher.calls`, that no way in holds. But for `admit`, `start` and `finish`, this runs on the loop.
 """
 
 from __future__ import annotations
@@ -11,9 +11,10 @@ import dataclasses
 import math
 import secrets
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from packcall._errors import BadArgument, Cancelled, NotFound, OutcomeUnknown, PackcallError, copy_error
+from packcall._io.loop import call_soon
 from packcall._io.waiter import timed_out
 from packcall._protocol import names
 from packcall.v1.exchange_pb2 import JobRequest
@@ -21,8 +22,7 @@ from packcall_server._access.identity import revoked
 from packcall_server._dispatch.budget import Claim
 from packcall_server._dispatch.call import Call, Request
 from packcall_server._dispatch.conversation import Conversation
-from packcall_server._dispatch.resources import Resources
-from packcall_server._jobs.background import Background
+from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._jobs.conversation import JobConversation, no_generators
 from packcall_server._jobs.job import JOB_BYTES, Job
 from packcall_server._jobs.results import Result
@@ -30,21 +30,27 @@ from packcall_server._jobs.store import Record
 from packcall_server._jobs.table import JobTable, current_record
 from packcall_server._refs.exporter import ResultExporter
 from packcall_server._refs.objects import HeldObject
-
-if TYPE_CHECKING:
-    from packcall_server._dispatch.dispatch import Dispatcher
+from packcall_server._runners.background import Background
+from packcall_server._store.blobs import Blobs
 
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.02, 0.5
 _CANCEL_SECONDS = 5.0
 
 
-class Visit(Call):
-    def __init__(self, request: Request, claim: Claim, wish: JobRequest) -> None:
-        super().__init__(request, claim)
-        self.wish = wish
+class JobWait(Call):
+    def __init__(self, request: Request, admission: JobRequests, asked: JobRequest) -> None:
+        super().__init__(request, admission)
+        self.asked = asked
+        # The job may run, whatever becomes of this.
+        self.has_run = True
         # The call that is to be the job, while its arguments arrive.
         self.candidate: Call | None = None
-        self.left: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.left: asyncio.Future[None] = admission.loop.create_future()
+
+    @property
+    def claim(self) -> Claim:
+        """It is the job that holds the arguments."""
+        return self.candidate.claim if self.candidate else super().claim
 
     def mark_sent(self, exporter: ResultExporter, payload_index: int) -> None:
         """Its refs keep the makers that the job gave them."""
@@ -53,51 +59,51 @@ class Visit(Call):
 
 
 class JobRequests:
-    def __init__(self, dispatcher: Dispatcher, resources: Resources) -> None:
+    def __init__(self, dispatcher: Dispatcher, blobs: Blobs) -> None:
+        self.resources = dispatcher.resources
+        self.loop = asyncio.get_running_loop()
+        self.waiting: set[Call] = set()
         self._dispatcher = dispatcher
-        self._resources = resources
-        self._background = Background()
-        self.visits: set[Call] = set()
-        self.table = JobTable(dispatcher, self._background)
+        self._background = Background(32, "packcall-jobs")
+        self.table = JobTable(dispatcher, blobs, self._background)
+        self.scope = self.table.scope
 
-    def admit(self, request: Request, wish: JobRequest) -> Visit:
-        _check(request, wish)
-        if wish.scope and wish.scope != self.table.scope:
+    def admit(self, request: Request) -> JobWait:
+        asked = request.job
+        assert asked is not None
+        _check(request, asked)
+        if asked.scope and asked.scope != self.table.scope:
             raise OutcomeUnknown("the call first went to another server, or to an earlier run of this one")
-        visit = Visit(request, Claim(self._dispatcher.budget), wish)
-        if wish.id:
+        wait = JobWait(request, self, asked)
+        if asked.id:
             self._dispatcher.check_serving()
         else:
-            visit.candidate = call = self._admit_candidate(request, wish)
-            visit.callee, call.on_outcome = call.callee, lambda call, _: visit.abort(call._error or timed_out())
-        if request.timeout is not None:
-            visit.timer = asyncio.get_running_loop().call_later(request.timeout, visit.abort, timed_out())
-        self.visits.add(visit)
-        return visit
+            wait.candidate = call = self._admit_candidate(request, asked)
+            wait.callee, call.on_outcome = call.callee, lambda call, _: wait.abort(call.error or timed_out())
+        self.waiting.add(wait)
+        return wait
 
-    def start(self, visit: Call, conversation: Conversation) -> None:
-        assert isinstance(visit, Visit)
-        if visit._error is not None:
-            return visit.settle(visit._error)
-        visit.received_at = time.perf_counter()
-        candidate, visit.candidate = visit.candidate, None
+    def start(self, wait: Call, conversation: Conversation, runs_here: bool = False) -> None:
+        assert isinstance(wait, JobWait)
+        if wait.error is not None:
+            return wait.settle(wait.error)
+        wait.received_at = time.perf_counter()
+        candidate, wait.candidate = wait.candidate, None
         if candidate is not None:
             candidate.on_outcome = None
-        self._background.spawn(self._answer(visit, conversation, candidate))
+        call_soon(self.loop, lambda: self._background.spawn(self._answer(wait, conversation, candidate)))
 
-    def finish(self, visit: Call, error: BaseException | None) -> None:
-        assert isinstance(visit, Visit)
-        visit.on_outcome, visit.is_over = None, True
-        visit.left.cancel()
-        self.visits.discard(visit)
-        if visit.timer is not None:
-            visit.timer.cancel()
-            visit.timer = None
-        candidate, visit.candidate = visit.candidate, None
+    def finish(self, wait: Call, error: BaseException | None) -> None:
+        assert isinstance(wait, JobWait)
+        with self.resources.queue.lock:
+            wait.on_outcome, wait.is_over = None, True
+        call_soon(self.loop, wait.left.cancel)
+        self.waiting.discard(wait)
+        candidate, wait.candidate = wait.candidate, None
         if candidate is not None:
             self._dispatcher.finish(candidate, error)
-        while visit.exporters:
-            visit.exporters.pop().take_back()
+        while wait.exporters:
+            wait.exporters.pop().take_back()
 
     async def describe(self, caller: str | None, job_id: str) -> Record:
         record = _record_of(await self._find(caller, job_id))
@@ -117,13 +123,14 @@ class JobRequests:
                 found = await self._find(caller, job_id)
         return _record_of(found)
 
-    def _admit_candidate(self, request: Request, wish: JobRequest) -> Call:
-        timeout = wish.timeout_seconds if 0 < wish.timeout_seconds < math.inf else None
+    def _admit_candidate(self, request: Request, asked: JobRequest) -> Call:
+        timeout = asked.timeout_seconds if 0 < asked.timeout_seconds < math.inf else None
         own = dataclasses.replace(request, job=None, number=0, timeout=timeout, reading=())
-        if wish.spawn:
+        if asked.spawn:
             own.caller = ""  # A callback that spawns does not wait for the job, so the job may wait for it.
-        own.is_repeat = bool(wish.key) and self._is_taken(request, wish.key)
+        own.is_repeat = bool(asked.key) and self._is_taken(request, asked.key)
         call = self._dispatcher.admit(own)
+        call.runs_once = bool(asked.key)
         if call.callee.routine.is_generator:
             self._dispatcher.finish(call, no_generators())
             raise no_generators()
@@ -136,54 +143,53 @@ class JobRequests:
         except PackcallError:
             return False  # Admitting it says why.
         finally:
-            self._resources.refs.give_back(borrowed)
+            self.resources.refs.give_back(borrowed)
         return self.table.is_taken(self.table.id_for(caller.name, label, key))
 
-    async def _answer(self, visit: Visit, conversation: Conversation, candidate: Call | None) -> None:
-        request, wish, caller = visit.request, visit.wish, visit.request.identity
+    async def _answer(self, wait: JobWait, conversation: Conversation, candidate: Call | None) -> None:
+        request, asked, caller = wait.request, wait.asked, wait.request.identity
         exporter = ResultExporter(
-            self._resources.ref_maker, caller, request.lease, self._dispatcher.placements.shared, None
+            self.resources.ref_maker, caller, request.lease, self._dispatcher.placements.shared, None
         )
         try:
             if candidate is None:
-                found = await self._find(caller.name, wish.id)
+                found = await self._find(caller.name, asked.id)
                 for name in _record_of(found).rights:
                     caller.check_call(name)
             else:
-                found = await self._accept(candidate, conversation, wish)
+                found = await self._accept(candidate, conversation, asked)
                 del candidate
-            if not wish.spawn:
-                result = await self._outcome(visit, found)
+            if not asked.spawn:
+                result = await self._outcome(wait, found)
             elif (record := _record_of(found)).did_not_run:
                 raise record.failure()
             else:
                 result = Result.of_text(record.id)
             if caller.is_revoked:
                 raise Cancelled(str(revoked()))
-            sealed = await self._background.run(result.deliver, conversation, exporter, self._resources.refs, caller)
+            sealed = await self._background.run(result.deliver, conversation, exporter, self.resources.refs, caller)
         except PackcallError as error:
             exporter.take_back()
-            return visit.settle(copy_error(error))
-        if visit.is_over:
-            return exporter.take_back()
-        visit.exporters.append(exporter)
-        visit.settle((sealed, exporter))
+            return wait.settle(copy_error(error))
+        with self.resources.queue.lock:
+            if wait.is_over:
+                return exporter.take_back()
+            wait.exporters.append(exporter)
+        wait.settle((sealed, exporter))
 
-    async def _accept(self, call: Call, source: Conversation, wish: JobRequest) -> Job | Record:
+    async def _accept(self, call: Call, source: Conversation, asked: JobRequest) -> Job | Record:
         request, table, failure = call.request, self.table, None
         most_bytes = self._dispatcher.settings.max_job_bytes - 2 * JOB_BYTES
         call.conversation = conversation = JobConversation(most_bytes, begin_blocks=table.store is not None)
         try:
-            digest = await self._background.run(
-                conversation.take_arguments, source, self._resources, call, bool(wish.key)
-            )
+            digest = await self._background.run(conversation.take_arguments, source, call, bool(asked.key))
             caller, label = request.identity.name, call.callee.label
-            job_id, ticket = table.id_for(caller, label, wish.key), secrets.token_hex(16)
+            job_id, ticket = table.id_for(caller, label, asked.key), secrets.token_hex(16)
             rights, run = sorted(call.callee.makers or [label]), self._dispatcher.replica
-            record = Record(job_id, caller, label, rights, wish.key, digest, run, ticket, time.time())
+            record = Record(job_id, caller, label, rights, asked.key, digest, run, ticket, time.time())
             found = await table.take(record, call, conversation)
             if _record_of(found).arguments != digest:
-                raise BadArgument(f"the key {wish.key!r} was used for {label} with other arguments; use a new key")
+                raise BadArgument(f"the key {asked.key!r} was used for {label} with other arguments; use a new key")
             return found
         except PackcallError as error:
             failure = copy_error(error)
@@ -197,16 +203,16 @@ class JobRequests:
             raise _not_found()
         return found
 
-    async def _outcome(self, visit: Visit, found: Job | Record) -> Result:
+    async def _outcome(self, wait: JobWait, found: Job | Record) -> Result:
         pause = _FIRST_POLL_SECONDS
         while isinstance(found, Record) and not found.ended:
-            await _unless_left(visit, None, pause)
+            await _unless_left(wait, None, pause)
             self._dispatcher.check_serving()  # Another server's job is no reason to hold up a drain.
             found, pause = await self._find(found.caller, found.id), min(2 * pause, _LAST_POLL_SECONDS)
         if isinstance(found, Record):
             record, result = found, await self._background.run(self._stored_result, found)
         elif (ended := found.ended) is not None:
-            await _unless_left(visit, ended, None)
+            await _unless_left(wait, ended, None)
             record, result = ended.result()
         else:
             record, result = found.record, found.result
@@ -214,7 +220,7 @@ class JobRequests:
             raise record.failure()
         if result is not None:
             return result
-        if visit.wish.id:
+        if wait.asked.id:
             raise _not_found()
         raise OutcomeUnknown("this key has been used, and its outcome was dropped to keep within --max-job-bytes")
 
@@ -224,16 +230,16 @@ class JobRequests:
         return None if data is None else Result.from_stored(data)
 
 
-def _check(request: Request, wish: JobRequest) -> None:
-    if wish.id:
-        if request.function or request.ref or request.streamed or wish != JobRequest(id=wish.id):
+def _check(request: Request, asked: JobRequest) -> None:
+    if asked.id:
+        if request.function or request.ref or request.streamed or asked != JobRequest(id=asked.id):
             raise BadArgument("a request for a job's result has only the job's id")
-    elif not (wish.key or wish.spawn):
+    elif not (asked.key or asked.spawn):
         raise BadArgument("a JobRequest needs a key, spawn or an id")
-    if len(wish.key.encode()) > names.MOST_KEY_BYTES:
+    if len(asked.key.encode()) > names.MOST_KEY_BYTES:
         raise BadArgument(f"a key has at most {names.MOST_KEY_BYTES} bytes")
-    if not wish.timeout_seconds >= 0:
-        raise BadArgument(f"a job's timeout of {wish.timeout_seconds} seconds")
+    if not asked.timeout_seconds >= 0:
+        raise BadArgument(f"a job's timeout of {asked.timeout_seconds} seconds")
     if request.is_map or request.time_repeat or request.latest:
         raise BadArgument("a job or a keyed call does not go with map, timer or latest")
     if request.function.startswith(names.BUILTIN_PREFIX) and not request.ref:
@@ -241,10 +247,10 @@ def _check(request: Request, wish: JobRequest) -> None:
     request.check_lease()
 
 
-async def _unless_left(visit: Visit, ended: asyncio.Future[Any] | None, seconds: float | None) -> None:
-    futures = [visit.left] if ended is None else [visit.left, ended]
+async def _unless_left(wait: JobWait, ended: asyncio.Future[Any] | None, seconds: float | None) -> None:
+    futures = [wait.left] if ended is None else [wait.left, ended]
     await asyncio.wait(futures, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-    if visit.is_over:
+    if wait.is_over:
         raise Cancelled("the caller is gone")
 
 

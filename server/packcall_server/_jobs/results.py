@@ -15,7 +15,6 @@ from packcall._protocol import framing
 from packcall._values import repeats
 from packcall._values.elements import as_bytes
 from packcall._values.encode import Encoder, Part
-from packcall._values.fields import Fields
 from packcall._values.problems import ValueProblem
 from packcall.v1 import exchange_pb2
 from packcall.v1 import value_pb2 as pb
@@ -97,9 +96,6 @@ class Result:
 class _OwnResult(Trusting):
     def import_ref(self, ref: pb.Ref) -> Any:
         raise ValueProblem("cannot send a ref this way", "ask for the result over packcall.v1.PackcallService/Exchange")
-
-    def import_fields(self, fields: dict[Any, Any]) -> dict[Any, Any]:
-        return Fields(fields)
 
 
 def memory_of(parts: Sequence[Part]) -> int:

@@ -12,25 +12,23 @@ import logging
 import re
 import secrets
 import time
-from typing import TYPE_CHECKING
 
 from packcall._errors import (
     Cancelled,
-    DeadlineExceeded,
     LimitExceeded,
     PackcallError,
     StaleRef,
     Unavailable,
 )
+from packcall._io.loop import call_soon
 from packcall_server._access.identity import Identity
 from packcall_server._dispatch.call import Call, Outcome
-from packcall_server._jobs.background import Background
+from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._jobs.conversation import JobConversation
 from packcall_server._jobs.job import JOB_BYTES, EndedJobs, Job
 from packcall_server._jobs.store import RUNNING, JobStore, Record
-
-if TYPE_CHECKING:
-    from packcall_server._dispatch.dispatch import Dispatcher
+from packcall_server._runners.background import Background
+from packcall_server._store.blobs import Blobs
 
 logger = logging.getLogger("packcall.calls")
 
@@ -41,8 +39,8 @@ _MOST_SECONDS_BETWEEN_SWEEPS = 600.0
 
 
 class JobTable:
-    def __init__(self, dispatcher: Dispatcher, background: Background) -> None:
-        settings, blobs = dispatcher.settings, dispatcher.blobs
+    def __init__(self, dispatcher: Dispatcher, blobs: Blobs, background: Background) -> None:
+        settings = dispatcher.settings
         self.store = None
         self.scope, self._secret = dispatcher.replica, secrets.token_bytes(32)
         if blobs.is_durable:
@@ -105,7 +103,7 @@ class JobTable:
             await claiming.wait()
         if self.is_taken(record.id):
             return self._jobs[record.id]
-        self._dispatcher.check_queue(call)  # Starting it does too, but by then it has a record.
+        self._dispatcher.admission.check_queue(call)  # Starting it does too, but by then it has a record.
         self._claiming[record.id] = asyncio.Event()
         try:
             if (old := self._jobs.get(record.id)) is not None:
@@ -118,9 +116,13 @@ class JobTable:
         job = self._add(record, call)
         # From here on it owes nothing to its caller's lease, and the refs in its result are its own.
         call.request.lease = secrets.token_urlsafe(16)
-        call.id, call.is_detached, call.on_outcome = record.id, True, functools.partial(self._end, job)
+        call.id, call.is_detached, call.on_outcome = (
+            record.id,
+            True,
+            functools.partial(call_soon, call.admission.loop, self._end, job),
+        )
         conversation.on_begin = functools.partial(self._begin, job)
-        self._dispatcher.start(call, conversation)
+        call.admission.start(call, conversation)
         return job
 
     async def cancel(self, job: Job) -> None:
@@ -168,21 +170,21 @@ class JobTable:
             raise Unavailable("another server took this one for stopped, and ended the job; the function did not run")
 
     def _end(self, job: Job, call: Call, outcome: Outcome) -> None:
-        error, did_not_run = None, False
+        if job.call is None:
+            return
+        error = None
         if isinstance(outcome, PackcallError):
             error = outcome
-            # An aborted call that has not started never will: it looks before it runs its function.
-            if not call.started_at and isinstance(error, Cancelled) and self._is_shutdown(job):
+            if error.ran is False and isinstance(error, Cancelled) and self._is_shutdown(job):
                 error = Unavailable("the server shut down before the job began; the function did not run")
-            did_not_run = (error is not None and error.ran is False) or (
-                not call.started_at and type(error) is DeadlineExceeded
-            )
         else:
             job.result, exporter = outcome
             if exporter.minted:
                 job.result = dataclasses.replace(outcome[0], lease=call.request.lease)
                 self._with_refs.add(job)
             call.mark_sent(exporter, 0)
+        # A job that was cancelled keeps its key, so that sending it again does not undo that.
+        did_not_run = error is not None and error.ran is False and not isinstance(error, Cancelled)
         job.record = current_record(job).ending(error, self._settings.job_seconds, did_not_run=did_not_run)
         job.call = None
         self._dispatcher.finish(call, error)

@@ -28,13 +28,13 @@ from packcall._values.elements import Array
 from packcall._values.manifest import Manifest, Version
 from packcall._values.problems import quoted
 from packcall_server._access.identity import NAMED_RIGHTS
-from packcall_server._context import CarriedError, current_call
+from packcall_server._context import CarriedError, current_state
 from packcall_server._dispatch.dispatch import Dispatcher, State
 from packcall_server._named.content import Draft
 from packcall_server._named.history import History
+from packcall_server._named.in_calls import NamedValues
 from packcall_server._named.table import POLL_SECONDS, NameTable
 from packcall_server._named.transfers import STALE_SECONDS, Transfer, publish_id
-from packcall_server._runners.pool import stepping_aside
 
 _MOST_READ_BYTES = 64 << 20
 _LONGEST_WATCH_SECONDS = 10.0
@@ -47,8 +47,8 @@ Numbers = list[int]
 Names = list[str]
 
 
-def add_named_functions(dispatcher: Dispatcher) -> None:
-    functions = NamedFunctions(dispatcher.named.shelf, dispatcher.limits, lambda: dispatcher.state is State.SERVING)
+def add_named_functions(dispatcher: Dispatcher, named: NamedValues) -> None:
+    functions = NamedFunctions(named.shelf, dispatcher.limits, lambda: dispatcher.state is State.SERVING)
     for name, right in NAMED_RIGHTS.items():
         function = getattr(functions, name.removeprefix(names.NAMED_PREFIX))
         dispatcher.callees.add_builtin(
@@ -61,7 +61,7 @@ def _guarded(function: Callable[..., Any], right: str | None) -> Callable[..., A
     def guarded(*args: Any) -> Any:
         try:
             if right is not None:
-                current_call()._identity.check_named(right, args[0])
+                current_state().identity.check_named(right, args[0])
             return function(*args)
         except PackcallError as error:
             raise CarriedError(copy_error(error)) from None
@@ -135,7 +135,7 @@ class NamedFunctions:
             with _turn_of(history):
                 record = history.commit(upload, publish_id(transfer), digest, number, exactly)
         except PackcallError as error:
-            if not isinstance(error, Unavailable | OutcomeUnknown) and not current_call().cancelled:
+            if not isinstance(error, Unavailable | OutcomeUnknown) and not current_state().cancelled:
                 self._transfers.end(name, transfer)
             raise
         self._transfers.end(name, transfer)
@@ -156,7 +156,7 @@ class NamedFunctions:
 
     def watch(self, name: str, after: int, seconds: float, /) -> dict[str, Any]:
         end = time.monotonic() + min(_LONGEST_WATCH_SECONDS, seconds)
-        with stepping_aside():
+        with current_state().stepping_aside():
             while True:
                 history = self._shelf.current(name, POLL_SECONDS)
                 with history.changed:
@@ -210,7 +210,7 @@ class NamedFunctions:
         return Draft(manifest, self._shelf.archive.blobs, self._shelf.room)
 
     def list(self, prefix: str, /) -> Names:
-        readable = current_call()._identity.rights.read
+        readable = current_state().identity.rights.read
         return [name for name in self._shelf.archive.names(prefix) if name in readable]
 
 
@@ -223,14 +223,14 @@ def _described(version: Version) -> dict[str, Any]:
 
 
 def _check_wanted() -> None:
-    if (call := current_call()).cancelled:
-        raise copy_error(call._error or timed_out())
+    if (call := current_state()).cancelled:
+        raise copy_error(call.error or timed_out())
 
 
 @contextlib.contextmanager
 def _turn_of(history: History) -> Iterator[None]:
     """Its place in the pool is lent meanwhile, since a hook may take long, or call this server."""
-    with stepping_aside():
+    with current_state().stepping_aside():
         while not history.turn.acquire(timeout=_GLANCE_SECONDS):
             _check_wanted()
         try:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from packcall._errors import copy_error
 from packcall._io.blocking import run_now
-from packcall._values.decode import ValueLimits
 from packcall._values.manifest import Version
 from packcall.v1.value_pb2 import NamedVersion
-from packcall_server._access.identity import ANYONE
-from packcall_server._context import CarriedError, current_call
+from packcall_server._access.identity import ANYONE, Identity
+from packcall_server._binding import trees
+from packcall_server._context import CarriedError, current_state
 from packcall_server._dispatch.call import Call
+from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._named import lending
 from packcall_server._named.archive import Archive
 from packcall_server._named.capacity import Capacity
@@ -22,32 +23,36 @@ from packcall_server._named.content import Pinned
 from packcall_server._named.history import HistoryConfig, Hook
 from packcall_server._named.table import NameTable
 from packcall_server._refs.table import RefTable
-from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.publish_hooks import PublishHook
-from packcall_server._runners.placements import Placements
 from packcall_server._store.blobs import Blobs
+from packcall_server._workers.placing import Workers
 from packcall_server._workers.pool import LoadedVersion
 
 
 class NamedValues:
-    def __init__(
-        self,
-        catalog: Catalog,
-        placements: Placements,
-        blobs: Blobs,
-        refs: RefTable,
-        keep: int | None,
-        limits: ValueLimits,
-    ) -> None:
-        room = Capacity(functools.partial(_reserve, refs))
+    def __init__(self, dispatcher: Dispatcher, workers: Workers, blobs: Blobs) -> None:
+        room, keep = Capacity(functools.partial(_reserve, dispatcher.refs)), dispatcher.settings.keep_versions
         self.shelf = NameTable(HistoryConfig(Archive(blobs), room, keep, self._hooks_of), self._hooked_names)
-        self._catalog = catalog
-        self._runner = placements.shared.runner
-        self._limits = limits
-        self._lending_key = placements.worker_orders["lending_key"]
-        placements.loaded_versions = self._for_workers
+        self.in_use = self.shelf.in_use
+        self._catalog = dispatcher.catalog
+        self._runner = dispatcher.placements.shared.runner
+        self._limits = dispatcher.limits
+        self._lending_key = workers.orders["lending_key"]
+        workers.loaded_versions = self._for_workers
 
-    def argument(self, call: Call, wanted: NamedVersion) -> Any:
+    def start(self) -> None:
+        self.shelf.start()
+
+    async def close(self, seconds: float) -> None:
+        self.shelf.close()
+
+    def check_floors(self, floors: Mapping[str, int], identity: Identity) -> None:
+        self.shelf.check_floors(floors)
+
+    def for_function(self, call: Call, name: str) -> Any:
+        raise RuntimeError("this server does not give functions its named values; use a client")
+
+    def argument(self, call: Call, wanted: NamedVersion, reserve: Callable[[int], None]) -> Any:
         """However often a call names a version, it is the same one."""
         name, number = wanted.name, wanted.number
         if (name, number) not in call.pins:
@@ -59,7 +64,10 @@ class NamedValues:
         pinned = call.pins[name, number]
         if call.callee.placement.is_remote:
             return lending.lend(pinned, self._lending_key, self._limits)
-        return pinned.content.value(self._limits)
+        value, version = pinned.content.value(self._limits), (name, pinned.version.number)
+        tensors = enumerate(filter(trees.is_array, trees.leaves(value)))
+        call.named_parts = {**call.named_parts, **{id(each): (each, (version, place)) for place, each in tensors}}
+        return value
 
     def note_loaded(self, call: Call) -> None:
         if not call.callee.is_builtin:
@@ -100,6 +108,6 @@ class NamedValues:
 
 def _reserve(refs: RefTable, size: int) -> Callable[[], None]:
     """A version in memory counts for its publisher."""
-    publisher = current_call()._identity if size else ANYONE
+    publisher = current_state().identity if size else ANYONE
     refs.reserve(size, publisher)
     return functools.partial(refs.unreserve, size, publisher)

@@ -54,7 +54,7 @@ class Disposer:
         self._threads.submit(functools.partial(self._run, work, box))
         self._unfinished += 1
 
-    async def _run(self, work: Any, box: Box) -> None:
+    def _run(self, work: Any, box: Box) -> None:
         try:
             work(box)
         finally:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,18 +16,18 @@ from packcall._values.extensions import registration_for
 from packcall._values.problems import ValueProblem, type_name
 from packcall._values.well_known.memory import is_mutable
 from packcall.v1 import value_pb2 as pb
-from packcall_server._access.identity import Identity
+from packcall_server._access.identity import ANYONE, Identity
 from packcall_server._binding import trees
 from packcall_server._refs.disposal import memory_has_destructor
 from packcall_server._refs.kept import Kept, Placed
 from packcall_server._refs.memory import all_leaves, blocks_of, leaf_bytes
 from packcall_server._refs.objects import HeldObject
+from packcall_server._refs.remote import RemoteFunction, RemoteValue
 from packcall_server._refs.table import Entry, RefTable
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.served import Policy, Routine, Served, public_methods
 from packcall_server._runners.placements import Placements
 from packcall_server._runners.runner import Placement
-from packcall_server._workers.handles import WorkerFunction, WorkerHandle
 
 _WORTH_A_BLOCK = 1024
 
@@ -42,7 +42,7 @@ class RefMaker:
         self._placements = placements
 
     def object_entry(self, instance: Any) -> Entry | None:
-        if isinstance(instance, WorkerHandle):
+        if isinstance(instance, RemoteValue):
             return self._handle_entry(instance)
         served = self._catalog.class_of(type(instance))
         if served is None:
@@ -59,7 +59,7 @@ class RefMaker:
             if entry := self.object_entry(leaf):
                 self.refs.give_back(entry.objects)
 
-    def _handle_entry(self, handle: WorkerHandle) -> Entry:
+    def _handle_entry(self, handle: RemoteValue) -> Entry:
         served = self._catalog.all().get(handle.type_name)
         known = served.methods if served else {}
         methods = {name: known.get(name) or _unchecked(f"{handle.type_name}.{name}") for name in handle.methods}
@@ -130,6 +130,9 @@ class ResultExporter(Exporter):
             self._mint(entry, message.ref)
         return entry is not None
 
+    def may_own(self, value: object) -> bool:
+        return isinstance(value, Kept | Placed | RemoteValue) or self._maker.is_object(value)
+
     def export_callable(self, value: Callable[..., Any], message: pb.Value) -> bool:
         self._mint(self._maker.function_entry(value, self._placement, self._owner), message.ref)
         return True
@@ -161,6 +164,10 @@ class ResultExporter(Exporter):
             ref.engine.kind, ref.engine.index = engine.kind, engine.index
 
 
+# For a payload that has none.
+NO_REFS = ResultExporter(cast(Any, None), ANYONE, "", cast(Any, None), None)
+
+
 def _is_plain_tensor(value: Any) -> bool:
     """A Ref has no way to describe times, records or a sparse tensor."""
     if isinstance(value, np.ndarray):
@@ -169,7 +176,7 @@ def _is_plain_tensor(value: Any) -> bool:
 
 
 def _unchecked(name: str) -> Routine:
-    return Routine(WorkerFunction(name).__call__, name)
+    return Routine(RemoteFunction(name).__call__, name)
 
 
 def _placed_entry(placed: Placed) -> Entry:

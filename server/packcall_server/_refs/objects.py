@@ -10,7 +10,7 @@ from typing import Any
 
 from packcall_server._refs.disposal import Box, Disposer, is_referred_to_elsewhere
 from packcall_server._registry.served import Routine
-from packcall_server._runners.gates import Gate
+from packcall_server._runners.queue import Gate
 from packcall_server._runners.runner import Placement
 
 # One that refers to itself would be remembered for ever.

@@ -16,7 +16,7 @@ _SECONDS_FOR_THE_LOOP = 5.0
 
 
 class Loop(Protocol):
-    def start(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None: ...
+    def spawn(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None: ...
     def close(self) -> None: ...
 
 
@@ -68,7 +68,7 @@ def as_generator(outcome: Any, loop: SharedLoop[Loop]) -> Generator[Any, None, A
         except BaseException as error:
             steps.put(("raised", error))
 
-    loop.runner.start(job)
+    loop.runner.spawn(job)
     try:
         while (step := steps.get())[0] == "yielded":
             yield step[1]

@@ -6,6 +6,7 @@ import difflib
 import itertools
 import shlex
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from packcall._errors import FunctionNotFound
 from packcall._values.problems import quoted
@@ -21,6 +22,8 @@ class Catalog:
             if not isinstance(registry, Registry):
                 raise TypeError(f"a Server serves a Registry, not {type(registry).__name__}")
         self.registries = list(dict.fromkeys(registries))
+        # What a server has made of each name. It is replaced whenever a function is added.
+        self.found: dict[str, Any] = {}
         for earlier, later in itertools.combinations(self.registries, 2):
             for name, served in later._served.items():
                 if name in earlier._served and not served.override:
@@ -31,10 +34,15 @@ class Catalog:
     def open(self) -> None:
         for registry in self.registries:
             registry._neighbours |= set(self.registries) - {registry}
+            registry._on_change.append(self._forget_found)
 
     def close(self) -> None:
         for registry in self.registries:
             registry._neighbours -= set(self.registries)
+            registry._on_change[:] = [tell for tell in registry._on_change if tell != self._forget_found]
+
+    def _forget_found(self) -> None:
+        self.found = {}
 
     def find(self, name: str, may_suggest: Callable[[str], bool] | None = None) -> Served:
         for registry in reversed(self.registries):

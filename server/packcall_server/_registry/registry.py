@@ -33,6 +33,8 @@ class Registry:
         # The registries that are served beside this one, whose names it must not take by accident.
         self._neighbours: weakref.WeakSet[Registry] = weakref.WeakSet()
         self._lock = threading.Lock()
+        # Each is told when a function is added.
+        self._on_change: list[Callable[[], object]] = []
 
     @overload
     def function(
@@ -46,6 +48,7 @@ class Registry:
         tensors: Tensors = ...,
         concurrency: int | None = ...,
         process: bool = ...,
+        ahead: int = ...,
         override: bool = ...,
     ) -> F: ...
 
@@ -60,6 +63,7 @@ class Registry:
         tensors: Tensors = ...,
         concurrency: int | None = ...,
         process: bool = ...,
+        ahead: int = ...,
         override: bool = ...,
     ) -> Callable[[F], F]: ...
 
@@ -73,6 +77,7 @@ class Registry:
         tensors: Tensors = "numpy",
         concurrency: int | None = None,
         process: bool = False,
+        ahead: int = 16,
         override: bool = False,
     ) -> Any:
         """Serve a function, under its own name or the one given.
@@ -83,10 +88,11 @@ class Registry:
         tensors: "torch" gives torch tensors to the parameters whose annotations do not say.
         concurrency: run at most this many calls at once; 1 also pins them to one thread.
         process: run in supervised worker processes, `concurrency` of them.
+        ahead: let a generator make this many items before they are read. With 0 it runs only when asked.
         override: replace a function of the same name.
         """
         joined = None if rows is None else names_in("rows", rows)
-        policy = Policy(batch, concurrency, process, batch_wait, joined, tensors)
+        policy = Policy(batch, concurrency, process, batch_wait, joined, tensors, ahead=ahead)
         return self._decorator(name, policy, override, is_class=False)
 
     @overload
@@ -99,6 +105,7 @@ class Registry:
         tensors: Tensors = ...,
         concurrency: int | None = ...,
         process: bool = ...,
+        ahead: int = ...,
         override: bool = ...,
     ) -> C: ...
 
@@ -111,6 +118,7 @@ class Registry:
         tensors: Tensors = ...,
         concurrency: int | None = ...,
         process: bool = ...,
+        ahead: int = ...,
         override: bool = ...,
     ) -> Callable[[C], C]: ...
 
@@ -122,13 +130,14 @@ class Registry:
         tensors: Tensors = "numpy",
         concurrency: int | None = None,
         process: bool = False,
+        ahead: int = 16,
         override: bool = False,
     ) -> Any:
         """Serve a class's constructor. Instances stay on the server. Callers reach their public methods and `__call__`.
 
         expose: attributes that callers may read, and any of "__len__", "__getitem__" and "__iter__".
         """
-        policy = Policy(None, concurrency, process, tensors=tensors, expose=names_in("expose", expose))
+        policy = Policy(None, concurrency, process, tensors=tensors, expose=names_in("expose", expose), ahead=ahead)
         return self._decorator(name, policy, override, is_class=True)
 
     @overload
@@ -198,6 +207,8 @@ class Registry:
             self._served[served.name] = served
             if served.is_class and isinstance(served.function, type):
                 self._classes[served.function] = served
+        for tell in self._on_change.copy():
+            tell()
 
     def _record_artifact(self, name: str, kind: str, path: str | PathLike[str]) -> None:
         sources.announce(path)

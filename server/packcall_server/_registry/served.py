@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import functools
 import importlib.util
@@ -12,15 +11,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from packcall._io.forecast import Forecast
 from packcall._protocol import names
 from packcall_server._binding import Signature
 from packcall_server._binding.reading import as_called, body_of, signature_of
 from packcall_server._registry import members
+from packcall_server._registry.run_times import RunTimes
 
 _LONGEST_BATCH_WAIT = 3600
-# For decoding, running and marshalling. Past this, running calls side by side gains more than two wakings cost.
-_QUICK_SECONDS = 250e-6
+USUAL_AHEAD, _MOST_AHEAD = 16, 4096
 
 
 @dataclass(frozen=True)
@@ -32,6 +30,7 @@ class Policy:
     rows: tuple[str, ...] | None = None
     tensors: str = "numpy"
     expose: tuple[str, ...] = ()
+    ahead: int = USUAL_AHEAD
 
     def __post_init__(self) -> None:
         for name in ("batch", "concurrency"):
@@ -42,6 +41,8 @@ class Policy:
             raise ValueError(f"batch_wait= takes seconds, from 0 to {_LONGEST_BATCH_WAIT}, not {self.batch_wait!r}")
         if self.batch is None and (self.batch_wait or self.rows is not None):
             raise ValueError("batch_wait= and rows= need batch=, the most rows that a batch may have")
+        if type(self.ahead) is not int or not 0 <= self.ahead <= _MOST_AHEAD:
+            raise ValueError(f"ahead= takes a number of items, from 0 to {_MOST_AHEAD}, not {self.ahead!r}")
         if self.rows == ():
             raise ValueError("rows= needs the name of at least one parameter")
         if self.tensors not in ("numpy", "torch"):
@@ -54,16 +55,21 @@ class Routine:
     """What dispatch needs to know of a callable."""
 
     def __init__(
-        self, function: Callable[..., Any], name: str, *, method: bool = False, tensors: str = "numpy"
+        self,
+        function: Callable[..., Any],
+        name: str,
+        *,
+        method: bool = False,
+        tensors: str = "numpy",
+        ahead: int = USUAL_AHEAD,
     ) -> None:
         self.name = name
         self.signature = Signature(function, name, method=method, tensors=tensors)
         body = _body(function)
         self.is_async = inspect.iscoroutinefunction(body) or inspect.isasyncgenfunction(body)
         self.is_generator = inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)
-        # How long its last calls took.
-        self.run_seconds: collections.deque[float] = collections.deque(maxlen=32)
-        self.forecast = Forecast(_QUICK_SECONDS)
+        self.ahead = ahead
+        self.run_times = RunTimes()
 
 
 class Served:
@@ -76,7 +82,7 @@ class Served:
         self.policy = policy
         self.override = override
         self.is_class = is_class
-        self.routine = Routine(function, name, tensors=policy.tensors)
+        self.routine = Routine(function, name, tensors=policy.tensors, ahead=policy.ahead)
         self.methods: dict[str, Routine] = {}
         if is_class and isinstance(function, type):
             members.check_exposed(function, name, policy.expose)
@@ -129,7 +135,9 @@ def is_importable(function: Callable[..., Any]) -> bool:
 
 def public_methods(cls: type, class_name: str, policy: Policy) -> dict[str, Routine]:
     return {
-        name: Routine(function, f"{class_name}.{name}", method=takes_instance, tensors=policy.tensors)
+        name: Routine(
+            function, f"{class_name}.{name}", method=takes_instance, tensors=policy.tensors, ahead=policy.ahead
+        )
         for name, function, takes_instance in members.reachable(cls, policy.expose)
     }
 

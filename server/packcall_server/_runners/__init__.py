@@ -1,1 +1,1 @@
-"""Where a function runs: a pool of threads, a pinned thread, an event loop, a batch or the baton's thread."""
+"""Where a call waits, and where its function runs: on a thread, on an event loop, or in a batch."""

@@ -7,18 +7,17 @@ import threading
 import time
 import types
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from packcall import _tracing
 from packcall._errors import Cancelled
-from packcall_server._context import CallContext
+from packcall_server._context import CallState
 
 # After a caller has left, a batch may take this long, or this many times the function's longest run in all.
 _GRACE_SECONDS, _GRACE_RUNS = 1.0, 2
-# The same for how long a cancelled batch may take to return.
-_STUCK_SECONDS, _STUCK_RUNS = 10.0, 10
 
 
-class BatchContext(CallContext):
+class BatchContext(CallState):
     """A batch outlasts a caller that leaves, unless it is overdue too. That caller's rows may be what it hangs on."""
 
     # Whether the function may have cut its work short, so that its result is of no use.
@@ -26,19 +25,16 @@ class BatchContext(CallContext):
     # Whether it asked for something of its caller's, in which the callers differ.
     has_asked_who = False
 
-    def __init__(self, calls: Sequence[CallContext], longest_run: float, on_stuck: Callable[[], None]) -> None:
-        deadlines = [call._deadline for call in calls]
-        super().__init__(None if None in deadlines else max(filter(None, deadlines)))
-        self._in_place = {each for call in calls for each in call._in_place}
-        self._has_callbacks = any(call._has_callbacks for call in calls)
-        self._output = calls[0]._output if len(calls) == 1 else None
+    def __init__(self, calls: Sequence[CallState], longest_run: float) -> None:
+        super().__init__()
+        deadlines = [call.deadline for call in calls]
+        self.deadline = None if None in deadlines else max(filter(None, deadlines))
+        self.in_place = {each for call in calls for each in call.in_place}
+        self.has_callbacks = any(call.has_callbacks for call in calls)
         self._calls = calls
-        self._longest_run = longest_run
-        self._on_stuck = on_stuck
-        self._started_at = time.monotonic()
-        self._ended = threading.Event()
-        self._watch_once = threading.Lock()
-        self._withdrawals = [call._when_cancelled(self._note_departure) for call in calls]
+        self._overdue_at = time.monotonic() + _GRACE_RUNS * longest_run
+        self._timer: threading.Timer | None = None
+        self._withdrawals = [call.when_cancelled(self._note_departure) for call in calls]
 
     @property
     def time_left(self) -> float | None:
@@ -48,7 +44,7 @@ class BatchContext(CallContext):
 
     @property
     def cancelled(self) -> bool:
-        return self.time_left == 0 or self._error is not None
+        return self.time_left == 0 or self.error is not None
 
     @property
     def metadata(self) -> Mapping[str, str]:  # type: ignore[override]
@@ -60,34 +56,48 @@ class BatchContext(CallContext):
     @property
     def caller(self) -> str | None:
         self.has_asked_who = self.has_asked_who or len({call.caller for call in self._calls}) > 1
-        return self._caller_name
+        return self.caller_name
 
     @property
-    def _caller_name(self) -> str | None:
+    def caller_name(self) -> str | None:
         names = {call.caller for call in self._calls}
         return names.pop() if len(names) == 1 else None
 
+    def report(self, fields: dict[str, Any]) -> None:
+        for call in self._calls:
+            call.report(fields)
+
+    def named(self, name: str) -> Any:
+        self.has_asked_who = self.has_asked_who or len({call.caller for call in self._calls}) > 1
+        if self.has_asked_who:
+            raise Cancelled("the callers of this batch differ, so each runs alone")
+        return self._calls[0].named(name)
+
     def end(self) -> None:
-        self._ended.set()
+        self.is_over = True
         while self._withdrawals:
             self._withdrawals.pop()()
+        if self._timer is not None:
+            self._timer.cancel()
 
     def _note_departure(self) -> None:
-        if all(call._error is not None for call in self._calls):
-            self._cancel(self._calls[0]._error or Cancelled("every caller of the batch is gone"))
-        if self._watch_once.acquire(blocking=False):
-            threading.Thread(target=self._watch, name="packcall-batch-watch", daemon=True).start()
+        if all(call.error is not None for call in self._calls):
+            self.cancel(self._calls[0].error or Cancelled("every caller of the batch is gone"))
+        elif self._timer is None:
+            self._timer = start_timer(max(_GRACE_SECONDS, self._overdue_at - time.monotonic()), self._interrupt)
 
-    def _watch(self) -> None:
-        elapsed = time.monotonic() - self._started_at
-        if self._ended.wait(max(_GRACE_SECONDS, _GRACE_RUNS * self._longest_run - elapsed)):
-            return
-        if self._error is None:
-            self._deadline = time.monotonic()
-            self.was_interrupted = bool(self._on_cancel)
-            self._cancel(Cancelled("the batch was overdue, and one of its callers had left"))
-        if not self._ended.wait(max(_STUCK_SECONDS, _STUCK_RUNS * self._longest_run)):
-            self._on_stuck()
+    def _interrupt(self) -> None:
+        if self.error is None and not self.is_over:
+            self.deadline = time.monotonic()
+            self.was_interrupted = self.code_task is not None or self.worker is not None
+            self.cancel(Cancelled("the batch was overdue, and one of its callers had left"))
+
+
+def start_timer(seconds: float, action: Callable[[], object]) -> threading.Timer:
+    timer = threading.Timer(seconds, action)
+    timer.daemon = True
+    timer.start()
+    return timer
 
 
 def variables_for_batch(first: contextvars.Context) -> contextvars.Context:

@@ -8,15 +8,9 @@ numbers of rows, have had the same layout. Until then a batch is in doubt, and o
 from __future__ import annotations
 
 import logging
-import math
 import threading
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
-import numpy as np
-
-from packcall._values import interop
-from packcall_server._binding import contents, trees
 from packcall_server._runners import rows
 from packcall_server._runners.rows import Arguments, Layout, Rows
 
@@ -34,8 +28,6 @@ class _Kind:
     first_count: int = 0
     follows_rows: bool = False
     runs_alone: bool = False
-    # Each is a set of tensor arguments that differed among the calls of a batch which gave the right values.
-    may_differ: set[frozenset[rows.Path]] = field(default_factory=set)
 
 
 class Evidence:
@@ -46,11 +38,11 @@ class Evidence:
         self._kinds: dict[int, _Kind] = {}
         self._some_follow_rows = False
         self._some_run_alone = False
-        self._has_shared_tensor = False
         self._warnings: set[str] = set()
 
     def may_join(self, call: Rows) -> bool:
-        is_ambiguous = self._has_shared_tensor and len(call.lengths) > 1
+        # One of several tensors might be a table that only happens to be as long as the others.
+        is_ambiguous = len(call.lengths) > 1 and not self._has_named_rows
         return bool(call.count) and not is_ambiguous and not self._kind(call).runs_alone
 
     def note_alone(self, call: Rows, layout: Layout | None) -> None:
@@ -58,9 +50,8 @@ class Evidence:
         if not call.lengths:
             what = "has no list or tensor in the parameters of rows=" if self._has_named_rows else "has no tensor"
             self.warn(f"was called in a way that {what} to join", _NAME_THEM)
-        elif len(set(call.lengths.values())) > 1 and not self._has_named_rows:
-            self._has_shared_tensor = True
-            self.warn("takes tensors of different lengths, and nothing says which have rows", _NAME_THEM)
+        elif len(call.lengths) > 1 and not self._has_named_rows:
+            self.warn("takes several tensors, and nothing says which have rows", _NAME_THEM)
         elif call.count:
             self.note(call, layout, call.count)
 
@@ -91,21 +82,6 @@ class Evidence:
         shared = [each for path, each in rows.each_argument(arguments) if path not in call.lengths]
         return count not in (*(shape or ()), *(len(each) for each in shared if isinstance(each, list | tuple)))
 
-    def untried_difference(self, call: Rows, first: Arguments, last: Arguments) -> frozenset[rows.Path] | None:
-        """If one of several tensor arguments might be no rows at all, such as a table, those in which calls differ."""
-        if self._has_named_rows or len({path[:2] for path in call.lengths}) < 2:
-            return None
-        differing = frozenset(path for path in call.lengths if not _is_equal(rows.at(first, path), rows.at(last, path)))
-        return None if differing in self._kind(call).may_differ else differing
-
-    def compare(self, call: Rows, differing: frozenset[rows.Path], joined: Any, alone: Any) -> None:
-        kind = self._kind(call)
-        if is_close(joined, alone):
-            kind.may_differ.add(differing)
-        else:
-            kind.runs_alone = True
-            self.warn("gave a call another result in a batch than alone", _NAME_THEM)
-
     def warn_of_result(self) -> None:
         self.warn("does not return one row for each row of its arguments", "return only rows, or drop batch=")
 
@@ -122,25 +98,3 @@ class Evidence:
             if len(self._kinds) > _REMEMBERED_KEYS:
                 del self._kinds[next(iter(self._kinds))]
         return kind
-
-
-def is_close(joined: Any, alone: Any) -> bool:
-    """Equal, but for the rounding that comes of adding in another order."""
-    if isinstance(joined, float) and isinstance(alone, float):
-        return math.isclose(joined, alone, rel_tol=1e-3, abs_tol=1e-6) or (joined != joined and alone != alone)
-    if interop.is_tensor(joined) and interop.is_tensor(alone):
-        these, those = interop.to_numpy(joined), interop.to_numpy(alone)
-        if these.shape != those.shape or not ("float" in these.dtype.name or these.dtype.kind == "c"):
-            return np.array_equal(these, those)
-        tolerance = 1e-4 if these.dtype.itemsize > 2 else 3e-2
-        these, those = these.astype(complex), those.astype(complex)
-        scale = np.abs(those[np.isfinite(those)]).max(initial=0)
-        return np.allclose(these, those, rtol=0, atol=tolerance * scale, equal_nan=True)
-    parts, others = trees.children(joined), trees.children(alone)
-    if parts is None or others is None:
-        return contents.meaning(joined) == contents.meaning(alone)
-    return parts.keys() == others.keys() and all(is_close(parts[name], others[name]) for name in parts)
-
-
-def _is_equal(these: Any, those: Any) -> bool:
-    return np.array_equal(interop.to_numpy(these), interop.to_numpy(those))

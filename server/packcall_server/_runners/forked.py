@@ -29,7 +29,7 @@ def end_child(error: BaseException | None) -> NoReturn:
 
 def _in_child() -> None:
     if (call := running_call.get(None)) is not None:
-        call._is_in_forked_child = True
+        call.is_in_forked_child = True
 
 
 def _in_parent() -> None:

@@ -19,7 +19,7 @@ Arguments = tuple[list[Any], dict[str, Any]]
 # The steps to a part of a value. In arguments the first is 0 or 1, and the second a position or a keyword.
 Path = tuple[Any, ...]
 # The id of the stored value that a part is, or was converted from.
-StoredId = Callable[[Any], int | None]
+StoredId = Callable[[Any], Hashable | None]
 # Where a result has rows, and the shape of one row there: None for a list's items, and "absent" for a None.
 Layout = tuple[tuple[Path, Any], ...]
 

@@ -8,42 +8,40 @@ import functools
 import sys
 import time
 import types
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from packcall._errors import capture
-from packcall_server._context import CallContext, CarriedError
+from packcall_server._context import CallState, CarriedError
 from packcall_server._registry.served import Routine
 from packcall_server._runners.forked import end_child
-from packcall_server._runners.gates import Gate
+from packcall_server._runners.queue import Gate
 
 T = TypeVar("T")
 
-# A coroutine that awaits only its runner's methods. On a thread those block instead of suspending.
-Job = Callable[[], Coroutine[Any, Any, None]]
+
+class Task(Protocol):
+    """`run` awaits only its runner's methods. On a thread those block instead of suspending."""
+
+    async def run(self) -> None: ...
+    def end(self) -> None: ...
 
 
 class Runner(abc.ABC):
     # Whether its functions are in another process, which then checks their signatures.
     is_remote = False
-    # Whether all of its jobs run on one thread.
-    is_pinned = False
+    # Whether any thread may run its tasks, as the one that has read the call.
+    runs_anywhere = False
+    # Where its calls wait once their arguments are bound.
+    batch_gate: Gate | None = None
 
     @abc.abstractmethod
-    def start(self, job: Job) -> None: ...
-
-    def start_from_loop(self, job: Job, is_quick: bool) -> None:
-        """The same, on the server's loop. A quick job is expected to take less time than waking a thread does."""
-        self.start(job)
+    def start(self, task: Task) -> None: ...
 
     @abc.abstractmethod
-    async def wait(self, future: concurrent.futures.Future[T]) -> T:
+    async def wait(self, future: concurrent.futures.Future[T], call: CallState | None) -> T:
         """Wait, without keeping other calls from running."""
-
-    async def wait_for_client(self, future: concurrent.futures.Future[T]) -> T:
-        """The same, for what a call may wait for any number of times."""
-        return await self.wait(future)
 
     @property
     def on_loop(self) -> Runner:
@@ -51,7 +49,7 @@ class Runner(abc.ABC):
         return self
 
     @abc.abstractmethod
-    async def resolve(self, awaitable: Awaitable[T], call: CallContext | None) -> T:
+    async def resolve(self, awaitable: Awaitable[T], call: CallState | None) -> T:
         """Await user code, which is cancelled with `call`."""
 
     async def offload(self, work: Callable[[], T]) -> T:
@@ -59,23 +57,23 @@ class Runner(abc.ABC):
         return work()
 
     async def invoke(
-        self, call: CallContext, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+        self, call: CallState, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         try:
             result = function(*args, **kwargs)
         except BaseException as error:
-            if call._is_in_forked_child:
+            if call.is_in_forked_child:
                 end_child(error)
             if isinstance(error, StopIteration):  # Leaving a coroutine would turn it into a RuntimeError.
                 raise CarriedError(capture(error)) from None
             raise
-        if call._is_in_forked_child:
+        if call.is_in_forked_child:
             end_child(None)
         return await self.resolve(result, call) if isinstance(result, types.CoroutineType) else result
 
     async def measure(
         self,
-        call: CallContext,
+        call: CallState,
         function: Callable[..., Any],
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
@@ -92,25 +90,6 @@ class Runner(abc.ABC):
             discard(result)
             del result
         return seconds[1:]
-
-    def is_full(self) -> bool:
-        """Whether a job that started now would have to wait."""
-        return False
-
-    def is_stuck(self, is_deserted: Callable[[Job], bool]) -> bool:
-        """Whether no job can run until one of those returns."""
-        return False
-
-    def backlog(self) -> int:
-        """How many calls wait here, beside those that wait for the shared threads."""
-        return 0
-
-    def withdraw(self, job: Job) -> bool:
-        """Take back a job that has not begun."""
-        return False
-
-    def promote(self, job: Job, may_pass: Callable[[object], bool]) -> None:  # noqa: B027
-        """Move a job that has not begun ahead of such others."""
 
     def wait_until_ready(self) -> None:  # noqa: B027
         """Raise if it never will be."""
@@ -129,6 +108,8 @@ class Placement:
     runner: Runner
     async_runner: Runner
     gate: Gate | None = None
+    # The places of the threads that it shares.
+    threads: Gate | None = None
     # Where a batch runs once it has been joined.
     inner: Placement | None = None
 
@@ -138,6 +119,10 @@ class Placement:
 
     def runner_for(self, routine: Routine) -> Runner:
         return self.async_runner if routine.is_async else self.runner
+
+    def gates_for(self, routine: Routine) -> tuple[Gate, ...]:
+        on_thread = self.runner_for(routine).runs_anywhere
+        return tuple(gate for gate in (self.gate, self.threads if on_thread else None) if gate is not None)
 
 
 def _wait_for_devices() -> None:

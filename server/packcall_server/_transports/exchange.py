@@ -1,55 +1,38 @@
 """One stream, on either link: turns its connection's events into calls, one after another, and says Goodbye.
 
-All of it runs on the server's loop, in callbacks. A call that waits for nothing takes no task and no future.
+Its link has one owner at a time drive it. A call that waits for nothing takes no task and no future.
 """
 
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
 import functools
 import itertools
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any
 
 from packcall._errors import Cancelled, LimitExceeded, PackcallError, ProtocolError, Unavailable, copy_error
+from packcall._io.loop import call_soon
 from packcall._protocol import failures
 from packcall._protocol.connection import UNPLANNED
-from packcall._protocol.framing import Framing
 from packcall._protocol.server import ARRIVED, ServerConnection
 from packcall._protocol.sink import Sink
 from packcall._protocol.slots import Slots
 from packcall._protocol.source import NO_BODY, Source
 from packcall.v1 import exchange_pb2 as pb
-from packcall_server._access.identity import Identity
+from packcall_server._access.identity import Identity, revoked
 from packcall_server._dispatch.budget import Claim
 from packcall_server._dispatch.call import GONE, Call, Outcome
 from packcall_server._dispatch.dispatch import DRAINING, Dispatcher
-from packcall_server._transports.exchange_call import ExchangeCall, OnSent
-from packcall_server._transports.exchange_request import read_request
+from packcall_server._dispatch.execution import Execution
+from packcall_server._transports.exchange_call import ExchangeCall, OnSent, read_request
+from packcall_server._transports.link import ServerLink
 from packcall_server._transports.queries import Queries
 
+# How long a client has to take the Goodbye.
 _FAREWELL_SECONDS = 2.0
 _RECEIPT = pb.ExchangeResponse(receipt=pb.Receipt()).SerializeToString()
-
-
-class ServerLink(Protocol):
-    """It calls the exchange's `on_input` when it has received, and `on_output` when a tagged payload has gone."""
-
-    @property
-    def transport(self) -> str: ...
-
-    @property
-    def framing(self) -> Framing: ...
-
-    def flush(self) -> None:
-        """Write what the connection has, now or as soon as can be."""
-
-    def pause_reading(self) -> None: ...
-
-    def resume_reading(self) -> None: ...
-
-    def close(self, is_orderly: bool) -> None:
-        """If orderly, all has been written, and the link may wait for the client to close first."""
 
 
 class Exchange:
@@ -65,40 +48,48 @@ class Exchange:
         """With `queries`, it answers those and refuses calls."""
         self.connection = ServerConnection[OnSent](link.framing, hello, dispatcher.settings.min_upload_rate)
         self.identity = identity
-        self.transport = link.transport
+        self.link = link
         self.takes_calls = queries is None
+        self.is_in_worker = dispatcher.placements.is_in_worker
         self.loop = asyncio.get_running_loop()
         self.callback_numbers = itertools.count(1)
-        self._link = link
+        # A call that the thread which asked for `runs_here` is to run.
+        self.to_run: Execution | None = None
         self._dispatcher = dispatcher
+        self._admission = dispatcher.admission
         self._mappings = mappings
         self._queries = queries
         self._current: ExchangeCall | None = None
+        # What is done once the body that is due has arrived, and the memory that it has claimed.
         self._on_arrival: Callable[[], object] | None = None
-        self._answer_claim = Claim(dispatcher.budget)
-        # Work that nothing is read during: planning a large tree, or answering a query.
-        self._errand: asyncio.Future[Any] | None = None
-        self._farewell: asyncio.TimerHandle | None = None
+        self._claim: Claim | None = None
+        # Nothing is read while a large tree is planned, or a query answered.
+        self._is_paused = self._runs_here = False
+        self._closes_at: float | None = None
 
-    def on_input(self) -> None:
-        connection = self.connection
+    @property
+    def is_idle(self) -> bool:
+        return self._current is None
+
+    def on_input(self, runs_here: bool = False) -> None:
+        connection, self._runs_here = self.connection, runs_here
         try:
-            while self._errand is None and (event := connection.next_event()) is not None:
+            while not self._is_paused and (event := connection.next_event()) is not None:
                 _HANDLERS[event[0]](self, event[1], event[2])
                 if connection.sink is None and connection.framing.is_drained:
                     break
         except ProtocolError as error:
             self.end(copy_error(error))
         if connection.has_output:
-            self._link.flush()
-        if self._dispatcher.state is DRAINING:
+            self.link.flush()
+        if self._admission.state is DRAINING:
             self.end_if_drained()
 
     def on_output(self) -> None:
         gone = self.connection.gone
         while gone:
             gone.popleft()(True)
-        if self._dispatcher.state is DRAINING:
+        if self._admission.state is DRAINING:
             self.end_if_drained()
 
     def on_closed(self) -> None:
@@ -107,19 +98,19 @@ class Exchange:
         self.on_output()
         for on_sent in unsent:
             on_sent(False)
-        if self._farewell is not None:
-            self._farewell.cancel()
 
     def tick(self, now: float) -> None:
-        if self._errand is None and not self.connection.tick(now):
+        if self.identity.is_revoked:  # A lane may have been in its handshake when its token went.
+            self.end(revoked())
+        if not self.connection.is_open:
+            self._closes_at = self._closes_at or now + _FAREWELL_SECONDS
+            if now >= self._closes_at:
+                self.link.close(False)
+        elif not self._is_paused and not self.connection.tick(now):
             rate = self._dispatcher.settings.min_upload_rate
             self.end(LimitExceeded(f"the transfer is slower than --min-upload-rate ({rate} bytes a second)"))
         elif self.connection.has_output:
-            self._link.flush()
-
-    def send(self, frame: bytes, source: Source, on_sent: OnSent | None) -> None:
-        self.connection.send(frame, source, on_sent)
-        self._link.flush()
+            self.link.flush()
 
     def end_if_drained(self) -> None:
         if self.takes_calls and self.connection.is_at_rest:
@@ -131,14 +122,15 @@ class Exchange:
             return
         if error is not None and not isinstance(error, ProtocolError):
             error = _truthfully(error, self._current.call) if self._current else None
+        elif error is not None and self._current is not None and not self._current.call.received_at:
+            error.ran = False
         self._abandon_call(error or Cancelled(GONE))
-        self.connection.say_goodbye(*(self._failure(error) if error else (b"", NO_BODY)), self._link.close)
-        self._farewell = self.loop.call_later(_FAREWELL_SECONDS, self._link.close, False)
-        self._link.flush()
+        self.connection.say_goodbye(*(self._failure(error) if error else (b"", NO_BODY)), self.link.close)
+        self.link.flush()
 
     def _start_call(self, header: pb.Call, sink: Sink) -> None:
         request = read_request(header, sink)
-        request.identity, request.transport = self.identity, self.transport
+        request.identity, request.transport = self.identity, self.link.transport
         slots = self.connection.slots = self._mappings.get(request.shared_memory)
         if request.release:
             self._dispatcher.refs.release(self.identity, request.lease, request.release)
@@ -152,9 +144,9 @@ class Exchange:
             self._send_failure(error)
             return
         self._current = current = ExchangeCall(call, sink, self)
-        call.on_outcome = self._conclude
-        if request.on_behalf_of and self._dispatcher.placements.is_in_worker:
-            call._on_behalf_of = request.on_behalf_of
+        call.on_outcome = functools.partial(self.link.post, self._conclude)
+        if request.on_behalf_of and self.is_in_worker:
+            call.on_behalf_of = request.on_behalf_of
         if request.logs:
             current.send_output(self._dispatcher.settings)
         if sink.missing:
@@ -165,43 +157,53 @@ class Exchange:
             self._run(current)
 
     def _run(self, current: ExchangeCall) -> None:
-        request = current.call.request
-        self._dispatcher.start(current.call, current)
-        if request.wants_receipt and request.job is None and self._current is current:
+        call = current.call
+        if call.request.streamed:
+            current.note_planned()
+        self.to_run = call.admission.start(call, current, self._runs_here)
+        if call.request.wants_receipt and call.request.job is None and self._current is current:
             self.connection.send(_RECEIPT)
 
     def _conclude(self, call: Call, outcome: Outcome) -> None:
-        current = self._let_go_of_call()
+        if (current := self._current) is None or current.call is not call:
+            return
+        if call.request.reports:
+            current.send_report()
+        self._let_go_of_call(current)
         if isinstance(outcome, PackcallError):
-            self._dispatcher.finish(call, outcome)
+            call.admission.finish(call, outcome)
             self._send_failure(outcome, call)
+            self.link.flush()
         else:
             (frame, source), exporter = outcome
             current.count_payload(exporter, len(frame) + source.size)
-            self.connection.send_last(frame, source, functools.partial(self._finish, call))
-        self._link.flush()
-
-    def _finish(self, call: Call, was_sent: bool) -> None:
-        self._dispatcher.finish(call, None if was_sent else Cancelled("the caller is gone"))
+            self.connection.send_last(frame, source, functools.partial(_finish, call) if source.size else None)
+            self.link.flush()
+            if not source.size:
+                call.admission.finish(call, None)
+        if self._admission.state is DRAINING:
+            self.end_if_drained()
 
     def _abandon_call(self, error: PackcallError) -> None:
-        if self._current is not None:
-            call = self._current.call
+        if (current := self._current) is not None:
+            call = current.call
             call.on_outcome = None
             call.abort(error)
-            self._let_go_of_call()
-            self._dispatcher.finish(call, error)
+            self._let_go_of_call(current)
+            call.admission.finish(call, error)
 
-    def _let_go_of_call(self) -> ExchangeCall:
-        current, self._current = self._current, None
-        assert current is not None
+    def _let_go_of_call(self, current: ExchangeCall) -> None:
+        self._current = None
         current.end()
         if self._on_arrival is not None:
-            self._on_arrival = None
-            self._answer_claim.close()
-            if self.connection.sink is not None:
-                self.connection.sink.discard()
-        return current
+            self._forget_body(self.connection.sink)
+
+    def _forget_body(self, sink: Sink | None) -> None:
+        claim, self._claim, self._on_arrival = self._claim, None, None
+        if claim is not None:
+            claim.close()
+        if sink is not None:
+            sink.discard()
 
     def _send_failure(self, error: PackcallError, call: Call | None = None) -> None:
         self.connection.send_last(*self._failure(error, call))
@@ -217,7 +219,7 @@ class Exchange:
 
     def _plan(self, kind: str, sink: Sink) -> None:
         if sink.is_large:
-            self._read_on_after(self.loop.run_in_executor(None, _plan, sink), functools.partial(self._planned, sink))
+            self._read_on_after(asyncio.to_thread(_plan, sink), functools.partial(self._planned, sink))
         else:
             self._planned(sink, _plan(sink))
 
@@ -225,14 +227,12 @@ class Exchange:
         if isinstance(error, ProtocolError):
             self.end(error)
         elif error is not None or self._on_arrival is None:
-            sink.discard()
-            self._on_arrival = None
-            self._answer_claim.close()
+            self._forget_body(sink)
             if error is not None and self._current is not None:
                 self._current.call.abort(_truthfully(error, self._current.call))
 
     def _arrive(self, message: object, sink: Sink) -> None:
-        on_arrival, self._on_arrival = self._on_arrival, None
+        on_arrival, self._on_arrival, self._claim = self._on_arrival, None, None
         if on_arrival is not None:
             on_arrival()
 
@@ -244,27 +244,44 @@ class Exchange:
         current = self._current
         if current is None or not current.is_asking(message.number):
             return sink.discard()
-        try:
-            self._answer_claim.add(sink.decoded_size, streamed=sink.size)
-        except PackcallError as error:
-            sink.discard()
-            return current.answer(message.number, copy_error(error))
 
-        def deliver() -> None:
-            self._answer_claim.close()
+        def deliver(claim: Claim) -> None:
+            claim.close()
             has_failed = message.HasField("failure")
             current.answer(message.number, failures.read_failure(message.failure, sink) if has_failed else sink)
 
+        if (error := self._receive(sink, deliver)) is not None:
+            current.answer(message.number, error)
+
+    def _start_items(self, message: pb.StreamItems, sink: Sink) -> None:
+        if self._current is None or (inbox := self._current.inboxes.get(message.stream)) is None or inbox.error:
+            return sink.discard()
+        inbox.expect(sink.size, message.end)
+        if (error := self._receive(sink, lambda claim: inbox.put(sink, claim, message.end))) is not None:
+            inbox.fail(error)
+
+    def _take_reading(self, message: pb.Reading, sink: None) -> None:
+        if self._current is not None:
+            self._current.call.reading = message.iterations
+
+    def _receive(self, sink: Sink, deliver: Callable[[Claim], None]) -> PackcallError | None:
+        """A payload that comes during a call. Return why it is refused, if it is."""
+        claim = Claim(self._dispatcher.budget)
+        try:
+            claim.add(sink.decoded_size, streamed=sink.size)
+        except PackcallError as error:
+            sink.discard()
+            return copy_error(error)
         if sink.missing:
-            self._on_arrival = deliver
+            self._claim, self._on_arrival = claim, functools.partial(deliver, claim)
         else:
-            deliver()
+            deliver(claim)
+        return None
 
     def _start_query(self, query: pb.Query, sink: None) -> None:
         if self._queries is None:
             raise ProtocolError("a query on a stream that is for calls")
-        answering = self._queries.answer_frame(query.method, query.request, self.identity)
-        self._read_on_after(self.loop.create_task(answering), self._send_reply)
+        self._read_on_after(self._queries.answer_frame(query.method, query.request, self.identity), self._send_reply)
 
     def _send_reply(self, outcome: bytes | PackcallError) -> None:
         if isinstance(outcome, PackcallError):
@@ -272,18 +289,23 @@ class Exchange:
         else:
             self.connection.send_last(pb.ExchangeResponse(reply=pb.Reply(response=outcome)).SerializeToString())
 
-    def _read_on_after(self, errand: asyncio.Future[Any], then: Callable[[Any], None]) -> None:
-        def resume(errand: asyncio.Future[Any]) -> None:
-            self._errand = None
-            if errand.cancelled() or errand.exception() is not None:
-                self._link.close(False)
+    def _read_on_after(self, work: Coroutine[Any, Any, Any], then: Callable[[Any], None]) -> None:
+        def resume(done: concurrent.futures.Future[Any]) -> None:
+            self._is_paused = False
+            if done.cancelled() or done.exception() is not None:
+                self.link.close(False)
             elif self.connection.is_open:
-                then(errand.result())
-            self._link.resume_reading()
+                then(done.result())
+            self.link.resume_reading()
 
-        self._errand = errand
-        self._link.pause_reading()
-        errand.add_done_callback(resume)
+        self._is_paused = True
+        self.link.pause_reading()
+        running = asyncio.run_coroutine_threadsafe(work, self.loop)
+        running.add_done_callback(functools.partial(call_soon, self.loop, self.link.post, resume))
+
+
+def _finish(call: Call, was_sent: bool) -> None:
+    call.admission.finish(call, None if was_sent else Cancelled("the caller is gone"))
 
 
 def _truthfully(refusal: PackcallError, call: Call) -> PackcallError:
@@ -305,6 +327,8 @@ _HANDLERS: dict[str, Callable[[Exchange, Any, Any], None]] = {
     "call": Exchange._start_call,
     "callback_return": Exchange._start_answer,
     "credit": Exchange._take_credit,
+    "stream_items": Exchange._start_items,
+    "reading": Exchange._take_reading,
     "query": Exchange._start_query,
     UNPLANNED: Exchange._plan,
     ARRIVED: Exchange._arrive,

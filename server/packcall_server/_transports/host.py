@@ -5,16 +5,18 @@ from __future__ import annotations
 import asyncio
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Protocol
 
 from packcall._errors import Cancelled, Unavailable
+from packcall._values import buffers
 from packcall.v1.exchange_pb2 import LaneOffer
 from packcall_server._access.access_file import Caller
 from packcall_server._access.identity import ANYONE, Identity
 from packcall_server._access.tls import Certificates, read_certificates
 from packcall_server._access.tokens import Access
 from packcall_server._dispatch.dispatch import Dispatcher, State
+from packcall_server._runners.background import Background
 from packcall_server._transports.lane_listener import LaneListener
 from packcall_server._transports.streams import Streams
 
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from packcall_server._transports.grpc.listener import GrpcListener
 
 _LAST_WORDS_SECONDS = 1.0
+_LEAST_CLOSE_SECONDS = 5.0
+_WATCH_SECONDS = 0.25
 _POLL_SECONDS = 0.01
 # What a server that has only a lane calls itself.
 _LANE_ALONE = "unix:lane"
@@ -47,8 +51,14 @@ class Host:
         self.http: HttpListener | None = None
         self._access = Access(dispatcher.settings)
         self._listeners: list[Listener] = []
-        self._chores = [asyncio.create_task(work) for work in (dispatcher.expire_leases(), self.streams.keep_time())]
-        self._chores.append(asyncio.create_task(dispatcher.watch(self._show_health)))
+        # Each runs after the calls have ended, with the seconds that are left.
+        self.on_close: list[Callable[[float], Awaitable[None]]] = []
+        self._chores = Background(1, "packcall-chores")
+        for chore in (dispatcher.sweep, self.streams.tick):
+            self._chores.repeat(chore, 0)
+        self._chores.repeat(self._check_stuck, _WATCH_SECONDS)
+        self._lease_tick = min(1.0, dispatcher.settings.lease_seconds / 20)
+        self._chores.repeat(self._age_leases, self._lease_tick)
 
     async def listen(self) -> None:
         from packcall_server._transports.grpc.listener import GrpcListener
@@ -57,7 +67,7 @@ class Host:
         certificates, access = read_certificates(settings), self._access
         # First, so that every Hello can offer it.
         if settings.direct and sys.platform != "win32":
-            self.lane = LaneListener(settings, self.streams, access, certificates)
+            self.lane = LaneListener(settings, self.streams, access, certificates, self.dispatcher.placements.pool)
             await self._start(self.lane)
         self.grpc = GrpcListener(self.dispatcher, self.streams, access, certificates, self._offer_lane)
         await self._start(self.grpc)
@@ -68,7 +78,7 @@ class Host:
     async def listen_on_lane_alone(self) -> bytes:
         """With no port and no gRPC, as a worker does. Return the offer, which alone lets a client in."""
         settings = self.dispatcher.settings
-        self.lane = LaneListener(settings, self.streams, self._access, None)
+        self.lane = LaneListener(settings, self.streams, self._access, None, self.dispatcher.placements.pool)
         self._listeners.append(self.lane)
         await self.lane.start(is_local_only=True)
         offer = self.lane.offer(ANYONE, _LANE_ALONE, _LANE_ALONE)
@@ -86,8 +96,16 @@ class Host:
 
     async def set_state(self, state: State) -> None:
         if self.dispatcher.state is not State.DRAINING:
-            self.dispatcher.state = state
+            self.dispatcher.admission.state = state
             await self._show_health()
+
+    async def _check_stuck(self) -> None:
+        if self.dispatcher.stuck_check.check(self.dispatcher.calls.copy()):
+            await self._show_health()
+
+    async def _age_leases(self) -> None:
+        self.dispatcher.age_leases(self._lease_tick)
+        buffers.drop_idle()
 
     async def _show_health(self) -> None:
         if self.grpc is not None:
@@ -98,17 +116,17 @@ class Host:
         dispatcher, streams, deadline = self.dispatcher, self.streams, time.monotonic() + grace
         await self.set_state(State.DRAINING)
         streams.end_idle()
-        await _until(lambda: all(call._error for call in dispatcher.calls) and not streams.count, grace)
-        for call in list(dispatcher.calls):
+        await _until(lambda: all(call.error for call in dispatcher.calls.copy()) and not streams.count, grace)
+        for call in dispatcher.calls.copy():
             if call.received_at:
                 call.abort(Cancelled("the server shut down before the call finished"))
             else:
                 call.abort(Unavailable("the server shut down before the arguments arrived"))
         await _until(lambda: not dispatcher.calls and not streams.count, _LAST_WORDS_SECONDS)
-        await dispatcher.close(deadline - time.monotonic())
+        for close in (*self.on_close, dispatcher.close):
+            await close(max(deadline - time.monotonic(), _LEAST_CLOSE_SECONDS))
         await asyncio.gather(*(listener.stop() for listener in self._listeners))
-        for chore in self._chores:
-            chore.cancel()
+        await self._chores.finish(0)
         await streams.shared_memory.close()
 
     async def _start(self, listener: Listener) -> None:

@@ -9,6 +9,7 @@ import ipaddress
 import logging
 import os
 import secrets
+import select
 import socket
 import ssl
 import sys
@@ -22,8 +23,9 @@ from packcall.v1.exchange_pb2 import LaneOffer
 from packcall_server._access.identity import Identity
 from packcall_server._access.tls import Certificates
 from packcall_server._access.tokens import Access
+from packcall_server._runners.pool import ThreadPool
 from packcall_server._settings import Settings
-from packcall_server._transports.lane_link import LaneLink
+from packcall_server._transports.lane_link import LaneLink, LaneThreads
 from packcall_server._transports.streams import Streams
 
 logger = logging.getLogger("packcall.streams")
@@ -37,7 +39,9 @@ _OUT_OF_DESCRIPTORS_SECONDS = 0.5
 
 
 class LaneListener:
-    def __init__(self, settings: Settings, streams: Streams, access: Access, certificates: Certificates | None) -> None:
+    def __init__(
+        self, settings: Settings, streams: Streams, access: Access, certificates: Certificates | None, pool: ThreadPool
+    ) -> None:
         # Of the TCP lane.
         self.address: str | None = None
         self._settings = settings
@@ -48,7 +52,12 @@ class LaneListener:
         self._loop = asyncio.get_running_loop()
         self._listeners: list[socket.socket] = []
         self._unproven: dict[asyncio.Task[None], None] = {}
-        self._links: set[LaneLink] = set()
+        self._links: dict[int, LaneLink] = {}
+        self._threads = LaneThreads(pool, settings.threads // 2)
+        # Tells of a caller that has left while its lane's thread is in a function. Elsewhere, the sweep does.
+        self._hang_ups = select.epoll() if sys.platform == "linux" else None
+        if self._hang_ups is not None:
+            self._loop.add_reader(self._hang_ups.fileno(), self._take_hang_ups, self._hang_ups)
         self._sweeper = asyncio.create_task(self._sweep())
         self._port = 0
         self._socket_name = ""
@@ -103,15 +112,24 @@ class LaneListener:
         self._listeners.clear()
         for task in self._unproven:
             task.cancel()
-        for link in list(self._links):
+        for link in list(self._links.values()):
             link.close(is_orderly=False)
+        await asyncio.sleep(0)
+        if self._hang_ups is not None:
+            self._loop.remove_reader(self._hang_ups.fileno())
+            self._hang_ups.close()
 
     async def _sweep(self) -> None:
         """uvloop reports a reset once, and then never again. If bytes came before it, that read took only those."""
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
-            for link in list(self._links):
-                link.read()
+            for link in list(self._links.values()):
+                link.look()
+
+    def _take_hang_ups(self, hang_ups: select.epoll) -> None:
+        for descriptor, _ in hang_ups.poll(0):
+            if (link := self._links.get(descriptor)) is not None:
+                link.look()
 
     def _listen_on_tcp(self, host: str, port: int) -> None:
         """On each of the host's addresses that this machine has, and for a wildcard on both families, as gRPC does."""
@@ -173,9 +191,7 @@ class LaneListener:
             return
         takes_calls = purpose == lane.FOR_CALLS
         on_close = contextlib.ExitStack()
-        link = LaneLink(sock, on_close.close)
-        self._links.add(link)
-        on_close.callback(self._links.discard, link)
+        link = LaneLink(sock, self._threads, on_close.close)
         try:
             on_close.enter_context(self._streams.admitted() if takes_calls else self._streams.admitted_for_queries())
         except PackcallError as error:
@@ -183,6 +199,10 @@ class LaneListener:
             return
         exchange = self._streams.open(link, identity, None, takes_calls)
         on_close.callback(self._streams.close, exchange)
+        self._links[link.descriptor] = link
+        on_close.callback(self._links.pop, link.descriptor)
+        if self._hang_ups is not None:
+            self._hang_ups.register(link.descriptor, select.EPOLLRDHUP | select.EPOLLONESHOT)
         link.serve(exchange)
 
 

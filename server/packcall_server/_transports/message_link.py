@@ -12,13 +12,16 @@ from packcall._protocol.framing import GrpcFraming
 from packcall.v1.exchange_pb2 import LaneOffer
 from packcall_server._access.identity import Identity
 from packcall_server._transports.exchange import Exchange
+from packcall_server._transports.link import ServerLink
 from packcall_server._transports.streams import Streams
 
 logger = logging.getLogger("packcall.streams")
 
 
-class MessageLink:
+class MessageLink(ServerLink):
     """`receive` gives None after the last message. `means_gone` knows the errors that say only that the caller left."""
+
+    framing: GrpcFraming
 
     def __init__(
         self,

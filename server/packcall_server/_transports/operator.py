@@ -32,19 +32,19 @@ class Operator:
         if request.id:
             call = self._find(request.id)
             described = _describe(call)
-            described.stack.extend(await stack_of(call, self._dispatcher.placements.loop))
+            described.stack.extend(await stack_of(call))
             return pb.ListCallsResponse(calls=[described])
-        calls = self._dispatcher.calls
+        calls = self._dispatcher.calls.copy()
         oldest = heapq.nsmallest(_MOST_ROWS, calls, key=lambda call: call.admitted_at)
         return pb.ListCallsResponse(calls=map(_describe, oldest), left_out=len(calls) - len(oldest))
 
     async def cancel_call(self, request: pb.CancelCallRequest, identity: Identity) -> pb.CancelCallResponse:
         identity.check_admin()
         call = self._find(request.id)
-        if call._error is None and call.is_over and call.on_outcome is None:
+        if call.error is None and call.is_over and call.on_outcome is None:
             raise NotFound(f"the call {call.id} has finished, and its result is on its way")
         who = identity.name or "an operator"
-        logger.warning("%s cancelled the call %s, of %s", who, call.id, call.callee.label)
+        logger.warning("%s cancelled the call %s, of %s", who, call.id, call.label)
         call.abort(Cancelled(f"{who} cancelled the call"))
         return pb.CancelCallResponse(call=_describe(call))
 
@@ -66,7 +66,7 @@ class Operator:
         return pb.ListHoldersResponse(holders=holders, left_out=len(leases) - len(holders))
 
     def _find(self, call_id: str) -> Call:
-        for call in self._dispatcher.calls:
+        for call in self._dispatcher.calls.copy():
             if call_id and call.id == call_id:
                 return call
         raise NotFound(f"no waiting or running call has the id {quoted(call_id)}")
@@ -78,7 +78,7 @@ def _describe(call: Call) -> pb.CallInfo:
     request = call.request
     return pb.CallInfo(
         id=call.id,
-        function=call.callee.label[:_LABEL_CHARACTERS],
+        function=call.label[:_LABEL_CHARACTERS],
         caller=request.identity.name,
         client=_client_tag(request.lease),
         state=_state(call),
@@ -90,11 +90,11 @@ def _describe(call: Call) -> pb.CallInfo:
 
 
 def _state(call: Call) -> str:
-    if call._error is not None:
+    if call.error is not None:
         return "cancelled"
     if call.is_over:
         return "sending"
-    return "running" if call.started_at else "waiting" if call.received_at else "receiving"
+    return "running" if call.has_run else "waiting" if call.received_at else "receiving"
 
 
 def _client_tag(lease: str) -> str:

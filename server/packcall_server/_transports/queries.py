@@ -16,7 +16,6 @@ from packcall.v1 import service_pb2 as pb
 from packcall_server._access.identity import Identity
 from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._hosting import engines
-from packcall_server._jobs.queries import JobQueries
 from packcall_server._transports.message_size import MOST_REPLY_BYTES, fitted, listing
 from packcall_server._transports.operator import Operator
 
@@ -29,7 +28,8 @@ class Queries:
         self._dispatcher = dispatcher
         self._count_streams = count_streams
         operator = Operator(dispatcher)
-        jobs = JobQueries(dispatcher)
+        # Those that clients have uploaded.
+        self.more_artifacts: Callable[[], list[pb.ArtifactInfo]] = list
         self.methods: dict[str, tuple[type[Message], Answer]] = {
             "ListFunctions": (pb.ListFunctionsRequest, self._list_functions),
             "GetInfo": (pb.GetInfoRequest, self._get_info),
@@ -37,9 +37,6 @@ class Queries:
             "RenewLease": (pb.RenewLeaseRequest, self._renew_lease),
             "Release": (pb.ReleaseRequest, self._release),
             "CloseLease": (pb.CloseLeaseRequest, self._close_lease),
-            "GetJob": (pb.GetJobRequest, jobs.get),
-            "CancelJob": (pb.CancelJobRequest, jobs.cancel),
-            "ListJobs": (pb.ListJobsRequest, jobs.list),
             "ListCalls": (pb.ListCallsRequest, operator.list_calls),
             "CancelCall": (pb.CancelCallRequest, operator.cancel_call),
             "ListHolders": (pb.ListHoldersRequest, operator.list_holders),
@@ -66,8 +63,8 @@ class Queries:
             leases=refs.lease_count,
             refs=refs.ref_count,
             stored_bytes=refs.stored_bytes,
-            running_calls=sum(call.is_running for call in calls),
-            queued_calls=sum(bool(call.received_at and not call.started_at) for call in calls),
+            running_calls=sum(call.has_run and call.execution is not None for call in calls),
+            queued_calls=sum(bool(call.received_at and not call.has_run) for call in calls),
             streams=streams,
             direct_streams=direct_streams,
             inflight_bytes=dispatcher.budget.used,
@@ -85,12 +82,12 @@ class Queries:
             version=__version__,
             protocol_version=PROTOCOL_VERSION,
             limits=self._dispatcher.settings.limits(),
-            job_scope=self._dispatcher.jobs.table.scope,
+            job_scope=self._dispatcher.jobs.scope,
             engines=await asyncio.to_thread(engines.list_engines),
         )
         if identity.rights.admin:
             info.hooks.extend(self._dispatcher.catalog.hooks())
-            info.artifacts.extend(self._dispatcher.catalog.artifacts() + self._dispatcher.callees.uploads.artifacts())
+            info.artifacts.extend(self._dispatcher.catalog.artifacts() + self.more_artifacts())
         return fitted(info)
 
     async def _get_status(self, request: pb.GetStatusRequest, identity: Identity) -> pb.GetStatusResponse:

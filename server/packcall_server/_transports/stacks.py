@@ -1,4 +1,4 @@
-"""Where a running call is in its code. Calls record nothing for this: it looks through every thread and task."""
+"""Where a running call is in its code."""
 
 from __future__ import annotations
 
@@ -13,33 +13,33 @@ from typing import Any
 
 from packcall._errors import PackcallError
 from packcall.v1 import service_pb2 as pb
-from packcall_server._context import CallContext
 from packcall_server._dispatch.call import Call
-from packcall_server._dispatch.execution import Execution
-from packcall_server._runners.loop import LoopRunner
-from packcall_server._runners.runner import Runner
-from packcall_server._workers.process import WorkerProcess
-from packcall_server._workers.runner import ProcessRunner
 
-# Users' code runs beneath one of these, and each has a variable `call`.
-_ENTRANCES = {each.__code__ for each in (Execution.__call__, Runner.invoke, ProcessRunner.invoke, LoopRunner.resolve)}
+_WORKER_SECONDS = 2.0
 _PLUMBING = ("packcall", "packcall_server", "asyncio", "concurrent", "contextlib", "queue", "threading")
 _MOST_FRAMES, _LINE_CHARACTERS = 200, 200
-_WORKER_SECONDS = 2.0
 
 
-async def stack_of(call: Call, functions_loop: LoopRunner) -> list[pb.Frame]:
+async def stack_of(call: Call) -> list[pb.Frame]:
     """Outermost first, from the first frame that is not ours."""
-    stacks = [*map(_thread_stack, sys._current_frames().values()), *map(_task_stack, functions_loop.tasks())]
-    entered = [entry for stack in stacks if (entry := _entry_of(call, stack))]
-    worker = next((context._worker for context, _ in entered if context._worker is not None), None)
-    deepest = max((_users_part(frames) for _, frames in entered), key=len, default=[])
-    described = list(map(_describe, deepest[-_MOST_FRAMES:]))
-    del stacks, entered, deepest  # Frames would keep their variables alive.
-    return described if worker is None else await asyncio.to_thread(_stack_in, worker)
+    state = call.runs_in or call
+    if call.is_over or not call.has_run:
+        return []
+    if (worker := state.worker) is not None:
+        return await asyncio.to_thread(_stack_in, worker)
+    task = state.code_task
+    if task is None:
+        frames = _thread_stack(sys._current_frames().get(call.code_thread))
+    elif asyncio.current_task(task.get_loop()) is task:
+        frames = _thread_stack(sys._current_frames().get(state.task_thread))
+    else:
+        frames = list(_awaiting(task.get_coro()))
+    described = list(map(_describe, _users_part(frames)[-_MOST_FRAMES:]))
+    del frames  # They would keep their variables alive.
+    return described
 
 
-def _stack_in(worker: WorkerProcess) -> list[pb.Frame]:
+def _stack_in(worker: Any) -> list[pb.Frame]:
     def ask(call_id: str) -> Any:
         assert worker.client is not None
         request = pb.ListCallsRequest(id=call_id)
@@ -64,10 +64,6 @@ def _thread_stack(frame: FrameType | None) -> list[FrameType]:
     return frames[::-1]
 
 
-def _task_stack(task: asyncio.Task[Any]) -> list[FrameType]:
-    return list(_awaiting(task.get_coro()))
-
-
 def _awaiting(awaitable: Any) -> Iterator[FrameType]:
     while awaitable is not None:
         # These have no attribute for what they wrap.
@@ -77,16 +73,6 @@ def _awaiting(awaitable: Any) -> Iterator[FrameType]:
             return
         yield frame
         awaitable = getattr(awaitable, "cr_await", None) or getattr(awaitable, "ag_await", None)
-
-
-def _entry_of(call: Call, stack: list[FrameType]) -> tuple[CallContext, list[FrameType]] | None:
-    """The call, or the batch that it has joined, and the frames that run for that."""
-    for depth, frame in enumerate(stack):
-        if frame.f_code in _ENTRANCES:
-            context = frame.f_locals.get("call")
-            if context is not None and call in getattr(context, "_calls", (context,)):
-                return context, stack[depth:]
-    return None
 
 
 def _users_part(frames: list[FrameType]) -> list[FrameType]:

@@ -12,7 +12,8 @@ from packcall._version import PROTOCOL_VERSION
 from packcall.v1.exchange_pb2 import Hello, LaneOffer
 from packcall_server._access.identity import Identity, revoked
 from packcall_server._dispatch.dispatch import Dispatcher
-from packcall_server._transports.exchange import Exchange, ServerLink
+from packcall_server._transports.exchange import Exchange
+from packcall_server._transports.link import ServerLink
 from packcall_server._transports.queries import Queries
 from packcall_server._transports.shared_memory import SharedMemory
 
@@ -27,6 +28,7 @@ class Streams:
         self.note_refusal = dispatcher.observer.rpc_refused
         self._dispatcher = dispatcher
         self._exchanges: dict[Exchange, Hello] = {}
+        self._now = 0.0
         self._direct_count = self._query_lanes = 0
         self.queries = Queries(dispatcher, lambda: (self.count, self._direct_count))
 
@@ -63,7 +65,7 @@ class Streams:
             replica=self._dispatcher.replica,
             lease_seconds=self._dispatcher.settings.lease_seconds,
             lane=lane,
-            job_scope=self._dispatcher.jobs.table.scope,
+            job_scope=self._dispatcher.jobs.scope,
         )
         if takes_calls:
             self.shared_memory.offer(hello.shared_memory)
@@ -76,26 +78,23 @@ class Streams:
     def close(self, exchange: Exchange) -> None:
         """Its link is gone."""
         self.shared_memory.withdraw(self._exchanges.pop(exchange).shared_memory)
-        self._direct_count -= exchange.takes_calls and exchange.transport == names.DIRECT
+        self._direct_count -= exchange.takes_calls and exchange.link.transport == names.DIRECT
         exchange.on_closed()
 
-    async def keep_time(self) -> None:
+    async def tick(self) -> None:
         """Streams age by ticks, not by the clock, so a server that was stalled does not blame its clients."""
-        now = 0.0
-        while True:
-            await asyncio.sleep(_TICK_SECONDS)
-            now += _TICK_SECONDS
-            self.end_revoked()  # A lane may have been in its handshake when its token went.
-            for exchange in list(self._exchanges):
-                exchange.tick(now)
+        await asyncio.sleep(_TICK_SECONDS)
+        self._now += _TICK_SECONDS
+        for exchange in list(self._exchanges):
+            exchange.link.post(exchange.tick, self._now)
 
     def end_revoked(self) -> None:
         for exchange in [each for each in self._exchanges if each.identity.is_revoked]:
-            exchange.end(revoked())
+            exchange.link.post(exchange.end, revoked())
 
     def end_idle(self) -> None:
         for exchange in list(self._exchanges):
-            exchange.end_if_drained()
+            exchange.link.post(exchange.end_if_drained)
 
     def _check_room(self, count: int) -> None:
         limit = self._dispatcher.settings.max_streams

@@ -115,7 +115,7 @@ def _start(orders: dict[str, Any], channel: Channel) -> _WorkerServer:
         *registries, own, argv=orders["argv"], listen="127.0.0.1:0", token=secrets.token_urlsafe(24), **orders["limits"]
     )
     server.start()
-    own.function(RUN_PUBLISH)(server._listening().dispatcher.named.load_in_worker)
+    own.function(RUN_PUBLISH)(server._named.load_in_worker)
     if os.path.samestat(directory, os.stat(".")):
         _enter(orders["cwd"])
     return server

@@ -22,7 +22,7 @@ from packcall._values.encode import MAX_DEPTH
 from packcall._values.engine import CPU, Engine
 from packcall._values.extensions import Extension, register_type, registration_for
 from packcall_server._binding import contents, trees
-from packcall_server._context import current_call
+from packcall_server._context import current_state
 from packcall_server._hosting import engines
 
 # [key, array, engine, is writable]
@@ -155,7 +155,7 @@ def checksum(array: Array, where: Array) -> int:
 
 def _mark_stored(identity: int) -> None:
     """So that annotations treat it as they do in the server."""
-    cast("set[int]", current_call()._in_place).add(identity)
+    cast("set[int]", current_state().in_place).add(identity)
 
 
 def _bits(array: Array) -> Array:

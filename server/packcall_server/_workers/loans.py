@@ -23,7 +23,7 @@ from packcall._values.extensions import Extension, registration_for
 from packcall._values.problems import type_name
 from packcall_server._binding import trees
 from packcall_server._binding.stored import write_items, writing
-from packcall_server._context import CallContext
+from packcall_server._context import CallState
 from packcall_server._workers.borrowed import KNOWN, TENSOR, VALUE, checksum, is_packed
 
 
@@ -81,18 +81,18 @@ class Loans:
 class Lender:
     """Wraps the stored values in one call's arguments, and in its callbacks' results."""
 
-    def __init__(self, loans: Loans, call: CallContext) -> None:
+    def __init__(self, loans: Loans, call: CallState) -> None:
         self._loans = loans
         self._call = call
         self._keys: dict[int, int] = {}
 
     def lend(self, value: Any) -> Any:
-        if not (self._call._in_place or self._call._has_callbacks):
+        if not (self._call.in_place or self._call.has_callbacks):
             return value
         return trees.map_leaves(value, self._lend_leaf, lambda part: self._is_stored(part) or is_packed(part))
 
     def _is_stored(self, value: Any) -> bool:
-        return id(value) in self._call._in_place
+        return id(value) in self._call.in_place
 
     def _lend_leaf(self, leaf: Any) -> Any:
         if self._is_stored(leaf):

@@ -16,14 +16,13 @@ from packcall._errors import BadArgument, Cancelled, StaleRef, Unavailable, copy
 from packcall._remote.wrapping import wrap_ref
 from packcall._values.manifest import Version
 from packcall.v1 import value_pb2 as pb
-from packcall_server._context import CallContext
+from packcall_server._context import CallState
 from packcall_server._registry.hooks import Hooks
-from packcall_server._runners.gates import Gate
-from packcall_server._runners.pool import stepping_aside
+from packcall_server._runners.queue import Gate
 from packcall_server._runners.runner import Placement
 from packcall_server._workers.handles import WorkerHandle
+from packcall_server._workers.kill_delays import KillDelays
 from packcall_server._workers.launch import Launcher
-from packcall_server._workers.patience import Patience
 from packcall_server._workers.process import WorkerProcess
 from packcall_server._workers.recipes import Recipe
 
@@ -53,107 +52,112 @@ class WorkerPool:
         # Those that its workers run too.
         self.hooks = Hooks()
         self.loaded_versions: Callable[[], list[LoadedVersion]] = list
-        self.patience = Patience()
+        self.kill_delays = KillDelays()
         self._recipe = recipe
         self._launcher = launcher
         self._spreads_objects = spreads_objects
         self._changed = threading.Condition()
         self._is_closed = False
-        self._seats = [WorkerSlot() for _ in range(size)]
+        self._slots = [WorkerSlot() for _ in range(size)]
         with self._changed:
-            for seat in self._seats[:started]:
-                self._fill(seat)
+            for slot in self._slots[:started]:
+                self._fill(slot)
 
     def wait_until_started(self) -> None:
         with self._changed:
-            processes = [seat.process for seat in self._seats if seat.process]
+            processes = [slot.process for slot in self._slots if slot.process]
             self._changed.wait_for(lambda: all(process.client or process.fate for process in processes))
         for process in processes:
             if process.client is None:
                 raise Unavailable(f"a worker process could not start: {process.fate}")
 
-    def take(self, call: CallContext, handles: list[WorkerHandle]) -> tuple[WorkerSlot, WorkerProcess]:
+    def take(self, call: CallState, handles: list[WorkerHandle]) -> tuple[WorkerSlot, WorkerProcess]:
         """Wait for a worker that is free and ready: the one that holds `handles`, if there are any."""
-        withdraw = call._when_cancelled(self._announce)
+        with self._changed:
+            slot = self._choose(handles)
+            if slot is not None and (process := slot.process) and process.client is not None and not process.fate:
+                slot.is_busy = True
+                return slot, process
+        withdraw = call.when_cancelled(self._announce)
         try:
-            with stepping_aside(), self._changed:
-                while (seat := self._choose(handles)) is None:
+            with call.stepping_aside(), self._changed:
+                while (slot := self._choose(handles)) is None:
                     self._wait(call)
-                seat.is_busy = True
+                slot.is_busy = True
                 try:
-                    return seat, self._ready_process(seat, call)
+                    return slot, self._ready_process(slot, call)
                 except BaseException:
-                    self.give_back(seat)
+                    self.give_back(slot)
                     raise
         finally:
             withdraw()
 
-    def give_back(self, seat: WorkerSlot) -> None:
-        seat.is_busy = False
+    def give_back(self, slot: WorkerSlot) -> None:
+        slot.is_busy = False
         self._announce()
 
     def close(self) -> None:
         with self._changed:
             self._is_closed = True
-            for seat in self._seats:
-                if seat.process is not None:
-                    seat.process.stop()
+            for slot in self._slots:
+                if slot.process is not None:
+                    slot.process.stop()
             self._changed.notify_all()
 
     def join(self) -> None:
-        for seat in self._seats:
-            if seat.process is not None:
-                seat.process.wait_for_death()
+        for slot in self._slots:
+            if slot.process is not None:
+                slot.process.wait_for_death()
 
     def _choose(self, handles: list[WorkerHandle]) -> WorkerSlot | None:
-        seats = self._seats
+        slots = self._slots
         for handle in handles:
             if handle.process.fate:
                 raise StaleRef(f"this {handle.type_name} is gone: its worker process {handle.process.fate}")
-            seats = [seat for seat in seats if seat.process is handle.process]
-            if not seats:
+            slots = [slot for slot in slots if slot.process is handle.process]
+            if not slots:
                 raise BadArgument(f"this {handle.type_name} lives in another worker process than the call would run in")
-        return min((seat for seat in seats if not seat.is_busy), key=self._cost, default=None)
+        return min((slot for slot in slots if not slot.is_busy), key=self._cost, default=None)
 
-    def _cost(self, seat: WorkerSlot) -> tuple[int, bool, bool]:
-        is_ready = seat.process is not None and seat.process.client is not None and not seat.process.fate
-        return len(seat.handles) if self._spreads_objects else 0, not is_ready, seat.process is None
+    def _cost(self, slot: WorkerSlot) -> tuple[int, bool, bool]:
+        is_ready = slot.process is not None and slot.process.client is not None and not slot.process.fate
+        return len(slot.handles) if self._spreads_objects else 0, not is_ready, slot.process is None
 
-    def _ready_process(self, seat: WorkerSlot, call: CallContext) -> WorkerProcess:
-        process = self._fill(seat) if seat.process is None or seat.process.fate else seat.process
+    def _ready_process(self, slot: WorkerSlot, call: CallState) -> WorkerProcess:
+        process = self._fill(slot) if slot.process is None or slot.process.fate else slot.process
         while process.client is None:
             if process.fate:
                 raise Unavailable(f"a worker process could not start: {process.fate}")
             self._wait(call)
         return process
 
-    def _wait(self, call: CallContext) -> None:
-        if call._error is not None or self._is_closed:
-            raise copy_error(call._error or Cancelled("the worker processes have stopped"))
+    def _wait(self, call: CallState) -> None:
+        if call.error is not None or self._is_closed:
+            raise copy_error(call.error or Cancelled("the worker processes have stopped"))
         self._changed.wait()
 
-    def _fill(self, seat: WorkerSlot) -> WorkerProcess:
+    def _fill(self, slot: WorkerSlot) -> WorkerProcess:
         if self._is_closed:
             raise Unavailable("the worker processes have stopped")
-        seat.handles.clear()
-        seat.process = WorkerProcess(
-            self._recipe, self._launcher, partial(self._on_change, seat), partial(self._wrap, seat)
+        slot.handles.clear()
+        slot.process = WorkerProcess(
+            self._recipe, self._launcher, partial(self._on_change, slot), partial(self._wrap, slot)
         )
-        return seat.process
+        return slot.process
 
-    def _on_change(self, seat: WorkerSlot, process: WorkerProcess) -> None:
+    def _on_change(self, slot: WorkerSlot, process: WorkerProcess) -> None:
         with self._changed:
             # One that never started is not replaced until a call needs it, so a broken import cannot spin.
-            if process.fate and process.client is not None and seat.process is process and not self._is_closed:
-                self._fill(seat)
+            if process.fate and process.client is not None and slot.process is process and not self._is_closed:
+                self._fill(slot)
             self._changed.notify_all()
 
-    def _wrap(self, seat: WorkerSlot, process: WorkerProcess, core: ClientCore, replica: Replica, ref: pb.Ref) -> Any:
+    def _wrap(self, slot: WorkerSlot, process: WorkerProcess, core: ClientCore, replica: Replica, ref: pb.Ref) -> Any:
         placement = self.placement()
         if ref.kind == pb.REF_KIND_TENSOR or placement is None:
             return wrap_ref(core, replica, ref)
-        handle = WorkerHandle(Handle(core, replica, ref.id), ref, process, seat.turn, placement)
-        seat.handles.add(handle)
+        handle = WorkerHandle(Handle(core, replica, ref.id), ref, process, slot.turn, placement)
+        slot.handles.add(handle)
         return handle
 
     def _announce(self) -> None:

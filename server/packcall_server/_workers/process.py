@@ -20,7 +20,6 @@ from packcall._errors import Unavailable
 from packcall._io.blocking import run_now
 from packcall._io.keeper_work import errand
 from packcall._io.waiter import seconds_until
-from packcall._values.fields import Fields
 from packcall.v1.service_pb2 import GetStatusRequest, GetStatusResponse
 from packcall_server._hosting import logs
 from packcall_server._hosting.channel import Channel
@@ -162,7 +161,6 @@ class WorkerProcess:
         self._launcher.slowest_start = max(self._launcher.slowest_start or 0, time.monotonic() - began_at)
         client = Client._of_lane(bytes.fromhex(report["lane"]), "worker") if "lane" in report else Client(**report)
         client._core.wrap_ref = functools.partial(wrap_ref, self)
-        client._core.wrap_fields = Fields
         self.client = client
         return ""
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import contextlib
-import copy
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,7 +12,6 @@ from packcall._calls.call import Target
 from packcall._calls.options import Options
 from packcall._errors import (
     Cancelled,
-    DeadlineExceeded,
     OutcomeUnknown,
     PackcallError,
     RemoteError,
@@ -26,11 +23,12 @@ from packcall._io.blocking import BlockingItems
 from packcall._remote.function import Function
 from packcall._values.problems import quoted
 from packcall_server._binding import trees
-from packcall_server._context import CallContext, CarriedError
+from packcall_server._context import CallState, CarriedError, running_call
+from packcall_server._refs.remote import RemoteFunction
 from packcall_server._runners.loop import LoopRunner
-from packcall_server._runners.pool import ThreadPool, stepping_aside
+from packcall_server._runners.pool import ThreadPool
 from packcall_server._runners.threads import ThreadRunner
-from packcall_server._workers.handles import WorkerFunction, WorkerHandle
+from packcall_server._workers.handles import WorkerHandle
 from packcall_server._workers.loans import Lender
 from packcall_server._workers.pool import WorkerPool
 from packcall_server._workers.recipes import CHANGES, RUN_INIT, RUN_PUBLISH, UPLOAD_STEM
@@ -51,13 +49,13 @@ class ProcessRunner(ThreadRunner):
         self.workers = workers
 
     async def invoke(
-        self, call: CallContext, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+        self, call: CallState, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         return self._forward(call, function, args, kwargs, 0)
 
     async def measure(
         self,
-        call: CallContext,
+        call: CallState,
         function: Callable[..., Any],
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
@@ -77,31 +75,31 @@ class ProcessRunner(ThreadRunner):
         self.workers.join()
 
     def _forward(
-        self, call: CallContext, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], repeat: int
+        self, call: CallState, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], repeat: int
     ) -> Any:
-        assert isinstance(function, WorkerFunction)
-        candidates = trees.leaves([function.handle, args, kwargs]) if call._in_place else [function.handle]
+        assert isinstance(function, RemoteFunction)
+        candidates = trees.leaves([function.handle, args, kwargs]) if call.in_place else [function.handle]
         try:
-            visit = _Visit(
+            stay = _CallInWorker(
                 self.workers, call, function, [leaf for leaf in candidates if isinstance(leaf, WorkerHandle)]
             )
-            return visit.run(args, kwargs, repeat)
+            return stay.run(args, kwargs, repeat)
         except PackcallError as error:
             raise CarriedError(copy_error(error)) from None
 
 
-class _Visit:
+class _CallInWorker:
     """One call's stay in a worker. For a generator it is the iterator, and lasts until that is closed."""
 
     _items: BlockingItems | None = None
 
     def __init__(
-        self, workers: WorkerPool, call: CallContext, function: WorkerFunction, handles: list[WorkerHandle]
+        self, workers: WorkerPool, call: CallState, function: RemoteFunction, handles: list[WorkerHandle]
     ) -> None:
         self._workers = workers
         self._call = call
-        self._seat, self._process = workers.take(call, handles)
-        call._worker = self._process
+        self._slot, self._process = workers.take(call, handles)
+        call.worker = self._process
         assert self._process.client is not None
         self._client = self._process.client
         self._function = function
@@ -113,38 +111,39 @@ class _Visit:
         self._catch_up_on_hooks()
         with self._leaving_on_error():
             args, kwargs = Lender(self._process.loans, call).lend((args, kwargs))
-            target = Target(function.name, function.handle._handle if function.handle else None)
+            target = Target(
+                function.name, function.handle._handle if isinstance(function.handle, WorkerHandle) else None
+            )
             remote = Function(
                 self._client._core,
                 target,
                 Options(
-                    call.time_left,
-                    logs=call._output.relay if call._output else False,
+                    on_report=call.report,
+                    logs=call.output.relay if call.output else False,
                     time_repeat=repeat,
                     metadata=call.metadata,
-                    on_behalf_of=call._caller_name,
+                    on_behalf_of=call.caller_name,
                 ),
             )
             self._began_at = time.monotonic()
-            result = self._await(remote.submit(*args, **kwargs))
+            result = remote(*args, **kwargs)
             if isinstance(result, BlockingItems):
                 self._items = result
                 return self
             self._note_warm()
             self._collect()
-        self._workers.give_back(self._seat)
+        self._workers.give_back(self._slot)
         return result
 
-    def __iter__(self) -> _Visit:
+    def __iter__(self) -> _CallInWorker:
         return self
 
     def __next__(self) -> Any:
         items, self._items = self._items, None
         if items is None:
             raise StopIteration
-        withdraw = self._call._when_cancelled(items.close)
         try:
-            with self._leaving_on_error(), stepping_aside():
+            with self._leaving_on_error():
                 for item in items:
                     self._items = items
                     self._note_warm()
@@ -154,9 +153,7 @@ class _Visit:
                 self._collect()
         except PackcallError as error:
             raise CarriedError(copy_error(error)) from None
-        finally:
-            withdraw()
-        self._workers.give_back(self._seat)
+        self._workers.give_back(self._slot)
         raise StopIteration
 
     def close(self) -> None:
@@ -164,7 +161,7 @@ class _Visit:
         if items is not None:
             items.close()
             self._settle()
-            self._workers.give_back(self._seat)
+            self._workers.give_back(self._slot)
 
     __del__ = close
 
@@ -172,7 +169,7 @@ class _Visit:
         """With no timeout: a worker that was killed for one would only have to start over."""
         for moment, name, argv in self._workers.hooks.reruns_after(self._process.hooks_run_at):
             try:
-                with self._leaving_on_error(), stepping_aside():
+                with self._leaving_on_error(), self._apart():
                     self._client.call(RUN_INIT, name, argv)
             except RemoteError as error:
                 raise Unavailable(f"the function did not run, since in its worker process {error.message}") from None
@@ -185,25 +182,22 @@ class _Visit:
             name, number = version.name, version.number
             if name in self._workers.hooks.on_publish.by_name and self._process.loaded.get(name) != number:
                 try:
-                    with self._leaving_on_error(), stepping_aside():
+                    with self._leaving_on_error(), self._apart():
                         self._client.call(RUN_PUBLISH, *arguments())
                 except RemoteError as error:
                     why = f"its worker process refused version {number} of {quoted(name)} ({error})"
                     raise Unavailable(f"the function did not run, since {why}") from None
                 self._process.loaded[name] = number
 
-    def _await(self, future: concurrent.futures.Future[Any]) -> Any:
-        withdraw = self._call._when_cancelled(future.cancel)
+    @contextlib.contextmanager
+    def _apart(self) -> Iterator[None]:
+        """What is asked of the worker meanwhile does not end with the call."""
+        token = running_call.set(CallState())
         try:
-            with stepping_aside():
-                error = future.exception()
-        except concurrent.futures.CancelledError:
-            error = Cancelled("the call was cancelled")
+            with self._call.stepping_aside():
+                yield
         finally:
-            withdraw()
-        if error is not None:
-            raise copy.copy(error)
-        return future.result()
+            running_call.reset(token)
 
     @contextlib.contextmanager
     def _leaving_on_error(self) -> Iterator[None]:
@@ -211,14 +205,14 @@ class _Visit:
             yield
         except BaseException as error:
             crash = self._after(error)
-            self._workers.give_back(self._seat)
+            self._workers.give_back(self._slot)
             if crash is not None:
                 raise copy_error(crash) from None
             raise
 
     def _after(self, error: BaseException) -> WorkerCrashed | None:
         """Leave the worker fit for the next call. Return an error if it died of this one."""
-        if isinstance(error, Cancelled | DeadlineExceeded) and self._call.cancelled:
+        if self._call.cancelled and not self._process.fate and not isinstance(error, RemoteError | OutcomeUnknown):
             self._settle()
         elif self._process.fate or isinstance(error, OutcomeUnknown | Unavailable | Cancelled):
             self._end_worker(_SECONDS_TO_DIE)
@@ -233,9 +227,9 @@ class _Visit:
     def _settle(self) -> None:
         """Wait for an abandoned function to return, and kill it if it will not."""
         is_first = self._name not in self._process.warm
-        patience = self._workers.patience.seconds(self._name, is_first=is_first, timed_out=self._call.time_left == 0)
+        patience = self._workers.kill_delays.seconds(self._name, is_first=is_first, timed_out=self._call.time_left == 0)
         deadline = time.monotonic() + patience
-        with stepping_aside(), contextlib.suppress(PackcallError):
+        with self._apart(), contextlib.suppress(PackcallError):
             while True:
                 status = self._process.status(deadline)
                 if not status.running_calls and not status.queued_calls:
@@ -246,17 +240,17 @@ class _Visit:
                     return
                 time.sleep(_POLL_SECONDS)
         if is_first:
-            self._workers.patience.note_first_call(self._name, patience)
+            self._workers.kill_delays.note_first_call(self._name, patience)
         self._end_worker(0)
 
     def _note_warm(self) -> None:
         if self._name not in self._process.warm:
             self._process.warm.add(self._name)
-            self._workers.patience.note_first_call(self._name, time.monotonic() - self._began_at)
+            self._workers.kill_delays.note_first_call(self._name, time.monotonic() - self._began_at)
 
     def _collect(self) -> None:
         if loans := self._process.loans:
-            with stepping_aside():
+            with self._apart():
                 changes, still_held = self._client.function(CHANGES).options(timeout=_SECONDS_TO_COLLECT)()
             loans.collect(changes, still_held)
 
@@ -266,7 +260,7 @@ class _Visit:
             self._process.wait_for_death()
 
 
-def _name_of(function: WorkerFunction) -> str:
+def _name_of(function: RemoteFunction) -> str:
     if function.handle is None:
         return function.name.removeprefix(f"{UPLOAD_STEM}.")
     return ".".join(filter(None, (function.handle.type_name, function.name)))

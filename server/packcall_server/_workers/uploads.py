@@ -10,20 +10,20 @@ from typing import Any
 from packcall._errors import BadArgument, LimitExceeded, PackcallError
 from packcall._values.problems import quoted
 from packcall.v1.service_pb2 import ArtifactInfo
-from packcall_server._context import CarriedError, current_call
+from packcall_server._context import CarriedError, current_state
 from packcall_server._refs.kept import Placed
-from packcall_server._runners.placements import Placements
+from packcall_server._refs.remote import RemoteFunction
 from packcall_server._workers import recipes
-from packcall_server._workers.handles import WorkerFunction
 from packcall_server._workers.launch import Launcher
+from packcall_server._workers.placing import Workers
 from packcall_server._workers.pool import WorkerPool
 
 _MOST_LIBRARIES = 32
 
 
 class Uploads:
-    def __init__(self, placements: Placements) -> None:
-        self._placements = placements
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
         self._lock = threading.Lock()
         self._loaded: dict[object, ArtifactInfo] = {}
 
@@ -39,21 +39,19 @@ class Uploads:
                     LimitExceeded(f"{_MOST_LIBRARIES} uploaded libraries are loaded; release one's functions")
                 )
             self._loaded[key] = artifact
-        workers = WorkerPool(
-            recipes.for_upload(data), Launcher(self._placements.worker_orders), 1, 1, spreads_objects=False
-        )
-        placement = self._placements.in_workers(workers, 1)
+        workers = WorkerPool(recipes.for_upload(data), Launcher(self._workers.orders), 1, 1, spreads_objects=False)
+        placement = self._workers.placement_of(workers, 1)
         weakref.finalize(placement, self._loaded.pop, key)
         try:
-            seat, process = workers.take(current_call(), [])
-            workers.give_back(seat)
+            slot, process = workers.take(current_state(), [])
+            workers.give_back(slot)
             assert process.client is not None
             names = [function.name for function in process.client.functions()]
         except PackcallError as error:
             raise CarriedError(BadArgument(f"cannot load {quoted(name)}: {error}")) from None
         prefix = f"{recipes.UPLOAD_STEM}."
         return {
-            name.removeprefix(prefix): Placed(WorkerFunction(name), name.removeprefix(prefix), placement)
+            name.removeprefix(prefix): Placed(RemoteFunction(name), name.removeprefix(prefix), placement)
             for name in names
             if name.startswith(prefix)
         }

@@ -49,7 +49,7 @@ class InferenceService:
         )
 
     async def _server_live(self, context: Context) -> None:
-        await context.write(messages.ServerLiveResponse(live=not self._dispatcher.vitals.is_stuck).SerializeToString())
+        await context.write(messages.ServerLiveResponse(live=not self._dispatcher.is_stuck).SerializeToString())
 
     async def _server_ready(self, context: Context) -> None:
         await context.write(messages.ServerReadyResponse(ready=self._dispatcher.is_ready).SerializeToString())

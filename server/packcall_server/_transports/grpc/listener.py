@@ -114,7 +114,7 @@ class GrpcListener:
     def _statuses(self) -> dict[str, int]:
         yes, no = health_pb2.HealthCheckResponse.SERVING, health_pb2.HealthCheckResponse.NOT_SERVING
         readiness = dict.fromkeys(("", names.SERVICE, inference.SERVICE), yes if self._dispatcher.is_ready else no)
-        return {"liveness": no if self._dispatcher.vitals.is_stuck else yes, **readiness}
+        return {"liveness": no if self._dispatcher.is_stuck else yes, **readiness}
 
     def _handler(self) -> grpc.GenericRpcHandler:
         dispatcher, streams, access = self._dispatcher, self._streams, self._access

@@ -7,7 +7,7 @@ _SECONDS_PAST_CANCELLATION = 3.0
 _MOST_SECONDS = 120.0
 
 
-class Patience:
+class KillDelays:
     """A function's first call in a worker may compile, or make a context. If every first call were killed for passing
     the timeout, no worker would ever be warm."""
 

@@ -1,27 +1,29 @@
-"""The tasks and threads of jobs. They are apart from the functions', so jobs are answered while those are all busy."""
+"""The server's own tasks and threads. They are apart from the functions', so they go on while those are all busy."""
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
+import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-from packcall._errors import PackcallError, Unavailable
+from packcall._errors import PackcallError, Unavailable, own_or_captured
 from packcall._io.loop import call_soon, settle
-from packcall_server._dispatch.execution import own_or_captured
 from packcall_server._runners.pool import ThreadPool
+
+logger = logging.getLogger("packcall.serve")
 
 T = TypeVar("T")
 
-_THREADS = 32
 # A server that is restarted often must get to its chores too.
 _MOST_FIRST_SECONDS = 30.0
 
 
 class Background:
-    def __init__(self) -> None:
-        self._threads = ThreadPool(_THREADS, "packcall-jobs")
+    """Use it on the server's loop."""
+
+    def __init__(self, threads: int, name: str) -> None:
+        self.threads = ThreadPool(threads, name)
         self._tasks: set[asyncio.Task[None]] = set()
         self._chores: list[asyncio.Task[None]] = []
 
@@ -31,7 +33,7 @@ class Background:
         done: asyncio.Future[None] = loop.create_future()
         results, failures = list[T](), list[PackcallError]()
 
-        async def job() -> None:
+        def job() -> None:
             try:
                 results.append(work(*args))
             except BaseException as error:
@@ -39,7 +41,7 @@ class Background:
             call_soon(loop, settle, done)
 
         try:
-            self._threads.submit(job)
+            self.threads.submit(job)
         except RuntimeError as error:
             raise Unavailable(f"the server cannot start a thread ({error})") from None
         await done
@@ -61,18 +63,23 @@ class Background:
 
         self._chores.append(asyncio.create_task(keep_doing()))
 
-    async def finish(self, timeout: float) -> None:
+    async def finish(self, timeout: float) -> int:
+        """Wait for its tasks, and end its chores. Return how many tasks are left."""
         await asyncio.sleep(0)
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=timeout)
         for chore in self._chores:
             chore.cancel()
+        return sum(not task.done() for task in self._tasks)
 
     def close(self) -> None:
-        self._threads.close()
+        self.threads.close()
 
 
 async def _quietly(work: Awaitable[object]) -> None:
-    """What a store refuses now, a later chore or sweep does."""
-    with contextlib.suppress(PackcallError):
+    try:
         await work
+    except PackcallError:
+        pass  # What a store refuses now, a later chore or sweep does.
+    except Exception:
+        logger.exception("the server's own work failed")

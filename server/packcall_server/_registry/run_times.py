@@ -5,6 +5,7 @@ Without this, an overloaded queue serves each call just too late, and the server
 
 from __future__ import annotations
 
+import collections
 import math
 import time
 from collections.abc import Iterable
@@ -12,9 +13,9 @@ from typing import NamedTuple
 
 from packcall._errors import DeadlineExceeded, refused
 from packcall._protocol import names
-from packcall_server._context import CallContext
+from packcall_server._context import CallState
 
-_NOTICEABLE_SECONDS = 0.002
+NOTICEABLE_SECONDS = 0.002
 _SLACK = 1.25
 # For the network, whose time the caller's clock counts and ours does not.
 _TRAVEL_SHARE, _MOST_TRAVEL_SECONDS = 0.1, 0.1
@@ -39,34 +40,24 @@ def time_needed(run_seconds: Iterable[float], timeout: float) -> Needed:
     return Needed(alone, max(alone, min(safe, timeout / 2)))
 
 
-def is_too_late(call: CallContext, run_seconds: Iterable[float], *, is_crowded: bool) -> bool:
-    timeout, left = call._timeout, call.time_left
-    if timeout is None or left is None:
-        return False
-    needed = time_needed(run_seconds, timeout)
-    return left < (needed.crowded if is_crowded else needed.alone)
+class RunTimes(collections.deque[float]):
+    """How long a function's last calls took."""
 
-
-def check_in_time(call: CallContext, run_seconds: Iterable[float], waited: float) -> None:
-    """Where there is no telling whether others wait too."""
-    if waited > _NOTICEABLE_SECONDS and is_too_late(call, run_seconds, is_crowded=True):
-        raise too_late()
-
-
-class Overload:
-    """Once a queue drops calls, some must go anyway. Keeping it short leaves the rest time for a slow network."""
+    _dropped_at = -math.inf
 
     def __init__(self) -> None:
-        self._dropped_at = -math.inf
+        super().__init__(maxlen=32)
 
-    def note_drop(self) -> None:
-        self._dropped_at = time.monotonic()
-
-    def is_better_dropped(self, call: CallContext, last_in_line: CallContext) -> bool:
-        timeout, left = call._timeout, call.time_left
-        if timeout is None or left is None or time.monotonic() - self._dropped_at > timeout:
-            return False
-        return left <= timeout / 2 + _NOTICEABLE_SECONDS and (last_in_line.time_left or 0) > left + timeout / 4
+    def is_too_late(self, call: CallState, timeout: float, last_in_line: CallState | None) -> bool:
+        """`last_in_line` is None if the call holds nobody up."""
+        left, needed = call.time_left or 0.0, time_needed(self, timeout)
+        is_late = left <= (needed.crowded if last_in_line else needed.alone) and bool(self)
+        # Once a line drops calls, some must go anyway. Keeping it short leaves the rest time for a slow network.
+        if last_in_line and not is_late and time.monotonic() - self._dropped_at <= timeout:
+            is_late = left <= timeout / 2 + NOTICEABLE_SECONDS and (last_in_line.time_left or 0) > left + timeout / 4
+        if is_late:
+            self._dropped_at = time.monotonic()
+        return is_late
 
 
 def too_late() -> DeadlineExceeded:

@@ -10,7 +10,7 @@ from packcall_server._dispatch.call import Call
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.served import Served
 from packcall_server._runners.placements import Placements
-from packcall_server._runners.runner import Job
+from packcall_server._runners.queue import Gate
 
 logger = logging.getLogger("packcall.calls")
 
@@ -18,13 +18,13 @@ logger = logging.getLogger("packcall.calls")
 STUCK_SECONDS = 10.0
 
 
-class Vitals:
+class StuckCheck:
     def __init__(self, catalog: Catalog, placements: Placements) -> None:
         self.is_stuck = False
         self._catalog = catalog
         self._placements = placements
         self._deserted_at: dict[Call, float] = {}
-        self._stuck: set[object] = set()
+        self._stuck: set[Call] = set()
 
     def check(self, calls: Iterable[Call]) -> bool:
         """Call this several times a second. It returns whether `is_stuck` has changed."""
@@ -41,23 +41,23 @@ class Vitals:
         """The functions whose deserted calls hold every shared thread, or keep every function from running."""
         now = time.monotonic()
         self._deserted_at = {
-            call: self._deserted_at.get(call, now) for call in calls if call.is_running and call._error is not None
+            call: self._deserted_at.get(call, now) for call in calls if call.execution and call.error is not None
         }
         stuck = [call for call, moment in self._deserted_at.items() if now - moment >= STUCK_SECONDS]
         self._stuck = set(stuck)
         if stuck and (
-            self._placements.shared.runner.is_stuck(self._is_stuck)
+            self._is_blocked(self._placements.shared.threads)
             or all(map(self._cannot_run, self._catalog.all().values()))
         ):
-            return sorted({call.callee.label for call in stuck})
+            return sorted({call.label for call in stuck})
         return []
 
     def _cannot_run(self, served: Served) -> bool:
         placement = self._placements.of(served)
-        gate = placement.gate
-        if gate is not None and gate.is_full() and self._stuck.issuperset(gate.inside):
+        runner, loop = placement.runner_for(served.routine), self._placements.loop
+        if runner is loop and any(map(loop.is_blocked_by, self._stuck)):
             return True
-        return placement.runner_for(served.routine).is_stuck(self._is_stuck)
+        return any(map(self._is_blocked, (*placement.gates_for(served.routine), runner.batch_gate)))
 
-    def _is_stuck(self, job: Job) -> bool:
-        return getattr(job, "call", None) in self._stuck
+    def _is_blocked(self, gate: Gate | None) -> bool:
+        return gate is not None and gate.is_full() and self._stuck.issuperset(gate.inside.copy())
