@@ -67,6 +67,7 @@ def returned(app, client):
         (Any, [User(name="ada", password="secret")], [PUBLIC]),
         (Any, Login("ada", "secret"), PUBLIC),
         (User, ADA, PUBLIC),
+        (BaseModel, User(name="ada", password="secret"), PUBLIC),
         (User, {"name": "ada", "password": "secret", "key": "secret"}, PUBLIC),
         (User | None, ADA, PUBLIC),
         (User | int, ADA, PUBLIC),

@@ -259,7 +259,7 @@ class Mask:
 def test_tensor_metadata(annotation, outputs):
     def f(rows: Rows, other, *more, words: NDArray[np.str_] | None = None, **rest) -> annotation: ...
 
-    parameters = Signature(f, "f")._parameters()
+    parameters = Signature(f, "f").parameters
     inputs = {name: each.converter.tensor_spec() for name, each in parameters.by_name.items()}
     assert inputs == {"rows": ROWS, "other": None, "words": TensorSpec(np.dtype(object), None)}
     parts = parameters.result.named_parts()

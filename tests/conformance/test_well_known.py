@@ -54,6 +54,8 @@ MEANINGS = {
     "frozenset": ("frozenset", sorted),
     "slice": ("slice", lambda value: [value.start, value.stop, value.step]),
     "bytearray": ("bytearray", bytearray.hex),
+    "missing": ("object", str),
+    "objects": ("ndarray", np.ndarray.tolist),
     "datetime64": ("object", lambda value: np.datetime_as_string(value).tolist()),
     "timedelta64": ("ndarray", lambda value: list(map(str, value))),
     "records": ("ndarray", lambda value: {name: value[name].tolist() for name in value.dtype.names}),

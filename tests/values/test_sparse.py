@@ -90,3 +90,5 @@ def test_a_torch_tensor_whose_rows_are_in_any_order_arrives(echo, layout, batch)
     where, values = (each.index_select(len(batch), order) for each in (where, usual.values()))
     shuffled = torch.sparse_compressed_tensor(offsets, where, values, dense.shape, layout=usual.layout)
     assert torch.equal(echo(shuffled).to_dense(), dense)
+    if layout == "csr" and not batch:
+        assert torch.equal(echo(shuffled.to_sparse_coo()).to_dense(), dense)

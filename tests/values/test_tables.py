@@ -26,6 +26,7 @@ COLUMNS = {
     "complex": [1j, 2, 3],
     "nullable ints": pd.array([2**60 + 1, None, 3]),
     "nullable floats": pd.array([1.5, None, 3], "Float32"),
+    "NaN beside a null": pd.arrays.FloatingArray(np.array([np.nan, 1, 2]), np.array([False, True, False])),
     "nullable bools": pd.array([True, None, False]),
     "text": ["a", None, "é"],
     "python text": pd.array(["a", None, ""], "string[python]"),

@@ -62,7 +62,6 @@ class Items(Converter):
         super().__init__(text)
         self._cls = cls
         self._item = item
-        self._takes_lists = issubclass(list, cls) or cls is tuple
 
     def convert(self, value: Any, scope: Scope) -> Any:
         is_instance = isinstance(value, self._cls)

@@ -60,7 +60,8 @@ class Record(Converter):
     def _as_declared(self, instance: Any, scope: Scope) -> Any:
         """Of a result, pydantic sends only what the annotated class declares."""
         is_wider = scope.is_result and type(instance) is not self.cls and not extensions.registration_for(instance)
-        return fields.serialized(instance, self.cls) if is_wider and fields.is_pydantic(self.cls) else instance
+        declares = fields.is_pydantic(self.cls) and self.cls.__module__ != "pydantic.main"  # BaseModel means any.
+        return fields.serialized(instance, self.cls) if is_wider and declares else instance
 
     def _convert_fields(self, value: Mapping[Any, Any], scope: Scope) -> Mapping[Any, Any]:
         changes = {}

@@ -38,7 +38,7 @@ class Signature:
         self._compiled: Parameters | None = None
 
     def __str__(self) -> str:
-        return f"{self.name}{self._parameters()}"
+        return f"{self.name}{self.parameters}"
 
     def bind(
         self,
@@ -52,7 +52,7 @@ class Signature:
 
         `reserve` is called with the bytes that a conversion is about to take.
         """
-        parameters = self._compiled or self._parameters()
+        parameters = self._compiled or self.parameters
         count = len(args)
         if not kwargs and parameters.fewest <= count <= parameters.most:
             for index, passes in parameters.checks:
@@ -81,12 +81,12 @@ class Signature:
         return _with_defaults(parameters, converted, keywords) if parameters.supplied else (converted, keywords)
 
     def check_result(self, value: Any) -> Any:
-        converter = (self._compiled or self._parameters()).result
+        converter = (self._compiled or self.parameters).result
         return value if type(value) in converter.passes else self._convert_result(converter, value)
 
     def check_item(self, value: Any) -> Any:
         """Check one item that a generator yielded."""
-        converter = (self._compiled or self._parameters()).item
+        converter = (self._compiled or self.parameters).item
         return value if type(value) in converter.passes else self._convert_result(converter, value)
 
     def capture(self, error: BaseException, args: Sequence[Any], kwargs: dict[str, Any]) -> RemoteError:
@@ -99,10 +99,10 @@ class Signature:
         return advice.capture_with_advice(error, loose)
 
     def parameter_at(self, place: int | str) -> Parameter | None:
-        return self._parameters().at(place)
+        return self.parameters.at(place)
 
     def describe(self) -> pb.FunctionInfo:
-        parameters = self._parameters()
+        parameters = self.parameters
         function = self._function
         while isinstance(function, functools.partial) and "__doc__" not in vars(function):
             function = function.func
@@ -117,9 +117,6 @@ class Signature:
 
     @property
     def parameters(self) -> Parameters:
-        return self._parameters()
-
-    def _parameters(self) -> Parameters:
         if self._compiled is None:
             try:
                 self._compiled = Parameters(self._function, self._is_method, self._tensors)

@@ -76,11 +76,13 @@ class _ListStream(IncomingStream):
         raise StopAsyncIteration
 
 
-class Stream(Items):
+class Stream(Converter):
     """Iterator[T], Iterable[T], Generator[T, ...] and their async twins."""
 
     def __init__(self, text: str, cls: type, item: Converter) -> None:
-        super().__init__(text, cls, item)
+        super().__init__(text)
+        self._cls = cls
+        self._item = item
         self._whole = Items(text, Iterable, item)
 
     def describe(self) -> Description:

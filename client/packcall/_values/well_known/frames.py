@@ -225,6 +225,8 @@ def _from_arrow(column: Any, note: Any, reserve: Reserve) -> Any:
         values = column.to_numpy().astype(object)
         values[column.is_null().to_numpy()] = missing
         return pd.Series(values, dtype=object, copy=False)
+    if name in ("Float32", "Float64"):  # pandas' own way would make each NaN a null.
+        return pd.arrays.FloatingArray(column.to_numpy().astype(name.lower()), column.is_null().to_numpy().copy())
     if label is not None:
         times = column.to_pandas()
         return times.dt.tz_convert(datetime.timezone(times.dt.tz.utcoffset(None), label)).copy()

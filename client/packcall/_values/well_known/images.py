@@ -20,6 +20,8 @@ _PIXEL_BYTES, _ROW_BYTES = 4, 8
 # Pillow's copy, the array, and a progressive JPEG's coefficients.
 _JPEG_BYTES_PER_SAMPLE = 5
 _STRIP_BYTES = 1 << 20
+# An image of one of these that is made from a buffer shares its memory.
+_SHARED_MODES = ("L", "P", "RGBA", "CMYK", "I;16")
 
 
 def pack_image(image: Image.Image) -> dict[str, Any]:
@@ -82,11 +84,16 @@ def _layout(mode: str) -> tuple[np.dtype[Any], tuple[int, ...]]:
 
 
 def _pixels(image: Image.Image) -> Array:
-    """By strips, since Pillow would make two whole copies on the way."""
     dtype, bands = _layout(image.mode)
     width, height = image.size
     row_bytes = width * dtype.itemsize * (bands[0] if bands else 1)
     pixels: Array = np.ndarray((height, width, *bands), dtype, buffers.allocate(height * row_bytes))
+    if image.mode in _SHARED_MODES and pixels.size:
+        target = Image.frombuffer(image.mode, image.size, pixels.data, "raw", image.mode, 0, 1)  # type: ignore[arg-type]
+        target.readonly = 0
+        target.paste(image)
+        return pixels
+    # By strips, since Pillow would make two whole copies on the way.
     step = _STRIP_BYTES // (row_bytes or 1) + 1
     for top in range(0, height if width else 0, step):
         pixels[top : top + step] = image if step >= height else image.crop((0, top, width, min(top + step, height)))

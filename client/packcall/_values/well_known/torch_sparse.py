@@ -16,11 +16,18 @@ def pack_torch_sparse(value: Any) -> dict[str, Any]:
     value, layout = value.detach(), str(value.layout).removeprefix("torch.sparse_")
     packed = {"format": layout, "shape": tuple(value.shape)}
     if layout == "coo":
-        return packed | {"values": value._values(), "indices": value._indices(), "coalesced": value.is_coalesced()}
+        return packed | {"values": value._values(), "indices": value._indices(), "coalesced": _is_coalesced(value)}
     by_row = layout in ("csr", "bsr")
     offsets = value.crow_indices() if by_row else value.ccol_indices()
     where, values = _sorted(offsets, value.col_indices() if by_row else value.row_indices(), value.values())
     return packed | {"values": values, "indices": where, "offsets": offsets}
+
+
+def _is_coalesced(value: Any) -> bool:
+    """torch says so of whatever it made of compressed rows, though they were out of order."""
+    steps = value._indices().diff().sign()
+    weights = 2 ** torch.arange(len(steps), device=steps.device).flip(0)
+    return bool(value.is_coalesced() and ((steps * weights[:, None]).sum(0) > 0).all())
 
 
 def _sorted(offsets: Any, where: Any, values: Any) -> tuple[Any, Any]:
