@@ -115,15 +115,16 @@ def test_models_tables_and_registered_types_can_be_sent_again(web, app):
 
     values = {
         Upload: Upload(data=b"\xff", amount=Decimal("1.10"), score=float("inf")),
-        pandas.DataFrame: pandas.DataFrame({"score": [0.5, float("inf")], "word": ["NaN", "Infinity"]}),
+        pandas.DataFrame: pandas.DataFrame({"score": [0.5, np.inf], "word": ["NaN", "NaN"], "raw": [b"a", b"b"]}),
         sparse.csr_array: sparse.csr_array(np.array([[0, np.inf]])),
         Pose: Pose(1),
     }
     for cls, value in values.items():
-        serve_cases(app, {cls.__name__: [cls]})
+        received = serve_cases(app, {cls.__name__: [cls]})
         app.function("get", override=True)(lambda value=value: value)
         result = web.call("get").result
         assert web.call(cls.__name__, [result]).result == result
+        assert cls is Pose or received == [fingerprint(value)]
 
 
 def deep_png():

@@ -206,10 +206,11 @@ def _tensor(value: Any, option: Option, importer: Importer) -> Any:
 
 
 def _table(value: dict[str, Any], option: Option, importer: Importer) -> dict[str, Any]:
-    def has_numbers(column: Any) -> bool:
-        return isinstance(column, list) and any(isinstance(cell, float) for cell in column)
+    def is_not_text(cell: Any) -> bool:
+        return isinstance(cell, float) or (isinstance(cell, dict) and cell.keys() == {"base64"})
 
-    return {name: _tensor(each, option, importer) if has_numbers(each) else each for name, each in value.items()}
+    spelled = {name for name, cells in value.items() if isinstance(cells, list) and any(map(is_not_text, cells))}
+    return value | {name: _tensor(value[name], option, importer) for name in spelled}
 
 
 def _other(value: dict[str, Any], option: Option, importer: Importer) -> Any:
