@@ -149,6 +149,8 @@ def test_tables_come_as_columns(web, app):
     ]
     groups = {"month": pandas.period_range("2030-01", periods=1, freq="M"), "bin": pandas.cut([1], [0, 2])}
     app.function("groups")(lambda: pandas.DataFrame(groups))
+    app.function("missing")(lambda: [pandas.NA, pandas.NaT, pyarrow.table({"n": [[1], [2, 3]]}).to_pandas()])
+    assert web.call("missing").result == [None, None, {"n": [[1], [2, 3]]}]
     assert web.call("groups").result == {"month": ["2030-01"], "bin": ["(0, 2]"]}
 
 

@@ -103,6 +103,17 @@ def test_the_schemas_accept_and_refuse_what_the_server_does(web, app):
         )
 
 
+def test_a_field_that_never_goes_out_is_not_named(web, app):
+    class User(pydantic.BaseModel):
+        name: str
+        password_hash: str = pydantic.Field(exclude=True)
+
+    @app.function
+    def user() -> User: ...
+
+    assert b"password_hash" not in web.get("/openapi.json").body + web.get("/page/functions").body
+
+
 def test_odd_functions_leave_the_document_valid(serve_web, app):
     @app.function("{odd} name/é")
     def odd(a, /, b: int = "no int", *rest: int, c: float = math.nan, d: Literal["x"] = "x", **more: Tree):

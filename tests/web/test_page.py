@@ -201,6 +201,23 @@ def test_the_form_sends_what_was_meant(web, app, visit):
     ]
 
 
+def test_a_model_has_a_field_for_each_of_its_own(web, app, visit):
+    pydantic = pytest.importorskip("pydantic")
+
+    class Order(pydantic.BaseModel):
+        count: int = pydantic.Field(alias="Count")
+        unit: str = "kg"
+
+    @app.function
+    def place(order: Order, rush: int = pydantic.Field(3, gt=0)) -> Order:
+        return Order(Count=order.count * rush, unit=order.unit)
+
+    page = visit(web)
+    for name, default in (("unit", "'kg'"), ("rush", "3")):
+        expect(field(page, name).locator("textarea")).to_have_attribute("placeholder", f"default: {default}")
+    expect(call(page, count="2").locator("dd")).to_have_text(["6", "kg"])
+
+
 def test_the_form_follows_the_server_and_keeps_what_was_typed(web, app, visit):
     app.function("aaa")(lambda: None)
     page = visit(web, "#/late")

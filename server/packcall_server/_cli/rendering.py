@@ -51,7 +51,7 @@ def _one_line(value: Any) -> str:
         return f"{_tensor_type(value)} {' '.join(filter(None, map(str.strip, rows.splitlines())))}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_one_line, value))}]"
-    if type(value) is dict:
+    if isinstance(value, dict) and not well_known.name_for(value):
         return "{" + ", ".join(f"{_one_line(key)}: {_one_line(item)}" for key, item in value.items()) + "}"
     if isinstance(value, set | frozenset):
         return f"{{{', '.join(sorted(map(_one_line, value)))}}}"

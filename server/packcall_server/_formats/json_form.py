@@ -89,6 +89,8 @@ def _spelled(value: Any) -> Any:
         return _spelled(Extension(registration.name, as_received(registration.pack(value))))
     if isinstance(value, np.dtype | Engine | decimal.Decimal | uuid.UUID | pathlib.PurePath):
         return str(value)
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values.
+        return None
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, datetime.timedelta):

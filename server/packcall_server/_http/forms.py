@@ -99,7 +99,7 @@ def _field(
     kinds, record = expected.kinds, members[0] if len(members) == 1 and expected.kinds == {"record"} else None
     takes_several = bool(expected.item and expected.item.kinds & FILE_KINDS)
     takes_tensors = any(each.kind == "dict" and each.parts[1].kinds <= {"tensor", "any"} for each in expected.options)
-    field = {
+    field: dict[str, Any] = {
         "name": name,
         "annotation": converter.text,
         "default": default.name if isinstance(default, enum.Enum) and default.name else default_text,
@@ -119,8 +119,9 @@ def _field(
     if record and record.fields and record.cls not in outer and len(outer) < _MOST_RECORD_DEPTH:
         return field | {"input": "record", "fields": _record_fields(record, default, expectations, outer)}
     if expected.takes_only_text:
-        can_be_empty = "str" in kinds and field.get("ifEmpty") != '""' and default_text != "''"
-        return field | {"input": "text", "specials": [*field["specials"], *[["empty", '""']] * can_be_empty]}  # type: ignore[misc]
+        if "str" in kinds and field.get("ifEmpty") != '""' and default_text != "''":
+            field["specials"].append(["empty", '""'])
+        return field | {"input": "text"}
     if field["takesFile"] and kinds and kinds <= {"image", "bytes"}:
         return field | {"input": "file"}
     return field | {"input": "any" if kinds & {"any", "str", "text", "timedelta", "choice"} else "json"}
@@ -158,7 +159,7 @@ def _record_fields(
         text = "..." if value is _UNKNOWN else brief(value)
         is_required &= value is _UNKNOWN
         field = _field(name, converter, text, value, is_required, expectations, (*outer, record.cls))
-        if value is not own and not (own is not _UNKNOWN and repr(value) == repr(own)):
+        if value is not own:
             with contextlib.suppress(PackcallError):
                 field["ifEmpty"] = to_json(as_received(value))
         fields.append(field)

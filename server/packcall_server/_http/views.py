@@ -45,7 +45,8 @@ def message(key: str, value: Any) -> bytes:
     viewer = _Viewer()
     view = viewer.view(value)
     is_small = count_elements(value) + viewer.file_bytes // 8 <= _MOST_JSON_ELEMENTS
-    return json.dumps({key: view, "json": to_json(value) if is_small else None}).encode() + b"\n"
+    text = to_json(value) if is_small else ""
+    return json.dumps({key: view, "json": text if len(text) <= _MOST_FILE_BYTES else ""}).encode() + b"\n"
 
 
 def count_elements(value: Any) -> int:
@@ -84,7 +85,7 @@ class _Viewer:
             return self._tensor(value)
         if images.is_image(value):
             return self._image(value)
-        if type(value) is dict or type(value) in _BRACKETS:
+        if (isinstance(value, dict) and not well_known.name_for(value)) or type(value) in _BRACKETS:
             return self._collection(value)
         if _is_table(value):  # Its own text would round the numbers.
             title = f"{type(value).__name__}, {len(value):,} rows"
@@ -101,7 +102,7 @@ class _Viewer:
         return self.file_bytes <= _MOST_FILE_BYTES
 
     def _collection(self, value: Any) -> View:
-        cls = type(value)
+        cls = dict if isinstance(value, dict) else type(value)
         if not value:
             return {"code": repr(value)}
         if cls is not dict and len(value) <= _MOST_ITEMS and all(type(item) in (bool, int, float) for item in value):
