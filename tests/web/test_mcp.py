@@ -156,6 +156,29 @@ async def test_a_large_result_is_cut_and_says_so(web, app):
         assert "was stopped" in endless.content[-1].text
 
 
+@pytest.mark.parametrize("fails", [False, True])
+async def test_reports_come_as_rising_progress_and_the_last_for_sure(web, app, revision, fails):
+    seen = []
+
+    @app.function
+    def train():
+        for count, fields in enumerate(({"step": 0}, {"step": 0, "loss": np.float32(0.5)}, {"phase": "eval"}), 1):
+            current_call().report(**fields)
+            wait_until(lambda count=count: len(seen) == count)
+        for step in range(2, 1001):
+            current_call().report(step=step, total=1000)
+        return 1 / (not fails)
+
+    async def note(progress, total, message):
+        seen.append((progress, total, json.loads(message)))
+
+    async with agent(web, revision) as client:
+        assert (await client.call_tool("train", progress_callback=note)).is_error == fails
+        await asyncio.to_thread(wait_until, lambda: seen[-1] == (1000, 1000, {"step": 1000, "total": 1000}))
+    assert [fields for _, _, fields in seen[:3]] == [{"step": 0}, {"step": 0, "loss": 0.5}, {"phase": "eval"}]
+    assert all(earlier[0] < later[0] for earlier, later in itertools.pairwise(seen))
+
+
 async def test_cancelling_cancels_only_that_call(web, app, revision):
     started, cancelled, may_end = [], [], threading.Event()
 

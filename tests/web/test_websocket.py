@@ -5,10 +5,12 @@ import concurrent.futures
 import contextlib
 import hashlib
 import os
+import ssl
 import threading
 
 import numpy as np
 import pytest
+import trustme
 
 import packcall
 from packcall._protocol import failures
@@ -93,6 +95,19 @@ def test_the_token_comes_in_a_subprotocol_or_a_header_and_a_refusal_in_a_frame(s
         assert receive(socket).HasField("hello")
         send(socket, query={"method": "GetInfo"})
         assert receive(socket).HasField("reply")
+
+
+def test_tls_guards_it(serve_web, tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context()
+    authority.configure_trust(context)
+    issued = authority.issue_cert("127.0.0.1")
+    issued.cert_chain_pems[0].write_to_path(tmp_path / "cert.pem")
+    issued.private_key_pem.write_to_path(tmp_path / "key.pem")
+    web = serve_web(tls_cert=tmp_path / "cert.pem", tls_key=tmp_path / "key.pem")
+    with pytest.raises((OSError, websockets.InvalidHandshake)), open_stream(web):
+        pass
+    with connect(f"wss://{web.address}/ws", ssl=context, subprotocols=["packcall.v1"], proxy=None) as socket:
+        assert receive(socket).HasField("hello")
 
 
 def test_a_handshake_of_another_site_or_protocol_is_refused(serve_web):
