@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import contextlib
 import json
 import math
@@ -16,7 +15,7 @@ from packcall._errors import BadArgument, Cancelled, PackcallError
 from packcall._values.decode import Importer
 from packcall._values.encode import Exporter
 from packcall.v1.exchange_pb2 import Timings
-from packcall_server._dispatch.conversation import Conversation, Signal
+from packcall_server._dispatch.conversation import Conversation, Signal, pending
 from packcall_server._formats import codec
 from packcall_server._http import openapi
 from packcall_server._http.arguments import Body
@@ -112,10 +111,10 @@ class ToolCall(Conversation):
     def begin_iteration(self) -> None:
         self._items = []
 
-    def await_credit(self) -> Signal:
-        return _signal(None)
+    def await_credit(self) -> None:
+        pass
 
-    def send_items(self, reply: _Received, exporter: ResultExporter, cut_short: bool = False) -> Signal:
+    def send_items(self, reply: _Received, exporter: ResultExporter, cut_short: bool = False) -> Signal | None:
         assert self._items is not None
         excerpt = Excerpt(reply.value)
         self._characters += len(excerpt.text) + len(", ")
@@ -123,9 +122,11 @@ class ToolCall(Conversation):
         is_full = excerpt.is_cut or self._characters > MOST_CHARACTERS or self._pictures > MOST_PICTURES
         if not (is_full and self._items):
             self._items.append(reply.value)
-        if is_full:
-            self.cut_short = result_of(self._items, was_stopped=True)
-        return _signal(Cancelled("the caller can read no more items") if is_full else None)
+        if not is_full:
+            return None
+        self.cut_short, refusal = result_of(self._items, was_stopped=True), pending()
+        refusal.set_result(Cancelled("the caller can read no more items"))
+        return refusal
 
     def report(self, fields: dict[str, Any]) -> None:
         """MCP's progress must rise. It is the field `progress` or `step`, or else it counts the reports."""
@@ -160,9 +161,3 @@ def _number(value: Any) -> float | None:
         if not isinstance(value, str | bytes) and math.isfinite(number := float(value)):
             return number
     return None
-
-
-def _signal(error: PackcallError | None) -> Signal:
-    signal: Signal = concurrent.futures.Future()
-    signal.set_result(error)
-    return signal

@@ -87,7 +87,7 @@ class MessageLink(ServerLink):
         while True:
             self._has_output = self._loop.create_future()
             message = exchange.connection.outgoing()
-            if exchange.connection.gone:
+            if message is None or exchange.connection.gone:  # With nothing left to write, a drain may end it.
                 exchange.on_output()
             await (self._has_output if message is None else self._send(bytes(message.pop())))
 
