@@ -20,6 +20,7 @@ from packcall._io.credentials import TLS
 from packcall._io.waiter import Driver
 from packcall._jobs import finding
 from packcall._named.operations import Operation
+from packcall._named.replicas import Replicas
 from packcall._protocol import names
 from packcall._remote.function import Function, builtin
 from packcall._remote.job import Job
@@ -71,11 +72,11 @@ class BaseClient:
 
     def named(self, name: str) -> Named:
         """Return a named value, whether or not it has been published. Nothing is sent yet."""
-        return Named(self._core, name)
+        return Named(Replicas(self._core), name)
 
     def names(self, prefix: str = "", *, timeout: float | None = None) -> Any:
         """Return the names that have a version and begin with `prefix`."""
-        return Operation(self._core, prefix, timeout).run(Operation.names)
+        return Operation(Replicas(self._core), prefix, timeout).run(Operation.names)
 
     def job(self, job_id: str) -> Job:
         """Return one of this caller's jobs by its id. Nothing is sent until it is asked something."""

@@ -21,7 +21,6 @@ from packcall_server._hosting import exits
 from packcall_server._hosting.hangup import on_hangup
 from packcall_server._jobs.queries import JobQueries
 from packcall_server._jobs.requests import JobRequests
-from packcall_server._named.functions import add_named_functions
 from packcall_server._named.in_calls import NamedValues
 from packcall_server._registry import Registry
 from packcall_server._registry.async_hooks import SharedLoop
@@ -194,7 +193,6 @@ class Server:
         settings, blobs = self._settings, open_blobs(self._settings.store)
         dispatcher = Dispatcher(self._catalog, placements, settings, monitor)
         dispatcher.resources.named = self._named = NamedValues(dispatcher, workers, blobs)
-        add_named_functions(dispatcher, self._named)
         dispatcher.jobs = jobs = JobRequests(dispatcher, blobs)
         host = Host(dispatcher)
         host.on_close += jobs.table.close, self._named.close

@@ -29,6 +29,12 @@ def variables(port):
     }
 
 
+def put_empty(url):
+    """For a key that obstore would not write."""
+    request = urllib.request.Request(url.replace("s3:/", os.environ["AWS_ENDPOINT_URL"]), b"", method="PUT")
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=10).close()
+
+
 @contextlib.contextmanager
 def running(program, folder):
     """Yield the variables that reach it."""
@@ -36,7 +42,8 @@ def running(program, folder):
     reach = variables(ports["-s3.port"])
     keys = {"accessKey": reach["AWS_ACCESS_KEY_ID"], "secretKey": reach["AWS_SECRET_ACCESS_KEY"]}
     identity = {"name": "tester", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    anyone = {"name": "anonymous", "actions": ["Write"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity, anyone]}))
     command = [
         program, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false",
         "-master.peers=none", "-master.volumeSizeLimitMB=256", "-volume.max=64", "-s3", "-s3.port.iceberg=0",

@@ -5,6 +5,7 @@ import os
 import numpy as np
 
 from packcall_server import Registry
+from tests.named.values import save
 
 app = Registry()
 model = {"step": None}
@@ -16,6 +17,11 @@ def load(value, version):
     if value.get("refuse") == ("server" if os.getpid() == SERVER_PID else "worker"):
         raise ValueError("not this one")
     return lambda: model.update(value)
+
+
+@app.function(process=True, concurrency=1)
+def save_in_worker(name, size):
+    return save(name, size)
 
 
 @app.function

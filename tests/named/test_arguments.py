@@ -126,6 +126,27 @@ def test_a_refusal_costs_neither_memory_nor_the_base(app, client):
     assert policy.publish(stepped(state, 2), delta=True).bytes_sent < 0.02 * size_of(state)
 
 
+def test_a_refusal_of_what_had_all_changed_leaves_the_base(app, client):
+    app.on_publish("policy")(lambda value, version: int(value[0]))
+    value, policy = np.arange(9999.0), client.named("policy")
+    policy.publish(value, delta=True)
+    with pytest.raises(ValueError):
+        policy.publish(value * np.nan, delta=True)
+    value[1] = 5
+    assert policy.publish(value, delta=True).bytes_sent < 1000 and policy.fetch()[1] == 5
+
+
+def test_hooks_made_in_a_loop_all_run_and_a_cell_that_is_run_again_replaces_its_own(app, client):
+    ran, cell = (
+        [],
+        "for n in range(2):\n    @app.on_publish('policy')\n    def load(value, version, n=n): ran.append(n)",
+    )
+    for _ in range(2):
+        exec(cell, {"app": app, "ran": ran})
+    client.named("policy").publish(1)
+    assert ran == [0, 1]
+
+
 def test_a_swap_that_raises_leaves_the_replica_on_its_old_version(app, client):
     app.on_publish("policy")(lambda value, version: lambda: 1 / value)
     policy = client.named("policy")
@@ -200,5 +221,5 @@ def test_workers(serve_process):
         policy.publish({"step": 4})
         assert client.call("step_in_worker") == 4
 
-        with pytest.raises(packcall.UnsupportedValue, match="only the server lends"):
-            client.call("step_in_worker", packcall.Extension("packcall.lent.version", ("guess", "/dev/null")))
+        with pytest.raises(packcall.UnsupportedValue, match="only the server passes"):
+            client.call("step_in_worker", packcall.Extension("packcall.passed.version", ("guess", "/dev/null")))

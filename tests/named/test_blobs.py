@@ -112,3 +112,12 @@ def test_an_unreachable_s3_is_named(use_s3):
     use_s3(s3.variables(*s3.free_ports(1)))
     with pytest.raises(packcall.Unavailable, match="cannot use the store s3://weights/a"):
         open_blobs("s3://weights/a")
+
+
+@pytest.mark.slow
+def test_s3_lists_past_one_page_and_past_a_folders_marker(s3_url):
+    blobs, keys = open_blobs(s3_url), {f"names/{number}" for number in range(1100)}
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda key: blobs.put(key, b""), keys))
+    s3.put_empty(f"{s3_url}/names/")
+    assert blobs.list("names").keys() == keys

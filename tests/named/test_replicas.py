@@ -10,6 +10,8 @@ import pytest
 
 import packcall
 from packcall._values import patches
+from packcall._values.manifest import Manifest
+from packcall.v1 import value_pb2 as pb
 from packcall_server import Registry
 from tests.named.s3 import free_ports
 from tests.named.values import bits, numbers, size_of, stepped, weights
@@ -118,6 +120,48 @@ def test_a_floor_holds_for_a_name_that_is_passed(serve, app):
         # The replica has now heard of number 2, so not even a new publisher uses it again.
         assert ask(second, lambda client: client.named("policy").publish("c")).number == 3
         assert client.call("echo", client.named("policy")) == "c"
+
+
+def test_a_version_means_those_very_bytes(serve, app):
+    app.function("echo")(lambda value: value)
+    evaluated = ask(serve(), lambda client: client.named("policy").publish("evaluated"))
+    with connect(serve()) as client:
+        policy = client.named("policy")
+        assert policy.publish("other").number == evaluated.number
+        at = policy.at(evaluated)
+        for use in (at.fetch, lambda: client.call("echo", at), lambda: policy.rollback(evaluated)):
+            with pytest.raises(packcall.NotFound, match="is another value here"):
+                use()
+        with pytest.raises(packcall.NotFound, match="is another value here"):
+            policy.tag("best", evaluated)
+
+
+def test_a_callbacks_answer_has_its_clients_floor(serve, app, tmp_path):
+    app.function("ask")(lambda callback: callback())
+    with connect(serve(store=tmp_path)) as trainer, connect(serve(store=tmp_path)) as client:
+        policy = trainer.named("policy")
+        assert [client.call("ask", lambda step=step: policy.publish(step) and policy) for step in range(3)] == [0, 1, 2]
+
+
+def test_a_deleted_name_locks_nobody_out(serve, tmp_path):
+    first = serve(replica_app(), store=tmp_path)
+    with connect(first) as robot:
+        robot.named("policy").publish("a")
+        ask(first, lambda client: client.named("policy").delete())
+        first.stop()
+        serve(replica_app(), store=tmp_path, listen=first.address)
+        wait_until(lambda: _answers(robot))
+
+
+def test_a_late_commit_to_a_shared_store_is_no_conflict(serve, tmp_path):
+    tree = pb.Value(int64=1).SerializeToString()
+    digest, transfer = Manifest(tree).digest([]), "t" * 16
+    with connect(serve(store=tmp_path, keep_versions=1)) as quick, connect(serve(store=tmp_path)) as late:
+        for client in (quick, late):
+            client.call("packcall.named.begin", "policy", transfer, tree, False)
+        committed = quick.call("packcall.named.commit", "policy", transfer, digest, 1, False)
+        quick.named("policy").publish(2)
+        assert late.call("packcall.named.commit", "policy", transfer, digest, 1, True) == committed
 
 
 def _answers(client):
@@ -242,7 +286,7 @@ def test_a_publish_that_times_out_leaves_nothing(server, client, relay_to):
 
 @pytest.mark.parametrize("has_company", [False, True])
 def test_a_replica_that_stays_away_is_given_up(serve, relay_to, monkeypatch, has_company):
-    monkeypatch.setattr("packcall._named.patience.SECONDS_WITHOUT_PROGRESS", 0.2)
+    monkeypatch.setattr("packcall._named.retries.SECONDS_WITHOUT_PROGRESS", 0.2)
     relay, others = relay_to(serve(direct=False)), [serve().address] * has_company
     with packcall.connect([relay.address, *others], shared_memory=False) as client, ThreadPoolExecutor() as threads:
         relay.up.hold_after(MIB)

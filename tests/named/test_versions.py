@@ -138,7 +138,9 @@ def test_a_base_that_the_server_lacks_goes_whole(server, client):
 
 def test_a_follower_gets_deltas(server, client, monkeypatch):
     received, state = [], weights()
-    monkeypatch.setattr("packcall._named.lines.Line._count", lambda _, stats: received.append(stats.bytes_received))
+    monkeypatch.setattr(
+        "packcall._named.replicas._OneReplica._count", lambda _, stats: received.append(stats.bytes_received)
+    )
     with packcall.connect(server.address) as follower:
         versions, earlier = follower.named("policy").watch(timeout=20), []
         for step in range(3):

@@ -3,6 +3,9 @@
 import ml_dtypes
 import numpy as np
 
+import packcall
+from packcall_server import current_call
+
 
 def weights(seed=0, elements=100_000):
     random = np.random.default_rng(seed)
@@ -33,3 +36,13 @@ def bits(value):
 
 def numbers(named):
     return [version.number for version in named.versions()]
+
+
+def save(name, size):
+    own = current_call().named(name)
+    try:
+        missing = own.fetch()
+    except packcall.NotFound:
+        missing = "no such name"
+    version = own.tag("best", own.publish({"w": np.ones(size, np.uint8)}, delta=True))
+    return [version.number, missing, int(own.at("best").fetch()["w"].sum())]

@@ -142,6 +142,8 @@ class Call:
         return self._encoder
 
     def _take_options(self, options: Options) -> None:
+        if options.first_callback is not None:
+            self.exporter.callbacks = [options.first_callback]
         header = self.header
         header.logs, header.reports = bool(options.logs), options.on_report is not None
         header.on_behalf_of = options.on_behalf_of or ""

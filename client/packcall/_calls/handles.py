@@ -122,11 +122,10 @@ class Referring:
 
 
 class ByName:
-    """What a user passes a named value by. Number 0 is the newest version."""
+    """What a user passes a named value by."""
 
-    _core: ClientCore
-    name: str
-    _number: int
+    def _as_argument(self) -> value_pb2.NamedVersion:
+        raise NotImplementedError
 
 
 class ArgumentExporter(Exporter):
@@ -161,9 +160,10 @@ class ArgumentExporter(Exporter):
 
     def export_owned(self, value: object, message: value_pb2.Value) -> bool:
         if isinstance(value, ByName):
-            message.ref.named.name, message.ref.named.number = value.name, value._number
+            named = message.ref.named
+            named.CopyFrom(value._as_argument())
             self.floors = self.floors or {}
-            self.floors[value.name] = max(core.named.floor(value.name) for core in (self._core, value._core))
+            self.floors[named.name] = named.floor = max(named.floor, self._core.named.floor(named.name))
             return True
         if isinstance(value, Referring):
             message.ref.id = self.use(value._handle)

@@ -51,6 +51,7 @@ class Options:
     has_own_timeout: bool = False
     # Only from a server to its worker.
     on_behalf_of: str | None = None
+    first_callback: Callable[..., Any] | None = None
     # Whether it asks for nothing to be done at this end, and nothing of the server but what `keep` does.
     is_plain: bool = field(init=False, default=True)
 
@@ -73,6 +74,7 @@ class Options:
             self.latest,
             self.metadata,
             self.on_behalf_of,
+            self.first_callback,
         )
         object.__setattr__(self, "is_plain", not any(extras) and self.out is None and self.key is None)
         if self.metadata is not None:

@@ -10,8 +10,6 @@ from packcall._values.manifest import BLOCK_BYTES, Manifest
 
 T = TypeVar("T")
 
-# One call is on the wire while the server works on the other.
-IN_FLIGHT = 2
 _MOST_BYTES = 16 << 20
 _MOST_BLOCKS = 1024
 # A cut loses the calls in flight, so each is a small share of the value.
@@ -32,14 +30,14 @@ def batched(manifest: Manifest, numbers: Iterable[int]) -> list[list[int]]:
     return batches
 
 
-async def each_in_flight(items: Iterable[T], move: Callable[[T], Awaitable[None]]) -> None:
+async def each_in_flight(items: Iterable[T], move: Callable[[T], Awaitable[None]], most: int) -> None:
     waiting = iter(items)
 
     async def work() -> None:
         for item in waiting:
             await move(item)
 
-    await side_by_side(work() for _ in range(IN_FLIGHT))
+    await side_by_side(work() for _ in range(most))
 
 
 async def on_a_thread(work: Callable[..., T], *args: Any) -> T:

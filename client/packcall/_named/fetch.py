@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import random
 import secrets
 import threading
@@ -9,12 +10,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from packcall._errors import BadArgument, NotFound, PackcallError, ProtocolError, Unavailable, copy_error
+from packcall._errors import NotFound, PackcallError, ProtocolError, Unavailable, copy_error
 from packcall._named import into
 from packcall._named.batches import batched, each_in_flight, on_a_thread
-from packcall._named.lines import Line, version_in
-from packcall._named.patience import PASSING, Patience
+from packcall._named.retries import PASSING, Retries
 from packcall._named.seen import Base, BaseBlock, SeenVersions, place_of
+from packcall._named.servers import OneServer, courtesy_seconds, version_in
 from packcall._values import buffers, interop, patches
 from packcall._values.decode import Importer, span_of
 from packcall._values.elements import Array
@@ -25,8 +26,10 @@ from packcall._values.problems import quoted
 @dataclass(frozen=True)
 class FetchRequest:
     name: str
-    # 0 is the newest.
-    number: int
+    # A tag, or a number, of which 0 is the newest.
+    version: int | str
+    # What it must have, or "".
+    digest: str
     keys: Sequence[Any] | None
     out: Any
     wants_torch: bool
@@ -109,13 +112,10 @@ class _Assembly:
         for block, block_hash in zip(self.manifest.blocks, self._hashes, strict=True):
             hashes[block.part].append(block_hash)
         memory: dict[int, Array] = {}
-        first_at: dict[int, int] = {}
-        for span, data in (
-            () if request.out is None else into.memory_in(request.out, self._root, request.keys is not None)
-        ):
-            if hashes[first_at.setdefault(data.ctypes.data, numbers[span])] != hashes[numbers[span]]:
-                raise BadArgument("two tensors of out= share their memory, and the version has a value for each")
-            memory.setdefault(numbers[span], data)
+        if request.out is not None:
+            hashes_of = {part.span: each for part, each in zip(parts, hashes, strict=True)}
+            for span, data in into.memory_in(request.out, self._root, request.keys is not None, hashes_of):
+                memory.setdefault(numbers[span], data)
         for _, _, segment in segments(self._root):
             if (number := numbers[span_of(segment)]) not in memory:
                 memory[number] = buffers.allocate(parts[number].size)
@@ -126,28 +126,30 @@ class Fetch:
     def __init__(
         self,
         request: FetchRequest,
-        lines: list[Line],
-        knowledge: SeenVersions,
+        servers: list[OneServer],
+        seen: SeenVersions,
         on_progress: Callable[[int, int], object],
     ) -> None:
         self._request = request
-        self._lines = random.sample(lines, len(lines))
-        self._knowledge = knowledge
+        self._servers = random.sample(servers, len(servers))
+        self._seen = seen
         self._on_progress = on_progress
         self._transfer = secrets.token_urlsafe(16)
-        self._patience = Patience(lines[0].waiter, lines[0].deadline)
+        self._retries = Retries(servers[0].waiter, servers[0].deadline)
         self._assembly: _Assembly | None = None
-        self._open_at: set[Line] = set()
+        self._open_at: set[OneServer] = set()
 
     async def run(self) -> Any:
         try:
             while (error := await self._try_each()) is not None:
-                await self._patience.pause(error)
-            assert self._assembly is not None
-            return await on_a_thread(self._assembly.value)
+                await self._retries.pause(error)
         finally:
-            for line in self._open_at:
-                line.call_later("close", self._request.name, self._transfer)
+            closing = [server.call_later("close", self._request.name, self._transfer) for server in self._open_at]
+        assert self._assembly is not None
+        value = await on_a_thread(self._assembly.value)
+        # Until they have ended, they count against the caller's max_calls.
+        await asyncio.wait(closing, timeout=courtesy_seconds(self._servers[0].deadline))
+        return value
 
     def stop(self) -> None:
         if self._assembly is not None:
@@ -156,53 +158,55 @@ class Fetch:
     async def _try_each(self) -> PackcallError | None:
         """Return an error that may pass."""
         errors: list[PackcallError] = []
-        for line in self._lines:
+        for server in self._servers:
             try:
-                opened = None if line in self._open_at else await self._open(line)
+                opened = None if server in self._open_at else await self._open(server)
             except (NotFound, *PASSING) as error:
                 errors.append(copy_error(error))
                 continue
             try:
                 if opened is not None:
                     await self._take_up(opened)
-                await self._download(line)
+                await self._download(server)
                 return None
             except PASSING as error:
                 errors.append(copy_error(error))
         passing = [error for error in errors if isinstance(error, PASSING)]
-        if not passing or (len(passing) < len(errors) and not self._patience.has_begun):
+        if not passing or (len(passing) < len(errors) and not self._retries.has_begun):
             raise copy_error(next(error for error in errors if isinstance(error, NotFound)))
         return passing[0]
 
-    async def _open(self, line: Line) -> Any:
+    async def _open(self, server: OneServer) -> Any:
         name = self._request.name
-        number = self._assembly.version.number if self._assembly else self._request.number
-        opened = await line.call("open", name, self._transfer, number, self._knowledge.floor(name))
-        self._open_at.add(line)
-        self._patience.has_begun = True
+        number = self._assembly.version.number if self._assembly else self._request.version
+        opened = await server.call("open", name, self._transfer, number, self._seen.floor(name))
+        self._open_at.add(server)
+        if self._assembly is None:
+            version_in(name, opened["version"]).check_digest(self._request.digest)
+        self._retries.has_begun = True
         return opened
 
     async def _take_up(self, opened: Any) -> None:
         version = version_in(self._request.name, opened["version"])
-        self._knowledge.saw(version.name, version.number, opened["hooked"])
+        self._seen.saw(version.name, version.number, opened["hooked"])
         if self._assembly is None:
             self._assembly = await on_a_thread(_Assembly, self._request, version, opened["tree"], opened["hashes"])
         elif self._assembly.version != version:
             raise NotFound(f"version {version.number} of {quoted(version.name)} was replaced while it was fetched")
 
-    async def _download(self, line: Line) -> None:
+    async def _download(self, server: OneServer) -> None:
         assembly = self._assembly
         assert assembly is not None
 
         async def read(batch: list[int]) -> None:
             if wanted := await on_a_thread(assembly.wanted, batch):
-                pieces = await line.call("read", self._request.name, self._transfer, wanted)
+                pieces = await server.call("read", self._request.name, self._transfer, wanted)
                 await on_a_thread(assembly.receive, wanted, pieces)
-            self._patience.progressed()
+            self._retries.progressed()
             self._on_progress(assembly.size - assembly.left, assembly.size)
 
         try:
-            await each_in_flight(batched(assembly.manifest, sorted(assembly.missing)), read)
+            await each_in_flight(batched(assembly.manifest, sorted(assembly.missing)), read, server.most_in_flight)
         except NotFound as error:
-            self._open_at.remove(line)
+            self._open_at.remove(server)
             raise Unavailable(str(error)) from None

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packcall._named.batches import IN_FLIGHT, batched
+from packcall._named.batches import batched
 from packcall._named.seen import Base, BaseBlock, place_of
 from packcall._values import patches
 from packcall._values.elements import Array
 from packcall._values.manifest import Manifest, hash_of
 
+_BATCHES_AHEAD = 3
 _NOTHING = np.empty(0, np.uint8)
 
 
@@ -24,7 +25,7 @@ class Piece(NamedTuple):
 
 
 class Pieces:
-    """With a base, this brings it up to the value as it goes, while each block is still in the processor's cache."""
+    """With a base, this patches it as it goes, while each block is still in the processor's cache."""
 
     def __init__(self, manifest: Manifest, parts: list[Array], base: Base | None) -> None:
         self.manifest = manifest
@@ -38,15 +39,12 @@ class Pieces:
         self._made: dict[int, asyncio.Future[list[Piece]]] = {}
         # Two keys that are not plain may have one path.
         self._unique = {place: number for number, place in enumerate(self._places)}
-        if base is not None:
-            for place in base.keys() - self._unique.keys():
-                del base[place]
 
     def whole(self, number: int) -> Piece:
         return Piece(number, b"", self.manifest.blocks[number].of(self._parts))
 
     async def of(self, batch: int) -> list[Piece]:
-        for ahead in range(batch, min(batch + IN_FLIGHT + 1, len(self.batches))):
+        for ahead in range(batch, min(batch + _BATCHES_AHEAD, len(self.batches))):
             if ahead not in self._made:
                 self._made[ahead] = asyncio.get_running_loop().run_in_executor(None, self._make, ahead)
         return await asyncio.shield(self._made[batch])
@@ -57,10 +55,11 @@ class Pieces:
         return self.manifest.digest(self._hashes)
 
     async def finish(self, is_published: bool) -> None:
-        """Stop reading the value. If nothing was published, take the patches out of the base again."""
+        """Stop reading the value, and leave the base as the version that the servers have."""
         made = await asyncio.gather(*self._made.values())
-        if self.base is not None and not is_published:
-            await asyncio.to_thread(self._unpatch, self.base, [piece for pieces in made for piece in pieces])
+        if self.base is not None:
+            settle = self._complete if is_published else self._unpatch
+            await asyncio.to_thread(settle, self.base, [piece for pieces in made for piece in pieces])
 
     def _make(self, batch: int) -> list[Piece]:
         return [self._piece(number) for number in self.batches[batch]]
@@ -74,17 +73,22 @@ class Pieces:
         base, place = self.base, self._places[number]
         if base is None or self._unique[place] != number:
             return piece
-        old = base.pop(place, None) or BaseBlock(b"", np.empty_like(block))
-        patch = None
-        if old.hash and not piece.base:
+        if (old := base.get(place)) is None:
+            base[place] = BaseBlock(block_hash, block.copy())
+        elif not piece.base:
             width = self.manifest.element_width(self.manifest.blocks[number])
-            patch = patches.between(old.data, block, width, updates_base=True)
-        if patch is not None:
-            piece = Piece(number, old.hash, np.frombuffer(patch, np.uint8))
-        elif old.hash != block_hash:
-            old.data[:] = block
-        base[place] = BaseBlock(block_hash, old.data)
+            if (patch := patches.between(old.data, block, width, updates_base=True)) is not None:
+                base[place] = BaseBlock(block_hash, old.data)
+                return Piece(number, old.hash, np.frombuffer(patch, np.uint8))
         return piece
+
+    def _complete(self, base: Base, pieces: list[Piece]) -> None:
+        for place in base.keys() - self._unique.keys():
+            del base[place]
+        for place, number in self._unique.items():
+            if (old := base[place]).hash != self._hashes[number]:
+                old.data[:] = self.whole(number).data
+                base[place] = BaseBlock(self._hashes[number], old.data)
 
     def _unpatch(self, base: Base, pieces: list[Piece]) -> None:
         for number, old_hash, patch in pieces:

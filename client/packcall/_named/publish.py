@@ -16,30 +16,32 @@ from packcall._errors import (
     PackcallError,
     Unavailable,
     copy_error,
+    refused,
 )
 from packcall._named.batches import each_in_flight, side_by_side
-from packcall._named.lines import Line, courtesy_seconds, outcome_of, version_in
-from packcall._named.patience import PASSING, Patience
 from packcall._named.pieces import Piece, Pieces
+from packcall._named.retries import PASSING, Retries
 from packcall._named.seen import SeenVersions
+from packcall._named.servers import OneServer, courtesy_seconds, raise_failures, version_in
 from packcall._values.manifest import Version, split_hashes
+from packcall._values.problems import quoted
 
 
 class _Delivery:
     """The publish, as far as one replica goes."""
 
-    def __init__(self, line: Line) -> None:
-        self.line = line
-        self.patience = Patience(line.waiter, line.deadline)
+    def __init__(self, server: OneServer) -> None:
+        self.server = server
+        self.retries = Retries(server.waiter, server.deadline)
         self.bytes_done = 0
         self.may_have_committed = False
         # Each is also set if it runs into trouble.
         self.has_begun = asyncio.Event()
-        self.had_its_turn = asyncio.Event()
+        self.has_tried_to_commit = asyncio.Event()
 
     def step_aside(self) -> None:
         self.has_begun.set()
-        self.had_its_turn.set()
+        self.has_tried_to_commit.set()
 
 
 class Publish:
@@ -49,18 +51,18 @@ class Publish:
         self,
         name: str,
         source: Pieces | str,
-        lines: list[Line],
-        knowledge: SeenVersions,
+        servers: list[OneServer],
+        seen: SeenVersions,
         on_progress: Callable[[int, int], object] = lambda done, total: None,
     ) -> None:
         self.version: Version | None = None
         self._name = name
         self._source = source
-        self._deliveries = [_Delivery(line) for line in lines]
-        self._knowledge = knowledge
+        self._deliveries = [_Delivery(server) for server in servers]
+        self._seen = seen
         self._on_progress = on_progress
         self._transfer = secrets.token_urlsafe(16)
-        self._last = knowledge.highest_used(name)
+        self._last = seen.highest_used(name)
         self._leading = asyncio.Lock()
         self._is_hooked = False
 
@@ -69,12 +71,11 @@ class Publish:
             errors = await side_by_side(map(self._deliver, self._deliveries))
         finally:
             if self.version is not None:
-                self._knowledge.saw(self._name, self.version.number, self._is_hooked)
-        lines = [delivery.line for delivery in self._deliveries]
-        sent = sum(line.bytes_sent for line in lines)
+                self._seen.saw(self._name, self.version.number, self._is_hooked)
+        servers = [delivery.server for delivery in self._deliveries]
+        sent = sum(server.bytes_sent for server in servers)
         version = self.version and dataclasses.replace(self.version, bytes_sent=sent)
-        if error := outcome_of(self._name, version, lines, errors):
-            raise copy_error(error)
+        raise_failures(f"version {version and version.number} of {quoted(self._name)} is", version, servers, errors)
         assert version is not None
         return version
 
@@ -86,16 +87,18 @@ class Publish:
                     is_done = True
                 else:
                     delivery.step_aside()
-                    await delivery.patience.pause(error, is_brief=self.version is not None)
+                    await delivery.retries.pause(error, is_brief=self.version is not None)
             return None
         except PASSING as error:
-            return (OutcomeUnknown if delivery.may_have_committed else Unavailable)(str(error))
+            if delivery.may_have_committed:
+                return OutcomeUnknown(str(error))
+            return refused(Unavailable(str(error)), error.reason)
         except PackcallError as error:
             return copy_error(error)
         finally:
             delivery.step_aside()
-            if not is_done and delivery.patience.has_begun:
-                delivery.line.call_later("abort", self._name, self._transfer)
+            if not is_done and delivery.retries.has_begun:
+                delivery.server.call_later("abort", self._name, self._transfer)
 
     async def _try(self, delivery: _Delivery) -> PackcallError | None:
         """Return an error that may pass."""
@@ -115,16 +118,16 @@ class Publish:
         return None
 
     async def _begin(self, delivery: _Delivery) -> set[int]:
-        source, line = self._source, delivery.line
+        source, server = self._source, delivery.server
         if isinstance(source, str):
-            state = await line.call("restore", self._name, self._transfer, source)
+            state = await server.call("restore", self._name, self._transfer, source)
         else:
             wants_hashes = source.base is not None and not source.known_hashes
-            state = await line.call("begin", self._name, self._transfer, source.manifest.tree, wants_hashes)
+            state = await server.call("begin", self._name, self._transfer, source.manifest.tree, wants_hashes)
             source.known_hashes = source.known_hashes or set(split_hashes(state["hashes"]))
         if not any(each.may_have_committed for each in self._deliveries):
             self._last = max(self._last, state["last"])
-        delivery.patience.has_begun = True
+        delivery.retries.has_begun = True
         delivery.has_begun.set()
         return set(state["missing"])
 
@@ -132,7 +135,7 @@ class Publish:
         blocks, size = pieces.manifest.blocks, pieces.manifest.size
 
         async def write(some: list[Piece]) -> Any:
-            return await delivery.line.call("write", self._name, self._transfer, [list(piece) for piece in some])
+            return await delivery.server.call("write", self._name, self._transfer, [list(piece) for piece in some])
 
         async def send(batch: int) -> None:
             wanted = [piece for piece in await pieces.of(batch) if piece.number in missing]
@@ -142,11 +145,12 @@ class Publish:
             sent[0] += sum(blocks[piece.number].size for piece in wanted)
             if sent[0] > delivery.bytes_done:
                 delivery.bytes_done = sent[0]
-                delivery.patience.progressed()
+                delivery.retries.progressed()
                 self._on_progress(sum(each.bytes_done for each in self._deliveries) // len(self._deliveries), size)
 
         sent = [size - sum(blocks[number].size for number in missing)]
-        await each_in_flight((at for at, batch in enumerate(pieces.batches) if not missing.isdisjoint(batch)), send)
+        batches = (at for at, batch in enumerate(pieces.batches) if not missing.isdisjoint(batch))
+        await each_in_flight(batches, send, delivery.server.most_in_flight)
 
     async def _commit(self, delivery: _Delivery) -> None:
         digest = self._source if isinstance(self._source, str) else await self._source.digest()
@@ -164,12 +168,12 @@ class Publish:
     async def _commit_as(self, delivery: _Delivery, digest: str, number: int, exactly: bool) -> Version:
         was_unknown, delivery.may_have_committed = delivery.may_have_committed, True
         try:
-            answer = await delivery.line.call("commit", self._name, self._transfer, digest, number, exactly)
+            answer = await delivery.server.call("commit", self._name, self._transfer, digest, number, exactly)
         except Unavailable:
             delivery.may_have_committed = was_unknown
             raise
         except (OutcomeUnknown, DeadlineExceeded, asyncio.CancelledError):
-            self._knowledge.may_have_used(self._name, number)
+            self._seen.may_have_used(self._name, number)
             raise
         self._is_hooked |= answer["hooked"]
         return version_in(self._name, answer["version"])
@@ -181,10 +185,10 @@ class Publish:
             for other in self._deliveries:
                 await other.has_begun.wait()
             for earlier in self._deliveries[: self._deliveries.index(delivery)]:
-                await earlier.had_its_turn.wait()
+                await earlier.has_tried_to_commit.wait()
 
         waiting = asyncio.ensure_future(wait())
         try:
-            await asyncio.wait([waiting], timeout=courtesy_seconds(delivery.line.deadline))
+            await asyncio.wait([waiting], timeout=courtesy_seconds(delivery.server.deadline))
         finally:
             waiting.cancel()

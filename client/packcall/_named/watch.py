@@ -10,8 +10,9 @@ from packcall._calls.invoke import iterator_closed
 from packcall._calls.options import check_timeout
 from packcall._errors import DeadlineExceeded, copy_error
 from packcall._io.waiter import deadline_after, pause
-from packcall._named.lines import answer_to, new_call, version_in
-from packcall._named.patience import PASSING, Patience
+from packcall._named.calls import answer_to, new_call
+from packcall._named.retries import PASSING, Retries
+from packcall._named.servers import version_in
 from packcall._values.problems import quoted
 
 _POLL_SECONDS = 5.0
@@ -32,7 +33,7 @@ class WatchFeed:
 
     async def more(self) -> list[Any]:
         deadline = deadline_after(self._timeout)
-        patience = Patience(self._core.driver, deadline)
+        retries = Retries(self._core.driver, deadline)
         while True:
             try:
                 if versions := await self._ask(deadline):
@@ -42,11 +43,11 @@ class WatchFeed:
             except DeadlineExceeded:
                 raise DeadlineExceeded(f"no new version of {quoted(self._name)} came within the timeout") from None
             else:
-                patience.progressed()
+                retries.progressed()
                 await pause(self._core.driver, _PAUSE_SECONDS)
                 continue
-            patience.has_begun = self._has_begun
-            await patience.pause(failure)
+            retries.has_begun = self._has_begun
+            await retries.pause(failure)
 
     def interrupt(self) -> None:
         self._is_closed = True
@@ -56,8 +57,8 @@ class WatchFeed:
     close = interrupt
 
     async def _ask(self, deadline: float | None) -> list[Any]:
-        knowledge, name = self._core.named, self._name
-        after = self._after or max(0, knowledge.floor(name) - 1)
+        seen, name = self._core.named, self._name
+        after = self._after or max(0, seen.floor(name) - 1)
         self._call = call = new_call(self._core, self._core.driver, "watch", deadline)
         if self._is_closed:
             raise iterator_closed()
@@ -71,5 +72,5 @@ class WatchFeed:
         self._has_begun = True
         if versions:
             self._after = versions[-1].number
-            knowledge.saw(name, self._after, answer["hooked"])
+            seen.saw(name, self._after, answer["hooked"])
         return versions

@@ -12,7 +12,7 @@ REPEATS = "repeats"
 CUT_SHORT = "cut_short"
 METADATA = "metadata"
 LATEST = "latest"
-NAMED = "named"
+NAMED, TAGS = "named", "tags"
 JOBS = "jobs"
 COLUMNS = "columns"
 STREAMS, REPORTS, READING = "streams", "reports", "reading"
@@ -26,6 +26,7 @@ SERVER_FEATURES = (
     FIRST_CHUNK,
     LOGS,
     NAMED,
+    TAGS,
     REPEATS,
     RECEIPT,
     METADATA,

@@ -6,22 +6,23 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-from packcall._calls.core import ClientCore
 from packcall._calls.handles import ByName
 from packcall._calls.options import Progress
 from packcall._errors import BadArgument
 from packcall._named.operations import Operation
-from packcall._named.watch import WatchFeed
-from packcall._values.manifest import HIGHEST_NUMBER, Version, check_name
+from packcall._named.servers import Servers
+from packcall._values.manifest import HIGHEST_NUMBER, Version, check_name, check_tag
+from packcall.v1.value_pb2 import NamedVersion
 
 
 class NamedAt(ByName):
     """A version of a named value. It passes wherever the value would. With asyncio, await its methods."""
 
-    def __init__(self, core: ClientCore, name: str, number: int = 0) -> None:
-        self._core = core
+    def __init__(self, servers: Servers, name: str, version: int | str = 0, digest: str = "") -> None:
         self.name = check_name(name)
-        self._number = number
+        self._servers = servers
+        self._version = version
+        self._digest = digest
 
     def fetch(
         self,
@@ -41,13 +42,18 @@ class NamedAt(ByName):
         if isinstance(keys, str | bytes):
             raise TypeError(f"keys= takes a list; write keys=[{keys!r}]")
         wanted = None if keys is None else list(keys)
-        return self._operation(timeout, progress).run(Operation.fetch, self._number, wanted, out, delta)
+        return self._operation(timeout, progress).run(Operation.fetch, self._version, self._digest, wanted, out, delta)
 
     def _operation(self, timeout: float | None, progress: Progress = None) -> Operation:
-        return Operation(self._core, self.name, timeout, progress)
+        return Operation(self._servers, self.name, timeout, progress)
+
+    def _as_argument(self) -> NamedVersion:
+        number, tag = (0, self._version) if isinstance(self._version, str) else (self._version, "")
+        floor = self._servers.seen.floor(self.name)
+        return NamedVersion(name=self.name, number=number, tag=tag, digest=self._digest, floor=floor)
 
     def __repr__(self) -> str:
-        return f"<packcall.Named {self.name!r}{f' at {self._number}' if self._number else ''}>"
+        return f"<packcall.Named {self.name!r}{f' at {self._version!r}' if self._version else ''}>"
 
 
 class Named(NamedAt):
@@ -62,13 +68,22 @@ class Named(NamedAt):
         """
         return self._operation(timeout, progress).run(Operation.publish, value, delta)
 
-    def rollback(self, number: int | Version | None = None, *, timeout: float | None = None) -> Any:
+    def rollback(self, number: int | str | Version | None = None, *, timeout: float | None = None) -> Any:
         """Publish a kept version again, by default the one before the newest, and return its new Version."""
-        return self._operation(timeout).run(Operation.rollback, None if number is None else self._checked(number))
+        return self._operation(timeout).run(Operation.rollback, *((None, "") if number is None else self._read(number)))
 
-    def at(self, number: int | Version) -> NamedAt:
-        """Return one version, to fetch or to pass as an argument."""
-        return NamedAt(self._core, self.name, self._checked(number))
+    def at(self, number: int | str | Version) -> NamedAt:
+        """Return one version, by its number, its tag or its Version, to fetch or to pass as an argument."""
+        return NamedAt(self._servers, self.name, *self._read(number))
+
+    def tag(self, tag: str, version: int | Version, *, timeout: float | None = None) -> Any:
+        """Give a version a tag, which leaves any other version, and return it. A tagged version is kept."""
+        number, digest = self._read(version if isinstance(version, Version) else operator.index(version))
+        return self._operation(timeout).run(Operation.tag, check_tag(tag), number, digest)
+
+    def untag(self, tag: str, *, timeout: float | None = None) -> Any:
+        """Remove a tag. Its version is dropped if it is not among the newest."""
+        return self._operation(timeout).run(Operation.untag, check_tag(tag))
 
     def versions(self, *, timeout: float | None = None) -> Any:
         """Return the Versions that are kept, oldest first."""
@@ -76,17 +91,20 @@ class Named(NamedAt):
 
     def watch(self, *, timeout: float | None = None) -> Any:
         """Yield the newest Version, then each newer one. `timeout` is how long to wait for each."""
-        return self._core.driver.iterate(WatchFeed(self._core, self.name, timeout))
+        return self._servers.watch(self.name, timeout)
 
     def delete(self, *, timeout: float | None = None) -> Any:
         """Delete every version, on every replica. Their numbers are not used again."""
         return self._operation(timeout).run(Operation.delete)
 
-    def _checked(self, number: int | Version) -> int:
+    def _read(self, number: int | str | Version) -> tuple[int | str, str]:
+        """Return a number or a tag, and the digest that goes with it, if any."""
+        if isinstance(number, str):
+            return check_tag(number), ""
         if isinstance(number, Version):
             if number.name != self.name:
                 raise BadArgument(f"this version is of {number.name!r}, not {self.name!r}")
-            return number.number
+            return number.number, number.digest
         if not 0 < (whole := operator.index(number)) <= HIGHEST_NUMBER:
             raise BadArgument(f"versions are numbered from 1, so there is no {whole}")
-        return whole
+        return whole, ""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from packcall._errors import BadArgument, LimitExceeded
+from packcall._errors import BadArgument, LimitExceeded, NotFound
 from packcall._values import buffers
 from packcall._values.decode import SCALAR_KINDS, Decoder, Filled, Importer, Span, span_of
 from packcall._values.elements import Array
@@ -25,6 +26,7 @@ MOST_TREE_BYTES = 32 << 20
 MOST_BLOCKS = 1 << 19
 HIGHEST_NUMBER = (1 << 53) - 1
 _LONGEST_NAME = 256
+_TAG = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,63}")
 
 # The keys and positions that lead to a value.
 Path = tuple[Any, ...]
@@ -34,7 +36,7 @@ Path = tuple[Any, ...]
 class Version:
     """One version of a named value. `size` counts its tensors' bytes, and `time` is seconds since the epoch.
 
-    `bytes_sent` is what the publish that returned this sent, to all replicas together.
+    `bytes_sent` is what the publish that returned this sent, to all replicas together. `tags` is set by `versions()`.
     """
 
     name: str
@@ -43,6 +45,15 @@ class Version:
     size: int
     time: float = field(compare=False)
     bytes_sent: int = field(default=0, compare=False, repr=False)
+    tags: tuple[str, ...] = field(default=(), compare=False)
+
+    def check_digest(self, digest: str) -> None:
+        """Raise NotFound if a digest is given, and is not this version's."""
+        if digest and digest != self.digest:
+            raise NotFound(
+                f"version {self.number} of {quoted(self.name)} is another value here: its digest is {self.digest}, "
+                f"not {quoted(digest)}"
+            )
 
 
 class Part(NamedTuple):
@@ -150,6 +161,15 @@ def segments(message: pb.Value, path: Path = ()) -> Iterator[tuple[Path, pb.Valu
             yield from segments(entry.value, (*path, step))
     elif kind == "extension":
         yield from segments(message.extension.value, path)
+    elif kind == "column":
+        raise BadArgument("a named value's tree may have no columns")
+
+
+def check_tag(tag: object) -> str:
+    if not (isinstance(tag, str) and _TAG.fullmatch(tag)):
+        given = quoted(tag) if isinstance(tag, str) else type_name(tag)
+        raise BadArgument(f"{given} cannot be a tag; use a letter, then up to 63 letters, digits, '_', '.' or '-'")
+    return tag
 
 
 def check_name(name: object) -> str:

@@ -23,7 +23,7 @@ _END_OF_STREAM = b"\x03\x00"
 
 
 def between(base: Array, block: Array, width: int, *, updates_base: bool = False) -> bytes | None:
-    """The patch from one array of bytes to another of its size. None if it would not pay: `base` is then half done."""
+    """The patch from one array of bytes to another of its size. None if it would not pay: `base` is then as it was."""
     old, new = base.view(f"<u{width}"), block.view(f"<u{width}")
     stride, count = SLICE_BYTES // width, 0
     found, changes = [], []
@@ -31,16 +31,21 @@ def between(base: Array, block: Array, width: int, *, updates_base: bool = False
         was, now = old[start : start + stride], new[start : start + stride]
         differing = (was != now).nonzero()[0]
         if (count := count + len(differing)) > len(new) * _MOST_CHANGED:
-            return None
+            break
         values = now.take(differing)
         changes.append(was.take(differing) ^ values)
         found.append(differing + start)
         if updates_base:
             was[differing] = values
-    planes = np.concatenate(changes).view(np.uint8).reshape(count, width).T
-    runs = map(_deflated, (*planes, _gaps(np.concatenate(found))))
-    patch = b"".join((_HEADER.pack(width, count), *runs, _END_OF_STREAM))
-    return patch if len(patch) < len(block) * _LARGEST_PATCH else None
+    else:
+        planes = np.concatenate(changes).view(np.uint8).reshape(count, width).T
+        runs = map(_deflated, (*planes, _gaps(np.concatenate(found))))
+        patch = b"".join((_HEADER.pack(width, count), *runs, _END_OF_STREAM))
+        if len(patch) < len(block) * _LARGEST_PATCH:
+            return patch
+    for positions, change in zip(found, changes, strict=True) if updates_base else ():
+        old[positions] ^= change
+    return None
 
 
 class Patch:

@@ -17,6 +17,7 @@ _REMEMBERED_NAMES, _REMEMBERED_CHARACTERS = 4096, 256
 NAMED_RIGHTS = {
     **{names.NAMED_PREFIX + name: "read" for name in ("list", "versions", "watch", "open", "read", "close")},
     **{names.NAMED_PREFIX + name: "publish" for name in ("begin", "write", "restore", "commit", "abort", "delete")},
+    **{names.NAMED_PREFIX + name: "publish" for name in ("tag", "untag")},
 }
 
 

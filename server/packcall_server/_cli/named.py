@@ -11,12 +11,16 @@ from typing import Any
 import click
 
 from packcall._values.manifest import Version
-from packcall_server._cli import connection, files
+from packcall_server._cli import checkpoints, connection, files
 from packcall_server._cli.connection import Connection
 from packcall_server._cli.parsing import format_size
 from packcall_server._cli.rendering import for_people, printable, table, to_json
 
 _NUMBER = click.IntRange(min=1)
+
+
+def _number_or_tag(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
 
 
 @click.group()
@@ -29,25 +33,28 @@ def named() -> None:
 @click.argument("file", type=Path)
 @click.option("--delta", is_flag=True, help="Do not send the tensors that the newest version has already.")
 def publish(name: str, file: Path, delta: bool, as_json: bool, **flags: Any) -> None:
-    """Publish FILE, such as a .safetensors file, as the next version of NAME."""
-    value = files.read(file)
+    """Publish FILE as the next version of NAME. It may be a sharded checkpoint's index, or its folder."""
+    value = checkpoints.read(file)
     with Connection(**flags).open() as client:
         _show(client.named(name).publish(value, delta=delta, progress=True), as_json)
 
 
 @named.command(params=connection.options(None))
 @click.argument("name")
-@click.option("--at", "number", type=_NUMBER, metavar="N", help="This version, not the newest.")
+@click.option("--at", type=_number_or_tag, metavar="VERSION", help="This number or tag, not the newest.")
 @click.option("--key", "keys", multiple=True, metavar="KEY", help="Only this key. May be repeated.")
 @click.option("--out", type=Path, metavar="FILE", help=f"Write it to a file: {files.SUFFIXES}.")
-def fetch(name: str, number: int | None, keys: Sequence[str], out: Path | None, as_json: bool, **flags: Any) -> None:
+def fetch(name: str, at: int | str | None, keys: Sequence[str], out: Path | None, as_json: bool, **flags: Any) -> None:
     """Print a version of NAME, or write it to a file."""
     if out is not None:
         files.check_writable(out)
     with Connection(**flags).open() as client:
-        source = client.named(name) if number is None else client.named(name).at(number)
+        source = client.named(name) if at is None else client.named(name).at(at)
         value = source.fetch(keys=keys or None, progress=True)
-    if out is not None:
+    if out is not None and out.suffix.lower() in (".safetensors", ".npz"):
+        is_branch = len(keys) == 1 and isinstance(value[keys[0]], dict)
+        files.write(checkpoints.flattened(value[keys[0]] if is_branch else value), out)
+    elif out is not None:
         files.write(value, out)
     else:
         click.echo(to_json(value) if as_json else for_people(value))
@@ -83,11 +90,32 @@ def watch(name: str, as_json: bool, **flags: Any) -> None:
 
 @named.command(params=connection.options(None))
 @click.argument("name")
-@click.argument("number", type=_NUMBER, required=False)
-def rollback(name: str, number: int | None, as_json: bool, **flags: Any) -> None:
-    """Publish version NUMBER again, or else the one before the newest. No tensor is sent."""
+@click.argument("version", type=_number_or_tag, required=False)
+def rollback(name: str, version: int | str | None, as_json: bool, **flags: Any) -> None:
+    """Publish VERSION, a number or a tag, again, or else the one before the newest. No tensor is sent."""
     with Connection(**flags).open() as client:
-        _show(client.named(name).rollback(number), as_json)
+        _show(client.named(name).rollback(version), as_json)
+
+
+@named.command(params=connection.options())
+@click.argument("name")
+@click.argument("tag")
+@click.argument("version", type=_NUMBER)
+def tag(name: str, tag: str, version: int, as_json: bool, **flags: Any) -> None:
+    """Give or move TAG to a VERSION of NAME, which is then kept."""
+    with Connection(**flags).open() as client:
+        _show(dataclasses.replace(client.named(name).tag(tag, version), tags=(tag,)), as_json)
+
+
+@named.command(params=connection.options())
+@click.argument("name")
+@click.argument("tag")
+def untag(name: str, tag: str, as_json: bool, **flags: Any) -> None:
+    """Remove a TAG of NAME. Its version is dropped if it is not among the newest."""
+    with Connection(**flags).open() as client:
+        client.named(name).untag(tag)
+    if as_json:
+        click.echo(to_json({"untagged": tag}))
 
 
 @named.command(params=connection.options(None))
@@ -105,10 +133,10 @@ def _show(version: Version, as_json: bool) -> None:
 
 
 def _fields(version: Version) -> dict[str, Any]:
-    return {key: value for key, value in dataclasses.asdict(version).items() if key != "bytes_sent" or value}
+    return {key: value for key, value in dataclasses.asdict(version).items() if value or key == "size"}
 
 
 def _row(version: Version) -> list[object]:
     time = datetime.fromtimestamp(version.time, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
     sent = [f"sent {format_size(version.bytes_sent)}"] if version.bytes_sent else []
-    return [version.number, time, format_size(version.size), version.digest, *sent]
+    return [version.number, time, format_size(version.size), version.digest, *sent, ",".join(version.tags)]

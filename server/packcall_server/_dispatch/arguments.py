@@ -32,7 +32,7 @@ class ArgumentImporter(Importer):
     def import_ref(self, ref: pb.Ref) -> Any:
         call, resources = self._call, self._call.admission.resources
         if ref.HasField("named"):
-            return resources.named.argument(call, ref.named, self.reserve)
+            return resources.named.argument(call, ref.named, self.reserve, self._claim is not None)
         entry = resources.refs.borrow(call.identity, call.request.lease, ref.id, call.borrowed)
         if entry is None:
             raise ValueProblem(STALE, error_class=StaleRef)

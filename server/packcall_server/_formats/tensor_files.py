@@ -12,20 +12,6 @@ from packcall._values import dtypes
 from packcall._values.elements import Array
 from packcall._values.problems import type_name
 
-# safetensors writes all of these from NumPy, but its own NumPy reader lacks the float8s.
-_SAFETENSORS_DTYPES = {
-    "BOOL": "bool",
-    "BF16": "bfloat16",
-    "C64": "complex64",
-    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    "F8_E4M3": "float8_e4m3fn",
-    "F8_E4M3FNUZ": "float8_e4m3fnuz",
-    "F8_E5M2": "float8_e5m2",
-    "F8_E5M2FNUZ": "float8_e5m2fnuz",
-    "F8_E8M0": "float8_e8m0fnu",
-}
 # Where a header keeps its metadata, and where that is kept in a state_dict's `_metadata`.
 HEADER_KEY = "__metadata__"
 
@@ -51,9 +37,9 @@ def write_npy(value: Any, file: IO[bytes]) -> None:
 def read_safetensors(data: bytes) -> dict[str, Array]:
     tensors = {}
     for name, entry in sorted(safetensors.deserialize(data)):  # type: ignore[no-untyped-call]
-        if entry["dtype"] not in _SAFETENSORS_DTYPES:
+        if entry["dtype"] not in dtypes.FROM_SAFETENSORS:
             raise ValueError(f"the dtype {entry['dtype']} of {name!r} is not supported")
-        dtype = dtypes.named(_SAFETENSORS_DTYPES[entry["dtype"]])
+        dtype = dtypes.named(dtypes.FROM_SAFETENSORS[entry["dtype"]])
         tensors[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
     return tensors
 
@@ -62,7 +48,7 @@ def for_safetensors(value: Any) -> dict[str, Array]:
     """What to give to safetensors' own writers."""
     tensors = named_tensors(value)
     for name, tensor in tensors.items():
-        if tensor.dtype.name not in _SAFETENSORS_DTYPES.values() or name == HEADER_KEY:
+        if tensor.dtype.name not in dtypes.FROM_SAFETENSORS.values() or name == HEADER_KEY:
             raise DoesNotFit(f"safetensors cannot hold {name!r}, of dtype {tensor.dtype}")
     return {name: np.asarray(each, order="C") for name, each in tensors.items()}
 

@@ -24,7 +24,7 @@ class JobImporter(ArgumentImporter):
     def import_ref(self, ref: pb.Ref) -> Any:
         value = super().import_ref(ref)
         if not (type(value) in _SCALARS or (type(value) is tuple and not value)):
-            self._names[id(value)] = f"{own_part(ref.id)} {ref.named.number} {ref.named.name}"
+            self._names[id(value)] = f"{own_part(ref.id)} {ref.named.tag or ref.named.number} {ref.named.name}"
             self._stored.append(value)
         return value
 

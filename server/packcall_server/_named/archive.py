@@ -2,96 +2,63 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
-import json
 import logging
 import re
 import secrets
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from packcall._errors import OutcomeUnknown, PackcallError, Unavailable
-from packcall._values.manifest import Version
-from packcall_server._store.blobs import Blob, Blobs
+from packcall._protocol import names
+from packcall_server._named.index import Index
+from packcall_server._store.blobs import Blobs
+from packcall_server._store.opening import allow_tags
 
 logger = logging.getLogger("packcall.named")
 
-_INDEX_KEY = re.compile(r"names/([a-z0-9-]+)\.json")
-_FILE_KEY = re.compile(r"values/([a-z0-9-]+)/[0-9a-f]+\.safetensors")
+_INDEX_KEY = re.compile(r"names/((?:[a-z0-9-]+-)?[0-9a-f]{32})\.json")
+_FILE_KEY = re.compile(r"values/([a-z0-9-]+)/[0-9a-f]{16}\.safetensors")
 
 
 class Damaged(Unavailable):
     """Another replica may have it whole."""
 
 
-@dataclass(frozen=True)
-class Record:
-    number: int
-    digest: str
-    size: int
-    time: float
-    file: str
-    # Stands for the transfer that committed it, so that a commit can be repeated.
-    publish: str
-
-    def version(self, name: str) -> Version:
-        return Version(name, self.number, self.digest, self.size, self.time)
-
-
-@dataclass(frozen=True)
-class Index:
-    name: str
-    # The highest number that was ever given.
-    last: int = 0
-    versions: tuple[Record, ...] = ()
-    # Of the blob that this was read from.
-    tag: str | None = None
-    # How many versions to keep, if a server has been told.
-    keep: int | None = None
-
-    @property
-    def newest(self) -> Record | None:
-        return self.versions[-1] if self.versions else None
-
-    @property
-    def files(self) -> set[str]:
-        return {record.file for record in self.versions}
-
-
 class Archive:
     def __init__(self, blobs: Blobs) -> None:
         self.blobs = blobs
 
-    def read(self, name: str) -> Index:
-        return self._read(_folder(name)) or Index(name)
+    def read(self, known: Index) -> tuple[Index, str | None]:
+        """The store's index of that name, and the condition for replacing it. `known` spares the parsing."""
+        folder = _folder(known.name)
+        if (blob := self.blobs.get(_index_key(folder))) is None:
+            return Index(known.name), None
+        return known if blob.data == known.data else self._parse(blob.data, folder), blob.tag
 
-    def replace(self, old: Index, last: int, versions: tuple[Record, ...], keep: int | None = None) -> Index | None:
-        """Return the new index, or None if `old` is no longer the one in the store."""
-        keep = keep or old.keep
-        records = [dataclasses.asdict(each) for each in versions]
-        document = {"name": old.name, "last": last, "keep": keep, "versions": records}
+    def replace(self, index: Index, condition: str | None) -> bool:
+        """After False it may be in the store all the same, if the answer to a first try was lost."""
         try:
-            if not self.blobs.replace(_index_key(_folder(old.name)), json.dumps(document, indent=1).encode(), old.tag):
-                return None
+            if index.tags:
+                allow_tags(self.blobs)
+            return self.blobs.replace(_index_key(_folder(index.name)), index.data, condition)
         except Unavailable as error:
+            if error.reason == names.BUSY:
+                raise
             raise OutcomeUnknown(str(error)) from None
-        return Index(old.name, last, versions, keep=keep)
 
-    def read_to_publish(self, name: str) -> Index:
-        while (index := self.check_writable(name)) is None:
-            self.replace(Index(name), 0, ())
-        return index
-
-    def check_writable(self, name: str) -> Index | None:
+    def check_writable(self, known: Index) -> None:
         """A name gets its index before its first file, so a file with no index means that the index was lost."""
-        folder = _folder(name)
-        index = self._read(folder)
-        if index is None and self.blobs.list(f"values/{folder}") and (index := self._read(folder)) is None:
-            raise Damaged(
-                f"{_index_key(folder)} is missing from {self.blobs.location}; restore it, or remove values/{folder}"
-            )
-        return index
+        folder = _folder(known.name)
+        if self.blobs.is_durable and self.read(known)[1] is None:
+            has_files = any(map(_FILE_KEY.fullmatch, self.blobs.list(f"values/{folder}")))
+            if has_files and self.read(known)[1] is None:
+                where = self.blobs.location
+                raise Damaged(f"{_index_key(folder)} is missing from {where}; restore it, or remove values/{folder}")
+
+    def create(self, name: str) -> None:
+        self.check_writable(empty := Index(name))
+        if self.read(empty)[1] is None:
+            self.replace(empty, None)
 
     def new_file_key(self, name: str) -> str:
         return f"values/{_folder(name)}/{secrets.token_hex(8)}.safetensors"
@@ -117,37 +84,27 @@ class Archive:
             if (match := _FILE_KEY.fullmatch(key)) and self.blobs.is_abandoned(key, written_at):
                 abandoned.setdefault(match[1], set()).add(key)
         for folder, files in abandoned.items():
-            if (index := self._read_if_whole(folder)) is not None:
-                self.discard(files - index.files)
+            if (index := self._read_if_whole(folder)) is not None and (scraps := files - index.files):
+                logger.info("removing %s, which no version has", ", ".join(sorted(scraps)))
+                self.discard(scraps)
 
     def _read_if_whole(self, folder: str) -> Index | None:
         try:
-            return self._read(folder)
+            blob = self.blobs.get(_index_key(folder))
+            return None if blob is None else self._parse(blob.data, folder)
         except Damaged as error:
             logger.warning("%s", error)
             return None
 
-    def _read(self, folder: str) -> Index | None:
-        blob = self.blobs.get(_index_key(folder))
+    def _parse(self, data: bytes, folder: str) -> Index:
         try:
-            return None if blob is None else _parse(blob, folder)
+            index = Index.parse(data)
+            matches = (_FILE_KEY.fullmatch(entry.file) for entry in (*index.versions, *index.dropped))
+            if _folder(index.name) == folder and all(match and match[1] == folder for match in matches):
+                return index
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise Damaged(f"{_index_key(folder)} in {self.blobs.location} is damaged") from None
-
-
-def _parse(blob: Blob, folder: str) -> Index:
-    document = json.loads(blob.data)
-    records = tuple(
-        Record(int(each["number"]), each["digest"], int(each["size"]), each["time"], each["file"], each["publish"])
-        for each in document["versions"]
-    )
-    index = Index(document["name"], int(document["last"]), records, blob.tag, int(document.get("keep") or 0) or None)
-    numbers = [record.number for record in records]
-    has_own_files = all((match := _FILE_KEY.fullmatch(file)) and match[1] == folder for file in index.files)
-    is_ordered = numbers == sorted(set(numbers)) and all(0 < number <= index.last for number in numbers)
-    if _folder(index.name) != folder or not has_own_files or not is_ordered:
-        raise ValueError
-    return index
+            pass
+        raise Damaged(f"{_index_key(folder)} in {self.blobs.location} is damaged")
 
 
 def _folder(name: str) -> str:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import mmap
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from packcall._errors import BadArgument, LimitExceeded, PackcallError
+from packcall._errors import BadArgument, LimitExceeded, PackcallError, Unavailable
 from packcall._values import buffers
 from packcall._values.decode import Importer, ValueLimits
 from packcall._values.elements import Array
@@ -21,60 +24,86 @@ from packcall._values.manifest import SLICE_BYTES, Manifest, Version, hash_of, h
 from packcall._values.mappings import PrivateMapping
 from packcall._values.patches import Patch
 from packcall_server._named import layout as layouts
-from packcall_server._named.capacity import Capacity
 from packcall_server._store.blobs import Blobs, File
 
 # Blocks are written side by side, unless they happen to share one.
 _LOCKS = 61
+# About how much memory each byte of a tree takes, once it is parsed.
+PARSED_BYTES = 16
+_MAP_FIXED = 0x10
 
 
 class _Pin(PrivateMapping):
-    """Keeps its version, and so its room, for as long as any array is on it."""
+    """Keeps its version, and so its charge, for as long as any array is on it."""
 
     content: Content
 
 
 class _StoredImporter(Importer):
-    def __init__(self, limits: ValueLimits) -> None:
+    def __init__(self, limits: ValueLimits, reserve: Callable[[int], object]) -> None:
         self.limits = limits
+        self._reserve = reserve
 
     def import_fields(self, fields: dict[Any, Any]) -> dict[Any, Any]:
         return Fields(fields)
 
+    def reserve(self, size: int) -> None:
+        self._reserve(size)
+
+
+@dataclass
+class Seal:
+    """What is known of a file, open or not, whose bytes have been hashed."""
+
+    charge: object = None
+    digest: str = ""
+    hashes: list[bytes] = field(default_factory=list)
+    block_numbers: dict[bytes, int] = field(default_factory=dict)
+    # Differs if the file has been written to since.
+    stamp: tuple[int, ...] = ()
+
 
 class Content:
-    def __init__(self, file: File, layout: layouts.Layout, on_freed: Callable[[], object] = lambda: None) -> None:
+    def __init__(self, file: File, seal: Seal, layout: layouts.Layout | None = None) -> None:
         self.file = file
-        self.layout = layout
-        self.manifest = layout.manifest
-        self.digest = ""
-        self.hashes: list[bytes] = []
-        self.block_numbers: dict[bytes, int] = {}
-        self._stamp = (0, 0)
-        weakref.finalize(self, _free, file, on_freed)
+        self.seal = seal
+        self.used_at = time.monotonic()
+        self._layout = layout
+        weakref.finalize(self, file.close)
 
-    @classmethod
-    def open(cls, file: File, on_freed: Callable[[], object] = lambda: None) -> Content:
-        """Raise ValueError if the file is damaged. Its bytes are not read."""
-        try:
-            return cls(file, layouts.read(file.fileno()), on_freed)
-        except BaseException:
-            _free(file, on_freed)
-            raise
+    @property
+    def layout(self) -> layouts.Layout:
+        if (layout := self._layout) is None:
+            try:
+                layout = self._layout = layouts.read(self.file.fileno())
+            except ValueError as error:
+                raise Unavailable(f"a version's file was damaged while it was open: {error}") from None
+        self.used_at = time.monotonic()
+        return layout
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.layout.manifest
+
+    def drop_layout(self) -> None:
+        self._layout = None
 
     def verify(self, digest: str) -> None:
-        self.seal([hash_of(self.block(number)) for number in range(len(self.manifest.blocks))])
-        if self.digest != digest:
-            raise ValueError("its bytes do not match its digest")
+        """Raise ValueError if the file is damaged."""
+        if not self.is_untouched():
+            self._layout = layouts.read(self.file.fileno())
+            hashes = [hash_of(self.block(number)) for number in range(len(self.manifest.blocks))]
+            if self.manifest.digest(hashes) != digest:
+                raise ValueError("its bytes do not match its digest")
+            self.set_seal(hashes)
 
-    def seal(self, hashes: list[bytes]) -> None:
-        self.hashes, self.digest = hashes, self.manifest.digest(hashes)
-        self.block_numbers = {each: number for number, each in enumerate(hashes)}
-        self._stamp = self._current_stamp()
+    def set_seal(self, hashes: list[bytes]) -> None:
+        numbers = {each: number for number, each in enumerate(hashes)}
+        self.seal = Seal(self.seal.charge, self.manifest.digest(hashes), hashes, numbers, self._stamp())
 
     def is_untouched(self) -> bool:
         """Whether nobody has written to the file since it was sealed. Reading a truncated mapping would be fatal."""
-        return self._current_stamp() == self._stamp
+        return self._stamp() == self.seal.stamp
 
     def block(self, number: int) -> Array:
         """A writable copy."""
@@ -90,23 +119,24 @@ class Content:
         block = self.manifest.blocks[number]
         return self.layout.offsets[block.part] + block.start
 
-    def value(self, limits: ValueLimits) -> Any:
+    def value(self, limits: ValueLimits, reserve: Callable[[int], object] = lambda size: None) -> Any:
         """Each use has containers and a copy-on-write mapping of its own, so not even native code can change it."""
+        manifest, offsets, size = self.layout
         try:
-            mapping = _Pin(self.file.fileno(), self.layout.file_size, access=mmap.ACCESS_COPY)
+            mapping = _map(self.file.fileno(), size)
         except OSError as error:
-            raise LimitExceeded(f"cannot map {self.layout.file_size} bytes: {error.strerror}") from None
+            raise LimitExceeded(f"cannot map {size} bytes: {error.strerror}") from None
         mapping.content = self
         parts = []
-        for part, offset in zip(self.manifest.parts, self.layout.offsets, strict=True):
+        for part, offset in zip(manifest.parts, offsets, strict=True):
             data = np.frombuffer(mapping, np.uint8, part.size, offset)
             data.flags.writeable = False
             parts.append((part, data))
-        return self.manifest.decode(self.manifest.root, parts, _StoredImporter(limits))
+        return manifest.decode(manifest.root, parts, _StoredImporter(limits, reserve))
 
-    def _current_stamp(self) -> tuple[int, int]:
+    def _stamp(self) -> tuple[int, ...]:
         status = os.fstat(self.file.fileno())
-        return status.st_size, status.st_mtime_ns
+        return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 @dataclass(frozen=True)
@@ -120,15 +150,10 @@ class Pinned:
 class Draft:
     """Each block is written once, so nothing changes after its hash is taken."""
 
-    def __init__(self, manifest: Manifest, blobs: Blobs, room: Capacity) -> None:
-        layout, header = layouts.plan(manifest)
-        give_back = room.take(0 if blobs.is_durable else layout.file_size)
-        try:
-            file = blobs.new_file()
-        except PackcallError:
-            give_back()
-            raise
-        self.content = Content(file, layout, give_back)
+    def __init__(self, content: Content, header: bytes, blobs: Blobs, charge: object) -> None:
+        file, layout = content.file, content.layout
+        self.content = content
+        self._charge = charge
         self._blobs = blobs
         self._locks = [threading.Lock() for _ in range(_LOCKS)]
         # The kernel lets one thread at a time write to a file, and the others would spin there.
@@ -171,7 +196,7 @@ class Draft:
             raise
         except PackcallError as error:
             raise BadArgument(f"the value cannot be read: {error}") from None
-        self.content.seal([self._hashes[number] for number in range(len(self._hashes))])
+        self.content.set_seal([self._hashes[number] for number in range(len(self._hashes))])
 
     def _write(self, number: int, size: int, slices: Iterator[Array]) -> None:
         blocks = self.content.manifest.blocks
@@ -198,6 +223,18 @@ class Draft:
                 data, offset = data[written:], offset + written
 
 
-def _free(file: File, on_freed: Callable[[], object]) -> None:
-    file.close()
-    on_freed()
+def _map(descriptor: int, size: int) -> _Pin:
+    """Python's own mapping of a file holds a descriptor, so the file is laid over a mapping of nothing."""
+    mapping = _Pin(-1, size, access=mmap.ACCESS_COPY)
+    address, access = np.frombuffer(mapping, np.uint8).ctypes.data, mmap.PROT_READ | mmap.PROT_WRITE
+    if _libc_mmap()(address, size, access, mmap.MAP_PRIVATE | _MAP_FIXED, descriptor, 0) != address:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return mapping
+
+
+@functools.cache
+def _libc_mmap() -> Any:
+    function = ctypes.CDLL(None, use_errno=True).mmap
+    function.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long
+    function.restype = ctypes.c_void_p
+    return function

@@ -1,7 +1,7 @@
 """One name, as this server shows it.
 
 A version is shown only when it is committed and this server's hooks have taken it. Whatever changes what is shown
-holds the name's turn. Readers hold nothing: they see one immutable Index or the next.
+holds the name's lock. Readers hold nothing: they see one immutable Index or the next.
 """
 
 from __future__ import annotations
@@ -23,18 +23,22 @@ from packcall._errors import (
     capture,
     copy_error,
     nearest_builtin,
+    refused,
     remote_error,
 )
+from packcall._protocol import names
 from packcall._values.manifest import HIGHEST_NUMBER
 from packcall._values.problems import quoted
-from packcall_server._named.archive import Archive, Index, Record
-from packcall_server._named.capacity import Capacity
-from packcall_server._named.content import Content, Pinned
+from packcall_server._named.archive import Archive
+from packcall_server._named.content import Pinned
+from packcall_server._named.files import WAIT_SECONDS, VersionFiles
+from packcall_server._named.index import Entry, Index, no_such_name
 from packcall_server._named.transfers import Transfer
 
 logger = logging.getLogger("packcall.named")
 
-_USUAL_KEEP = 4
+# How soon a call that waits notices that it was cancelled, or that the server is stopping.
+GLANCE_SECONDS = 0.2
 
 # Prepares a version, and returns what swaps it in.
 Hook = Callable[[Pinned], Callable[[], object]]
@@ -43,13 +47,13 @@ Hook = Callable[[Pinned], Callable[[], object]]
 @dataclass(frozen=True)
 class HistoryConfig:
     archive: Archive
-    room: Capacity
+    files: VersionFiles
     keep: int | None
     hooks_of: Callable[[str], Sequence[Hook]]
 
 
 class History:
-    def __init__(self, name: str, surroundings: HistoryConfig) -> None:
+    def __init__(self, name: str, config: HistoryConfig) -> None:
         self.name = name
         self.shown = Index(name)
         # The highest number that this server knows of.
@@ -60,104 +64,146 @@ class History:
         self.read_at = -math.inf
         # Why that last failed, if it did.
         self.trouble = ""
-        self.turn = threading.Lock()
+        self.lock = threading.Lock()
         self.changed = threading.Condition()
-        self._with = surroundings
-        self._archive = surroundings.archive
-        self._contents: dict[str, Content] = {}
-        self._opening = threading.Lock()
+        self._config = config
+        self._archive = config.archive
+        self._files = config.files
         self._refusal: tuple[int, PackcallError] | None = None
 
     @property
     def is_hooked(self) -> bool:
-        return bool(self._with.hooks_of(self.name))
+        return bool(self._config.hooks_of(self.name))
 
     @property
     def loaded_number(self) -> int:
         return self.loaded.version.number if self.loaded else 0
 
-    def pin(self, record: Record) -> Pinned:
-        return Pinned(record.version(self.name), self.content(record))
+    def pin(self, entry: Entry) -> Pinned:
+        return Pinned(entry.version(self.name), self._files.open(self.name, entry))
 
     def behind(self, has: int, floor: int) -> Unavailable:
         why = self.trouble or "it gets that from the store or the next publish"
         if self._refusal is not None and self._refusal[0] >= floor:
             why = f"its hook refused version {self._refusal[0]} ({self._refusal[1]})"
-        return Unavailable(
+        text = (
             f"this replica is behind on {quoted(self.name)}: it has {f'version {has}' if has else 'no version'}, "
             f"and the caller has seen version {floor}; {why}"
         )
+        return refused(Unavailable(text), names.BEHIND)
 
-    def content(self, record: Record) -> Content:
-        """Its digest is checked when it is first opened, and again if its file has been touched."""
-        content = self._contents.get(record.file)
-        if content is None or not content.is_untouched():
-            with self._opening:
-                content = self._contents.get(record.file)
-                if content is None or not content.is_untouched():
-                    self._contents[record.file] = content = self._open(record)
-        return content
-
-    def find_block(self, block_hash: bytes) -> tuple[Content, int] | None:
-        """Among the newest version, and the others that happen to be open."""
-        for _ in range(2):
-            for content in reversed(list(self._contents.values())):
-                if (number := content.block_numbers.get(block_hash)) is not None and content.is_untouched():
-                    return content, number
-            newest = self.shown.newest
-            if newest is None or newest.file in self._contents or self.newest_content() is None:
-                break
-        return None
-
-    def newest_content(self) -> Content | None:
-        """None if it is damaged, since it is only wanted to save bytes."""
-        with contextlib.suppress(PackcallError):
-            return self.content(newest) if (newest := self.shown.newest) else None
-        return None
+    @contextlib.contextmanager
+    def locked(self, check_wanted: Callable[[], object] = lambda: None) -> Iterator[None]:
+        """The methods below need this."""
+        end = time.monotonic() + WAIT_SECONDS
+        while not self.lock.acquire(timeout=GLANCE_SECONDS):
+            check_wanted()
+            if time.monotonic() > end:
+                why = f"the server is busy: a hook or the store is still at work on {quoted(self.name)}; try again"
+                raise refused(Unavailable(why), names.BUSY)
+        try:
+            yield
+        finally:
+            self.lock.release()
 
     def catch_up(self) -> None:
-        """Show what the store has. Needs the turn."""
-        self._adopt(self._archive.read(self.name))
+        """Show what the store has."""
+        self._adopt(self._archive.read(self.shown)[0])
 
-    def commit(self, transfer: Transfer | None, publish: str, digest: str, number: int, exactly: bool) -> Record:
-        """Needs the turn."""
-        with self._discarding_on_refusal(transfer):
-            while True:
-                index = self._archive.read_to_publish(self.name) if transfer else self._archive.read(self.name)
-                if earlier := next((record for record in index.versions if record.publish == publish), None):
-                    return self._commit_again(index, earlier, transfer, digest)
-                if transfer is None:
-                    raise NotFound(f"no such publish of {quoted(self.name)}: it ended, or predates a restart")
-                record = self._next_record(index, transfer, publish, number, exactly)
-                pinned = Pinned(record.version(self.name), transfer.content)
-                swaps = self._prepare(pinned)
-                keep = self._with.keep or index.keep or max(_USUAL_KEEP, len(index.versions))
-                versions = (*index.versions, record)[-keep:]
-                if new := self._archive.replace(index, record.number, versions, self._with.keep):
-                    break
-        for dropped in (each for each in index.versions if each not in versions):
-            logger.info("dropped version %d of %s, to keep %d", dropped.number, quoted(self.name), keep)
-        self.last, self.read_at = record.number, time.monotonic()
-        self._contents[record.file] = transfer.content
-        try:
-            self._swap(swaps, pinned)
-            self._show(new)
-        finally:
-            self._archive.discard(index.files - new.files)
-        return record
+    def commit(self, transfer: Transfer | None, publish: str, digest: str, number: int, exactly: bool) -> Entry:
+        """It may have been committed already, by a call whose answer was lost or by another server of this store."""
+        prepared: dict[Entry, list[Callable[[], object]]] = {}
+
+        def add(index: Index) -> Index:
+            if index.committed_by(publish):
+                return index
+            if transfer is None:
+                raise NotFound(f"no such publish of {quoted(self.name)}: it ended, or predates a restart")
+            entry = self._next_entry(index, transfer, publish, number, exactly)
+            prepared.clear()
+            prepared[entry] = self._prepare(Pinned(entry.version(self.name), transfer.content))
+            return index.adding(entry)
+
+        if transfer is not None and not self.shown.last:
+            self._archive.create(self.name)
+        with self._discarding_if_unused(transfer), self._changing(add) as index:
+            entry = index.committed_by(publish)
+            assert entry is not None
+            if entry.digest != digest:
+                raise BadArgument(f"this transfer was committed as version {entry.number}, with another digest")
+            if transfer and entry.file in index.files and (transfer.file == entry.file or not self._is_local):
+                self._files.add(entry.file, transfer.content)
+            if transfer and entry in prepared and entry == index.newest:
+                self.last = entry.number
+                self._swap(prepared[entry], Pinned(entry.version(self.name), transfer.content))
+            self._adopt(index)
+        return entry
+
+    def tag(self, tag: str, number: int, digest: str) -> Entry:
+        with self._changing(lambda index: index.tagging(tag, index.find(number, digest).number)) as index:
+            self._adopt_if_hooks_allow(index)
+        return index.find(tag)
+
+    def untag(self, tag: str) -> None:
+        self._archive.read(self.shown)[0].find(tag)
+        with self._changing(lambda index: index.untagging(tag)) as index:
+            self._adopt_if_hooks_allow(index)
 
     def delete(self) -> None:
-        """Needs the turn."""
-        while True:
-            index = self._archive.read(self.name)
-            if not index.versions:
-                self._adopt(index)
-                raise no_such_name(self.name)
-            if new := self._archive.replace(index, max(index.last, self.last), ()):
-                self._adopt(new)
-                return self._archive.discard(index.files)
+        if not (index := self._archive.read(self.shown)[0]).versions:
+            # An earlier delete may have been cut short.
+            self._discard({entry.file for entry in index.dropped})
+            self._adopt(index)
+            raise no_such_name(self.name)
+        with self._changing(lambda index: index.emptied(self.last) if index.versions else index) as index:
+            self._adopt(index)
 
-    def _next_record(self, index: Index, transfer: Transfer, publish: str, number: int, exactly: bool) -> Record:
+    @property
+    def _is_local(self) -> bool:
+        return self._archive.blobs.is_local
+
+    @contextlib.contextmanager
+    def _changing(self, change: Callable[[Index], Index]) -> Iterator[Index]:
+        """Yield the index once the store has the change. The files that it dropped go when the block has shown it."""
+        leaving: dict[int, Entry] = {}
+        while True:
+            index, condition = self._archive.read(self.shown)
+            if (changed := change(index)) is index:
+                break
+            wanted = changed.trimmed(self._config.keep)
+            kept = {entry.number for entry in wanted.versions}
+            leaving |= {entry.number: entry for entry in index.versions if entry.number not in kept}
+            if self._archive.replace(wanted, condition):
+                index = wanted
+                break
+        try:
+            yield index
+        finally:
+            if gone := sorted(leaving.keys() - {entry.number for entry in index.versions}):
+                why = f"to keep {index.keep}" if index.versions else "to delete it"
+                logger.info("dropped version %s of %s, %s", ", ".join(map(str, gone)), quoted(self.name), why)
+                self._discard({entry.file for entry in leaving.values()} - index.files)
+
+    @contextlib.contextmanager
+    def _discarding_if_unused(self, transfer: Transfer | None) -> Iterator[None]:
+        try:
+            yield
+        except (Unavailable, OutcomeUnknown):
+            raise  # The publisher will try again.
+        except PackcallError:
+            if transfer is not None and transfer.file:
+                with contextlib.suppress(PackcallError):
+                    self._discard({transfer.file} - self._archive.read(self.shown)[0].files)
+                transfer.draft = None  # A repeated commit may be waiting for the lock.
+            raise
+        if transfer is not None and transfer.file:
+            self._discard({transfer.file} - self.shown.files)
+
+    def _discard(self, files: set[str]) -> None:
+        self._files.forget(files)
+        self._archive.discard(files)
+
+    def _next_entry(self, index: Index, transfer: Transfer, publish: str, number: int, exactly: bool) -> Entry:
         if exactly and index.last >= number:
             raise BadArgument(
                 f"a conflict: version {number} of {quoted(self.name)} is taken on this replica, which is at "
@@ -172,34 +218,13 @@ class History:
                 raise NotFound(f"the version of {quoted(self.name)} to go back to is no longer kept")
         elif not transfer.file:
             key = self._archive.new_file_key(self.name)
-            if self._archive.blobs.is_durable:
-                self._archive.blobs.put_file(key, content.file)
+            self._archive.blobs.put_file(key, content.file)
             transfer.file = key
-        return Record(number, content.digest, content.manifest.size, time.time(), transfer.file, publish)
+        return Entry(number, content.seal.digest, content.manifest.size, time.time(), transfer.file, publish)
 
-    def _commit_again(self, index: Index, record: Record, transfer: Transfer | None, digest: str) -> Record:
-        """It was committed by a call whose answer was lost, or by another server of this store."""
-        if record.digest != digest:
-            raise BadArgument(f"this transfer was committed as version {record.number}, with another digest")
-        if transfer is not None and (transfer.file == record.file or not self._archive.blobs.is_local):
-            self._contents.setdefault(record.file, transfer.content)
-        if transfer is not None and transfer.file:
-            self._archive.discard({transfer.file} - index.files)
-        self._adopt(index)
-        return record
-
-    @contextlib.contextmanager
-    def _discarding_on_refusal(self, transfer: Transfer | None) -> Iterator[None]:
-        try:
-            yield
-        except (Unavailable, OutcomeUnknown):
-            raise  # The publisher will try again.
-        except PackcallError:
-            if transfer is not None and transfer.file:
-                with contextlib.suppress(PackcallError):
-                    self._archive.discard({transfer.file} - self._archive.read(self.name).files)
-                transfer.draft = None  # A repeated commit may be waiting for its turn.
-            raise
+    def _adopt_if_hooks_allow(self, index: Index) -> None:
+        with contextlib.suppress(PackcallError):
+            self._adopt(index)
 
     def _adopt(self, index: Index) -> None:
         self.last = max(self.last, index.last)
@@ -213,13 +238,16 @@ class History:
                 self._swap(self._prepare(pinned), pinned)
             except PackcallError as error:
                 self._refusal = newest.number, copy_error(error)
-                self._show(self.shown)
                 raise
-        self._show(index)
+        with self.changed:
+            old, self.shown = self.shown, index
+            self.changed.notify_all()
+        if old is not index:
+            self._files.forget(old.files - index.files)
 
     def _prepare(self, pinned: Pinned) -> list[Callable[[], object]]:
         try:
-            return [hook(pinned) for hook in self._with.hooks_of(self.name)]
+            return [hook(pinned) for hook in self._config.hooks_of(self.name)]
         except BaseException as error:
             refusal = capture(error)
         raise copy_error(refusal)
@@ -236,38 +264,4 @@ class History:
         number = pinned.version.number
         text = f"version {number} is committed, but this replica could not swap it in: {cause.message}"
         self._refusal = number, remote_error(cause.kind, text, cause.traceback, nearest_builtin(cause))
-        self._show(self.shown)
         raise copy_error(self._refusal[1])
-
-    def _show(self, index: Index) -> None:
-        with self.changed:
-            self.shown = index
-            self.changed.notify_all()
-        for file in set(self._contents) - index.files:
-            self._contents.pop(file, None)
-
-    def _open(self, record: Record) -> Content:
-        blobs = self._archive.blobs
-        what = f"version {record.number} of {quoted(self.name)}"
-        give_back = self._with.room.take(0)
-        try:
-            file = blobs.open_file(record.file)
-        except PackcallError:
-            give_back()
-            raise
-        if file is None:
-            give_back()
-            if record.file in self._archive.read(self.name).files:
-                raise Unavailable(f"{what} is damaged: {record.file} is missing from {blobs.location}")
-            raise NotFound(f"{what} is no longer kept")
-        try:
-            with blobs.explaining():
-                content = Content.open(file, give_back)
-                content.verify(record.digest)
-        except ValueError as error:
-            raise Unavailable(f"{what} is damaged: {error} ({record.file} in {blobs.location})") from None
-        return content
-
-
-def no_such_name(name: str) -> NotFound:
-    return NotFound(f"no value named {quoted(name)}")

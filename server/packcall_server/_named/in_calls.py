@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from packcall._errors import copy_error
+from packcall._errors import PackcallError, copy_error
 from packcall._io.blocking import run_now
+from packcall._named.local import OwnNamed
+from packcall._protocol import names
 from packcall._values.manifest import Version
 from packcall.v1.value_pb2 import NamedVersion
-from packcall_server._access.identity import ANYONE, Identity
+from packcall_server._access.identity import ANYONE, NAMED_RIGHTS
 from packcall_server._binding import trees
 from packcall_server._context import CarriedError, current_state
+from packcall_server._dispatch.arguments import Callback
 from packcall_server._dispatch.call import Call
-from packcall_server._dispatch.dispatch import Dispatcher
-from packcall_server._named import lending
+from packcall_server._dispatch.dispatch import Dispatcher, State
+from packcall_server._named import for_workers
 from packcall_server._named.archive import Archive
-from packcall_server._named.capacity import Capacity
-from packcall_server._named.content import Pinned
+from packcall_server._named.content import PARSED_BYTES, Pinned
+from packcall_server._named.files import VersionFiles
+from packcall_server._named.functions import NamedFunctions
 from packcall_server._named.history import HistoryConfig, Hook
-from packcall_server._named.table import NameTable
-from packcall_server._refs.table import RefTable
+from packcall_server._named.table import POLL_SECONDS, NameTable
 from packcall_server._registry.publish_hooks import PublishHook
 from packcall_server._store.blobs import Blobs
 from packcall_server._workers.placing import Workers
@@ -30,48 +34,60 @@ from packcall_server._workers.pool import LoadedVersion
 
 
 class NamedValues:
+    is_in_worker = False
+
     def __init__(self, dispatcher: Dispatcher, workers: Workers, blobs: Blobs) -> None:
-        room, keep = Capacity(functools.partial(_reserve, dispatcher.refs)), dispatcher.settings.keep_versions
-        self.shelf = NameTable(HistoryConfig(Archive(blobs), room, keep, self._hooks_of), self._hooked_names)
-        self.in_use = self.shelf.in_use
+        archive, keep = Archive(blobs), dispatcher.settings.keep_versions
+        config = HistoryConfig(archive, VersionFiles(archive, dispatcher.refs), keep, self._hooks_of)
+        self._table = NameTable(config, self._hooked_names)
+        self.in_use = self._table.in_use
+        self.start, self.check_floors = self._table.start, self._table.check_floors
+        self._dispatcher = dispatcher
         self._catalog = dispatcher.catalog
         self._runner = dispatcher.placements.shared.runner
         self._limits = dispatcher.limits
-        self._lending_key = workers.orders["lending_key"]
+        self._workers_key = workers.orders["lending_key"]
         workers.loaded_versions = self._for_workers
-
-    def start(self) -> None:
-        self.shelf.start()
+        for name in NAMED_RIGHTS:
+            function = name.removeprefix(names.NAMED_PREFIX)
+            builtin = functools.partial(self._run_builtin, function)
+            functools.update_wrapper(builtin, getattr(NamedFunctions(self._table, self._limits, ANYONE), function))
+            dispatcher.callees.add_builtin(name, builtin, makes_ref=False)
 
     async def close(self, seconds: float) -> None:
-        self.shelf.close()
+        self._table.close()
 
-    def check_floors(self, floors: Mapping[str, int], identity: Identity) -> None:
-        self.shelf.check_floors(floors)
+    def for_function(self, call: Call, name: str) -> OwnNamed:
+        """It goes on through a drain, and after its call is cancelled."""
+        if self.is_in_worker:
+            return OwnNamed(name, functools.partial(for_workers.ask_server, Callback(call, 1)))
+        return OwnNamed(name, NamedFunctions(self._table, self._limits, call.identity).invoke)
 
-    def for_function(self, call: Call, name: str) -> Any:
-        raise RuntimeError("this server does not give functions its named values; use a client")
-
-    def argument(self, call: Call, wanted: NamedVersion, reserve: Callable[[int], None]) -> Any:
-        """However often a call names a version, it is the same one."""
-        name, number = wanted.name, wanted.number
-        if (name, number) not in call.pins:
-            call.request.identity.check_named("read", name)
-            pinned = self.shelf.pin(name, number, (call.request.floors or {}).get(name, 0))
-            call.pins = {**call.pins, (name, number): pinned}
-            reported = NamedVersion(name=name, number=pinned.version.number)
-            call.conversation.versions = [*call.conversation.versions, reported]
-        pinned = call.pins[name, number]
+    def argument(self, call: Call, wanted: NamedVersion, reserve: Callable[[int], None], is_later: bool) -> Any:
+        """However often a call's arguments name a version, it is the same one, and is decoded once."""
+        key = wanted.name, wanted.tag or wanted.number, wanted.digest
+        # A callback's answer, a stream's item and each call of a map must not see what was done to an earlier one.
+        is_shared = not (is_later or call.request.is_map)
+        if is_shared and key in call.pins and not call.callee.placement.is_remote:
+            return call.pins[key][1]
+        pinned = call.pins[key][0] if is_shared and key in call.pins else self._pin(call, wanted)
+        reserve(len(pinned.content.manifest.tree) * PARSED_BYTES)
         if call.callee.placement.is_remote:
-            return lending.lend(pinned, self._lending_key, self._limits)
-        value, version = pinned.content.value(self._limits), (name, pinned.version.number)
-        tensors = enumerate(filter(trees.is_array, trees.leaves(value)))
-        call.named_parts = {**call.named_parts, **{id(each): (each, (version, place)) for place, each in tensors}}
+            value = for_workers.passed(pinned, self._workers_key, self._limits)
+            call.pins = {**call.pins, pinned.version: pinned}
+        else:
+            value = pinned.content.value(self._limits, reserve)
+        if is_shared:
+            call.pins = {**call.pins, key: (pinned, value)}
+        if not is_later:
+            tensors = enumerate(filter(trees.is_array, trees.leaves(value)))
+            parts = {id(each): (each, (pinned.version, place)) for place, each in tensors}
+            call.named_parts = {**call.named_parts, **parts}
         return value
 
     def note_loaded(self, call: Call) -> None:
         if not call.callee.is_builtin:
-            versions = [each.version for each in self.shelf.loaded()]
+            versions = [each.version for each in self._table.loaded() if each.version.name in call.identity.rights.read]
             call.conversation.versions = [
                 NamedVersion(name=each.name, number=each.number, hooked=True) for each in versions
             ]
@@ -80,6 +96,27 @@ class NamedValues:
         version = Version(**fields)
         for swap in [hook.prepare(value, version, self._resolve) for hook in self._publish_hooks(version.name)]:
             swap()
+
+    def _run_builtin(self, function: str, *args: Any) -> Any:
+        call, dispatcher = current_state(), self._dispatcher
+        functions = NamedFunctions(
+            self._table, self._limits, call.identity, call.check_wanted, lambda: dispatcher.state is State.SERVING
+        )
+        try:
+            # The others mostly wait: for the store, a hook or a version.
+            with contextlib.nullcontext() if function in ("write", "read") else call.stepping_aside():
+                return functions.invoke(function, *args)
+        except PackcallError as error:
+            raise CarriedError(copy_error(error)) from None
+
+    def _pin(self, call: Call, wanted: NamedVersion) -> Pinned:
+        name = wanted.name
+        call.identity.check_named("read", name)
+        floor = max(wanted.floor, (call.request.floors or {}).get(name, 0))
+        pinned = self._table.pin(name, wanted.tag or wanted.number, wanted.digest, floor, call.identity, POLL_SECONDS)
+        if (reported := NamedVersion(name=name, number=pinned.version.number)) not in call.conversation.versions:
+            call.conversation.versions = [*call.conversation.versions, reported]
+        return pinned
 
     def _hooked_names(self) -> set[str]:
         return {name for registry in self._catalog.registries for name in registry._hooks.on_publish.by_name}
@@ -101,13 +138,6 @@ class NamedValues:
 
     def _for_workers(self) -> list[LoadedVersion]:
         def arguments(pinned: Pinned) -> tuple[Any, ...]:
-            return lending.lend(pinned, self._lending_key, self._limits), dataclasses.asdict(pinned.version)
+            return for_workers.passed(pinned, self._workers_key, self._limits), dataclasses.asdict(pinned.version)
 
-        return [LoadedVersion(each.version, functools.partial(arguments, each)) for each in self.shelf.loaded()]
-
-
-def _reserve(refs: RefTable, size: int) -> Callable[[], None]:
-    """A version in memory counts for its publisher."""
-    publisher = current_state().identity if size else ANYONE
-    refs.reserve(size, publisher)
-    return functools.partial(refs.unreserve, size, publisher)
+        return [LoadedVersion(each.version, functools.partial(arguments, each)) for each in self._table.loaded()]

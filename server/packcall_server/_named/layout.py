@@ -9,8 +9,8 @@ import struct
 from typing import Any, NamedTuple
 
 from packcall._errors import LimitExceeded
+from packcall._values import dtypes
 from packcall._values.manifest import Manifest, Part
-from packcall.v1 import value_pb2 as pb
 
 _LENGTH = struct.Struct("<Q")
 _ALIGNMENT = 64
@@ -19,15 +19,7 @@ _MOST_HEADER_BYTES = 100_000_000
 _LONGEST_KEY = 200
 _METADATA = "__metadata__"
 
-_DTYPES = {
-    **{(pb.TYPE_CODE_INT, bits): f"I{bits}" for bits in (8, 16, 32, 64)},
-    **{(pb.TYPE_CODE_UINT, bits): f"U{bits}" for bits in (8, 16, 32, 64)},
-    **{(pb.TYPE_CODE_FLOAT, bits): f"F{bits}" for bits in (16, 32, 64)},
-    (pb.TYPE_CODE_BFLOAT, 16): "BF16",
-    (pb.TYPE_CODE_BOOL, 8): "BOOL",
-    (pb.TYPE_CODE_FLOAT8_E4M3FN, 8): "F8_E4M3",
-    (pb.TYPE_CODE_FLOAT8_E5M2, 8): "F8_E5M2",
-}
+_DTYPES = {(each.code, each.bits): each.safetensors for each in dtypes.NUMBERS}
 
 
 class Layout(NamedTuple):

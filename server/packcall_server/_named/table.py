@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Mapping
 from packcall._errors import NotFound, PackcallError, RemoteError, Unavailable
 from packcall._values.manifest import check_name
 from packcall._values.problems import quoted
-from packcall_server._named.archive import Record
+from packcall_server._access.identity import Identity
 from packcall_server._named.content import Pinned
-from packcall_server._named.history import History, HistoryConfig, no_such_name
+from packcall_server._named.history import History, HistoryConfig
+from packcall_server._named.index import Index
 from packcall_server._named.transfers import Transfers
 
 logger = logging.getLogger("packcall.named")
@@ -29,11 +30,11 @@ _HIGHEST_FLOOR_HEARD = 1 << 32
 class NameTable:
     """Only `check_floors` and `loaded` never block."""
 
-    def __init__(self, surroundings: HistoryConfig, hooked_names: Callable[[], Iterable[str]]) -> None:
-        self.archive = surroundings.archive
-        self.room = surroundings.room
+    def __init__(self, config: HistoryConfig, hooked_names: Callable[[], Iterable[str]]) -> None:
+        self.archive = config.archive
+        self.files = config.files
         self.transfers = Transfers()
-        self._surroundings = surroundings
+        self._config = config
         self._hooked_names = hooked_names
         self._lock = threading.Lock()
         # Asking for a name that does not exist leaves nothing behind.
@@ -47,11 +48,14 @@ class NameTable:
 
     def start(self) -> None:
         """Clear scraps, and run each hook on its name's newest version."""
-        self.archive.sweep()
+        try:
+            self.archive.sweep()
+        except Unavailable as error:
+            logger.warning("cannot look for scraps: %s", error)
         for name in self._hooked_names():
             history = self.history(name, keep=True)
             try:
-                with history.turn:
+                with history.locked():
                     history.catch_up()
             except PackcallError as error:
                 where = f"\n{error.traceback.rstrip()}" if isinstance(error, RemoteError) else ""
@@ -67,12 +71,13 @@ class NameTable:
         self._closed.set()
         self._wake.set()
         self.transfers.expire(0)
+        self.files.rest(0)
         self.in_use.clear()
 
     def history(self, name: str, *, keep: bool = False) -> History:
         with self._lock:
             if (history := self._histories.get(name)) is None:
-                history = self._histories[name] = History(check_name(name), self._surroundings)
+                history = self._histories[name] = History(check_name(name), self._config)
         if self._follower is not None:
             self._start_following()
         history.last = max(history.last, self._floors_heard.get(name, 0))
@@ -87,67 +92,68 @@ class NameTable:
         if is_unread or is_behind or time.monotonic() - history.read_at >= age:
             if history.is_hooked and not is_unread:
                 self._wake.set()
-            elif history.turn.acquire(timeout=-1 if is_unread else POLL_SECONDS if is_behind else 0):
-                try:
-                    self._catch_up(history, may_fail=not is_unread)
-                finally:
-                    history.turn.release()
+            elif is_unread:
+                with history.locked():
+                    history.catch_up()
+            else:
+                self._try_catching_up(history, POLL_SECONDS if is_behind else 0)
         if history.shown.last:
             self.in_use.add(history)
         return history
 
-    def versions(self, name: str, floor: int, age: float = 0.0) -> tuple[History, tuple[Record, ...]]:
+    def index(self, name: str, floor: int, caller: Identity, age: float = 0.0) -> Index:
         history = self.current(name, age, floor)
-        shown = history.shown
-        if shown.last < floor:
-            raise self._behind(history, shown.last, floor)
-        if not shown.versions:
-            raise no_such_name(name)
-        return history, shown.versions
+        if (shown := history.shown).last < floor:
+            raise self._behind(history, shown.last, floor, caller)
+        return shown
 
-    def pin(self, name: str, number: int, floor: int, age: float = POLL_SECONDS) -> Pinned:
-        """That version, or for 0 the newest."""
-        try:
-            return self._pin(name, number, floor, age)
-        except NotFound:
-            # Another server of the store may have just made it, or removed it.
-            return self._pin(name, number, floor, 0.0)
+    def pin(self, name: str, wanted: int | str, digest: str, floor: int, caller: Identity, age: float) -> Pinned:
+        """By its number or its tag, or for 0 the newest."""
+        history, tried = self.history(name), None
+        if isinstance(wanted, int) and wanted:
+            floor = min(wanted, floor)
+        while True:
+            index = self.index(name, floor, caller, age)
+            if isinstance(wanted, str):
+                index = self.archive.read(index)[0]  # No floor tells that a tag has moved.
+            try:
+                return history.pin(index.find(wanted, digest))
+            except NotFound:
+                # It may have just been made, or dropped for a newer one.
+                if tried is not None and tried.last == index.last:
+                    raise
+                tried, age = index, 0.0
 
-    def check_floors(self, floors: Mapping[str, int]) -> None:
+    def check_floors(self, floors: Mapping[str, int], caller: Identity) -> None:
         """Refuse a call that might rely on a hook that has not yet loaded what its caller has seen."""
         for name in self._hooked_names():
-            history = self.history(name, keep=True)
-            if history.loaded_number < floors.get(name, 0):
-                self._wake.set()
-                raise self._behind(history, history.loaded_number, floors[name])
+            history, floor = self.history(name, keep=True), floors.get(name, 0)
+            if history.loaded_number < floor and (name in caller.rights.read or name in caller.rights.publish):
+                is_deleted = (shown := history.shown).last >= floor and not shown.versions
+                if not is_deleted:
+                    self._wake.set()
+                    raise self._behind(history, history.loaded_number, floor, caller)
 
     def loaded(self) -> list[Pinned]:
         """What the hooks have swapped in."""
         histories = map(self._histories.get, self._hooked_names())
         return [history.loaded for history in histories if history and history.loaded]
 
-    def _pin(self, name: str, number: int, floor: int, age: float) -> Pinned:
-        history, versions = self.versions(name, min(number, floor) if number else floor, age)
-        record = next((each for each in versions if each.number == number), None) if number else versions[-1]
-        if record is None:
-            kept = ", ".join(str(each.number) for each in versions[-16:])
-            raise NotFound(f"no version {number} of {quoted(name)}; it has {kept}")
-        return history.pin(record)
-
-    def _behind(self, history: History, has: int, floor: int) -> PackcallError:
+    def _behind(self, history: History, has: int, floor: int, caller: Identity) -> PackcallError:
         heard, name = self._floors_heard, history.name
-        if heard.get(name, 0) < floor <= _HIGHEST_FLOOR_HEARD and (name in heard or len(heard) < _MOST_FLOORS_HEARD):
+        # After a restart with no store, a reader's word is all that keeps the next version above what it has seen.
+        is_believed = name in caller.rights.publish or not (self.archive.blobs.is_durable or history.shown.last)
+        has_room = name in heard or len(heard) < _MOST_FLOORS_HEARD
+        if is_believed and has_room and heard.get(name, 0) < floor <= _HIGHEST_FLOOR_HEARD:
             heard[name] = floor
         return history.behind(has, floor)
 
-    def _catch_up(self, history: History, *, may_fail: bool) -> None:
-        if history.read_at > time.monotonic():
+    def _try_catching_up(self, history: History, wait_seconds: float) -> None:
+        if history.read_at > time.monotonic() or not history.lock.acquire(timeout=wait_seconds):
             return
         try:
             history.catch_up()
         except PackcallError as error:
-            if not may_fail:
-                raise
             if history.trouble != (trouble := str(error)):
                 logger.warning("cannot bring %s up to date: %s", quoted(history.name), trouble)
             history.trouble = trouble
@@ -155,6 +161,8 @@ class NameTable:
                 history.read_at = time.monotonic() + _REST_SECONDS
         else:
             history.trouble = ""
+        finally:
+            history.lock.release()
 
     def _start_following(self) -> None:
         with self._lock:
@@ -165,17 +173,10 @@ class NameTable:
     def _follow(self) -> None:
         while not self._closed.is_set():
             self.transfers.expire()
+            self.files.rest()
             for name in self._hooked_names():
-                self._follow_name(name)
+                self._try_catching_up(self.history(name, keep=True), 0)
             # However many calls are refused meanwhile, the store is asked only so often.
             self._closed.wait(POLL_SECONDS / 20)
             self._wake.wait(POLL_SECONDS)
             self._wake.clear()
-
-    def _follow_name(self, name: str) -> None:
-        history = self.history(name, keep=True)
-        if history.turn.acquire(blocking=False):
-            try:
-                self._catch_up(history, may_fail=True)
-            finally:
-                history.turn.release()

@@ -7,19 +7,23 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from packcall._errors import BadArgument, NotFound, Unavailable
+from packcall._errors import BadArgument, NotFound, Unavailable, refused
+from packcall._protocol import names
 from packcall._values.problems import quoted
 from packcall_server._named.content import Content, Draft
 
 _IDLE_SECONDS = 120.0
 # How long one must have been idle for another to take its room.
 STALE_SECONDS = 10.0
+# Of one caller.
 _MOST_TRANSFERS = 1024
+_MOST_OPEN_VERSIONS = 128
 
 
 @dataclass(eq=False)
 class Transfer:
     content: Content
+    caller: str | None
     # A rollback has none.
     draft: Draft | None = None
     # The key of its file, once that is in the store.
@@ -50,8 +54,12 @@ class Transfers:
 
     def add(self, name: str, transfer_id: str, transfer: Transfer) -> Transfer:
         """Return the one that stands: a call that was cut may be running beside its repetition."""
-        if len(self._open) >= _MOST_TRANSFERS and not self.expire(STALE_SECONDS):
-            raise Unavailable(f"the server is busy: {_MOST_TRANSFERS} publishes and fetches are under way; try again")
+        if self._is_past_quota(transfer) and not (self.expire(STALE_SECONDS) and not self._is_past_quota(transfer)):
+            why = (
+                f"the server is busy: one caller may have {_MOST_TRANSFERS} publishes and fetches under way, "
+                f"of {_MOST_OPEN_VERSIONS} versions; try again"
+            )
+            raise refused(Unavailable(why), names.QUOTA)
         with self._lock:
             return self._open.setdefault((name, transfer_id), transfer)
 
@@ -65,6 +73,10 @@ class Transfers:
         with self._lock:
             idle = [self._open.pop(key) for key, transfer in list(self._open.items()) if transfer.used_at <= oldest]
         return bool(idle)
+
+    def _is_past_quota(self, new: Transfer) -> bool:
+        own = [each.content for each in list(self._open.values()) if each.caller == new.caller]
+        return len(own) >= _MOST_TRANSFERS or len({*own, new.content}) > _MOST_OPEN_VERSIONS
 
 
 def publish_id(transfer_id: str) -> str:

@@ -46,7 +46,8 @@ class MemoryBlobs(Blobs):
         with self._lock:
             blob = self._blobs.pop(key, (None,))[0]
         if not (blob is None or isinstance(blob, Blob)):
-            blob.close()
+            # Freeing a large file's pages takes a while, which a publish need not wait for.
+            threading.Thread(target=blob.close, name="packcall-free", daemon=True).start()
 
     def new_file(self) -> File:
         if sys.platform != "linux":

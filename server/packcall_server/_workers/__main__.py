@@ -24,7 +24,7 @@ from packcall_server._hosting import exits, forks, heap, logs, sources, stdout
 from packcall_server._hosting.channel import Channel
 from packcall_server._hosting.output import CallOutput
 from packcall_server._loaders import targets
-from packcall_server._named.lending import accept_loans
+from packcall_server._named.for_workers import accept_versions
 from packcall_server._registry import Registry
 from packcall_server._registry.served import Policy, Served
 from packcall_server._server import Server, new_startup, refuse_to_start
@@ -107,7 +107,7 @@ def _start(orders: dict[str, Any], channel: Channel) -> _WorkerServer:
         registries = [targets.load(orders["artifact"], isolate=False)] if "artifact" in orders else _load(orders)
     own, borrowed = Registry(), Borrowed()
     borrowed.register_types()
-    accept_loans(orders["lending_key"])
+    accept_versions(orders["lending_key"])
     own.function(CHANGES)(lambda: borrowed.changes())
     # Other targets' hooks, which do not run here, may have been the ones to consume some arguments.
     own.init("other arguments")(lambda argv: argv.clear())
@@ -115,6 +115,7 @@ def _start(orders: dict[str, Any], channel: Channel) -> _WorkerServer:
         *registries, own, argv=orders["argv"], listen="127.0.0.1:0", token=secrets.token_urlsafe(24), **orders["limits"]
     )
     server.start()
+    server._named.is_in_worker = True
     own.function(RUN_PUBLISH)(server._named.load_in_worker)
     if os.path.samestat(directory, os.stat(".")):
         _enter(orders["cwd"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,6 +25,7 @@ from packcall._remote.function import Function
 from packcall._values.problems import quoted
 from packcall_server._binding import trees
 from packcall_server._context import CallState, CarriedError, running_call
+from packcall_server._named import for_workers
 from packcall_server._refs.remote import RemoteFunction
 from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.pool import ThreadPool
@@ -123,6 +125,7 @@ class _CallInWorker:
                     time_repeat=repeat,
                     metadata=call.metadata,
                     on_behalf_of=call.caller_name,
+                    first_callback=functools.partial(for_workers.answer, call),
                 ),
             )
             self._began_at = time.monotonic()

@@ -1,0 +1,148 @@
+"""A client's calls to the built-in functions of named values: to any replica, or to one."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from packcall._calls.core import ClientCore
+from packcall._calls.options import CallStats, Options
+from packcall._calls.readiness import wait_for_server
+from packcall._cluster.replica import Replica
+from packcall._errors import DeadlineExceeded, PackcallError, StaleRef, Unavailable, copy_error
+from packcall._io.keeper_work import errand
+from packcall._io.loop import LoopDriver
+from packcall._io.waiter import Start, Waiter, deadline_after
+from packcall._named.calls import answer_to, new_call
+from packcall._named.servers import OneServer, Servers, courtesy_seconds
+from packcall._named.watch import WatchFeed
+from packcall._protocol import names
+
+_FAREWELL_SECONDS = 5.0
+
+# The loop holds its tasks only weakly.
+_farewells: set[asyncio.Task[None]] = set()
+
+
+class _OneReplica(OneServer):
+    """The replica at one address, or whichever takes its place there."""
+
+    def __init__(
+        self, core: ClientCore, waiter: Waiter, deadline: float | None, address: str, found: Replica | PackcallError
+    ) -> None:
+        super().__init__(waiter, deadline, address)
+        self._core = core
+        self._found = found
+        self._was_tried = False
+
+    async def call(self, function: str, *args: Any) -> Any:
+        if isinstance(self._found, PackcallError) and self._was_tried:
+            await self._look_again()
+        self._was_tried = True
+        with contextlib.suppress(StaleRef):
+            return await self._call(function, args, self.deadline)
+        await self._look_again()
+        try:
+            return await self._call(function, args, self.deadline)
+        except StaleRef:
+            raise Unavailable(f"the server at {self.address} keeps changing") from None
+
+    def call_later(self, function: str, *args: Any) -> Any:
+        async def call() -> None:
+            with contextlib.suppress(PackcallError):
+                await self._call(function, args, deadline_after(_FAREWELL_SECONDS))
+
+        _farewells.add(task := asyncio.ensure_future(call()))
+        task.add_done_callback(_farewells.discard)
+        return task
+
+    async def _call(self, function: str, args: Sequence[Any], deadline: float | None) -> Any:
+        if isinstance(self._found, PackcallError):
+            raise copy_error(self._found)
+        call = new_call(self._core, self.waiter, function, deadline, self._found, Options(on_stats=self._count))
+        try:
+            return await answer_to(call, *args)
+        except Unavailable as error:
+            if error.reason == names.QUOTA:
+                self.most_in_flight = 1
+            # Other calls are aimed at a replica only by their refs.
+            error.args = (str(error).replace("that holds this ref", f"at {self.address}"),)
+            raise
+
+    def _count(self, stats: CallStats) -> None:
+        self.bytes_sent += stats.bytes_sent
+
+    async def _look_again(self) -> None:
+        found = await _find(self._core, self.waiter, self.deadline)
+        gone = Unavailable(f"no server answers at {self.address}")
+        self._found = next((each for address, each in found if address == self.address), gone)
+
+
+class _InTheBackground:
+    """What the blocking client submits to its loop."""
+
+    def __init__(self, start: Start, deadline: float | None, stop: Callable[[], None]) -> None:
+        self.run, self.deadline, self.stop = start, deadline, stop
+
+    async def wait_for_turn(self, waiter: Waiter) -> None:
+        pass
+
+
+class Replicas(Servers):
+    def __init__(self, core: ClientCore) -> None:
+        self._core = core
+        self.seen, self.timeout, self.wants_torch = core.named, core.session.timeout, core.session.wants_torch
+
+    def __reduce__(self) -> Any:
+        return Replicas, (self._core,)
+
+    def run(self, start: Start, deadline: float | None) -> Any:
+        return self._core.driver.run(start, deadline)
+
+    async def on_a_loop(self, waiter: Waiter, start: Start, deadline: float | None, stop: Callable[[], None]) -> Any:
+        if isinstance(waiter, LoopDriver):
+            return await start(waiter)
+        future = self._core.driver.submit(_InTheBackground(start, deadline, stop))
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+            del future  # The error's traceback holds this frame.
+
+    async def all(self, waiter: Waiter, deadline: float | None) -> list[OneServer]:
+        core, started_at = self._core, time.perf_counter()
+        while True:
+            core.session.check_usable()
+            found = await _find(core, waiter, deadline)
+            if any(isinstance(each, Replica) for _, each in found):
+                return [_OneReplica(core, waiter, deadline, *each) for each in found]
+            error = next(each for _, each in found if isinstance(each, PackcallError))
+            may_come = isinstance(error, Unavailable)
+            if not (may_come and await wait_for_server(core.session, error, started_at, waiter, deadline)):
+                raise copy_error(error)
+
+    async def ask_any(self, waiter: Waiter, deadline: float | None, function: str, *args: Any) -> Any:
+        return await answer_to(new_call(self._core, waiter, function, deadline), *args)
+
+    def watch(self, name: str, timeout: float | None) -> Any:
+        return self._core.driver.iterate(WatchFeed(self._core, name, timeout))
+
+
+async def _find(core: ClientCore, waiter: Waiter, deadline: float | None) -> list[tuple[str, Replica | PackcallError]]:
+    cluster = core.session.cluster
+    while True:
+        try:
+            up, down = await errand(cluster.find_all, waiter, deadline_after(courtesy_seconds(deadline)))
+            break
+        except DeadlineExceeded:
+            if up := cluster.up:
+                silent = {each.address for each in cluster.directory.current()} - {each.endpoint.address for each in up}
+                down = {address: Unavailable(f"{address} does not answer") for address in silent}
+                break
+            if courtesy_seconds(deadline) <= 0:
+                raise
+    found: list[tuple[str, Replica | PackcallError]] = [(replica.endpoint.address, replica) for replica in up]
+    return sorted([*found, *down.items()], key=lambda each: each[0])

@@ -1,0 +1,61 @@
+"""`current_call().named(name)`."""
+
+import threading
+
+import numpy as np
+import pytest
+
+import packcall
+from packcall_server import current_call
+from tests.named.values import save
+from tests.support import MIB, wait_until
+
+
+def check_saving(client, function):
+    assert client.call(function, "run", 5 * MIB) == [1, "no such name", 5 * MIB]
+    assert client.named("run").at("best").fetch()["w"].sum() == 5 * MIB
+
+
+def test_a_function_publishes_tags_and_fetches(app, client):
+    app.function(save)
+    check_saving(client, "save")
+
+
+@pytest.mark.slow
+def test_so_does_one_in_a_worker(serve_process):
+    with packcall.connect(serve_process("tests/named/served.py").address) as client:
+        check_saving(client, "save_in_worker")
+
+
+def test_an_async_function_awaits_it_and_its_hook(app, client):
+    @app.on_publish("run")
+    async def check(value, version):
+        return 1 / value
+
+    @app.function
+    async def train(value):
+        return (await current_call().named("run").publish(value)).number
+
+    assert client.call("train", 1) == 1
+    with pytest.raises(ZeroDivisionError):
+        client.call("train", 0)
+
+
+def test_it_works_during_a_drain_from_any_thread(app, serve, tmp_path):
+    inside, is_draining = threading.Event(), threading.Event()
+
+    @app.function
+    def train():
+        inside.set(), is_draining.wait(20)
+        (saver := threading.Thread(target=current_call().named("run").publish, args=[np.arange(3)])).start()
+        saver.join()
+
+    server = serve(store=tmp_path, grace=20)
+    with packcall.connect(server.address) as client:
+        training = client.function("train").submit()
+        assert inside.wait(20)
+        (stopper := threading.Thread(target=server.stop)).start()
+        wait_until(lambda: client.status().state == "draining")
+        is_draining.set(), training.result(), stopper.join()
+    with packcall.connect(serve(store=tmp_path).address) as client:
+        assert client.named("run").fetch().tolist() == [0, 1, 2]
