@@ -10,6 +10,7 @@ from typing import Any
 
 from packcall._errors import BadArgument, RemoteError, capture, undeliverable
 from packcall._values.problems import ValueProblem, quoted
+from packcall._values.well_known.parts import Reserve
 from packcall.v1 import service_pb2 as pb
 from packcall_server._binding import advice
 from packcall_server._binding.containers import convert_each
@@ -41,12 +42,7 @@ class Signature:
         return f"{self.name}{self.parameters}"
 
     def bind(
-        self,
-        args: list[Any],
-        kwargs: dict[str, Any],
-        in_place: Collection[int] = (),
-        instances: Collection[int] = (),
-        reserve: Callable[[int], None] | None = None,
+        self, args: list[Any], kwargs: dict[str, Any], in_place: Collection[int] = (), reserve: Reserve | None = None
     ) -> tuple[Sequence[Any], dict[str, Any]]:
         """Check and convert a call's arguments. The tensors whose ids are in `in_place` are never copied.
 

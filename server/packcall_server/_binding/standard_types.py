@@ -39,6 +39,8 @@ class Made(Instance):
         is_source = self._sources(value) if callable(self._sources) else isinstance(value, self._sources)
         if scope.exact or not is_source or isinstance(value, bool):
             raise self.mismatch(value)
+        if scope.is_result and not isinstance(value, str):
+            return value  # It travels as it is, so there is no need to take the memory.
         try:
             made = self._make(value, scope)
         except (ValueProblem, PackcallError, MemoryError):
