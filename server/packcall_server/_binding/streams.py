@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 
 from packcall._errors import BadArgument
 from packcall._values.problems import ValueProblem
-from packcall._values.well_known.parts import Reserve
 from packcall_server._binding.containers import Items
 from packcall_server._binding.converter import Converter, Scope
 from packcall_server._binding.description import Description, Kind
@@ -19,13 +18,15 @@ class IncomingStream(Iterator[Any], AsyncIterator[Any]):
 
     # As for `Signature.bind`, of the item that was read last.
     in_place: Collection[int] = ()
-    reserve: Reserve | None = None
 
     @abc.abstractmethod
     def __next__(self) -> Any: ...
 
     @abc.abstractmethod
     async def __anext__(self) -> Any: ...
+
+    def reserve(self, size: int) -> None:
+        """Called with the bytes that converting an item is about to take. It may refuse."""
 
     def refuse(self, error: BadArgument) -> NoReturn:
         """The item that was read last does not fit the annotation. What this raises is raised in the function."""

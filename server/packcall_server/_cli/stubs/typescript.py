@@ -23,6 +23,7 @@ _RESERVED = re.compile(
 )
 _MANY = "readonly ({0})[]"
 _OR_SET = f"{_MANY} | ReadonlySet<{{0}}>"
+_STREAM = "IterableIterator<{0}> | AsyncIterable<{0}> | ReadableStream<{0}>"
 _EXTENSIONS = ("Path", "datetime.date", "datetime.time", "decimal.Decimal", "uuid.UUID")
 # What may be sent, and what arrives. {0} and {1} are the parts.
 _FORMS = {
@@ -41,8 +42,8 @@ _FORMS = {
     **dict.fromkeys(_EXTENSIONS, ("packcall.Extension | string", "packcall.Extension")),
     **dict.fromkeys(("list", "sequence", "tuple of"), (_MANY, "({0})[]")),
     **dict.fromkeys(("set", "frozenset"), (_OR_SET, "Set<{0}>")),
-    "iterable": (_OR_SET, "Iterable<{0}> | AsyncIterable<{0}>"),
-    "iterator": ("unknown", "AsyncIterableIterator<{0}>"),
+    "iterable": (f"{_OR_SET} | {_STREAM}", "Iterable<{0}> | AsyncIterable<{0}>"),
+    "iterator": (f"{_MANY} | {_STREAM}", "AsyncIterableIterator<{0}>"),
     "dict": ("{{ readonly [key: string]: {1} }} | ReadonlyMap<{0}, {1}>", "{{ [key: string]: {1} }} | Map<{0}, {1}>"),
 }
 _ARRAYS = {
