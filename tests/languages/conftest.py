@@ -52,3 +52,11 @@ def documented(pytestconfig):
     """Returns the manual's code blocks in a language, so that what it shows is what is tested."""
     page = (pytestconfig.rootpath / "docs/other-languages.md").read_text()
     return lambda language: re.findall(rf"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(scope="session", params=["address", "thread"])
+def cpp_programs(request, require, run, pytestconfig):
+    """The folder of client/cpp/test's programs, built with one sanitizer."""
+    require("cmake", "ninja", "g++", "protoc")
+    run("make", "--directory", pytestconfig.rootpath, f"build/cpp/{request.param}")
+    return pytestconfig.rootpath / "build/cpp" / request.param / "test"
