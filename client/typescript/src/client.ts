@@ -42,6 +42,7 @@ export interface Platform {
   dial(address: string, settings: Settings): Transport;
   readonly callers: Callers;
   readonly memoryBytes: number;
+  readonly idleStreamMs: number;
 }
 
 export class Client {
@@ -55,7 +56,7 @@ export class Client {
   /** @internal */
   constructor(address: string | readonly string[], options: ConnectOptions, platform: Platform) {
     checkConnectOptions(options);
-    const settings = settingsFrom(options, platform.memoryBytes);
+    const settings = settingsFrom(options, platform);
     let callNumber = 0;
     this.#queryTimeoutMs = Math.min(options.timeoutMs ?? Infinity, settings.silenceMs, MAX_TIMER_MS);
     this.#replicas = new Replicas(addressesFrom(address), (each) => platform.dial(each, settings), settings);

@@ -28,5 +28,7 @@ export function connect(address: string | readonly string[], options: ConnectOpt
     dial: (each, { silenceMs }) => new GrpcTransport(each, options, silenceMs),
     callers,
     memoryBytes: Math.min(totalmem(), process.constrainedMemory() || Infinity),
+    // An open stream keeps Node running, so this is also how long a script that never closes its client lingers.
+    idleStreamMs: 1000,
   });
 }

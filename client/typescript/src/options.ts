@@ -29,9 +29,12 @@ export interface ConnectOptions {
   readonly maxTreeBytes?: number;
 }
 
-export type Settings = Required<
+export interface Settings extends Required<
   Pick<ConnectOptions, "silenceMs" | "maxConcurrentCalls" | "maxResultBytes" | "maxTreeBytes">
->;
+> {
+  /** How long a stream is kept for the next call. */
+  readonly idleStreamMs: number;
+}
 
 /** Node fires a longer timer at once. */
 export const MAX_TIMER_MS = 2 ** 31 - 1;
@@ -122,8 +125,12 @@ function checkOut(out: unknown, keep: boolean | undefined): void {
   if (fault) throw new TypeError(`out cannot take the result: ${fault}`);
 }
 
-export function settingsFrom(options: ConnectOptions, memoryBytes: number): Settings {
+export function settingsFrom(
+  options: ConnectOptions,
+  { memoryBytes, idleStreamMs }: { memoryBytes: number; idleStreamMs: number },
+): Settings {
   const settings = {
+    idleStreamMs,
     silenceMs: options.silenceMs ?? 60_000,
     maxConcurrentCalls: options.maxConcurrentCalls ?? 64,
     maxResultBytes: options.maxResultBytes ?? Math.floor(memoryBytes / 2),

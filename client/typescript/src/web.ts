@@ -41,5 +41,7 @@ export function connect(address: string | readonly string[], options: ConnectOpt
     dial: (each) => new WebSocketTransport(each, options),
     callers: followCallbacks(),
     memoryBytes: MEMORY_BYTES,
+    // A new stream costs a whole handshake.
+    idleStreamMs: 30_000,
   });
 }

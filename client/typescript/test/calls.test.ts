@@ -109,6 +109,17 @@ test("a generator gives its items, then its error", async () => {
   assert.deepEqual(await collect(await client.call<AsyncIterable<number>>("count", 0)), []);
 });
 
+test("a generator with ahead=0 runs only when it is asked", async () => {
+  const tag = randomUUID();
+  const items = await client.call<Required<AsyncIterator<number>>>("on_demand", tag);
+  assert.equal(await client.call("active", tag), 0);
+  await items.next();
+  assert.equal(await client.call("active", tag), 1);
+  await Promise.all([items.next(), items.next()]);
+  assert.equal(await client.call("active", tag), 3);
+  await items.return();
+});
+
 test("leaving the loop ends the generator, and its body can make calls", async (t) => {
   const [tag, narrow] = [randomUUID(), clientFor(t, server.address, { maxConcurrentCalls: 1 })];
   for await (const number of await narrow.call<AsyncIterable<number>>("count", ENDLESS, tag)) {

@@ -13,11 +13,11 @@ const server = await sharedServer();
 const client = connect(server.address);
 after(() => client.close().then(() => server.stop()));
 
-const fresh = () => `test/${randomUUID()}`;
+const newName = () => `test/${randomUUID()}`;
 const noise = (mebibytes: number) => new Tensor(new Uint8Array(randomBytes(mebibytes << 20)));
 
 test("versions are published, fetched, passed to calls and deleted", async () => {
-  const named = client.named(fresh());
+  const named = client.named(newName());
   await assert.rejects(named.fetch(), NotFound);
   const first = {
     w: noise(9),
@@ -42,7 +42,7 @@ test("versions are published, fetched, passed to calls and deleted", async () =>
 
 test("only what is new or wanted travels", async (t) => {
   const link = await relay(t, server.address);
-  const named = clientFor(t, link.address).named(fresh());
+  const named = clientFor(t, link.address).named(newName());
   const [frozen, head] = [noise(12), noise(1)];
   await named.publish({ frozen, head: noise(1) });
   const before = link.bytes();
@@ -61,7 +61,7 @@ test("only what is new or wanted travels", async (t) => {
 
 test("a transfer that is cut goes on, and makes one version", async (t) => {
   const link = await relay(t, server.address);
-  const named = clientFor(t, link.address).named(fresh());
+  const named = clientFor(t, link.address).named(newName());
   const value = noise(96);
   const cutMidway = async <Result>(transfer: Promise<Result>) => {
     link.cutAfter(60 << 20);

@@ -121,6 +121,15 @@ test("behind one address, a new connection leads past a replica that drains", as
   assert.equal((await clientFor(t, servers[0].address).status()).refs, 0);
 });
 
+test("a lone server that drains is not sent a crowd of connections for each call", async (t) => {
+  const server = await ownServer(t);
+  const link = await relay(t, server.address);
+  const client = clientFor(t, link.address);
+  await drain(t, server);
+  for (const number of range(30)) await assert.rejects(client.call("add", number), { reason: "draining" });
+  assert.ok(link.connections() < 100, `${link.connections()} connections`);
+});
+
 test("a replica that is mute delays no call, and one that freezes is left", async (t) => {
   const { addresses } = await twoReplicas(t);
   const mute = await scriptedServer(t, () => undefined);
@@ -142,11 +151,11 @@ test("only a call that did not run goes to another replica", async (t) => {
   const replicas = await Promise.all(
     range(2).map(() =>
       scriptedServer(t, async (peer) => {
-        for (let call = await peer.accept(); ; call = await peer.receive("call")) {
-          calls.push(call.function);
-          if (call.function === "cut") peer.end("INTERNAL");
-          else peer.send({ failure: { error: errors[call.function as keyof typeof errors] } });
+        let call = await peer.accept();
+        for (; calls.push(call.function) && call.function !== "cut"; call = await peer.receive("call")) {
+          peer.send({ failure: { error: errors[call.function as keyof typeof errors] } });
         }
+        peer.end("INTERNAL");
       }),
     ),
   );

@@ -78,6 +78,7 @@ export async function relay(t: TestContext, ...to: string[]) {
     cut,
     cutAfter: (more: number) => (cutAt = bytes + more),
     cuts: () => cuts,
+    connections: () => connections,
     bytes: () => bytes,
     mute: () => sockets.forEach((socket) => socket.unpipe()),
   };

@@ -219,7 +219,7 @@ export class Call implements Listener {
         sent.replica.pool.giveBack(stream);
         return this.#onFailure(sent.replica, readError(reply.value.error, values));
       case "iteration":
-        return this.#beginIteration(stream);
+        return this.#beginIteration(stream, reply.value.ahead);
       case "items":
         if (map) {
           this.#takeResults(map, values, reply);
@@ -267,7 +267,7 @@ export class Call implements Listener {
     const replica = replicas.choose(search);
     if (replica) return this.#attach(replica);
     replicas.find(search).then(
-      (found) => this.#finished || this.#attach(found),
+      () => this.#finished || this.#dispatch(),
       (error: unknown) => this.#finished || this.#finish(error as Error, undefined, true),
     );
   };
@@ -328,14 +328,17 @@ export class Call implements Listener {
     map.take(values);
   }
 
-  #beginIteration(stream: Stream): void {
+  #beginIteration(stream: Stream, ahead: number | undefined): void {
     if (this.#iteration) throw new ProtocolError("an iteration began twice");
     if (this.#request.map) throw new ProtocolError("an iteration began in a map");
     if (this.out) throw new BadArgument("out takes one tensor, but the function is a generator");
-    this.#iteration = new Iteration({
-      grant: (items) => stream.interject({ case: "credit", value: { items } }),
-      cancel: () => this.abort(new Cancelled("the iterator was closed")),
-    });
+    this.#iteration = new Iteration(
+      {
+        grant: (items) => stream.interject({ case: "credit", value: { items } }),
+        cancel: () => this.abort(new Cancelled("the iterator was closed")),
+      },
+      ahead,
+    );
     // The loop's body may make calls, which would wait for ever behind its own iterator.
     this.#session.queue.leave(this.#dispatch);
     this.#settle?.resolve(iteratorOver(this.#iteration));

@@ -9,6 +9,7 @@ import type { NamedVersion, Ref } from "../values/kinds.js";
 import type { Source } from "../values/sources.js";
 import type { Callback, Naming } from "../wire/encode.js";
 import { Callbacks, type Callers } from "./callbacks.js";
+import type { SeenVersions } from "./seen-versions.js";
 
 /** Keeps the Call frame within the largest message. */
 const MAX_NAME_LENGTH = 1 << 16;
@@ -22,6 +23,7 @@ export class Handles implements Naming {
   /** What the server must have advertised, or it would misread the call. */
   readonly features = new Set<string>();
   readonly #replicas: Replicas;
+  readonly #seen: SeenVersions;
   /** Held so that garbage collection cannot release them under the call. */
   readonly #refs = new Set<Ref>();
   /** The replica that has its refs, to which the call must go. */
@@ -30,7 +32,8 @@ export class Handles implements Naming {
   sentTo: Replica | undefined;
   takesColumns = true;
 
-  constructor({ replicas, callers }: { replicas: Replicas; callers: Callers }) {
+  constructor({ replicas, callers, seen }: { replicas: Replicas; callers: Callers; seen: SeenVersions }) {
+    this.#seen = seen;
     this.#replicas = replicas;
     this.callbacks = new Callbacks(callers);
   }
@@ -53,9 +56,11 @@ export class Handles implements Naming {
     return { function: name, ref: ref ? this.refId(ref) : "" };
   }
 
-  noteNamed({ name, number }: NamedVersion): void {
+  noteNamed({ name, number, tagged }: NamedVersion): number {
     this.features.add("named");
-    if (number === 0) this.newest.add(name);
+    if (tagged) this.features.add("tags");
+    else if (number === 0) this.newest.add(name);
+    return this.#seen.of(name);
   }
 
   end(): void {

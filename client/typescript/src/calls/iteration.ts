@@ -4,8 +4,8 @@ import type { Ref } from "../values/kinds.js";
 import type { Feed } from "./iterators.js";
 import { throwFromHere } from "../stacks.js";
 
-/** How many items the server may run ahead of the reader. */
-const WINDOW = 8;
+/** How many items a generator may run ahead of its reader, unless it says less. */
+const AHEAD = { usual: 16, most: 64 };
 
 export interface Item {
   readonly value: unknown;
@@ -22,11 +22,13 @@ export class Iteration implements Feed {
   readonly #producer: Producer;
   readonly #backlog: Item[] = [];
   readonly #readers: (() => void)[] = [];
+  readonly #ahead: number;
   #credit = 0;
   #ended = false;
   #error: Error | undefined;
 
-  constructor(producer: Producer) {
+  constructor(producer: Producer, ahead = AHEAD.usual) {
+    this.#ahead = Math.min(ahead, AHEAD.most);
     this.#producer = producer;
   }
 
@@ -60,7 +62,7 @@ export class Iteration implements Feed {
   async next(): Promise<IteratorResult<unknown>> {
     for (;;) {
       const item = this.#backlog.shift();
-      this.#topUp();
+      this.#topUp(item === undefined);
       if (item) return { done: false, value: item.value };
       if (this.#ended) break;
       await new Promise<void>((wake) => this.#readers.push(wake));
@@ -71,9 +73,10 @@ export class Iteration implements Feed {
     return { done: true, value: undefined };
   }
 
-  #topUp(): void {
-    const room = WINDOW - this.#credit - this.#backlog.length;
-    if (this.#ended || room < WINDOW / 2) return;
+  #topUp(isWaitedFor: boolean): void {
+    const window = Math.max(this.#ahead, isWaitedFor ? 1 : 0);
+    const room = window - this.#credit - this.#backlog.length;
+    if (this.#ended || room < Math.max(window / 2, 1)) return;
     this.#credit += room;
     this.#producer.grant(room);
   }

@@ -9,7 +9,7 @@ import type { Session } from "./call.js";
 import { cancellationBy } from "./signals.js";
 
 export const RETRY = { everyMs: 250, forMs: 30_000 };
-const UNAWAITED_MS = 2000;
+const TIDY_UP_MS = 2000;
 
 export class Operation {
   readonly #session: Session;
@@ -49,9 +49,9 @@ export class Operation {
     }
   }
 
-  /** For a call that only frees something on the server, which would also go by itself. Nobody waits for it. */
-  callUnawaited(name: string, ...args: unknown[]): void {
-    this.#start(name, args, { timeoutMs: UNAWAITED_MS }).catch(() => undefined);
+  /** For a call that only frees something on the server, which would also go by itself. It never fails. */
+  async tidyUp(name: string, ...args: unknown[]): Promise<void> {
+    await this.#start(name, args, { timeoutMs: TIDY_UP_MS }).catch(() => undefined);
   }
 
   /** Repeats work that is safe to repeat, after a server that had answered is lost. One that never did fails it. */

@@ -20,8 +20,10 @@ type Piece = [number: number, base: Uint8Array, data: Tensor<Uint8Array> | Uint8
 
 export interface Wanted {
   readonly name: string;
-  /** 0 is the newest, which must be at least `oldest`. */
-  readonly number: number;
+  /** A number or a tag. 0 is the newest, which must be at least `oldest`. */
+  readonly version: number | string;
+  /** Empty if any will do. */
+  readonly digest: string;
   readonly oldest: number;
   readonly keys: readonly string[] | undefined;
 }
@@ -34,11 +36,15 @@ export async function fetch(
 ): Promise<[unknown, Versioned]> {
   const { name, keys } = wanted;
   const transfer = randomId();
-  const open = (number: number) => operation.call<Opened>("packcall.named.open", name, transfer, number, wanted.oldest);
+  const open = (which: number | string) =>
+    operation.call<Opened>("packcall.named.open", name, transfer, which, wanted.oldest);
   const hash = await loadHash();
-  const opened = await open(wanted.number);
+  const opened = await open(wanted.version);
   const { version, tree, hashes } = opened;
   try {
+    if (wanted.digest && wanted.digest !== version.digest) {
+      throw new NotFound(`version ${version.number} of ${name} is now another value`);
+    }
     if (digestOf(hash, tree, hashes) !== version.digest) throw new ProtocolError(`${name} does not match its digest`);
     const whole = parse(ValueSchema, tree);
     const parts = partsOf(whole, limits, BigInt(version.size));
@@ -65,9 +71,13 @@ export async function fetch(
       }
       await inCalls([...unread.values()], read);
     });
-    return [decodeValue(value, { bytes: ({ begin }) => memory.get(begin), count: itemCounter(limits) }), opened];
-  } finally {
-    operation.callUnawaited("packcall.named.close", name, transfer);
+    const fetched = decodeValue(value, { bytes: ({ begin }) => memory.get(begin), count: itemCounter(limits) });
+    // Awaited, since a caller that may make one call at a time would be refused its next.
+    await operation.tidyUp("packcall.named.close", name, transfer);
+    return [fetched, opened];
+  } catch (error) {
+    void operation.tidyUp("packcall.named.close", name, transfer);
+    throw error;
   }
 }
 

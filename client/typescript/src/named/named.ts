@@ -27,8 +27,8 @@ export class NamedAt extends NamedVersion {
   readonly #session: Session;
 
   /** @internal */
-  constructor(session: Session, name: string, number: number) {
-    super(name, number);
+  constructor(session: Session, name: string, number: number, tag?: string, digest?: string) {
+    super(name, number, tag, digest);
     this.#session = session;
   }
 
@@ -36,11 +36,10 @@ export class NamedAt extends NamedVersion {
   async fetch<Result = Value>({ keys, ...options }: FetchOptions = {}): Promise<Result> {
     if (keys !== undefined) checkKind("keys", keys, ["Array"]);
     const { seen, settings } = this.#session;
-    const { name, number } = this;
-    const wanted = { name, number, keys, oldest: seen.of(name) };
-    const [value, { version, hooked }] = await fetch(operation(this.#session, options), wanted, settings).catch(
-      throwFromHere,
-    );
+    const { name, number, tagged: tag, digest } = this;
+    const wanted = { name, version: tag || number, digest, keys, oldest: seen.of(name) };
+    const fetching = new Operation(this.#session, tag ? "tags" : "named", options);
+    const [value, { version, hooked }] = await fetch(fetching, wanted, settings).catch(throwFromHere);
     seen.raise(name, version.number, hooked);
     return value as Result;
   }
@@ -56,16 +55,29 @@ export class Named extends NamedAt {
     this.#session = session;
   }
 
-  at(version: number | Version): NamedAt {
-    const number = typeof version === "object" ? version.number : version;
-    if (!(Number.isSafeInteger(number) && number >= 1)) throw new RangeError(`versions count from 1, got ${number}`);
-    return new NamedAt(this.#session, this.name, number);
+  /** One version: by its number, by a tag, or as `publish` and `versions` describe it. */
+  at(version: number | string | Version): NamedAt {
+    if (typeof version === "string") return new NamedAt(this.#session, this.name, 0, checkTag(version));
+    const { number, digest } = identify(version);
+    return new NamedAt(this.#session, this.name, number, "", digest);
+  }
+
+  /** Gives a version this tag, which no other version then has. A tagged version is kept. */
+  async tag(tag: string, version: number | Version, options: WaitOptions = {}): Promise<Version> {
+    const { number, digest } = identify(version);
+    return (await this.#change<Version>("tags", options, "tag", checkTag(tag), number, digest)).orThrow();
+  }
+
+  async untag(tag: string, options: WaitOptions = {}): Promise<void> {
+    const outcomes = await this.#change("tags", options, "untag", checkTag(tag));
+    outcomes.excuseNotFound();
+    outcomes.orThrow();
   }
 
   /** Makes the value the newest version, on every replica. Leave its arrays unchanged until that is done. */
   async publish(value: unknown, options: WaitOptions = {}): Promise<Version> {
     const { seen } = this.#session;
-    const outcomes = await publish(this.#onEachReplica(options), this.name, value, seen.of(this.name));
+    const outcomes = await publish(this.#onEachReplica("named", options), this.name, value, seen.of(this.name));
     const { result } = outcomes;
     if (result) seen.raise(this.name, result.version.number, result.hooked);
     return outcomes.orThrow(result?.version).version;
@@ -93,30 +105,42 @@ export class Named extends NamedAt {
 
   /** Removes every version. */
   async delete(options: WaitOptions = {}): Promise<void> {
-    const outcomes = await this.#change(options, "packcall.named.delete");
+    const outcomes = await this.#change("named", options, "delete");
     if (outcomes.result !== undefined) this.#session.seen.drop(this.name);
     outcomes.excuseNotFound();
     outcomes.orThrow();
   }
 
-  async #change(options: WaitOptions, name: string, ...args: unknown[]): Promise<Outcomes<unknown>> {
-    const outcomes = new Outcomes();
-    const changes = [...this.#onEachReplica(options)].map(([address, each]) =>
-      outcomes.record(address, each.call(name, this.name, ...args)),
+  async #change<Result>(feature: string, options: WaitOptions, step: string, ...args: unknown[]) {
+    const outcomes = new Outcomes<Result>();
+    const changes = [...this.#onEachReplica(feature, options)].map(([address, each]) =>
+      outcomes.record(address, each.call(`packcall.named.${step}`, this.name, ...args)),
     );
     await Promise.all(changes);
     return outcomes;
   }
 
-  #onEachReplica(options: WaitOptions): Map<string, Operation> {
+  #onEachReplica(feature: string, options: WaitOptions): Map<string, Operation> {
     const addresses = this.#session.replicas.addresses.sort();
-    return new Map(addresses.map((address) => [address, new Operation(this.#session, "named", options, address)]));
+    return new Map(addresses.map((address) => [address, new Operation(this.#session, feature, options, address)]));
   }
 
   #noteSeen({ versions, hooked }: Listing): Version[] {
     this.#session.seen.raise(this.name, versions.at(-1)?.number ?? 0, hooked);
     return versions;
   }
+}
+
+function identify(version: number | Version): { number: number; digest: string } {
+  const { number, digest } = typeof version === "object" ? version : { number: version, digest: "" };
+  if (!(Number.isSafeInteger(number) && number >= 1)) throw new RangeError(`versions count from 1, got ${number}`);
+  return { number, digest };
+}
+
+function checkTag(tag: string): string {
+  checkKind("a tag", tag, ["String"]);
+  if (/^[A-Za-z][\w.-]{0,63}$/.test(tag)) return tag;
+  throw new RangeError(`a tag is a letter and up to 63 letters, digits, "_", "." or "-", got ${JSON.stringify(tag)}`);
 }
 
 function operation(session: Session, options: WaitOptions): Operation {

@@ -115,7 +115,7 @@ class Upload {
     try {
       return await this.#operation.persist(work, (error) => isLoss(error) || error instanceof NotFound);
     } catch (error) {
-      this.#operation.callUnawaited("packcall.named.abort", this.#contents.name, this.#transfer);
+      void this.#operation.tidyUp("packcall.named.abort", this.#contents.name, this.#transfer);
       throw error;
     }
   }

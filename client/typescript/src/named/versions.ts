@@ -8,6 +8,8 @@ export interface Version {
   readonly size: number;
   /** When it was published, in seconds since the epoch. */
   readonly time: number;
+  /** From `versions()`, if it has any. */
+  readonly tags?: readonly string[];
 }
 
 export interface Versioned {

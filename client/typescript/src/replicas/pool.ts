@@ -2,12 +2,15 @@ import { inBackground, type Timer } from "../timers.js";
 import type { Stream } from "./stream.js";
 
 const MAX_IDLE_STREAMS = 16;
-/** An open stream keeps Node running, so this is also how long a script that never closes its client lingers. */
-const IDLE_MS = 1000;
 
 /** Keeps streams warm between calls, which saves each call a round trip. */
 export class StreamPool {
   readonly #idle: { stream: Stream; expiry: Timer }[] = [];
+  readonly #idleMs: number;
+
+  constructor(idleMs: number) {
+    this.#idleMs = idleMs;
+  }
 
   take(): Stream | undefined {
     for (let entry; (entry = this.#idle.pop());) {
@@ -21,7 +24,7 @@ export class StreamPool {
     stream.detach();
     if (!stream.warm) return stream.close();
     if (this.#idle.length === MAX_IDLE_STREAMS) this.#dropOldest();
-    this.#idle.push({ stream, expiry: inBackground(setTimeout(() => this.#dropOldest(), IDLE_MS)) });
+    this.#idle.push({ stream, expiry: inBackground(setTimeout(() => this.#dropOldest(), this.#idleMs)) });
   }
 
   clear(): void {

@@ -1,6 +1,6 @@
 /** One server, as a client knows it: whether it takes calls, the streams to it, and the refs that it holds. */
 
-import { Cancelled, Unavailable, type PackcallError } from "../errors.js";
+import { Cancelled, StaleRef, Unavailable, type PackcallError } from "../errors.js";
 import type { Settings } from "../options.js";
 import type { Transport } from "../transports/transport.js";
 import { Lease } from "./lease.js";
@@ -23,7 +23,7 @@ export class Replica implements Peer {
   readonly settings: Settings;
   readonly queries: Queries;
   readonly lease: Lease;
-  readonly pool = new StreamPool();
+  readonly pool: StreamPool;
   /** Replicas with the same scope know the same jobs and keys. */
   scope = "";
   /** Why it takes no calls, once that is known. */
@@ -36,11 +36,13 @@ export class Replica implements Peer {
   #unansweredSince = Infinity;
   #probe: { done: Promise<void>; cancel(): void } | undefined;
   #probedAt = -Infinity;
+  #closed = false;
 
   constructor(address: string, transport: Transport, settings: Settings) {
     this.address = address;
     this.transport = transport;
     this.settings = settings;
+    this.pool = new StreamPool(settings.idleStreamMs);
     this.queries = new Queries(transport);
     this.lease = new Lease(this.queries);
   }
@@ -87,6 +89,7 @@ export class Replica implements Peer {
   /** Opens a stream, to see whether it takes calls. It resolves when `isUp` or `refusal` has the answer. */
   probe(): Promise<void> {
     if (this.#probe) return this.#probe.done;
+    if (this.#closed) return Promise.resolve();
     this.#probedAt = performance.now();
     let settle: () => void;
     let stream: Stream;
@@ -121,7 +124,9 @@ export class Replica implements Peer {
   }
 
   async close(): Promise<void> {
+    this.#closed = true;
     this.#probe?.cancel();
+    this.refusal = new StaleRef(`the server that held this ref is gone from ${this.address}`);
     this.doubt();
     await this.lease.close();
     this.queries.close();

@@ -18,6 +18,8 @@ import { Replica, takesNoCalls } from "./replica.js";
 
 /** With one of two replicas draining, this many connections all reach that one 0.02% of the time. */
 const CONNECTIONS_TO_TRY = 12;
+/** After that many in vain, calls make do with the connections that there are, for this long. */
+const REST_MS = 2000;
 /** How long a call that needs to know every replica waits for one that has not answered. */
 const SURVEY_MS = 2000;
 
@@ -43,6 +45,7 @@ export class Replicas {
   readonly #replaced = new Set<Replica>();
   #home: Replica | undefined;
   #choices = 0;
+  #searchedInVainAt = -Infinity;
   #closed = false;
 
   /** Keeps calls on one replica for as long as that takes calls, so that stored values can be used together. */
@@ -71,19 +74,17 @@ export class Replicas {
   }
 
   /** The least busy of those that are known to take calls. Equals take them in rotation. */
-  choose({ owner, placement, refusals }: Search): Replica | undefined {
+  choose(search: Search): Replica | undefined {
     this.#closeUnused();
-    const fit = (owner ? [owner] : this.#current).filter(
-      (replica) => replica.isUp && !refusals.has(replica) && (owner ?? placement.accepts?.(replica) ?? true),
-    );
+    const fit = this.#fitFor(search);
     if (fit.length > 0) for (const replica of this.#current) replica.probeNowAndThen();
     const least = Math.min(...fit.map(({ load }) => load));
     const idlest = fit.filter(({ load }) => load === least);
     return idlest.length > 1 ? idlest[this.#choices++ % idlest.length] : idlest[0];
   }
 
-  /** For when `choose` has none: asks the others, and gives the first that takes calls. */
-  async find(search: Search): Promise<Replica> {
+  /** For when `choose` has none: asks the others, and resolves as soon as it has one. */
+  async find(search: Search): Promise<void> {
     const { owner, refusals } = search;
     for (let connections = 1; !this.#closed; connections++) {
       const asked = this.#current;
@@ -97,13 +98,14 @@ export class Replicas {
         probes.add(probe);
       }
       for (;;) {
-        const chosen = this.choose(search);
-        if (chosen) return chosen;
+        if (this.#fitFor(search).length > 0) return;
         if (probes.size === 0) break;
         await Promise.race(probes);
       }
-      if (!owner && connections < CONNECTIONS_TO_TRY) this.#replaceDraining(refusals);
-      if (owner || asked === this.#current || connections >= CONNECTIONS_TO_TRY) break;
+      if (owner) break;
+      if (connections === CONNECTIONS_TO_TRY) this.#searchedInVainAt = performance.now();
+      if (performance.now() - this.#searchedInVainAt > REST_MS) this.#replaceDraining(refusals);
+      if (asked === this.#current || connections >= CONNECTIONS_TO_TRY) break;
     }
     throw copyOf(mostTelling([...refusals.values()]));
   }
@@ -170,6 +172,11 @@ export class Replicas {
   async close(): Promise<void> {
     this.#closed = true;
     await Promise.all(this.#all().map((replica) => replica.close()));
+  }
+
+  #fitFor({ owner, placement, refusals }: Search): Replica[] {
+    const willing = (owner ? [owner] : this.#current).filter((replica) => replica.isUp && !refusals.has(replica));
+    return owner ? willing : willing.filter((replica) => placement.accepts?.(replica) ?? true);
   }
 
   #all(): Replica[] {

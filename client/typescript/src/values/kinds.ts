@@ -99,11 +99,14 @@ export class Extension {
   }
 }
 
-/** What a call sends in place of a named value. Version 0 is the newest. */
+/** What a call sends in place of a named value. With number 0 and no tag, it is the newest version. */
 export class NamedVersion {
   constructor(
     readonly name: string,
     readonly number: number,
+    readonly tagged = "",
+    /** If set, a version that has that number and other contents is not found. */
+    readonly digest = "",
   ) {
     checkKind("a value's name", name, ["String"]);
   }

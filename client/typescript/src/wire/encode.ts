@@ -32,7 +32,8 @@ export interface Naming {
   readonly takesColumns?: boolean;
   refId(ref: Ref): string;
   callbackId(callback: Callback): number;
-  noteNamed(version: NamedVersion): void;
+  /** Returns the highest version of that name that the client has seen. */
+  noteNamed(version: NamedVersion): number;
   streamId(source: Source): number;
 }
 
@@ -185,8 +186,9 @@ class Encoder {
     if (value instanceof Engine) return { case: "engine", value: wireEngine(value) };
     if (value instanceof Ref) return { case: "ref", value: { id: this.#naming.refId(value) } };
     if (value instanceof NamedVersion) {
-      this.#naming.noteNamed(value);
-      return { case: "ref", value: { named: { name: checkText(value.name), number: BigInt(value.number) } } };
+      const { name, number, tagged: tag, digest } = value;
+      const floor = BigInt(this.#naming.noteNamed(value));
+      return { case: "ref", value: { named: { name: checkText(name), number: BigInt(number), tag, digest, floor } } };
     }
     if (isBytes(value)) {
       const bytes = bytesOf(value);
