@@ -10,6 +10,11 @@ import numpy as np
 from benchmarks.workloads import Samples, Session, expect, repeat, timed
 
 SMALL_TENSOR = np.arange(16, dtype=np.float32)
+OBSERVATION: dict[str, Any] = {
+    "images": {camera: np.full((224, 224, 3), 7, np.uint8) for camera in ("head", "left", "right")},
+    "state": np.arange(14.0),
+    "prompt": "fold the towel",
+}
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,10 @@ def ref(client: Any, items: int) -> bool:
     fetched = stored.fetch()
     stored.release()
     return bool(fetched.tobytes() == SMALL_TENSOR.tobytes())
+
+
+def robot_step(client: Any, items: int) -> bool:
+    return np.array_equal(client.infer(OBSERVATION)["actions"][-1], OBSERVATION["state"])
 
 
 def keyed(client: Any, items: int) -> bool:

@@ -303,6 +303,12 @@ ROWS = {
         ],
         rounds=9,
     ),
+    "openpi": Row(
+        "A robot's step, with three frames of 224 x 224",
+        on(("packcall-openpi", "websockets"), Kind("step", kinds.robot_step)),
+        [against("a step by openpi's protocol / a bare server's", "step", "packcall-openpi", "websockets", 1.2)],
+        rounds=9,
+    ),
     "start": Row("Start-up", on(["packcall"], Start())),
     "replicas": Row(
         "Replicas of a function that sleeps",

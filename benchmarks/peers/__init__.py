@@ -75,6 +75,8 @@ PEERS = {
     "starlette": Peer(
         "json_http", "Client", "the same client, and a plain function on Starlette", server="serve_directly"
     ),
+    "packcall-openpi": Peer("openpi", "Client", "`--openpi`, from a client that is built as openpi's is"),
+    "websockets": Peer("openpi", "Client", "the same client, and a bare server of websockets", server="serve_bare"),
     "socket": Peer("bare_socket", "Client", "a length, then `sendall` and `recv_into`; no RPC system, but the floor"),
     "socket-tls": Peer("bare_socket", "Client", "the same with Python's `ssl`", server="serve_tls"),
     "pickle": Peer(

@@ -78,6 +78,7 @@ LEAVES = [
     [0.0, -0.0, 1.0, float("nan"), float("inf")],
     ["", "a", "é", "😀", "\ufeff"],
     ["a\0b", "c"],
+    ["", "é" * 200, "a" * 300],
     [b"", b"\0", b"ab"],
     [Label("a"), np.str_("b")],
     [Level.LOW, Level.HIGH],
@@ -148,7 +149,7 @@ def test_any_value_arrives_as_it_does_an_item_at_a_time():
 
 @pytest.mark.parametrize("faults", [[object(), "\ud800", {Box: 1}], [packcall.Extension("packcall.date", "no")]])
 def test_a_fault_has_the_same_path(faults):
-    leaves = [[*choices * 20, *faults] for choices in LEAVES[:10]]
+    leaves = [[*choices * 20, *faults] for choices in LEAVES[:11]]
     failures = 0
     for seed in range(150):
         value = any_long_value(seed, leaves)

@@ -17,6 +17,7 @@ import numpy as np
 
 from packcall._errors import LimitExceeded, ProtocolError
 from packcall._values import buffers, dtypes, elements, fields, keys
+from packcall._values.columns import LONG_TEXT
 from packcall._values.elements import Array
 from packcall._values.problems import ValueProblem
 from packcall.v1 import value_pb2 as pb
@@ -79,28 +80,31 @@ class ColumnReader:
         finally:
             problems.clear()  # Their tracebacks hold this frame.
 
+    def _read_values(self, column: pb.Column, count: int) -> Items:
+        _require(len(column.values) == count, "has the wrong count of values")
+        return self._decoder.read_items(column.values)
+
     def _read_mixed(self, column: pb.Column, count: int) -> Items:
         if not column.HasField("data"):
-            _require(len(column.values) == count, "has the wrong count of values")
-            return self._decoder.read_items(column.values)
+            return self._read_values(column, count)
         choices, inner = self._bytes(column.data), column.columns[:]
         _require(len(choices) == count and choices.max(initial=0) <= len(inner) < 256, "has the wrong choices")
         _require(all(each.kind != pb.COLUMN_KIND_MIXED for each in inner), "is mixed, as is one inside it")
-        groups = [pb.Column(), *inner]
-        places = [np.flatnonzero(choices == choice) for choice in range(len(groups))]
-        _require(len(column.values) == len(places[0]), "has the wrong count of values")
         items = np.empty(count, object)
 
         def fill(choice: int) -> None:
-            group, size = groups[choice], len(places[choice])
-            if group.kind == pb.COLUMN_KIND_NUMBERS:
-                items[places[choice]] = self._numbers(group, size)
-            elif group.kind != pb.COLUMN_KIND_NONES:
-                found = self._read(group, size) if choice else self._decoder.read_items(column.values)
-                items[places[choice]] = np.fromiter(found, object, size)
+            kind = inner[choice - 1].kind if choice else pb.COLUMN_KIND_MIXED
+            if kind == pb.COLUMN_KIND_NONES:
+                return
+            places = np.flatnonzero(choices == choice)
+            if kind == pb.COLUMN_KIND_NUMBERS:
+                items[places] = self._numbers(inner[choice - 1], len(places))
+            else:
+                found = self._read(inner[choice - 1], len(places)) if choice else self._read_values(column, len(places))
+                items[places] = np.fromiter(found, object, len(places))
 
-        reads = [partial(fill, choice) for choice in range(len(groups))]
-        self._read_each(reads, lambda choice, index: places[choice][index : index + 1].tolist() or [0])
+        reads = [partial(fill, choice) for choice in range(len(inner) + 1)]
+        self._read_each(reads, lambda choice, index: np.flatnonzero(choices == choice)[index:][:1].tolist() or [0])
         return items.tolist()
 
     def _numbers(self, column: pb.Column, count: int) -> Array:
@@ -112,9 +116,12 @@ class ColumnReader:
     def _read_texts(self, column: pb.Column, count: int) -> Items:
         data = self._bytes(column.data)
         _require(len(data) - np.count_nonzero(data) == count - 1, "has the wrong count of texts")
-        # One wide character widens all the rest, until they are split.
-        self._decoder.reserve(len(data) * (2 if data.max(initial=0) < 0x80 else 8))
-        return elements.from_utf8(data.data).split("\0")
+        if len(data) < LONG_TEXT * count:
+            self._decoder.reserve(len(data) * 6)
+            return elements.from_utf8(data.data).split("\0")
+        self._decoder.reserve(len(data) * 2)
+        joined, edges = data.data, [-1, *np.flatnonzero(data == 0).tolist(), len(data)]
+        return [elements.from_utf8(joined[before + 1 : end]) for before, end in pairwise(edges)]
 
     def _read_binaries(self, column: pb.Column, count: int) -> Items:
         data, edges = self._bytes(column.data), _edges(self._lengths(column, count))

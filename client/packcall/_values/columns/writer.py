@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from packcall._values import dtypes, keys
+from packcall._values.columns import LONG_TEXT
 from packcall._values.elements import Array
 from packcall._values.fields import Fields, plain_names
 from packcall._values.problems import ValueProblem
@@ -140,12 +141,13 @@ class ColumnWriter:
         return self._write_data(pb.COLUMN_KIND_NUMBERS, numbers.astype(narrowest), column)
 
     def _write_texts(self, items: Items, column: pb.Column) -> bool:
-        if sum(map(len, items)) > _MOST_BYTES_EACH * len(items):
+        if (mean := sum(map(len, items)) / len(items)) > _MOST_BYTES_EACH:
             return False
         try:
-            data = np.frombuffer("\0".join(items).encode(), np.uint8)
+            joined = "\0".join(items).encode() if mean < LONG_TEXT else b"\0".join(map(str.encode, items))
         except UnicodeEncodeError:
             return False
+        data = np.frombuffer(joined, np.uint8)
         separators = len(data) - np.count_nonzero(data)
         return bool(separators == len(items) - 1) and self._write_data(pb.COLUMN_KIND_TEXTS, data, column)
 
