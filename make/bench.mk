@@ -1,10 +1,14 @@
 BENCH := build/bench
 
-.PHONY: bench
+.PHONY: bench bench-targets
 
-# Options go in ARGS: make bench ARGS=--targets, or ARGS="--only echo-64m packcall-tcp pytorch"
+# Options go in ARGS: make bench ARGS="--only echo-64m packcall-tcp pytorch"
 bench: $(BENCH)/.ready
 	@$(BENCH)/bin/python -m benchmarks $(ARGS)
+
+# Only what has a target. The last row shapes a link of its own, so it needs root.
+bench-targets: $(BENCH)/.ready
+	@$(BENCH)/bin/python -m benchmarks --targets && $(BENCH)/bin/python -m benchmarks.named --only link --rounds 1
 
 $(BENCH)/.ready: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv $(BENCH)

@@ -10,6 +10,7 @@ import grpc
 import pytest
 
 import packcall
+from packcall._protocol.names import SERVER_FEATURES
 from packcall.v1.error_pb2 import ErrorCode
 from packcall.v1.exchange_pb2 import Call, Chunk, ExchangeRequest, ExchangeResponse, Payload
 from packcall.v1.value_pb2 import Value
@@ -66,7 +67,8 @@ class ScriptedServer:
         self.frames, self.status, self.argument = frames, status, None
 
     def exchange(self, requests, context):
-        yield serialize({"hello": {"protocolVersion": 1, "replica": "scripted", "leaseSeconds": 60}}, ExchangeResponse)
+        hello = {"protocolVersion": 1, "replica": "scripted", "leaseSeconds": 60, "features": list(SERVER_FEATURES)}
+        yield serialize({"hello": hello}, ExchangeResponse)
         call = next(request.call for request in requests if request.HasField("call"))
         self.argument = only_value(call.arguments, requests)
         credit = float("inf")
@@ -201,6 +203,13 @@ def test_the_server_receives_repeats(case, exchange):
 @cases("columns")
 def test_the_server_receives_a_column(case, exchange):
     check_server(case, exchange)
+
+
+@pytest.mark.parametrize(("features", "kind"), [([], "list"), (["columns"], "column")])
+def test_the_server_sends_a_column_only_to_a_client_that_asks(features, kind, exchange):
+    numbers = {"list": {"items": [{"int64": number} for number in range(100)]}}
+    call = {"function": "echo", "features": features, "arguments": {"values": [numbers]}}
+    assert exchange([serialize({"call": call}, ExchangeRequest)]).WhichOneof("kind") == kind
 
 
 @cases("client_frames")

@@ -4,12 +4,10 @@ import numpy as np
 import pytest
 
 import packcall
-from packcall import _errors
 from packcall._calls import call
 from packcall._protocol import names
 from packcall._values import extensions
-from packcall_server import Registry
-from tests.support import MIB, wait_until
+from tests.support import MIB
 from tests.values.same import assert_same
 
 pytestmark = pytest.mark.both_links
@@ -98,30 +96,3 @@ def test_it_goes_twice_to_a_client_that_does_not_know_how(app, client, monkeypat
     stats = []
     assert_same(client.function("pair").options(on_stats=stats.append)(), [SQUARE, SQUARE])
     assert stats[0].bytes_received // MIB == 2
-
-
-def test_it_goes_twice_when_the_call_moves_to_a_server_that_does_not_know_how(serve, monkeypatch):
-    busy, older, refused = Registry(), Registry(), []
-    for app, name in ((busy, "busy"), (older, "older")):
-        app.function("who")(lambda name=name: name)
-        app.function("total")(lambda arrays: float(sum(arrays).max()))
-    servers = [serve(busy), serve(older)]
-    admit = servers[0]._host.dispatcher.admit
-
-    def refuse_totals(request):
-        if request.function == "total":
-            refused.append(request.streamed // MIB)
-            raise _errors.refused(packcall.Unavailable("try again"), names.BUSY)
-        return admit(request)
-
-    monkeypatch.setattr(servers[0]._host.dispatcher, "admit", refuse_totals)
-    with packcall.connect([server.address for server in servers]) as client:
-        wait_until(lambda: {client.call("who") for _ in range(6)} == {"busy", "older"})
-        for replica in client._core.session.cluster.replicas():
-            if replica.endpoint.address == servers[1].address:
-                replica.features = frozenset(replica.features) - {names.REPEATS}
-        stats = []
-        for _ in range(4):
-            assert client.function("total").options(on_stats=stats.append)([SQUARE, SQUARE]) == 2 * SQUARE.max()
-    assert set(refused) == {1}
-    assert {each.bytes_sent // MIB for each in stats} == {2}

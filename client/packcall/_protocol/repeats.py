@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import cast
 
 from packcall._errors import ProtocolError
@@ -18,11 +18,10 @@ from packcall.v1.value_pb2 import Segment
 Originals = dict[Span, Span]
 
 
-def write(payload: Payload, parts: Sequence[Part], leaves_out: bool) -> list[Part]:
-    """Set the payload's `repeats` and `body_size`, whatever they were, and return the parts that travel."""
-    found = repeats.find(parts) if leaves_out else {}
-    if not found and not payload.repeats:
-        return list(parts)
+def leave_out(payload: Payload, parts: list[Part]) -> list[Part]:
+    """List the payload's repeats, take them off its `body_size`, and return the parts that travel."""
+    if not (found := repeats.find(parts)):
+        return parts
     edges = [0, *itertools.accumulate(len(part) if isinstance(part, bytes) else part.nbytes for part in parts)]
     del payload.repeats[:]
     for index, original in found.items():

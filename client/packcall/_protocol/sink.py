@@ -134,13 +134,16 @@ class Sink:
         return Decoder(self.payload, parts, importer)
 
     def _copy(self, data: memoryview) -> None:
-        position, end = 0, len(data)
+        position, end, target = 0, len(data), self._target
         while position < end:
-            target, self._target = self._target or self._targets.pop().data, _NOTHING
-            if len(target) > end - position:
-                target, self._target = target[: end - position], target[end - position :]
-            target[:] = data[position : position + len(target)]
-            position += len(target)
+            target = target or self._targets.pop().data
+            if (reach := position + len(target)) > end:
+                target[: end - position] = data[position:]
+                self._target = target[end - position :]
+                return
+            target[:] = data[position:reach]
+            position, target = reach, _NOTHING
+        self._target = target
 
 
 def _check_tiling(spans: list[Span], size: int) -> None:

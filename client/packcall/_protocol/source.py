@@ -12,7 +12,6 @@ from packcall._protocol.names import REPEATS
 from packcall._protocol.slots import Slots, SlotsInFlight, shared_chunk_frame
 from packcall._values import elements
 from packcall._values.encode import Encoder, Part
-from packcall.v1.exchange_pb2 import Payload
 
 CHUNK_BYTES = 2 << 20
 # A larger body's header goes ahead alone, so that the call can be refused, and its pace watched, before the bytes come.
@@ -24,11 +23,10 @@ LARGE_TREE_BYTES = 256 << 10
 class Source:
     """The bodies that follow one frame. Making one completes the encoder's payload."""
 
-    __slots__ = ("_bodies", "_several", "size")
+    __slots__ = ("_bodies", "size")
 
     def __init__(self, encoder: Encoder | None = None, peer_features: Container[str] = ()) -> None:
         self._bodies: list[tuple[int, list[Part]]] = []
-        self._several: tuple[Payload, list[Part]] | None = None
         self.size = 0
         if encoder is None:
             return
@@ -39,20 +37,11 @@ class Source:
             self.size = payload.tree_size = len(tree)
             self._bodies.append((len(tree), [tree]))
         if encoder.body_size:
-            payload.body_size = encoder.body_size
-            self.size += encoder.body_size
-            self._bodies.append((encoder.body_size, encoder.parts))
-            if len(encoder.parts) > 1:
-                self._several = payload, encoder.parts
-                self.fit_to(peer_features)
-
-    def fit_to(self, peer_features: Container[str]) -> None:
-        """Leave out repeated tensors, or put them back. This changes the payload, so serialize its frame afterwards."""
-        if self._several is not None:
-            payload, parts = self._several
-            sent = repeats.write(payload, parts, REPEATS in peer_features)
-            self._bodies = [*self._bodies[:-1], (payload.body_size, sent)]
-            self.size = payload.tree_size + payload.body_size
+            payload.body_size, parts = encoder.body_size, encoder.parts
+            if len(parts) > 1 and REPEATS in peer_features:
+                parts = repeats.leave_out(payload, parts)
+            self.size += payload.body_size
+            self._bodies.append((payload.body_size, parts))
 
     def messages(
         self, header: bytes, framing: Framing, slots: Slots | None, in_flight: SlotsInFlight

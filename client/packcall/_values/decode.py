@@ -21,7 +21,6 @@ from packcall._values.encode import MAX_DEPTH
 from packcall._values.engine import Engine
 from packcall._values.problems import ValueProblem, quoted
 from packcall._values.scalars import SCALAR_KINDS as SCALAR_KINDS
-from packcall._values.scalars import read_scalars
 from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 
@@ -289,10 +288,6 @@ class Decoder:
             raise past_limit("values", "--max-values", self._limits.max_values)
         if values > self._most_unreserved:
             self._importer.reserve(values * _OBJECT_BYTES)
-
-
-def few_scalars(messages: Sequence[pb.Value], limits: ValueLimits) -> list[Any] | None:
-    return read_scalars(messages, limits.max_values)
 
 
 @functools.lru_cache(maxsize=4096)

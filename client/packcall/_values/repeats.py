@@ -43,9 +43,11 @@ def find(parts: Sequence[Array | bytes]) -> dict[int, int]:
 
 def _owner_of(array: Array) -> object:
     """The array that it is a view of, if that owns its memory or has it from our pool."""
-    owner = array.base if isinstance(array.base, np.ndarray) else array
-    lender: object = owner.base.obj if isinstance(owner.base, memoryview) else owner.base
-    return owner if lender is None or isinstance(lender, np.ndarray) else None
+    if (base := array.base) is None:
+        return array
+    owner = base if isinstance(base, np.ndarray) else array
+    lender: object = owner.base
+    return owner if lender is None or (type(lender) is memoryview and isinstance(lender.obj, np.ndarray)) else None
 
 
 def _place(array: Array) -> Hashable:

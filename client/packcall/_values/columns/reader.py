@@ -148,7 +148,8 @@ class ColumnReader:
             self._decoder.reserve(len(joined))
             # Each has memory of its own, so that to keep one is not to keep all.
             pieces = [buffers.copy_of(joined[begin:end]) for begin, end in pairwise(_edges(sizes))]
-        return list(map(self._decoder.import_tensor, map(np.ndarray, shapes, repeat(dtype), pieces)))
+        import_tensor = self._decoder.import_tensor
+        return [import_tensor(np.ndarray(shape, dtype, piece)) for shape, piece in zip(shapes, pieces, strict=True)]
 
     def _read_sequences(self, column: pb.Column, count: int) -> Items:
         inner, are_lists = column.columns[:], column.kind == pb.COLUMN_KIND_LISTS
