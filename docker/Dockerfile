@@ -15,7 +15,7 @@ COPY pyproject.toml README.md ./
 COPY client/packcall client/packcall
 COPY server/packcall_server server/packcall_server
 RUN python3 -m venv /opt/packcall \
-    && /opt/packcall/bin/pip install --no-cache-dir ".[http${EXTRAS:+,$EXTRAS}]"
+    && /opt/packcall/bin/pip install --no-cache-dir ".[http${EXTRAS:+,$EXTRAS}]" "dumb-init==1.2.5.post1"
 
 FROM ${BASE}
 LABEL org.opencontainers.image.title="packcall" \
@@ -38,5 +38,6 @@ EXPOSE 50051 50053
 # The health port is plaintext, so this works with TLS and client certificates too.
 HEALTHCHECK --interval=15s --timeout=10s --start-period=5m \
     CMD ["sh", "-c", "exec packcall health --server \"127.0.0.1:${PACKCALL_HEALTH_LISTEN##*:}\""]
-ENTRYPOINT ["packcall"]
+# The first process must reap the orphans of the programs that functions run. It passes signals on to the server.
+ENTRYPOINT ["dumb-init", "--single-child", "--", "packcall"]
 CMD ["serve", "app.py"]

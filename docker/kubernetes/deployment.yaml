@@ -13,10 +13,12 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: packcall
+      app: packcall
   template:
     metadata:
       labels:
         app.kubernetes.io/name: packcall
+        app: packcall
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9464"
@@ -37,6 +39,7 @@ spec:
           labelSelector:
             matchLabels:
               app.kubernetes.io/name: packcall
+              app: packcall
       containers:
         - name: packcall
           image: packcall
@@ -61,7 +64,7 @@ spec:
             grpc: {port: 50052}
             periodSeconds: 5
             timeoutSeconds: 5
-          # Patient, because native code that holds Python's global lock delays the answer.
+          # Patient, because native code that holds Python's global lock for long looks like a frozen server.
           livenessProbe:
             grpc: {port: 50052, service: liveness}
             periodSeconds: 10

@@ -7,3 +7,4 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: packcall
+      app: packcall

@@ -7,6 +7,9 @@ labels:
       app.kubernetes.io/name: packcall
     includeSelectors: true
 
+configurations:
+  - name-references.yaml
+
 resources:
   - deployment.yaml
   - service.yaml

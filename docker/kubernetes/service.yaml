@@ -7,6 +7,7 @@ spec:
   clusterIP: None
   selector:
     app.kubernetes.io/name: packcall
+    app: packcall
   ports:
     - {name: grpc, port: 50051, targetPort: grpc, appProtocol: kubernetes.io/h2c}
     - {name: direct, port: 50053, targetPort: direct, appProtocol: tcp}

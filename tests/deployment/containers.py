@@ -38,7 +38,7 @@ def build_packcall(tag, extras, folder):
         make_debian_base(folder)
         wheels = folder / "wheels"
         download = ["download", "--only-binary=:all:", "--python-version=3.11", "--dest", wheels]
-        run(sys.executable, "-m", "pip", *download, f"{ROOT}[http,{extras}]", "hatchling")
+        run(sys.executable, "-m", "pip", *download, f"{ROOT}[http,{extras}]", "hatchling", "dumb-init")
         flags += [f"--build-arg=BASE={DEBIAN_BASE}", f"--volume={wheels}:/wheels:ro"]
         flags += ["--build-arg=PIP_NO_INDEX=1", "--build-arg=PIP_FIND_LINKS=/wheels"]
     build(tag, ROOT, *flags)

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import urllib.parse
 import urllib.request
 
@@ -9,6 +10,7 @@ import packcall
 from packcall_server._settings import Settings
 from tests.deployment.containers import Container
 from tests.deployment.programs import DOCKER, TOKEN, Daemon, edited, eventually, free_addresses, need, replica, run
+from tests.operations.test_shipped_files import dashboard_targets
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -52,7 +54,7 @@ def test_the_image_serves_with_a_replicas_settings(image, services):
         assert container.call("hostname") == "replica-1"
 
 
-def test_prometheus_scrapes_both_replicas(tmp_path):
+def test_prometheus_scrapes_both_replicas_and_takes_the_dashboards_queries(tmp_path):
     prometheus = need("prometheus")
     run("promtool", "check", "config", DOCKER / "prometheus.yaml")
     web, first, second, first_metrics, second_metrics = free_addresses(5)
@@ -60,11 +62,14 @@ def test_prometheus_scrapes_both_replicas(tmp_path):
     (tmp_path / "prometheus.yaml").write_text(edited(DOCKER / "prometheus.yaml", changes))
     command = [prometheus, "--config.file=prometheus.yaml", "--storage.tsdb.path=data", f"--web.listen-address={web}"]
 
-    def instances_with_calls():
-        query = urllib.parse.urlencode({"query": 'packcall_calls_total{function="pid"} > 0'})
+    def ask(expression):
+        query = urllib.parse.urlencode({"query": expression})
         without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with without_proxy.open(f"http://{web}/api/v1/query?{query}") as answer:
-            return {series["metric"]["instance"] for series in json.load(answer)["data"]["result"]}
+            return json.load(answer)["data"]["result"]
+
+    def instances_with_calls():
+        return {series["metric"]["instance"] for series in ask('packcall_calls_total{function="pid"} > 0')}
 
     with (
         replica(first, tmp_path, "--metrics", first_metrics),
@@ -75,3 +80,9 @@ def test_prometheus_scrapes_both_replicas(tmp_path):
             with packcall.connect(address, token=TOKEN, timeout=60) as client:
                 client.call("pid")
         eventually(lambda: instances_with_calls() == {first_metrics, second_metrics}, instances_with_calls)
+        # Prometheus answers 400 to a query that it cannot parse.
+        queries = [target["expr"] for target in dashboard_targets()]
+        filled = [re.sub(r"\$(job|function)", ".+", each).replace("$__rate_interval", "1m") for each in queries]
+        for each in filled:
+            ask(each)
+        eventually(lambda: ask(filled[0]), lambda: filled[0])

@@ -87,10 +87,11 @@ def test_serves_an_image_made_by_the_three_line_dockerfile(image, tmp_path):
             assert container.call("hostname") == "built"
 
 
-def test_runs_as_pid_1_without_root_or_any_writable_folder(image):
+def test_reaps_orphans_and_runs_without_root_or_any_writable_folder(image):
     with Container(image, flags=[TEST_APP], env=WITH_TOKEN) as container:
         container.await_log("listening on")
-        assert container.call("pid") == 1
+        orphan = container.exec("sh", "-c", "sleep 0.2 > /dev/null & echo $!").stdout.strip()
+        eventually(lambda: container.exec("test", "-e", f"/proc/{orphan}", check=False).returncode, container.log)
         assert "Uid:\t10001\t10001" in container.exec("cat", "/proc/1/status").stdout
         assert "Read-only file system" in container.exec("touch", "/tmp/probe", check=False).stderr
         assert container.call("worker_pid") > 1
