@@ -40,6 +40,28 @@ test("versions are published, fetched, passed to calls and deleted", async () =>
   await assert.rejects(client.call("echo", named), NotFound);
 });
 
+test("a tag names a version, and a Version is held to its digest", async () => {
+  const named = client.named(newName());
+  const [first] = [await named.publish("one"), await named.publish("two")];
+  assert.equal((await named.tag("best", first)).number, 1);
+  assert.deepEqual([await named.at("best").fetch(), await client.call("echo", named.at("best"))], ["one", "one"]);
+  await named.tag("best", 2);
+  assert.deepEqual(
+    (await named.versions()).map(({ tags = [] }) => tags),
+    [[], ["best"]],
+  );
+  await named.untag("best");
+  const other = { ...first, digest: `blake3:${"0".repeat(64)}` };
+  for (const missing of [named.at("best"), named.at(other)]) {
+    await assert.rejects(missing.fetch(), NotFound);
+    await assert.rejects(client.call("echo", missing), NotFound);
+  }
+  await assert.rejects(named.tag("best", other), NotFound);
+  await assert.rejects(named.untag("best"), NotFound);
+  assert.throws(() => named.at("7"), RangeError);
+  await named.delete();
+});
+
 test("only what is new or wanted travels", async (t) => {
   const link = await relay(t, server.address);
   const named = clientFor(t, link.address).named(newName());
