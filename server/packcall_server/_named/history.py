@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from packcall._errors import (
     BadArgument,
@@ -112,7 +113,7 @@ class History:
 
     def commit(self, transfer: Transfer | None, publish: str, digest: str, number: int, exactly: bool) -> Entry:
         """It may have been committed already, by a call whose answer was lost or by another server of this store."""
-        prepared: dict[Entry, list[Callable[[], object]]] = {}
+        prepared: dict[int, list[Callable[[], object]]] = {}
 
         def add(index: Index) -> Index:
             if index.committed_by(publish):
@@ -121,7 +122,7 @@ class History:
                 raise NotFound(f"no such publish of {quoted(self.name)}: it ended, or predates a restart")
             entry = self._next_entry(index, transfer, publish, number, exactly)
             prepared.clear()
-            prepared[entry] = self._prepare(Pinned(entry.version(self.name), transfer.content))
+            prepared[entry.number] = self._prepare(Pinned(entry.version(self.name), transfer.content))
             return index.adding(entry)
 
         if transfer is not None and not self.shown.last:
@@ -133,9 +134,9 @@ class History:
                 raise BadArgument(f"this transfer was committed as version {entry.number}, with another digest")
             if transfer and entry.file in index.files and (transfer.file == entry.file or not self._is_local):
                 self._files.add(entry.file, transfer.content)
-            if transfer and entry in prepared and entry == index.newest:
+            if transfer and entry.number in prepared and entry is index.newest:
                 self.last = entry.number
-                self._swap(prepared[entry], Pinned(entry.version(self.name), transfer.content))
+                self._swap(prepared[entry.number], Pinned(entry.version(self.name), transfer.content))
             self._adopt(index)
         return entry
 
@@ -165,24 +166,23 @@ class History:
     @contextlib.contextmanager
     def _changing(self, change: Callable[[Index], Index]) -> Iterator[Index]:
         """Yield the index once the store has the change. The files that it dropped go when the block has shown it."""
-        leaving: dict[int, Entry] = {}
+        leaving: set[Entry] = set()
         while True:
             index, condition = self._archive.read(self.shown)
             if (changed := change(index)) is index:
                 break
             wanted = changed.trimmed(self._config.keep)
-            kept = {entry.number for entry in wanted.versions}
-            leaving |= {entry.number: entry for entry in index.versions if entry.number not in kept}
+            leaving |= set(index.versions).difference(wanted.versions)
             if self._archive.replace(wanted, condition):
                 index = wanted
                 break
         try:
             yield index
         finally:
-            if gone := sorted(leaving.keys() - {entry.number for entry in index.versions}):
+            if gone := {entry.number for entry in leaving}.difference(map(attrgetter("number"), index.versions)):
                 why = f"to keep {index.keep}" if index.versions else "to delete it"
-                logger.info("dropped version %s of %s, %s", ", ".join(map(str, gone)), quoted(self.name), why)
-                self._discard({entry.file for entry in leaving.values()} - index.files)
+                logger.info("dropped version %s of %s, %s", ", ".join(map(str, sorted(gone))), quoted(self.name), why)
+                self._discard({entry.file for entry in leaving} - index.files)
 
     @contextlib.contextmanager
     def _discarding_if_unused(self, transfer: Transfer | None) -> Iterator[None]:

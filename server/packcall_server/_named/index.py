@@ -1,11 +1,16 @@
-"""What the store records of one name, and how that changes. It has no I/O. See docs/store-format.md."""
+"""What the store records of one name, and how that changes. It has no I/O. See docs/store-format.md.
+
+A name may keep thousands of versions, so a publish goes through them only in loops that run in C.
+"""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 
 from packcall._errors import LimitExceeded, NotFound
 from packcall._values.manifest import Version
@@ -16,7 +21,7 @@ _MOST_TAGS = 256
 _REMEMBERED_DROPS = 64
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entry:
     number: int
     digest: str
@@ -69,12 +74,12 @@ class Index:
     @functools.cached_property
     def data(self) -> bytes:
         head = {key: getattr(self, key) for key in ("name", "last", "keep", "inherited", "tags")}
-        versions, dropped = (",\n".join([entry.line for entry in each]) for each in (self.versions, self.dropped))
+        versions, dropped = (",\n".join(map(attrgetter("line"), each)) for each in (self.versions, self.dropped))
         return f'{json.dumps(head)[:-1]},\n"versions": [\n{versions}\n],\n"dropped": [\n{dropped}\n]}}\n'.encode()
 
     @functools.cached_property
     def files(self) -> set[str]:
-        return {entry.file for entry in self.versions}
+        return set(map(attrgetter("file"), self.versions))
 
     @property
     def newest(self) -> Entry | None:
@@ -95,7 +100,8 @@ class Index:
         return entry
 
     def committed_by(self, publish: str) -> Entry | None:
-        return next((each for each in (*self.versions, *self.dropped) if each.publish == publish), None)
+        entries = itertools.chain(reversed(self.versions), self.dropped) if publish.encode() in self.data else ()
+        return next((each for each in entries if each.publish == publish), None)
 
     def adding(self, entry: Entry) -> Index:
         return replace(self, last=entry.number, versions=(*self.versions, entry))
@@ -119,8 +125,7 @@ class Index:
         return replace(self, keep=keep, inherited=inherited)._without(old)
 
     def _without(self, entries: list[Entry]) -> Index:
-        numbers = {entry.number for entry in entries}
-        versions = tuple([entry for entry in self.versions if entry.number not in numbers])
+        versions = tuple(itertools.filterfalse(set(entries).__contains__, self.versions))
         return replace(self, versions=versions, dropped=(*self.dropped, *entries)[-_REMEMBERED_DROPS:])
 
 
