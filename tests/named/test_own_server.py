@@ -41,6 +41,15 @@ def test_an_async_function_awaits_it_and_its_hook(app, client):
         client.call("train", 0)
 
 
+def test_a_publish_that_fails_leaves_nothing(app, client, caplog):
+    app.on_publish("run")(lambda value, version: 1 / 0)
+    app.function("train")(lambda: current_call().named("run").publish(np.ones(MIB)))
+    with pytest.raises(ZeroDivisionError):
+        client.call("train")
+    wait_until(lambda: client.status().stored_bytes == 0)
+    assert "loop is closed" not in caplog.text
+
+
 def test_it_works_during_a_drain_from_any_thread(app, serve, tmp_path):
     inside, is_draining = threading.Event(), threading.Event()
 

@@ -43,7 +43,7 @@ class _Direct(OneServer):
             with contextlib.suppress(PackcallError):
                 self._invoke(function, *args)
 
-        return asyncio.get_running_loop().run_in_executor(None, call)
+        return asyncio.ensure_future(asyncio.to_thread(call))
 
 
 class _OwnServer(Servers):
@@ -56,7 +56,11 @@ class _OwnServer(Servers):
             return start(LoopDriver())
         # `asyncio.run` would change this thread's own loop, and wait for a thread that is past the timeout.
         with contextlib.closing(asyncio.new_event_loop()) as loop:
-            return loop.run_until_complete(start(_InPlace()))
+            try:
+                return loop.run_until_complete(start(_InPlace()))
+            finally:
+                if left := asyncio.all_tasks(loop):
+                    loop.run_until_complete(asyncio.wait(left))
 
     async def on_a_loop(self, waiter: Waiter, start: Start, deadline: float | None, stop: Callable[[], None]) -> Any:
         return await start(waiter)
