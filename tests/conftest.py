@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 
+import grpc  # noqa: F401  (Before any server does, as in the whole suite: that decides its fork handlers.)
 import ml_dtypes  # noqa: F401  (Tests name bfloat16 and its kin.)
 import pytest
 from hypothesis import HealthCheck, settings

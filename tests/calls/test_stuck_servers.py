@@ -9,10 +9,12 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import packcall
-from packcall_server._dispatch import dispatch
+from packcall_server._dispatch import closing, dispatch
 from packcall_server._dispatch import health as stuck_check
+from packcall_server._runners import batch
 from packcall_server._transports import host
 from tests.calls.either import PATIENCE, finished, got, listed, step, until
+from tests.support import wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -45,6 +47,37 @@ async def test_a_call_that_waits_for_its_callers_own_generator_is_refused(client
                 await got(inside())
             assert await step(items) == expected
         assert len(await listed(items)) == 98
+
+
+@pytest.mark.parametrize("connect", [packcall.connect], indirect=True)
+async def test_so_is_a_future_while_its_reader_waits_for_it(client):
+    chat = client.call("Chat")
+    items = chat.tokens(100)
+    next(items)
+    error = chat.usage.submit().exception(PATIENCE)
+    assert (type(error), error.reason, error.ran) == (packcall.BadArgument, "deadlock", False)
+
+
+@pytest.mark.one_link
+@pytest.mark.parametrize("concurrency", [1, 2])
+def test_a_close_that_hangs_loses_its_slot(app, server, latch, monkeypatch, concurrency):
+    monkeypatch.setattr(closing, "_HUNG_SECONDS", 0.05)
+    app.object(concurrency=concurrency)(type("Camera", (), {"close": latch.hold_regardless}))
+    with packcall.connect(server.address, timeout=PATIENCE) as client:
+        for count in range(1, 4):
+            client.call("Camera").close()
+            wait_until(lambda count=count: len(latch.arrived) == count)
+
+
+@pytest.mark.one_link
+def test_a_batch_that_hangs_loses_its_slot(app, server, latch, monkeypatch):
+    monkeypatch.setattr(batch, "_STUCK_SECONDS", 0.05)
+    app.function("double", batch=4, rows="x")(lambda x: latch.hold_regardless() if x[0] < 0 else [2 * x[0]])
+    with packcall.connect(server.address, timeout=PATIENCE) as client:
+        future = client.function("double").submit([-1])
+        wait_until(lambda: latch.arrived)
+        future.cancel()
+        assert client.call("double", [1]) == [2]
 
 
 async def test_a_call_that_can_end_is_left_to_wait(client, monkeypatch):

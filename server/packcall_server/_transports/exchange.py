@@ -109,7 +109,9 @@ class Exchange:
         elif not self._is_paused and not self.connection.tick(now):
             rate = self._dispatcher.settings.min_upload_rate
             self.end(LimitExceeded(f"the transfer is slower than --min-upload-rate ({rate} bytes a second)"))
-        elif self.connection.has_output:
+        elif self._admission.state is DRAINING:
+            self.end_if_drained()
+        if self.connection.has_output:
             self.link.flush()
 
     def end_if_drained(self) -> None:
@@ -177,12 +179,12 @@ class Exchange:
         else:
             (frame, source), exporter = outcome
             current.count_payload(exporter, len(frame) + source.size)
-            self.connection.send_last(frame, source, functools.partial(_finish, call) if source.size else None)
+            # A small reply borrows nothing, so only a drain needs to hear when it has gone.
+            waits = source.size or self._admission.state is DRAINING
+            self.connection.send_last(frame, source, functools.partial(_finish, call) if waits else None)
             self.link.flush()
-            if not source.size:
+            if not waits:
                 call.admission.finish(call, None)
-        if self._admission.state is DRAINING:
-            self.end_if_drained()
 
     def _abandon_call(self, error: PackcallError) -> None:
         if (current := self._current) is not None:
@@ -206,7 +208,7 @@ class Exchange:
             sink.discard()
 
     def _send_failure(self, error: PackcallError, call: Call | None = None) -> None:
-        self.connection.send_last(*self._failure(error, call))
+        self.connection.send_last(*self._failure(error, call), _ignore)
         if isinstance(error, ProtocolError):
             self.end(None)
 
@@ -302,6 +304,10 @@ class Exchange:
         self.link.pause_reading()
         running = asyncio.run_coroutine_threadsafe(work, self.loop)
         running.add_done_callback(functools.partial(call_soon, self.loop, self.link.post, resume))
+
+
+def _ignore(was_sent: bool) -> None:
+    """With any tag, a drain hears that its frame has gone."""
 
 
 def _finish(call: Call, was_sent: bool) -> None:

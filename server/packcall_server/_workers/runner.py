@@ -169,10 +169,10 @@ class _CallInWorker:
     __del__ = close
 
     def _catch_up_on_hooks(self) -> None:
-        """With no timeout: a worker that was killed for one would only have to start over."""
+        """Not under the call's timeout: a worker that was killed for that would only have to start over."""
         for moment, name, argv in self._workers.hooks.reruns_after(self._process.hooks_run_at):
             try:
-                with self._leaving_on_error(), self._apart():
+                with self._leaving_on_error(), self._apart(), self._hook_limit():
                     self._client.call(RUN_INIT, name, argv)
             except RemoteError as error:
                 raise Unavailable(f"the function did not run, since in its worker process {error.message}") from None
@@ -185,12 +185,15 @@ class _CallInWorker:
             name, number = version.name, version.number
             if name in self._workers.hooks.on_publish.by_name and self._process.loaded.get(name) != number:
                 try:
-                    with self._leaving_on_error(), self._apart():
+                    with self._leaving_on_error(), self._apart(), self._hook_limit():
                         self._client.call(RUN_PUBLISH, *arguments())
                 except RemoteError as error:
                     why = f"its worker process refused version {number} of {quoted(name)} ({error})"
                     raise Unavailable(f"the function did not run, since {why}") from None
                 self._process.loaded[name] = number
+
+    def _hook_limit(self) -> contextlib.AbstractContextManager[None]:
+        return self._process.killed_if_it_hangs("a hook", self._workers.hooks.slowest_seconds())
 
     @contextlib.contextmanager
     def _apart(self) -> Iterator[None]:

@@ -1,0 +1,89 @@
+"""A call that is made inside a served function belongs to that call."""
+
+import threading
+
+import pytest
+
+import packcall
+from packcall_server import Registry, current_call
+from tests.calls.either import PATIENCE
+from tests.support import wait_until
+
+WAYS = {
+    "call": lambda model: model(),
+    "submit": lambda model: model.submit().result(),
+    "map": lambda model: list(model.map([None])),
+}
+
+
+@pytest.fixture
+def client(server):
+    with packcall.connect(server.address) as client:
+        yield client
+
+
+@pytest.fixture
+def back(serve, latch):
+    app = Registry()
+    app.function("model")(lambda *_: latch.hold(current_call().time_left))
+    with packcall.connect(serve(app).address) as client:
+        yield client
+
+
+@pytest.mark.parametrize("way", [*WAYS, "async"])
+def test_it_inherits_the_deadline_and_the_cancellation(app, client, back, latch, way):
+    async def on_a_loop():
+        async with packcall.aio.connect(back._core.config.addresses) as gpu:
+            await gpu.call("model")
+
+    app.function("pipeline")(on_a_loop if way == "async" else lambda: WAYS[way](back.function("model")))
+    future = client.function("pipeline").options(timeout=100).submit()
+    wait_until(lambda: latch.arrived)
+    assert 50 < latch.arrived[0] < 100
+    future.cancel()
+    wait_until(lambda: latch.cancelled and not client.status().running_calls)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_its_callers_place_is_free_while_it_waits(app, serve, way):
+    clients, together = [], threading.Barrier(2, timeout=PATIENCE)
+    app.function("inner")(lambda *_: "done")
+    app.function("outer")(lambda: (together.wait(), WAYS[way](clients[0].function("inner")))[1])
+    with packcall.connect(serve(threads=2).address, timeout=PATIENCE) as client:
+        clients.append(client)
+        futures = [client.function("outer").submit() for _ in range(2)]
+        assert all("done" in future.result() for future in futures)
+
+
+def test_a_job_and_a_keyed_call_outlive_it(app, client, back, latch):
+    jobs, model = [], back.function("model")
+    app.function("start")(lambda: (jobs.append(model.spawn()), model.options(key="k")()))
+    future = client.function("start").options(timeout=100).submit()
+    wait_until(lambda: len(latch.arrived) == 2)
+    future.cancel()
+    wait_until(lambda: client.status().running_calls and jobs[0].status().state == "running")
+    latch.open()
+    assert jobs[0].result(PATIENCE) is None and latch.arrived == [None, None] and not latch.cancelled
+
+
+def test_one_that_comes_back_to_its_callers_only_slot_is_refused(app, serve, client):
+    other = Registry()
+    other.function("bounce")(lambda: client.call("only", False))
+    with packcall.connect(serve(other).address, timeout=PATIENCE) as bouncer:
+        app.function("only", concurrency=1)(lambda goes_on: goes_on and bouncer.call("bounce"))
+        with pytest.raises(packcall.RemoteError, match="only would deadlock"):
+            client.function("only").options(timeout=PATIENCE)(True)
+
+
+def test_a_done_callback_or_an_observer_that_blocks_stops_no_future(app, server, client, latch):
+    app.function("echo")(lambda value: value)
+    app.function("hold")(latch.hold)
+    stuck, inner = threading.Event(), []
+    held = client.function("hold").submit()
+    held.add_done_callback(lambda _: (inner.append(client.function("echo").submit(1).result(PATIENCE)), stuck.wait()))
+    latch.open()
+    observed = client.function("echo").options(on_stats=lambda stats: (inner.append(2), stuck.wait())).submit(2)
+    wait_until(lambda: len(inner) == 2)
+    assert client.function("echo").submit(3).result(PATIENCE) == 3
+    stuck.set()
+    assert observed.result(PATIENCE) == 2

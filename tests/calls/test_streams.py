@@ -1,0 +1,186 @@
+"""Iterators as arguments, and how far a generator runs ahead."""
+
+import asyncio
+import io
+import itertools
+import queue
+import threading
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator
+
+import numpy as np
+import pytest
+
+import packcall
+from packcall_server._dispatch import streams
+from tests.calls.either import PATIENCE, finished, got, listed, step, until
+from tests.support import MIB
+
+
+@pytest.fixture
+def seen():
+    return []
+
+
+@pytest.fixture
+def client(app, server, connect, seen):
+    @app.function
+    def total(numbers: Iterable[int]) -> int:
+        return sum(numbers)
+
+    @app.function
+    async def total_async(numbers: AsyncIterator[int]) -> int:
+        return sum([number async for number in numbers])
+
+    @app.function
+    def echo(values: Iterator) -> Iterator:
+        yield from values
+
+    @app.function
+    def note(values):
+        try:
+            seen.extend(values)
+        except packcall.PackcallError as error:
+            seen.append(type(error))
+        else:
+            seen.append("end")
+
+    return connect(server.address, timeout=PATIENCE)
+
+
+async def counting(count):
+    for number in range(count):
+        await asyncio.sleep(0)
+        yield number
+
+
+@pytest.mark.parametrize("name", ["total", "total_async"])
+async def test_any_iterator_or_a_list_is_read_whole(client, name):
+    for source in (iter(range(500)), counting(500), list(range(500))):
+        assert await got(client.call(name, source)) == sum(range(500))
+    assert await got(client.call(name, iter(()))) == 0
+    assert await finished(client.function(name).submit(numbers=iter([1, 2]))) == 3
+
+
+async def test_several_streams_and_one_inside_a_value_and_on_a_method(app, client):
+    app.object(type("Mixer", (), {"mix": lambda self, left, more: list(zip(left, more["right"], strict=True))}))
+    mixer = await got(client.call("Mixer"))
+    assert await got(mixer.mix(iter(range(200)), {"right": counting(200)})) == [(n, n) for n in range(200)]
+
+
+async def test_a_source_may_reuse_its_buffer_and_send_refs(client):
+    def frames():
+        buffer = np.empty(3 * MIB, np.uint8)
+        for shade in range(12):
+            buffer[:] = shade
+            yield buffer
+
+    assert [set(frame[::4096]) for frame in await listed(client.call("echo", frames()))] == [{n} for n in range(12)]
+    ref = await got(client.put([1, 2]))
+    assert await listed(client.call("echo", iter([ref, None, {"a": 1.5}]))) == [[1, 2], None, {"a": 1.5}]
+
+
+async def test_a_source_may_wait_for_the_calls_own_results(client):
+    todo = queue.SimpleQueue()
+    todo.put(0)
+    answers, results = await got(client.call("echo", iter(todo.get, None))), []
+    while (answer := await step(answers)) is not None:
+        results.append(answer)
+        todo.put(answer + 1 if answer < 40 else None)
+    assert results == list(range(41))
+
+
+@pytest.mark.parametrize(("size", "most"), [(1, streams.MOST_ITEMS_AHEAD + 1), (4 * MIB, 6)])
+async def test_an_endless_source_is_held_back_and_closed_when_the_function_returns(app, client, latch, size, most):
+    made, closed = [], threading.Event()
+    app.function("first")(lambda values: (len(next(values)), latch.hold())[0])
+
+    def endless():
+        try:
+            while True:
+                made.append(True)
+                yield bytes(size)
+        finally:
+            closed.set()
+
+    future = client.function("first").submit(endless())
+    await latch.reached()
+    await asyncio.sleep(0.15)
+    assert 1 < len(made) <= most
+    latch.open()
+    assert await finished(future) == size
+    await until(closed.is_set)
+
+
+async def test_a_source_that_raises_is_no_end(client, seen):
+    def failing():
+        yield 1
+        while not seen:
+            time.sleep(0.005)
+        raise KeyError("unplugged")
+
+    with pytest.raises(KeyError, match="unplugged") as raised:
+        await got(client.call("note", failing()))
+    assert not isinstance(raised.value, packcall.PackcallError)
+    await until(lambda: seen == [1, packcall.Cancelled])
+
+
+async def test_a_cut_link_is_no_end(client, server, connect, relay_to, seen):
+    relay, silent = relay_to(server), queue.SimpleQueue()
+    silent.put(1)
+    future = connect(relay.address).function("note").submit(iter(silent.get, None))
+    await until(lambda: seen)
+    relay.cut()
+    with pytest.raises(packcall.OutcomeUnknown):
+        await finished(future)
+    await until(lambda: seen == [1, packcall.Cancelled])
+    silent.put(None)
+
+
+async def test_a_silent_source_does_not_outlast_the_timeout(client, seen):
+    silent = queue.SimpleQueue()
+    with pytest.raises(packcall.DeadlineExceeded):
+        await got(client.function("note").options(timeout=0.3)(iter(silent.get, None)))
+    await until(lambda: seen in ([packcall.Cancelled], [packcall.DeadlineExceeded]))
+    silent.put(None)
+
+
+async def test_an_item_that_is_wrong_or_cannot_travel_fails_a_call_that_ran(client):
+    for items, text in (([1, "two"], r"expected int, got str.*\[1\]"), ([1, object()], r"cannot send.*stream\[1\]")):
+        with pytest.raises(packcall.RemoteError, match=text):
+            await got(client.call("total", iter(items)))
+
+
+async def test_what_cannot_take_a_stream_says_why(app, client):
+    app.function("batched", batch=4)(lambda values: values)
+
+    @app.function
+    def wants_list(values: list[int]):
+        pytest.fail("it ran")
+
+    total, source = client.function("total"), itertools.count()
+    for start, text in (
+        (lambda: got(total.spawn(source)), "not those of a job"),
+        (lambda: got(total.options(key="k")(source)), "a key"),
+        (lambda: listed(total.map([source])), "map"),
+        (lambda: got(total.timer()(source)), "timer"),
+        (lambda: got(client.put(source)), "put"),
+        (lambda: got(total(source, source)), "twice"),
+        (lambda: got(total(io.BytesIO())), "BytesIO"),
+        (lambda: got(client.call("batched", iter([1]))), "batched"),
+        (lambda: got(client.call("wants_list", iter([1]))), "stream"),
+    ):
+        with pytest.raises((packcall.UnsupportedValue, packcall.BadArgument), match=text):
+            await start()
+
+
+@pytest.mark.parametrize("ahead", [0, 3, 16])
+async def test_a_generator_runs_no_further_than_ahead(app, client, ahead):
+    made = []
+    app.function("tokens", ahead=ahead)(lambda: (made.append(number) or number for number in itertools.count(1)))
+    tokens = await got(client.call("tokens"))
+    for read in range(1, 21):
+        assert await step(tokens) == read and len(made) <= read + ahead
+    await until(lambda: len(made) >= 20 + ahead // 2)
+    await asyncio.sleep(0.05)
+    assert len(made) <= 20 + ahead
