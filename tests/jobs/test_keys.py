@@ -100,11 +100,11 @@ def test_an_error_that_did_not_run_leaves_the_key_free(app, serve, latch):
         wait_until(lambda: not client.status().queued_calls)
         client.function("held").spawn()
         with pytest.raises(packcall.Unavailable, match="busy"):
-            keyed(client, "held").spawn(2)
+            keyed(client, "held", "other").spawn(2)
         assert sum(each.state == "failed" for each in client.jobs()) <= 1  # Only the one that timed out.
         latch.open()
         wait_until(lambda: not client.status().queued_calls)
-        assert keyed(client, "held")(3) == 3
+        assert keyed(client, "held")(3) == keyed(client, "held", "other")(3) == 3
 
 
 @pytest.mark.slow
@@ -171,11 +171,54 @@ def test_another_run_of_the_server_does_not_take_a_retry_for_new(serve, relay_to
     assert len(latch.arrived) == 1
 
 
-def test_a_key_goes_to_one_of_several_replicas(serve, runs):
-    addresses = [serve().address for _ in range(3)]
-    for order in (addresses, addresses[::-1]):
-        with packcall.connect(order) as client:
-            assert [keyed(client, key=str(number))() for number in range(12)] == list(range(1, 13))
+def test_replicas_that_share_no_store_refuse_a_key(serve, runs):
+    with packcall.connect([serve().address for _ in range(2)]) as client:
+        with pytest.raises(packcall.BadArgument, match="same --store"):
+            keyed(client)()
+        assert not runs
+        assert keyed(client)(client.put([1])) == 1
+
+
+def test_a_repeat_after_a_restart_ends_unknown(serve, runs):
+    first = serve()
+    with packcall.connect(first.address, wait=10) as client:
+        assert keyed(client)() == 1
+        first.stop()
+        serve(listen=first.address)
+        with pytest.raises(packcall.OutcomeUnknown):
+            keyed(client)()
+        assert keyed(client, key="another")() == 2
+
+
+def test_a_repeat_that_is_refused_does_not_say_that_the_key_never_ran(server, client):
+    ref = client.put([1])
+    assert keyed(client)(ref) == 1
+    with packcall.connect(server.address) as other, pytest.raises(packcall.PackcallError) as caught:
+        keyed(other)(other.named("absent"))
+    assert caught.value.ran is None
+
+
+@pytest.mark.parametrize("value", [7, "text", None])
+def test_a_named_scalar_counts_by_its_name(client, runs, value):
+    (name := client.named("setting")).publish(value)
+    assert keyed(client)(7, {"in": [name]}) == 1
+    name.publish("newer")
+    assert keyed(client)(7, {"in": [name]}) == 1
+    assert runs == [(7, {"in": [value]})]
+    with pytest.raises(packcall.BadArgument, match="may have run"):
+        keyed(client)(8, {"in": [name]})
+
+
+def test_the_refs_of_ended_jobs_leave_room_for_others(serve):
+    with packcall.connect(serve(max_stored_bytes=16 * MIB).address) as client:
+        kept = [keyed(client, "ones", str(number)).options(keep=True).submit(2 * MIB) for number in range(3)]
+        for future in kept:
+            assert future.result().fetch().sum() == 2 * MIB
+            future.result().release()
+        for number in range(3, 20):
+            keyed(client, "ones", str(number)).options(keep=True)(2 * MIB).release()
+        assert client.status().stored_bytes <= 8 * MIB
+        assert keyed(client, "ones", "19").options(keep=True)(2 * MIB).fetch().sum() == 2 * MIB
 
 
 @pytest.mark.slow

@@ -82,3 +82,16 @@ def test_a_revoked_token_ends_the_wait_and_not_the_job(team, connect_as, access,
         server.reload_credentials()
         assert isinstance(waiting.exception(), packcall.Cancelled | packcall.Unauthenticated)
     assert not latch.cancelled
+
+
+@pytest.mark.parametrize("quota", [{}, {"max_stored_bytes": 8 << 10}])
+def test_one_callers_keys_leave_room_and_an_admin_clears_them(team, connect_as, quota):
+    server = team({"ann": {**EVERYTHING, **quota}, "bob": {**EVERYTHING, "admin": True}}, max_job_bytes=64 << 10)
+    ann, bob = connect_as(server, "ann"), connect_as(server, "bob")
+    with pytest.raises(packcall.LimitExceeded, match="packcall clear"):
+        for number in range(17):
+            ann.function("who").options(key=str(number))()
+    assert bob.function("who").options(key="k")() == "bob"
+    assert command(server, "ann", "clear", "bob", "--yes").exit_code == 1
+    assert listed(server, "bob", "clear", "ann", "--yes")["jobs"] == number
+    assert ann.function("who").options(key="new")() == "ann" and len(bob.jobs()) == 1

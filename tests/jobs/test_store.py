@@ -1,5 +1,7 @@
+import os
 import shutil
 import signal
+import threading
 import time
 from pathlib import Path
 
@@ -7,6 +9,8 @@ import numpy as np
 import pytest
 
 import packcall
+from packcall_server._jobs import queries
+from packcall_server._jobs.store import JobStore
 from packcall_server._store.folder import FolderBlobs
 from tests.jobs import served
 from tests.support import MIB, wait_until
@@ -189,3 +193,37 @@ def test_a_server_that_was_only_stalled_does_not_start_what_was_called_off(serve
         server.process.send_signal(signal.SIGCONT)
         wait_until(lambda: running.status().state == "done" and near.job(waiting.id).status().ended)
     assert served.lines(ledger) == ["running"]
+
+
+def test_an_end_is_not_told_before_the_store_has_it(serve, tmp_path, monkeypatch):
+    finish, may_write = JobStore.finish, threading.Event()
+    monkeypatch.setattr(JobStore, "finish", lambda *args: may_write.wait(30) and finish(*args))
+    with packcall.connect(serve(store=tmp_path).address) as client:
+        job = client.function("echo").spawn(1)
+        wait_until(lambda: not client.status().running_calls and job.status().started)
+        assert job.status().state == client.jobs()[0].state == "running"
+        with pytest.raises(TimeoutError):
+            job.result(timeout=0.1)
+        may_write.set()
+        assert job.result() == 1
+
+
+def test_a_sweep_goes_by_each_records_own_time(serve, tmp_path):
+    with packcall.connect(serve(store=tmp_path).address) as client:
+        client.function("echo").spawn(bytes(MIB)).result()
+    (stray := tmp_path / "jobs" / "results" / ("0" * 32)).write_bytes(b"left by a crash")
+    for path in files_in(tmp_path):
+        os.utime(path, (time.time() - 3600,) * 2)
+    JobStore(FolderBlobs(tmp_path), "0" * 16, 1, 1).sweep()
+    assert len(files_in(tmp_path)) == 2 and not stray.exists()
+
+
+def test_another_replica_lists_a_long_job_behind_many_newer(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(queries, "_MOST_LISTED", 3)
+    near, far = (serve(store=tmp_path, lease_seconds=1) for _ in range(2))
+    with packcall.connect(near.address) as first, packcall.connect(far.address) as second:
+        job = first.function("held").spawn()
+        wait_until(lambda: job.status().started)
+        for number in range(5):
+            second.function("echo").options(key=str(number))()
+        wait_until(lambda: job.id in [each.id for each in second.jobs()])

@@ -168,6 +168,7 @@ CLIENT_WAYS = {
     "calls": ({"admin"}, lambda c: c.operate("ListCalls", pb.ListCallsRequest(), pb.ListCallsResponse)),
     "stack": ({"admin"}, lambda c: c.operate("ListCalls", pb.ListCallsRequest(id="a"), pb.ListCallsResponse)),
     "cancel": ({"admin"}, lambda c: c.operate("CancelCall", pb.CancelCallRequest(id="a"), pb.CancelCallResponse)),
+    "clear": ({"admin"}, lambda c: c.operate("ClearCaller", pb.ClearCallerRequest(caller="a"), pb.ClearCallerResponse)),
     "holders": ({"admin"}, lambda c: c.operate("ListHolders", pb.ListHoldersRequest(), pb.ListHoldersResponse)),
 }
 RPC_WAYS = {
@@ -285,6 +286,6 @@ def test_mcp_against_every_right(check):
 def test_no_rpc_is_missing_from_the_tests():
     """Whoever adds one decides here who may use it."""
     methods = {method.name for method in pb.DESCRIPTOR.services_by_name["PackcallService"].methods}
-    by_right = {"Call", "Exchange", "ListFunctions", "GetInfo", "ListCalls", "CancelCall", "ListHolders"}
+    by_right = {"Call", "Exchange", "ListFunctions", "GetInfo", "ListCalls", "CancelCall", "ListHolders", "ClearCaller"}
     own_things_only = {"RenewLease", "Release", "CloseLease", "GetJob", "CancelJob", "ListJobs"}
     assert methods == {*by_right, *own_things_only, "GetStatus"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import sys
 import weakref
 from collections.abc import Callable
@@ -32,6 +33,8 @@ class ClientCore:
         self._credentials = Credentials(config.token, config.tls, config.insecure)
         self.session = Session(config, self._credentials)
         self.named = SeenVersions()
+        # The scope of the servers that each key may have run on, with the one that was used last at the end.
+        self.key_scopes: collections.OrderedDict[tuple[str, str, str], str] = collections.OrderedDict()
         _cores.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import functools
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from packcall._calls.call import Call, Target
@@ -29,15 +29,18 @@ from packcall._errors import (
 from packcall._io.keeper import KEEPER
 from packcall._io.keeper_work import errand
 from packcall._io.loop import LoopDriver
-from packcall._io.waiter import Waiter, deadline_after, seconds_until
+from packcall._io.waiter import Waiter, deadline_after, pause, seconds_until
 from packcall._jobs.starting import backoff_for
 from packcall._protocol import failures
+from packcall._values.decode import Decoder
 from packcall.v1 import service_pb2 as pb
+from packcall.v1.exchange_pb2 import Payload
 
-Located = tuple[Replica, pb.JobInfo]
+Located = tuple[Replica, pb.GetJobResponse]
 
 # Even `result(timeout=0)` gives a server this long to say that the job has ended.
 _LEAST_ANSWER_SECONDS = 3.0
+_WATCH_SECONDS = 0.1
 # Waits have places of their own, so that many long ones do not hold up the client's calls.
 _WAITS = LoopDriver()
 
@@ -55,16 +58,45 @@ class JobStatus:
     ended: float | None
     # What `result` would raise, in short.
     error: str | None
+    # Its newest report. `client.jobs()` leaves it out.
+    report: dict[str, Any] | None = field(default=None, hash=False)
 
 
 async def status(core: ClientCore, job_id: str, waiter: Waiter) -> JobStatus:
-    return _status((await _locate(core, job_id, waiter, deadline_after(core.session.timeout)))[1])
+    return _status((await _locate(core, job_id, waiter, deadline_after(core.session.timeout)))[1].job)
+
+
+async def logs(core: ClientCore, job_id: str, waiter: Waiter) -> str:
+    return (await _locate(core, job_id, waiter, deadline_after(core.session.timeout), with_logs=True))[1].logs
+
+
+async def next_change(
+    core: ClientCore, job_id: str, seen: pb.GetJobResponse, with_logs: bool, waiter: Waiter
+) -> pb.GetJobResponse:
+    """Wait for its end, or for another report or more output than was `seen`."""
+    backoff = backoff_for(core.session)
+    while True:
+        await pause(waiter, _WATCH_SECONDS if seen.replica else 0)
+        try:
+            _, now = await _locate(core, job_id, waiter, deadline_after(core.session.timeout), with_logs=with_logs)
+        except Unavailable as error:
+            if not await backoff.wait(waiter, None):
+                raise _out_of_reach(error) from None
+            continue
+        if now.job.ended or (now.job.report, now.logged) != (seen.job.report, seen.logged):
+            return now
+        seen = now
+        backoff.reset()
+
+
+def report_in(info: pb.JobInfo) -> dict[str, Any] | None:
+    return Decoder(Payload(), {}).value(info.report, "report") if info.HasField("report") else None
 
 
 async def cancel(core: ClientCore, job_id: str, waiter: Waiter) -> bool:
     deadline = deadline_after(core.session.timeout)
-    replica, info = await _locate(core, job_id, waiter, deadline)
-    if not info.ended:
+    replica, found = await _locate(core, job_id, waiter, deadline)
+    if not (info := found.job).ended:
         request = pb.CancelJobRequest(id=job_id)
         ask = functools.partial(replica.ask, "CancelJob", request, pb.CancelJobResponse, RPC_SECONDS)
         info = (await errand(ask, waiter, deadline)).job
@@ -85,11 +117,11 @@ async def result(core: ClientCore, job_id: str, timeout: float | None, waiter: W
         problem: PackcallError
         try:
             soonest = None if deadline is None else max(deadline, time.monotonic() + _LEAST_ANSWER_SECONDS)
-            replica, info = await _locate(core, job_id, waiter, soonest)
+            replica, found = await _locate(core, job_id, waiter, soonest)
         except (Unavailable, DeadlineExceeded) as error:
             problem = copy_error(error)
         else:
-            backoff = backoff or backoff_for(core.session)
+            info, backoff = found.job, backoff or backoff_for(core.session)
             # These two could as well come of the way to the job, so they are believed only from here.
             if info.HasField("error") and isinstance(own := _error_of(info), Unavailable | OutcomeUnknown):
                 raise own
@@ -106,7 +138,7 @@ async def result(core: ClientCore, job_id: str, timeout: float | None, waiter: W
         if seconds_until(deadline) == 0:
             raise TimeoutError(f"the job has not ended within {timeout} seconds; it goes on")
         if backoff is None or not await backoff.wait(waiter, deadline):
-            raise OutcomeUnknown(f"cannot reach the job, which this does not disturb; ask again ({problem})")
+            raise _out_of_reach(problem)
         with contextlib.suppress(DeadlineExceeded, Unavailable):
             await errand(core.session.cluster.find_all, waiter, deadline_after(1.0))
 
@@ -127,20 +159,22 @@ async def _wait(core: ClientCore, replica: Replica, job_id: str, deadline: float
     return await (_WAITS.run(attach, deadline) if isinstance(waiter, LoopDriver) else attach(waiter))
 
 
-async def _locate(core: ClientCore, job_id: str, waiter: Waiter, deadline: float | None) -> Located:
-    seek = functools.partial(_seek, core.session.cluster, job_id)
+async def _locate(
+    core: ClientCore, job_id: str, waiter: Waiter, deadline: float | None, with_logs: bool = False
+) -> Located:
+    seek = functools.partial(_seek, core.session.cluster, pb.GetJobRequest(id=job_id, logs=with_logs))
     return await errand_when_ready(core.session, seek, waiter, deadline)
 
 
-async def _seek(cluster: Cluster, job_id: str) -> Located:
+async def _seek(cluster: Cluster, request: pb.GetJobRequest) -> Located:
     """A server that has not the job's scope says so. Behind a proxy, another routing key may lead to one that has."""
 
     async def ask(endpoint: Endpoint, route: str) -> Located | PackcallError:
         try:
-            answer = await endpoint.ask("GetJob", pb.GetJobRequest(id=job_id), pb.GetJobResponse, route, RPC_SECONDS)
+            answer = await endpoint.ask("GetJob", request, pb.GetJobResponse, route, RPC_SECONDS)
         except PackcallError as error:
             return copy_error(error)
-        return cluster.replica_named(answer.replica, endpoint, route), answer.job
+        return cluster.replica_named(answer.replica, endpoint, route), answer
 
     async def search(endpoint: Endpoint) -> Located | PackcallError:
         is_alone = any(each.endpoint is endpoint and each.pool.is_lane_proven for each in cluster.up)
@@ -149,7 +183,7 @@ async def _seek(cluster: Cluster, job_id: str) -> Located:
                 break
         return outcome
 
-    likely = next((each for each in cluster.up if each.job_scope and job_id.startswith(each.job_scope)), None)
+    likely = next((each for each in cluster.up if each.job_scope and request.id.startswith(each.job_scope)), None)
     if likely and not likely.is_silent and isinstance(located := await ask(likely.endpoint, likely.route), tuple):
         return located
     is_over = False
@@ -180,6 +214,10 @@ async def _list(cluster: Cluster) -> list[pb.JobInfo]:
     return list(found.values())
 
 
+def _out_of_reach(problem: PackcallError) -> OutcomeUnknown:
+    return OutcomeUnknown(f"cannot reach the job, which this does not disturb; ask again ({problem})")
+
+
 def _error_of(info: pb.JobInfo) -> PackcallError:
     return failures.read_error(info.error)
 
@@ -189,4 +227,4 @@ def _status(info: pb.JobInfo) -> JobStatus:
     if info.HasField("error"):
         error = f"{info.error.kind or type(_error_of(info)).__name__}: {info.error.message}"
     times = info.created, info.started or None, info.ended or None
-    return JobStatus(info.id, info.function, info.key or None, info.state, *times, error)
+    return JobStatus(info.id, info.function, info.key or None, info.state, *times, error, report_in(info))

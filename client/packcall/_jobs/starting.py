@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import time
 
 from packcall._calls.call import Call
@@ -11,6 +10,7 @@ from packcall._cluster.replica import Replica
 from packcall._cluster.session import Session
 from packcall._errors import (
     BadArgument,
+    Cancelled,
     DeadlineExceeded,
     OutcomeUnknown,
     PackcallError,
@@ -27,57 +27,78 @@ from packcall._io.link import Attempt, Link
 _ATTACHED_SECONDS = 2.0
 _SURVEY_SECONDS = 2.0
 _OUTAGE_SECONDS = 20.0
+_MOST_KEYS_REMEMBERED = 1 << 16
 
 
 class JobCall(Call):
-    # The replica that the call may have reached before it was first cut.
-    _first: Replica | None = None
     _backoff: Backoff | None = None
     _begun_at = 0.0
+    _went_to = ""
     # How often it may yet start over after a cut that came before its last byte.
     _uploads_left = 8
 
     async def start(self) -> None:
+        """`job.scope` is set once the call may have run, and keeps it from running anywhere else."""
         job = self.header.job
         job.key, job.spawn = self._options.key or "", self._options.spawn
-        await super().start()
+        job.scope = self._core.key_scopes.get(self._key, "")
+        if job.scope:
+            self._avoid_other_scopes()
+        elif job.key and self.exporter.owner is None:
+            await self._check_one_scope()
+        try:
+            return await super().start()
+        except PackcallError as error:
+            if not job.scope:
+                raise
+            refusal = copy_error(error)
+        await self._retry_repeat(refusal)
+
+    @property
+    def _key(self) -> tuple[str, str, str]:
+        return self._target.name, self.header.ref, self.header.job.key
 
     def _begin(self, attempt: Attempt, replica: Replica, link: Link) -> bool:
         self._begun_at = time.monotonic()
         if self._options.has_own_timeout and self.deadline is not None:
             self.header.job.timeout_seconds = self._time_left(self.deadline)
+        self._went_to = replica.job_scope
         return super()._begin(attempt, replica, link)
 
-    async def _send(self) -> None:
-        if self._tried or self.exporter.owner is not None or not self._options.key:
-            return await super()._send()
-        while True:
-            home, self._tried = await self._home_of_key()
-            try:
-                return await super()._send()
-            except Unavailable:
-                if home is None or home.down_since is None:
-                    raise
-            self._let_go()
+    def _close(self, error: BaseException | None) -> None:
+        job, scopes = self.header.job, self._core.key_scopes
+        scope = job.scope or ("" if isinstance(error, PackcallError) and error.ran is False else self._went_to)
+        if job.key and scope:
+            scopes.pop(self._key, None)
+            scopes[self._key] = scope
+            if len(scopes) > _MOST_KEYS_REMEMBERED:
+                scopes.popitem(last=False)
+        super()._close(error)
 
-    async def _home_of_key(self) -> tuple[Replica | None, tuple[Replica, ...]]:
-        """Replicas that share no store each have their own keys, so a key goes to one, and avoids the others."""
+    async def _check_one_scope(self) -> None:
         cluster = self._session.cluster
         if cluster.directory.may_name_others(len(cluster.up)) and not _share_a_store(cluster.up):
             with contextlib.suppress(DeadlineExceeded, Unavailable):
                 deadline = min(time.monotonic() + _SURVEY_SECONDS, self.deadline or float("inf"))
                 await errand(cluster.find_all, self.waiter, deadline)
-        if len(up := cluster.up) < 2 or _share_a_store(up):
-            return None, ()
-        home = max(up, key=lambda each: hashlib.sha256(f"{each.job_scope} {self._options.key}".encode()).digest())
-        return home, tuple(each for each in up if each.job_scope != home.job_scope)
+        if len({each.job_scope for each in cluster.up}) > 1:
+            raise BadArgument(
+                "these replicas share no store, so a key could run once on each; "
+                "give them the same --store, or connect to one of them"
+            )
+
+    def _avoid_other_scopes(self) -> None:
+        """With only others left, one of those says at once that the outcome is unknown."""
+        up = self._session.cluster.up
+        others = tuple(each for each in up if each.job_scope != self.header.job.scope)
+        self._tried = others if len(others) < len(up) else ()
 
     async def _retry_or_raise(self, error: PackcallError) -> None:
         assert self.replica is not None
         was_cut = not self._is_read_to_the_end and bool(self._options.key)
         if was_cut and isinstance(error, OutcomeUnknown):
             self._note_cut(self.replica)
-        elif self._first is None:
+        elif not self.header.job.scope:
             # The first tries may meet a connection that gRPC has yet to find dead.
             backoff = backoff_for(self._session)
             while was_cut and isinstance(error, Unavailable) and self._uploads_left:
@@ -87,14 +108,19 @@ class JobCall(Call):
                 with contextlib.suppress(Unavailable):
                     return await self._send()
             return await super()._retry_or_raise(error)
-        elif not isinstance(error, Unavailable):
+        else:
+            return await self._retry_repeat(error)
+        await self._attach_again(error)
+
+    async def _retry_repeat(self, error: PackcallError) -> None:
+        if not isinstance(error, Unavailable):
             raise _after_a_cut(error)
         await self._attach_again(error)
 
     def _note_cut(self, replica: Replica) -> None:
         replica.lease.abandon(self.header.number, 0)  # For the refs of a result that was on its way.
-        if self._first is None:
-            self._first, self.header.job.scope = replica, replica.job_scope
+        if not self.header.job.scope:
+            self.header.job.scope = replica.job_scope
             if not _share_a_store((replica,)):
                 self.exporter.owner = replica
         if time.monotonic() - self._begun_at >= _ATTACHED_SECONDS:
@@ -129,7 +155,12 @@ def _share_a_store(replicas: tuple[Replica, ...]) -> bool:
 
 def _after_a_cut(error: PackcallError) -> PackcallError:
     """That this attempt was refused says nothing of the earlier one, unless the fault is in the arguments."""
-    if error.ran is not False or isinstance(error, BadArgument | UnsupportedValue):
+    if isinstance(error, BadArgument | UnsupportedValue) or error.ran is True:
         return copy_error(error)
+    if isinstance(error, OutcomeUnknown | Cancelled | DeadlineExceeded):
+        (error := copy_error(error)).ran = None
+        return error
     advice = "The function may have run; call again with the same key"
-    return OutcomeUnknown(f"the call was cut, and trying again ended in {type(error).__name__} ({error}). {advice}")
+    return OutcomeUnknown(
+        f"this key was sent before, and sending it again ended in {type(error).__name__} ({error}). {advice}"
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Generator
+from collections.abc import AsyncIterator, Generator, Iterator
 from typing import Any
 
 from typing_extensions import Self
@@ -14,6 +14,7 @@ from packcall._io.blocking import run_now
 from packcall._io.loop import LoopDriver
 from packcall._io.waiter import Start
 from packcall._jobs import finding
+from packcall.v1.service_pb2 import GetJobResponse
 
 
 class Job:
@@ -34,9 +35,31 @@ class Job:
         check_timeout(timeout)
         return ask(self._core, functools.partial(finding.result, self._core, self.id, timeout))
 
+    def watch(self) -> Any:
+        """Yield its newest report whenever there is another, until it ends. With asyncio, use `async for`."""
+        return self._reports() if self._core.is_blocking else self._async_reports()
+
+    def logs(self) -> Any:
+        """Return the end of what it has printed and logged, if it was spawned with logs=True."""
+        return ask(self._core, functools.partial(finding.logs, self._core, self.id))
+
     def cancel(self) -> Any:
         """End it. Return False if it had ended in some other way."""
         return ask(self._core, functools.partial(finding.cancel, self._core, self.id))
+
+    def _reports(self) -> Iterator[dict[str, Any] | None]:
+        seen = GetJobResponse()
+        while not seen.job.ended:
+            last, seen = seen, next_change(self, seen)
+            if seen.job.report != last.job.report:
+                yield finding.report_in(seen.job)
+
+    async def _async_reports(self) -> AsyncIterator[dict[str, Any] | None]:
+        seen = GetJobResponse()
+        while not seen.job.ended:
+            last, seen = seen, await next_change(self, seen)
+            if seen.job.report != last.job.report:
+                yield finding.report_in(seen.job)
 
     def __await__(self) -> Generator[Any, None, Self]:
         """So that `client.job(id)` may be awaited like the rest. That gives the job, and not its result."""
@@ -45,6 +68,10 @@ class Job:
 
     def __repr__(self) -> str:
         return f"<packcall.Job {self.id}>"
+
+
+def next_change(job: Job, seen: GetJobResponse, with_logs: bool = False) -> Any:
+    return ask(job._core, functools.partial(finding.next_change, job._core, job.id, seen, with_logs))
 
 
 def ask(core: ClientCore, start: Start) -> Any:

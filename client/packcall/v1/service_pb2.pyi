@@ -23,7 +23,7 @@ PARAMETER_KIND_VAR_POSITIONAL: ParameterKind
 PARAMETER_KIND_VAR_KEYWORD: ParameterKind
 
 class CallRequest(_message.Message):
-    __slots__ = ("function", "args", "kwargs", "ref", "lease", "keep", "metadata", "floors", "job")
+    __slots__ = ("function", "args", "kwargs", "ref", "lease", "keep", "metadata", "floors", "job", "logs")
     class MetadataEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -47,6 +47,7 @@ class CallRequest(_message.Message):
     METADATA_FIELD_NUMBER: _ClassVar[int]
     FLOORS_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
+    LOGS_FIELD_NUMBER: _ClassVar[int]
     function: str
     args: _containers.RepeatedCompositeFieldContainer[_value_pb2.Value]
     kwargs: _containers.RepeatedCompositeFieldContainer[_value_pb2.Keyword]
@@ -56,7 +57,8 @@ class CallRequest(_message.Message):
     metadata: _containers.ScalarMap[str, str]
     floors: _containers.ScalarMap[str, int]
     job: _exchange_pb2.JobRequest
-    def __init__(self, function: _Optional[str] = ..., args: _Optional[_Iterable[_Union[_value_pb2.Value, _Mapping]]] = ..., kwargs: _Optional[_Iterable[_Union[_value_pb2.Keyword, _Mapping]]] = ..., ref: _Optional[str] = ..., lease: _Optional[str] = ..., keep: bool = ..., metadata: _Optional[_Mapping[str, str]] = ..., floors: _Optional[_Mapping[str, int]] = ..., job: _Optional[_Union[_exchange_pb2.JobRequest, _Mapping]] = ...) -> None: ...
+    logs: bool
+    def __init__(self, function: _Optional[str] = ..., args: _Optional[_Iterable[_Union[_value_pb2.Value, _Mapping]]] = ..., kwargs: _Optional[_Iterable[_Union[_value_pb2.Keyword, _Mapping]]] = ..., ref: _Optional[str] = ..., lease: _Optional[str] = ..., keep: bool = ..., metadata: _Optional[_Mapping[str, str]] = ..., floors: _Optional[_Mapping[str, int]] = ..., job: _Optional[_Union[_exchange_pb2.JobRequest, _Mapping]] = ..., logs: bool = ...) -> None: ...
 
 class CallResponse(_message.Message):
     __slots__ = ("result", "lease", "lease_seconds", "versions")
@@ -298,7 +300,7 @@ class CloseLeaseResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class JobInfo(_message.Message):
-    __slots__ = ("id", "function", "key", "state", "created", "started", "ended", "error")
+    __slots__ = ("id", "function", "key", "state", "created", "started", "ended", "error", "report")
     ID_FIELD_NUMBER: _ClassVar[int]
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
@@ -307,6 +309,7 @@ class JobInfo(_message.Message):
     STARTED_FIELD_NUMBER: _ClassVar[int]
     ENDED_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
     id: str
     function: str
     key: str
@@ -315,21 +318,28 @@ class JobInfo(_message.Message):
     started: float
     ended: float
     error: _error_pb2.Error
-    def __init__(self, id: _Optional[str] = ..., function: _Optional[str] = ..., key: _Optional[str] = ..., state: _Optional[str] = ..., created: _Optional[float] = ..., started: _Optional[float] = ..., ended: _Optional[float] = ..., error: _Optional[_Union[_error_pb2.Error, _Mapping]] = ...) -> None: ...
+    report: _value_pb2.Value
+    def __init__(self, id: _Optional[str] = ..., function: _Optional[str] = ..., key: _Optional[str] = ..., state: _Optional[str] = ..., created: _Optional[float] = ..., started: _Optional[float] = ..., ended: _Optional[float] = ..., error: _Optional[_Union[_error_pb2.Error, _Mapping]] = ..., report: _Optional[_Union[_value_pb2.Value, _Mapping]] = ...) -> None: ...
 
 class GetJobRequest(_message.Message):
-    __slots__ = ("id",)
+    __slots__ = ("id", "logs")
     ID_FIELD_NUMBER: _ClassVar[int]
+    LOGS_FIELD_NUMBER: _ClassVar[int]
     id: str
-    def __init__(self, id: _Optional[str] = ...) -> None: ...
+    logs: bool
+    def __init__(self, id: _Optional[str] = ..., logs: bool = ...) -> None: ...
 
 class GetJobResponse(_message.Message):
-    __slots__ = ("job", "replica")
+    __slots__ = ("job", "replica", "logs", "logged")
     JOB_FIELD_NUMBER: _ClassVar[int]
     REPLICA_FIELD_NUMBER: _ClassVar[int]
+    LOGS_FIELD_NUMBER: _ClassVar[int]
+    LOGGED_FIELD_NUMBER: _ClassVar[int]
     job: JobInfo
     replica: str
-    def __init__(self, job: _Optional[_Union[JobInfo, _Mapping]] = ..., replica: _Optional[str] = ...) -> None: ...
+    logs: str
+    logged: int
+    def __init__(self, job: _Optional[_Union[JobInfo, _Mapping]] = ..., replica: _Optional[str] = ..., logs: _Optional[str] = ..., logged: _Optional[int] = ...) -> None: ...
 
 class CancelJobRequest(_message.Message):
     __slots__ = ("id",)
@@ -402,6 +412,20 @@ class Frame(_message.Message):
     function: str
     text: str
     def __init__(self, file: _Optional[str] = ..., line: _Optional[int] = ..., function: _Optional[str] = ..., text: _Optional[str] = ...) -> None: ...
+
+class ClearCallerRequest(_message.Message):
+    __slots__ = ("caller",)
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    caller: str
+    def __init__(self, caller: _Optional[str] = ...) -> None: ...
+
+class ClearCallerResponse(_message.Message):
+    __slots__ = ("refs", "jobs")
+    REFS_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    refs: int
+    jobs: int
+    def __init__(self, refs: _Optional[int] = ..., jobs: _Optional[int] = ...) -> None: ...
 
 class CancelCallRequest(_message.Message):
     __slots__ = ("id",)

@@ -87,7 +87,10 @@ class Connection:
             with client:
                 yield client
         except packcall.PackcallError as error:
-            named = str(error) if isinstance(error, packcall.RemoteError) else f"{type(error).__name__}: {error}"
+            named = f"{type(error).__name__}: {error}"
+            # A function's own error may have the name of one of ours, which would say that it did not run.
+            if isinstance(error, packcall.RemoteError) and error.kind not in packcall.__all__:
+                named = str(error)
             raise click.ClickException(printable_lines(named)) from None
         except KeyboardInterrupt:
             raise click.exceptions.Exit(INTERRUPTED_EXIT) from None

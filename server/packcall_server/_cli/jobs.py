@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
+import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
+import packcall
+from packcall._calls import logs
+from packcall._errors import Unavailable
+from packcall._io.waiter import deadline_after, seconds_until
+from packcall._remote.job import next_change
+from packcall.v1.service_pb2 import GetJobResponse
 from packcall_server._cli import arguments, call, connection, files, parsing
 from packcall_server._cli.connection import Connection
-from packcall_server._cli.rendering import table, to_json
+from packcall_server._cli.rendering import printable, table, to_json
 
 _TIMES = ("created", "started", "ended")
+_REDRAW_SECONDS = 0.2
 
 
 @click.group()
@@ -25,6 +34,7 @@ def job() -> None:
 @job.command(cls=parsing.CommandWithTail, params=connection.options(None), context_settings=call.TAKES_ANY_WORDS)
 @call.key_option
 @click.option("--job-timeout", type=parsing.seconds, metavar="SECONDS", help="End the job after this long.")
+@click.option("--logs", "keeps_logs", is_flag=True, help="Keep the end of its output, for `packcall job logs`.")
 @click.argument("name")
 @click.argument("words", nargs=-1, metavar="[ARG | KEY=ARG]...")
 def spawn(
@@ -33,6 +43,7 @@ def spawn(
     tail: list[str],
     key: str | None,
     job_timeout: float | None,
+    keeps_logs: bool,
     as_json: bool,
     **flags: Any,
 ) -> None:
@@ -40,7 +51,7 @@ def spawn(
     call.refuse_unknown_flags([name, *words])
     with Connection(**flags).open() as client:
         args, kwargs = arguments.parse([*words, *tail], arguments.describe(client, name))
-        function = client.function(name).options(progress=True, key=key)
+        function = client.function(name).options(progress=True, key=key, logs=keeps_logs)
         if job_timeout is not None:
             function = function.options(timeout=job_timeout)
         job_id = function.spawn(*args, **kwargs).id
@@ -62,10 +73,11 @@ def list_jobs(as_json: bool, **flags: Any) -> None:
 @job.command(params=connection.options())
 @click.argument("job_id", metavar="ID")
 def show(job_id: str, as_json: bool, **flags: Any) -> None:
-    """Show a job's state and times."""
+    """Show a job's state, times and newest report."""
     with Connection(**flags).open() as client:
         fields = dataclasses.asdict(client.job(job_id).status())
-    rows = [(name, _local(value) if name in _TIMES else value) for name, value in fields.items() if value is not None]
+    shown = {**dict.fromkeys(_TIMES, _local), "report": to_json}
+    rows = [(name, shown.get(name, str)(value)) for name, value in fields.items() if value is not None]
     click.echo(to_json(fields) if as_json else table(rows))
 
 
@@ -79,9 +91,30 @@ def wait(job_id: str, out: Path | None, show_traceback: bool, as_json: bool, **f
         files.check_writable(out)
     try:
         with Connection(**flags).open() as client, call.explaining(show_traceback):
-            call.put_out(client.job(job_id).result(flags["timeout"]), out, as_json)
+            call.put_out(_result(client.job(job_id), flags["timeout"]), out, as_json)
     except TimeoutError as error:
         raise click.ClickException(str(error)) from None
+
+
+@job.command("logs", params=connection.options())
+@click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
+@click.argument("job_id", metavar="ID")
+def show_logs(job_id: str, follow: bool, as_json: bool, **flags: Any) -> None:
+    """Print the end of the output of a job that was spawned with --logs."""
+
+    def show(text: str) -> None:
+        click.echo(to_json({"logs": text})) if as_json else logs.show(False, text)
+
+    with Connection(**flags).open() as client:
+        found, seen = client.job(job_id), GetJobResponse()
+        if not follow:
+            return show(found.logs())
+        while not seen.job.ended:
+            shown, seen = seen.logged, next_change(found, seen, with_logs=True)
+            if (new := seen.logged - shown) > len(seen.logs):
+                click.echo(f"[{new - len(seen.logs)} characters here are no longer kept]", err=True)
+            if new > 0:
+                show(seen.logs[-new:])
 
 
 @job.command(params=connection.options())
@@ -92,6 +125,33 @@ def cancel(job_id: str, as_json: bool, **flags: Any) -> None:
         found = client.job(job_id)
         state = "cancelled" if found.cancel() else found.status().state
     click.echo(to_json({"state": state}) if as_json else state)
+
+
+def _result(found: packcall.Job, timeout: float | None) -> Any:
+    """On a terminal, show its reports meanwhile. Those with `step` and `total` move a bar."""
+    if not sys.stderr.isatty():
+        return found.result(timeout)
+    from tqdm import tqdm
+
+    deadline = deadline_after(timeout)
+    with tqdm(unit=" steps", leave=False, miniters=0, delay=_REDRAW_SECONDS) as bar:
+        while seconds_until(deadline) != 0:
+            try:
+                status = found.status()
+            except Unavailable:
+                break  # `result` knows how to get back to it.
+            if status.ended:
+                break
+            _draw(bar, dict(status.report or {}))
+            time.sleep(_REDRAW_SECONDS)
+    return found.result(seconds_until(deadline))
+
+
+def _draw(bar: Any, report: dict[str, Any]) -> None:
+    step, total = (report.pop(name) if type(report.get(name)) is int else None for name in ("step", "total"))
+    bar.total = total
+    bar.set_postfix_str(printable(" ".join(f"{name}={to_json(value)}" for name, value in report.items())), False)
+    bar.update((step or 0) - bar.n)
 
 
 def _local(moment: float) -> str:

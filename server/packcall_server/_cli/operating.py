@@ -69,6 +69,17 @@ def refs(as_json: bool, **flags: Any) -> None:
     _note_left_out(answers)
 
 
+@click.command(params=connection.options())
+@click.argument("caller", default="")
+@click.confirmation_option(prompt="Its refs go stale, and its keys can run again. Go on?")
+def clear(caller: str, as_json: bool, **flags: Any) -> None:
+    """Free a caller's refs, and its ended jobs with their keys. With no access file, name no caller."""
+    answers = _ask_each(flags, "ClearCaller", pb.ClearCallerRequest(caller=caller.strip()), pb.ClearCallerResponse)
+    for server, answer in answers.items():
+        row = {"refs": answer.refs, "jobs": answer.jobs, "server": server}
+        click.echo(to_json(row) if as_json else printable(f"{server}: cleared {answer.refs} refs, {answer.jobs} jobs"))
+
+
 @click.command()
 @click.argument("name")
 @click.option("--call", multiple=True, metavar="PATTERN", help="Functions and classes that it may call.")
@@ -148,4 +159,4 @@ def _note_left_out(answers: dict[str, Any]) -> None:
         click.echo(f"and {left_out} more", err=True)
 
 
-COMMANDS = (calls, cancel, refs, token)
+COMMANDS = (calls, cancel, clear, refs, token)

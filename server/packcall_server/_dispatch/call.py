@@ -20,8 +20,11 @@ from packcall._values.encode import Encoder
 from packcall.v1.exchange_pb2 import JobRequest, OpenIteration, Payload, Timings
 from packcall.v1.value_pb2 import Value
 from packcall_server._access.identity import ANYONE, Identity
+from packcall_server._context import current_output
 from packcall_server._dispatch.budget import Claim
 from packcall_server._dispatch.conversation import Conversation
+from packcall_server._hosting import taps
+from packcall_server._hosting.output import CallOutput, Send
 from packcall_server._refs.exporter import ResultExporter
 from packcall_server._refs.objects import HeldObject
 from packcall_server._registry.served import Routine
@@ -216,6 +219,11 @@ class Call(Entrant):
         if not self.is_over and (conversation := self.conversation) is not None:
             self.last_report = encoder.payload.values[0]
             conversation.report(fields)
+
+    def capture_output(self, send: Send) -> None:
+        settings = self.admission.resources.settings
+        self.output = CallOutput(send, has_tracebacks=settings.tracebacks, is_on=settings.call_logs)
+        taps.install(current_output)
 
     def named(self, name: str) -> Any:
         return self.admission.resources.named.for_function(self, name)

@@ -72,7 +72,7 @@ class Dispatcher:
         self.refs = RefTable(settings, self._closer.schedule)
         self.callees = Callees(catalog, placements, self.refs)
         maker = RefMaker(catalog, placements, self.refs)
-        self.resources = Resources(self._queue, self.budget, self.refs, maker, self.limits)
+        self.resources = Resources(self._queue, self.budget, self.refs, maker, self.limits, settings)
         self.admission = Admission(self.resources, self.callees, settings, observer)
         self.calls = self.admission.calls
         self.check_serving = self.admission.check_serving

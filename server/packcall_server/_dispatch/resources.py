@@ -13,6 +13,7 @@ from packcall_server._dispatch.budget import Budget
 from packcall_server._refs.exporter import RefMaker
 from packcall_server._refs.table import RefTable
 from packcall_server._runners.queue import Queue
+from packcall_server._settings import Settings
 
 if TYPE_CHECKING:
     from packcall_server._dispatch.call import Call
@@ -37,6 +38,7 @@ class Resources:
     refs: RefTable
     ref_maker: RefMaker
     limits: ValueLimits
+    settings: Settings
     named: NamedValues = field(init=False)
     # The calls that wait for others, by their tokens.
     waiting_calls: dict[str, Call] = field(default_factory=dict)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import collections
+import contextlib
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -104,6 +105,11 @@ class StreamArgument(IncomingStream):
             if not self._read_frame():
                 raise StopAsyncIteration
         return self._items.popleft()
+
+    def reserve(self, size: int) -> None:
+        """What an item is converted to is the function's own at once, so it need only fit."""
+        with contextlib.closing(Claim(self._call.admission.resources.budget)) as claim:
+            claim.add(size)
 
     def _read_frame(self) -> bool:
         """Return False at the end. The error is looked at last, since failing empties the inbox."""

@@ -1,4 +1,4 @@
 """Calls that belong to no connection. A keyed call is a job whose id follows from its key, and whose caller waits.
 
-desk.py turns requests into jobs and answers them; table.py has each job from its claim to its expiry.
+requests.py turns requests into jobs and answers them; table.py has each job from its claim to its expiry.
 """

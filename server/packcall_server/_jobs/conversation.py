@@ -24,13 +24,16 @@ class JobConversation(Conversation):
         self._most_result_bytes = most_result_bytes
         self._arguments: list[tuple[list[Any], dict[str, Any]]] = []
 
-    def take_arguments(self, source: Conversation, call: Call, wants_digest: bool) -> str:
+    def take_arguments(self, source: Conversation, call: Call, wants_digest: bool) -> list[str]:
+        """Return the digests that equal arguments may have, first the one to record."""
         importer = JobImporter(call)
-        args, kwargs = source.read_arguments(importer)
-        self._arguments = [(args, kwargs)]
+        marked = source.read_arguments(importer)
+        self._arguments = [arguments := importer.unmark(marked)]
         if not wants_digest:
-            return ""
-        return importer.digest([args, kwargs, own_part(call.request.ref), call.request.keep]).hex()
+            return [""]
+        # A store may have keys whose named scalars counted by value.
+        forms = [marked] if arguments is marked else [marked, arguments]
+        return [importer.digest([*each, own_part(call.request.ref), call.request.keep]).hex() for each in forms]
 
     def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
         self.on_begin()

@@ -1,18 +1,22 @@
-"""The RPCs that describe, cancel and list a caller's jobs."""
+"""The RPCs that describe, cancel, list and clear a caller's jobs."""
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
 from google.protobuf.message import Message
 
 from packcall._errors import StaleRef
 from packcall._protocol import failures
+from packcall._values.problems import quoted
 from packcall.v1 import service_pb2 as pb
 from packcall_server._access.identity import Identity
 from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._jobs.requests import JobRequests
 from packcall_server._jobs.store import Record
+
+logger = logging.getLogger("packcall.calls")
 
 _MOST_LISTED = 1000
 _ERROR_TEXT_BYTES = 600
@@ -26,11 +30,17 @@ class JobQueries:
             "GetJob": (pb.GetJobRequest, self.get),
             "CancelJob": (pb.CancelJobRequest, self.cancel),
             "ListJobs": (pb.ListJobsRequest, self.list),
+            "ClearCaller": (pb.ClearCallerRequest, self.clear_caller),
         }
 
     async def get(self, request: pb.GetJobRequest, identity: Identity) -> pb.GetJobResponse:
         record = await self._jobs.describe(identity.name, self._here(request.id))
-        return pb.GetJobResponse(job=_info(record), replica=self._dispatcher.replica)
+        answer = pb.GetJobResponse(job=_info(record), replica=self._dispatcher.replica)
+        if record.report:
+            answer.job.report.ParseFromString(record.report)
+        if request.logs:
+            answer.logs, answer.logged = record.logs, record.logged
+        return answer
 
     async def cancel(self, request: pb.CancelJobRequest, identity: Identity) -> pb.CancelJobResponse:
         return pb.CancelJobResponse(job=_info(await self._jobs.cancel(identity.name, self._here(request.id))))
@@ -39,6 +49,17 @@ class JobQueries:
         records = await self._jobs.table.records(identity.name, _MOST_LISTED)
         records.sort(key=lambda record: (bool(record.ended), -record.created))
         return pb.ListJobsResponse(jobs=map(_info, records[:_MOST_LISTED]))
+
+    async def clear_caller(self, request: pb.ClearCallerRequest, identity: Identity) -> pb.ClearCallerResponse:
+        identity.check_admin()
+        caller, refs = request.caller or None, self._dispatcher.refs
+        leases = {lease_id: len(lease.entries) for (name, lease_id), lease in refs.leases().items() if name == caller}
+        for lease_id in leases:
+            refs.close_lease(Identity(caller), lease_id)
+        answer = pb.ClearCallerResponse(refs=sum(leases.values()), jobs=await self._jobs.table.clear(caller))
+        who = identity.name or "an operator"
+        logger.warning("%s cleared %d refs and %d jobs of %s", who, answer.refs, answer.jobs, quoted(request.caller))
+        return answer
 
     def _here(self, job_id: str) -> str:
         if self._jobs.table.is_elsewhere(job_id):

@@ -13,7 +13,15 @@ import secrets
 import time
 from typing import Any
 
-from packcall._errors import BadArgument, Cancelled, NotFound, OutcomeUnknown, PackcallError, copy_error
+from packcall._errors import (
+    BadArgument,
+    Cancelled,
+    NotFound,
+    OutcomeUnknown,
+    PackcallError,
+    UnsupportedValue,
+    copy_error,
+)
 from packcall._io.loop import call_soon
 from packcall._io.waiter import timed_out
 from packcall._protocol import names
@@ -27,7 +35,7 @@ from packcall_server._jobs.conversation import JobConversation, no_generators
 from packcall_server._jobs.job import JOB_BYTES, Job
 from packcall_server._jobs.results import Result
 from packcall_server._jobs.store import Record
-from packcall_server._jobs.table import JobTable, current_record
+from packcall_server._jobs.table import JobTable
 from packcall_server._refs.exporter import ResultExporter
 from packcall_server._refs.objects import HeldObject
 from packcall_server._runners.background import Background
@@ -159,15 +167,16 @@ class JobRequests:
             else:
                 found = await self._accept(candidate, conversation, asked)
                 del candidate
-            if not asked.spawn:
-                result = await self._outcome(wait, found)
-            elif (record := _record_of(found)).did_not_run:
-                raise record.failure()
-            else:
-                result = Result.of_text(record.id)
-            if caller.is_revoked:
-                raise Cancelled(str(revoked()))
-            sealed = await self._background.run(result.deliver, conversation, exporter, self.resources.refs, caller)
+            with self.table.reading(found):
+                if not asked.spawn:
+                    result = await self._outcome(wait, found)
+                elif (record := _record_of(found)).did_not_run:
+                    raise record.failure()
+                else:
+                    result = Result.of_text(record.id)
+                if caller.is_revoked:
+                    raise Cancelled(str(revoked()))
+                sealed = await self._background.run(result.deliver, conversation, exporter, self.resources.refs, caller)
         except PackcallError as error:
             exporter.take_back()
             return wait.settle(copy_error(error))
@@ -182,17 +191,21 @@ class JobRequests:
         most_bytes = self._dispatcher.settings.max_job_bytes - 2 * JOB_BYTES
         call.conversation = conversation = JobConversation(most_bytes, begin_blocks=table.store is not None)
         try:
-            digest = await self._background.run(conversation.take_arguments, source, call, bool(asked.key))
+            digests = await self._background.run(conversation.take_arguments, source, call, bool(asked.key))
             caller, label = request.identity.name, call.callee.label
             job_id, ticket = table.id_for(caller, label, asked.key), secrets.token_hex(16)
             rights, run = sorted(call.callee.makers or [label]), self._dispatcher.replica
-            record = Record(job_id, caller, label, rights, asked.key, digest, run, ticket, time.time())
+            record = Record(job_id, caller, label, rights, asked.key, digests[0], run, ticket, time.time())
             found = await table.take(record, call, conversation)
-            if _record_of(found).arguments != digest:
-                raise BadArgument(f"the key {asked.key!r} was used for {label} with other arguments; use a new key")
+            if _record_of(found).arguments not in digests:
+                raise BadArgument(
+                    f"the key {asked.key!r} belongs to a call of {label} with other arguments, which may have run"
+                )
             return found
         except PackcallError as error:
             failure = copy_error(error)
+            if request.is_repeat and error.ran is False and not isinstance(error, BadArgument | UnsupportedValue):
+                raise OutcomeUnknown(f"this key's call may have run, and the repeat was refused: {error}") from None
             raise
         finally:
             if not call.is_detached:
@@ -222,7 +235,9 @@ class JobRequests:
             return result
         if wait.asked.id:
             raise _not_found()
-        raise OutcomeUnknown("this key has been used, and its outcome was dropped to keep within --max-job-bytes")
+        raise OutcomeUnknown(
+            "this key has been used, and its outcome was dropped to keep within --max-job-bytes or a quota"
+        )
 
     def _stored_result(self, record: Record) -> Result | None:
         assert self.table.store is not None
@@ -255,7 +270,7 @@ async def _unless_left(wait: JobWait, ended: asyncio.Future[Any] | None, seconds
 
 
 def _record_of(found: Job | Record) -> Record:
-    return current_record(found) if isinstance(found, Job) else found
+    return found.current_record() if isinstance(found, Job) else found
 
 
 def _not_found() -> NotFound:

@@ -7,7 +7,6 @@ starting, even if its server was only stalled. Every method blocks.
 from __future__ import annotations
 
 import base64
-import contextlib
 import dataclasses
 import hashlib
 import json
@@ -68,6 +67,10 @@ class Record:
     error: bytes = b""
     # A small result. A larger one is in a file.
     result: bytes = b""
+    # Its newest report, a serialized Value; the end of its output; and how many characters that had in all.
+    report: bytes = b""
+    logs: str = ""
+    logged: int = 0
 
     @property
     def is_expired(self) -> bool:
@@ -85,7 +88,7 @@ class Record:
 
     def without_outcome(self) -> Record:
         """That it did not run is short, and is what frees its key."""
-        return self if self.did_not_run else dataclasses.replace(self, is_dropped=True, error=b"")
+        return self if self.did_not_run else dataclasses.replace(self, is_dropped=True, error=b"", report=b"", logs="")
 
     def failure(self) -> PackcallError:
         return failures.read_error(Error.FromString(self.error))
@@ -100,6 +103,8 @@ class JobStore:
         self._renewing = threading.Lock()
         self._renewed_at = 0.0
         self._held: File | None = None
+        # The lease lists these, since the records of long jobs are not among the newest.
+        self._unfinished_keys: set[str] = set()
         while (found := blobs.get(_SCOPE)) is None:
             fields = {"scope": secrets.token_hex(8), "secret": secrets.token_hex(32)}
             blobs.put_if_absent(_SCOPE, json.dumps(fields).encode())
@@ -116,11 +121,13 @@ class JobStore:
         while True:
             found, tag = self._read_judged(key)
             if found is not None and found.ticket == record.ticket:
-                return None
+                break
             if found is not None and not (found.did_not_run or found.is_expired):
                 return found
             if self._blobs.replace(key, _to_json(record), tag):
-                return None
+                break
+        self._unfinished_keys.add(key)
+        return None
 
     def update(self, record: Record) -> bool:
         """Return False if the job is no longer this server's to change."""
@@ -136,6 +143,7 @@ class JobStore:
 
     def finish(self, record: Record, result: Iterable[Any], size: int) -> None:
         """`result` yields buffers, of `size` bytes together."""
+        self._unfinished_keys.discard(_record_key(record.caller, record.id))
         if size <= _INLINE_BYTES:
             record = dataclasses.replace(record, result=b"".join(result))
         else:
@@ -157,9 +165,13 @@ class JobStore:
         return None if found is None or found.is_expired else found
 
     def newest(self, caller: str | None, count: int, known: Iterable[str]) -> list[Record]:
-        """Of a caller's records that were written last, those that are not `known`."""
+        """Of a caller's records that were written last or are unfinished, those that are not `known`."""
         written = self._blobs.list(_folder_of(caller))
-        keys = set(sorted(written, key=written.__getitem__)[-count:]) - {_record_key(caller, each) for each in known}
+        keys = set(sorted(written, key=written.__getitem__)[-count:])
+        if len(written) > count:
+            leases = (self._lease_at(key) for key in self._blobs.list("jobs/runs") if key.endswith(".json"))
+            keys |= written.keys() & {key for _, unfinished in leases for key in unfinished}
+        keys -= {_record_key(caller, each) for each in known}
         return [found for key in keys if (found := self._read_judged(key)[0]) and not found.is_expired]
 
     def result_of(self, record: Record) -> memoryview | None:
@@ -190,26 +202,43 @@ class JobStore:
                 held = self._blobs.new_file()
                 self._blobs.put_file(f"jobs/runs/{self._run}.lock", held)
                 self._held = held
-            self._blobs.put(f"jobs/runs/{self._run}.json", json.dumps({"until": now + self._lease_seconds}).encode())
+            lease = {"until": now + self._lease_seconds, "jobs": list(self._unfinished_keys.copy())}
+            self._blobs.put(f"jobs/runs/{self._run}.json", json.dumps(lease).encode())
             self._renewed_at = now
 
     def sweep(self) -> None:
-        """Remove what has expired, whichever server wrote it."""
-        for key, written_at in self._blobs.list("jobs").items():
-            age, (_, folder, *path) = time.time() - written_at, key.split("/")
-            if not _OWN_KEY.fullmatch(key) or age < self._keep_seconds:
-                continue
-            with contextlib.suppress(Unavailable):  # One damaged file must not keep all the others.
-                if folder == "callers":
-                    found = self._read_judged(key)[0]
-                    is_needed = found is None or not found.is_expired
-                elif folder == "results":
-                    is_needed = age < self._keep_seconds + _SWEEP_SLACK_SECONDS
-                else:
-                    is_needed = self._is_alive(path[0].partition(".")[0])
-                if not is_needed:
-                    logger.info("removing %s, which has expired", key)
+        """Remove what has expired by its own record, whichever server wrote it."""
+        ages = {key: time.time() - at for key, at in self._blobs.list("jobs").items() if _OWN_KEY.fullmatch(key)}
+        old = {key for key, age in ages.items() if age >= self._keep_seconds}
+        strays = {
+            key
+            for key in old
+            if key.startswith("jobs/results/") and ages[key] >= self._keep_seconds + _SWEEP_SLACK_SECONDS
+        }
+        # A result is a stray only if no record at all has it.
+        for key in sorted(ages if strays else old):
+            _, folder, first, *_ = key.split("/")
+            try:
+                if folder == "callers" and (found := self._read_judged(key)[0]):
+                    strays.discard(_result_key(found))
+                    if found.is_expired:
+                        self._remove(found, "has expired")
+                elif folder in ("runs", "cancels") and key in old and not self._is_alive(first.partition(".")[0]):
                     self._blobs.delete(key)
+            except Unavailable as error:
+                logger.warning("the sweep of jobs passes over %s: %s", key, error)
+                strays.clear()
+        for key in strays:
+            logger.info("removing %s, which belongs to no job", key)
+            self._blobs.delete(key)
+
+    def clear(self, caller: str | None) -> set[str]:
+        """Remove a caller's ended jobs, and return their ids."""
+        keys = filter(_OWN_KEY.fullmatch, self._blobs.list(_folder_of(caller)))
+        ended = [found for key in keys if (found := self._read_judged(key)[0]) and found.ended]
+        for record in ended:
+            self._remove(record, "was cleared")
+        return {record.id for record in ended}
 
     def close(self) -> None:
         with self._renewing:
@@ -224,11 +253,21 @@ class JobStore:
             return True
         if self._blobs.is_abandoned(f"jobs/runs/{run}.lock", time.time()):
             return False
-        lease = self._blobs.get(f"jobs/runs/{run}.json")
+        return time.time() < self._lease_at(f"jobs/runs/{run}.json")[0]
+
+    def _lease_at(self, key: str) -> tuple[float, list[str]]:
+        """When it ends, and the keys of that run's unfinished jobs."""
+        blob = self._blobs.get(key)
         try:
-            return lease is not None and time.time() < float(json.loads(lease.data)["until"])
+            lease = json.loads(blob.data if blob else b"")
+            return float(lease["until"]), list(map(str, lease.get("jobs", ())))
         except (ValueError, TypeError, KeyError):
-            return False
+            return 0.0, []
+
+    def _remove(self, record: Record, why: str) -> None:
+        logger.info("removing the job %s of %s, which %s", record.id, record.function, why)
+        self._blobs.delete(_record_key(record.caller, record.id))
+        self._blobs.delete(_result_key(record))
 
     def _read_judged(self, key: str) -> tuple[Record | None, str | None]:
         """A job whose server is gone ends here."""
@@ -246,8 +285,8 @@ class JobStore:
         if (blob := self._blobs.get(key)) is None:
             return None, None
         try:
-            fields = json.loads(blob.data)
-            fields |= {name: base64.b64decode(fields[name]) for name in ("error", "result")}
+            fields = {"report": "", "logs": "", "logged": 0} | json.loads(blob.data)
+            fields |= {name: base64.b64decode(fields[name]) for name in ("error", "result", "report")}
             return Record(**{field.name: fields[field.name] for field in dataclasses.fields(Record)}), blob.tag
         except (ValueError, TypeError, KeyError):
             raise Unavailable(f"a job's record in {self._blobs.location} is damaged: {key}") from None

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import asyncio
+import collections
 import contextlib
 import dataclasses
 import functools
 import hmac
 import json
 import logging
+import math
 import re
 import secrets
 import time
+from collections.abc import Iterator
 
 from packcall._errors import (
     Cancelled,
@@ -26,6 +29,7 @@ from packcall_server._dispatch.call import Call, Outcome
 from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._jobs.conversation import JobConversation
 from packcall_server._jobs.job import JOB_BYTES, EndedJobs, Job
+from packcall_server._jobs.output import Tail
 from packcall_server._jobs.store import RUNNING, JobStore, Record
 from packcall_server._runners.background import Background
 from packcall_server._store.blobs import Blobs
@@ -33,6 +37,7 @@ from packcall_server._store.blobs import Blobs
 logger = logging.getLogger("packcall.calls")
 
 _ID = re.compile("[0-9a-f]{48}")
+_KEY_ADVICE = "raise it, lower --job-seconds, use --store, or have an admin run `packcall clear`"
 _TICK_SECONDS = 0.5
 _SAVE_AGAIN_SECONDS = 1.0
 _MOST_SECONDS_BETWEEN_SWEEPS = 600.0
@@ -51,17 +56,19 @@ class JobTable:
         self._background = background
         self._jobs: dict[str, Job] = {}
         self._claiming: dict[str, asyncio.Event] = {}
-        self._key_count = 0
+        self._key_counts: collections.Counter[str | None] = collections.Counter()
         self._unfinished: set[Job] = set()
-        # Those whose end the store has not taken, and those whose results hold refs.
+        # Those whose end the store has not taken.
         self._unsaved: set[Job] = set()
-        self._with_refs: set[Job] = set()
+        # Those whose results hold refs, oldest first, with the size of what is behind those.
+        self._with_refs: dict[Job, int] = {}
         # Those with their outcomes, and those of which only the key is left.
         self._kept, self._dropped = EndedJobs(), EndedJobs()
         background.repeat(self._tick, min(_TICK_SECONDS, settings.lease_seconds / 8))
         if self.store is not None:
             background.repeat(self._keep_lease, min(_TICK_SECONDS, settings.lease_seconds / 8))
             background.repeat(self._save_again, _SAVE_AGAIN_SECONDS)
+            background.repeat(self._save_progress, _SAVE_AGAIN_SECONDS)
             sweep = functools.partial(background.run, self.store.sweep)
             background.repeat(sweep, min(max(settings.job_seconds / 2, 1), _MOST_SECONDS_BETWEEN_SWEEPS))
 
@@ -92,7 +99,7 @@ class JobTable:
         return await self._background.run(self.store.find, caller, job_id) if _ID.fullmatch(job_id) else None
 
     async def records(self, caller: str | None, count: int) -> list[Record]:
-        records = [current_record(job) for job in self._jobs.values() if job.record.caller == caller]
+        records = [job.current_record() for job in self._jobs.values() if job.record.caller == caller]
         if self.store is not None:
             records += await self._background.run(self.store.newest, caller, count, [each.id for each in records])
         return [each for each in records if not (each.is_dropped or each.is_expired)]
@@ -104,6 +111,7 @@ class JobTable:
         if self.is_taken(record.id):
             return self._jobs[record.id]
         self._dispatcher.admission.check_queue(call)  # Starting it does too, but by then it has a record.
+        self._make_room_for(call.identity, record)
         self._claiming[record.id] = asyncio.Event()
         try:
             if (old := self._jobs.get(record.id)) is not None:
@@ -121,6 +129,9 @@ class JobTable:
             True,
             functools.partial(call_soon, call.admission.loop, self._end, job),
         )
+        if call.request.logs:
+            job.tail = Tail()
+            call.capture_output(job.tail.add)
         conversation.on_begin = functools.partial(self._begin, job)
         call.admission.start(call, conversation)
         return job
@@ -130,6 +141,25 @@ class JobTable:
             job.was_cancelled = True
             job.call.abort(Cancelled("the job was cancelled"))
         await self._settled(job)
+
+    @contextlib.contextmanager
+    def reading(self, found: Job | Record) -> Iterator[None]:
+        if isinstance(found, Job):
+            found.readers += 1
+        try:
+            yield
+        finally:
+            if isinstance(found, Job):
+                found.readers -= 1
+                self._close_lease_if_unused(found)
+
+    async def clear(self, caller: str | None) -> int:
+        """Forget a caller's ended jobs and their keys. Return how many there were."""
+        ended = [*self._kept.jobs_of(caller), *self._dropped.jobs_of(caller)]
+        for job in ended:
+            self._forget(job)
+        stored = await self._background.run(self.store.clear, caller) if self.store else set()
+        return len(stored | {job.record.id for job in ended})
 
     async def close(self, timeout: float) -> None:
         await self._background.finish(timeout)
@@ -143,12 +173,26 @@ class JobTable:
         if job.ended is not None:
             await asyncio.wait([job.ended])
 
+    def _make_room_for(self, caller: Identity, record: Record) -> None:
+        self._forget_expired()
+        name, quota = caller.name, caller.rights.max_stored_bytes
+        while quota is not None and self._kept.size_of(name) + self._dropped.size_of(name) > quota:
+            if not (kept := self._kept.jobs_of(name)):
+                if not record.key:
+                    break
+                raise LimitExceeded(f"the keys of {name} fill its max_stored_bytes ({quota}); {_KEY_ADVICE}")
+            self._drop(next(iter(kept)), f"the max_stored_bytes of {name}")
+        if self.store is None and record.key:
+            free = self._settings.max_job_bytes // (2 * JOB_BYTES) - self._key_counts.total()
+            # So a caller always leaves the others as many as it has.
+            if free <= (0 if name is None else self._key_counts[name]):
+                held = self._key_counts[name]
+                raise LimitExceeded(
+                    f"{held} keys are remembered, this caller's share of --max-job-bytes; {_KEY_ADVICE}"
+                )
+
     async def _claim(self, record: Record) -> Record | None:
         if self.store is None:
-            most = self._settings.max_job_bytes // (2 * JOB_BYTES)
-            if record.key and self._key_count >= most:
-                advice = "raise it, lower --job-seconds or use --store"
-                raise LimitExceeded(f"{most} keys are remembered, all that --max-job-bytes has room for; {advice}")
             return None
         try:
             return await self._background.run(self.store.claim, record)
@@ -159,7 +203,7 @@ class JobTable:
 
     def _add(self, record: Record, call: Call) -> Job:
         self._jobs[record.id] = job = Job(record, call, asyncio.get_running_loop().create_future())
-        self._key_count += bool(record.key)
+        self._key_counts[record.caller] += bool(record.key)
         self._unfinished.add(job)
         return job
 
@@ -181,20 +225,20 @@ class JobTable:
             job.result, exporter = outcome
             if exporter.minted:
                 job.result = dataclasses.replace(outcome[0], lease=call.request.lease)
-                self._with_refs.add(job)
+                lease = self._dispatcher.refs.lease_of(call.identity, call.request.lease)
+                self._with_refs[job] = lease.ledger.total if lease else 0
             call.mark_sent(exporter, 0)
         # A job that was cancelled keeps its key, so that sending it again does not undo that.
         did_not_run = error is not None and error.ran is False and not isinstance(error, Cancelled)
-        job.record = current_record(job).ending(error, self._settings.job_seconds, did_not_run=did_not_run)
-        job.call = None
+        job.record = job.current_record().ending(error, self._settings.job_seconds, did_not_run=did_not_run)
+        job.call = job.tail = None
         self._dispatcher.finish(call, error)
-        self._background.spawn(self._publish(job))
+        self._background.spawn(self._publish(job, call.identity))
 
     def _is_shutdown(self, job: Job) -> bool:
         return self._dispatcher.is_draining and not job.was_cancelled
 
-    async def _publish(self, job: Job) -> None:
-        """Whoever has seen an outcome finds it again after a crash."""
+    async def _publish(self, job: Job, caller: Identity) -> None:
         try:
             await self._save(job)
         except PackcallError as error:
@@ -206,39 +250,64 @@ class JobTable:
         self._unfinished.remove(job)
         self._kept.add(job)
         while self._kept.size and self.size > self._settings.max_job_bytes:
-            self._drop(self._kept.first_to_go())
+            self._drop(self._kept.first_to_go(), "--max-job-bytes")
+        if job in self._with_refs:
+            self._make_room_for_refs(job, caller)
+
+    def _make_room_for_refs(self, newest: Job, caller: Identity) -> None:
+        """The refs of ended jobs take at most half of what may be stored, so that the rest stays usable."""
+        own = [job for job in self._with_refs if job.record.caller == caller.name]
+        for jobs, most in (
+            (own, caller.rights.max_stored_bytes),
+            (list(self._with_refs), self._settings.max_stored_bytes),
+        ):
+            excess = sum(self._with_refs.get(job, 0) for job in jobs) - (math.inf if most is None else most / 2)
+            for job in own:
+                if excess > 0 and job is not newest and job.ended is None and self._with_refs.get(job):
+                    excess -= self._with_refs[job]
+                    self._drop(job, "half of the limit on stored bytes")
 
     async def _save(self, job: Job) -> None:
         if self.store is not None:
             pieces = job.result.stored_form() if job.result else []
             await self._background.run(self.store.finish, job.record, pieces, sum(map(len, pieces)))
 
-    def _drop(self, job: Job) -> None:
+    def _drop(self, job: Job, limit: str) -> None:
         """Its key must still keep the function from running again."""
+        logger.info(
+            "dropping the outcome of the job %s of %s, to keep within %s", job.record.id, job.record.function, limit
+        )
         record = job.record.without_outcome()
         self._forget(job)
         if self.store is not None:
             self._background.spawn(self._background.run(self.store.drop, record))
         elif record.key and not record.did_not_run:
             self._jobs[record.id] = remnant = Job(dataclasses.replace(record, key="-", function=""), None, None)
-            self._key_count += 1
+            self._key_counts[record.caller] += 1
             self._dropped.add(remnant)
 
     def _forget(self, job: Job) -> None:
         if self._jobs.get(job.record.id) is not job:
             return
         del self._jobs[job.record.id]
-        self._key_count -= bool(job.record.key)
+        self._key_counts[job.record.caller] -= bool(job.record.key)
         if job in self._unsaved:  # The store must still learn that it has ended.
             self._unsaved.add(Job(job.record.without_outcome(), None, None))
-        for group in (self._kept, self._dropped, self._unsaved, self._with_refs):
+        for group in (self._kept, self._dropped, self._unsaved):
             group.discard(job)
-        if job.result is not None and job.result.lease:
+        self._with_refs.pop(job, None)
+        self._close_lease_if_unused(job)
+
+    def _close_lease_if_unused(self, job: Job) -> None:
+        if job.result is not None and job.result.lease and not job.readers and job not in self._with_refs:
             self._dispatcher.refs.close_lease(Identity(job.record.caller), job.result.lease)
 
-    async def _tick(self) -> None:
+    def _forget_expired(self) -> None:
         for job in [*self._kept.take_expired(), *self._dropped.take_expired()]:
             self._forget(job)
+
+    async def _tick(self) -> None:
+        self._forget_expired()
         for job in self._with_refs:
             with contextlib.suppress(StaleRef):
                 self._dispatcher.refs.renew(Identity(job.record.caller), job.result.lease if job.result else "")
@@ -250,15 +319,17 @@ class JobTable:
             for job in [job for job in self._unfinished if job.record.ticket in tickets] if tickets else ():
                 self._background.spawn(self.cancel(job))
 
+    async def _save_progress(self) -> None:
+        assert self.store is not None
+        for job in list(self._unfinished):
+            now, saved = job.current_record(), job.record
+            if job.call is not None and (now.report, now.logged) != (saved.report, saved.logged):
+                await self._background.run(self.store.update, now)
+                if job.call is not None:
+                    job.record = now
+
     async def _save_again(self) -> None:
         for job in list(self._unsaved):
             with contextlib.suppress(PackcallError):
                 await self._save(job)
                 self._unsaved.discard(job)
-
-
-def current_record(job: Job) -> Record:
-    if job.call is None or not job.call.started_at:
-        return job.record
-    started = time.time() - (time.perf_counter() - job.call.started_at)
-    return dataclasses.replace(job.record, state=RUNNING, started=started)

@@ -83,6 +83,9 @@ class RefTable:
     def leases(self) -> dict[LeaseKey, Lease]:
         return self._leases.copy()
 
+    def lease_of(self, caller: Identity, lease_id: str) -> Lease | None:
+        return self._leases.get((caller.name, lease_id))
+
     def check_room(self, size: int) -> None:
         limits = self._settings
         if max(self.ref_count, len(self._leases) - limits.max_refs) >= limits.max_refs:
@@ -155,8 +158,7 @@ class RefTable:
             self.objects.let_go(borrowed.pop())
 
     def renew(self, caller: Identity, lease_id: str) -> None:
-        lease = self._leases.get((caller.name, lease_id))
-        if lease is None:
+        if (lease := self.lease_of(caller, lease_id)) is None:
             raise StaleRef("the lease is not open: it expired, was closed or predates a restart")
         lease.silent_seconds = 0
 

@@ -149,8 +149,8 @@ class Exchange:
         call.on_outcome = functools.partial(self.link.post, self._conclude)
         if request.on_behalf_of and self.is_in_worker:
             call.on_behalf_of = request.on_behalf_of
-        if request.logs:
-            current.send_output(self._dispatcher.settings)
+        if request.logs and request.job is None:
+            current.send_output()
         if sink.missing:
             if not request.is_map:  # There, a call past a limit fails at its own place.
                 sink.limits = self._dispatcher.limits

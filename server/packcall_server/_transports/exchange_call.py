@@ -19,15 +19,11 @@ from packcall._values.encode import Encoder, Exporter
 from packcall._values.scalars import read_scalars, write_scalars
 from packcall.v1 import exchange_pb2 as pb
 from packcall.v1.exchange_pb2 import ExchangeResponse, Timings
-from packcall_server._context import current_output
 from packcall_server._dispatch.call import Call, Request
 from packcall_server._dispatch.conversation import Conversation, Signal, pending
 from packcall_server._dispatch.streams import Inbox
-from packcall_server._hosting import taps
-from packcall_server._hosting.output import CallOutput
 from packcall_server._refs.exporter import NO_REFS, ResultExporter
 from packcall_server._registry.served import USUAL_AHEAD
-from packcall_server._settings import Settings
 
 if TYPE_CHECKING:
     from packcall_server._transports.exchange import Exchange
@@ -224,15 +220,14 @@ class ExchangeCall(Conversation):
 
     # The rest is for the link's owner.
 
-    def send_output(self, settings: Settings) -> None:
+    def send_output(self) -> None:
         # Weakly, or the arguments would be in a cycle. The call holds this for as long as its function runs.
         post = weakref.WeakMethod(self._post_output)
 
         def send(is_error: bool, text: str) -> Signal:
             return pending() if (method := post()) is None else method(is_error, text)
 
-        self.call.output = CallOutput(send, has_tracebacks=settings.tracebacks, is_on=settings.call_logs)
-        taps.install(current_output)
+        self.call.capture_output(send)
 
     def send_report(self, sent: Signal | None = None) -> bool:
         """Send the newest, unless it has been."""

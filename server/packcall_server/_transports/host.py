@@ -142,11 +142,8 @@ def _http_listener() -> type[HttpListener]:
     try:
         from packcall_server._http.listener import HttpListener
     except ImportError as error:
-        packages = "httptools pillow python-multipart starlette uvicorn"
-        raise ValueError(
-            f"--http needs more than is installed ({error}); "
-            f"install packcall with its `http` extra, packcall[http], or run: pip install {packages}"
-        ) from None
+        advice = "install packcall with its `http` extra, packcall[http]"
+        raise ValueError(f"--http needs more than is installed ({error}); {advice}") from None
     return HttpListener
 
 

@@ -56,5 +56,6 @@ def prepare_call(lease_seconds: float, data: bytes) -> tuple[Request, Conversati
     request.metadata = dict(message.metadata)
     if message.HasField("job"):
         request.job = JobRequest.FromString(message.job.SerializeToString())  # A copy, which lets the message go.
+        request.logs = message.logs
     request.floors = message.floors
     return request, UnaryCall(message, len(data), lease, lease_seconds)

@@ -1,0 +1,91 @@
+"""Reports and logs of jobs."""
+
+import logging
+import os
+import pty
+import subprocess
+import sys
+import time
+
+import pytest
+
+import packcall
+from packcall_server import current_call
+from tests.calls.either import got
+from tests.support import wait_until
+
+
+@pytest.fixture(autouse=True)
+def functions(app, latch):
+    @app.function
+    def train(steps, pause=0.0, holds=False):
+        for step in range(1, steps + 1):
+            print(f"step {step}")
+            current_call().report(step=step, total=steps, loss=1 / step)
+            time.sleep(pause)
+        if holds:
+            latch.hold()
+        logging.getLogger("trainer").warning("done")
+        return steps
+
+
+def command(server, *words):
+    return [sys.executable, "-m", "packcall_server", "job", *words, "--server", server.address]
+
+
+async def test_watch_ends_with_the_last_report(server, connect):
+    job = await got(connect(server.address).function("train").spawn(6, 0.05))
+    watching = job.watch()
+    steps = (
+        [each["step"] async for each in watching]
+        if hasattr(watching, "__aiter__")
+        else [each["step"] for each in watching]
+    )
+    assert steps == sorted(set(steps)) and steps[-1] == 6
+    assert (await got(job.status())).report == {"step": 6, "total": 6, "loss": 1 / 6}
+    assert await got(job.logs()) == ""
+
+
+def test_a_job_that_reports_nothing_has_nothing_to_watch(client):
+    job = client.function("train").spawn(0)
+    assert list(job.watch()) == [] and job.status().report is None
+
+
+def test_logs_are_a_bounded_tail(client):
+    job = client.function("train").options(logs=True).spawn(20_000)
+    job.result()
+    assert len(job.logs()) == 1 << 16 and "step 20000\n" in job.logs() and job.logs().endswith("done\n")
+
+
+def test_another_replica_sees_progress_and_a_later_run_the_end(serve, latch, tmp_path):
+    first, second = (serve(store=str(tmp_path)) for _ in range(2))
+    with packcall.connect(first.address) as client, packcall.connect(second.address) as other:
+        job = other.job(client.function("train").options(logs=True).spawn(2, holds=True).id)
+        wait_until(lambda: job.logs() == "step 1\nstep 2\n")
+        assert (job.status().state, job.status().report["step"]) == ("running", 2)
+        latch.open()
+        assert job.result() == 2
+        first.stop()
+        assert job.logs().endswith("done\n") and job.status().report["step"] == 2
+
+
+def test_the_command_line_follows_logs_and_draws_a_bar(server, client):
+    job = client.function("train").options(logs=True).spawn(20, 0.2)
+    ours, theirs = pty.openpty()
+    with subprocess.Popen(command(server, "logs", job.id, "--follow"), stdout=subprocess.PIPE, text=True) as following:
+        environment = os.environ | {"TQDM_NCOLS": "100", "TQDM_NROWS": "20"}
+        waited = subprocess.run(
+            command(server, "wait", job.id), stdout=subprocess.PIPE, stderr=theirs, env=environment, timeout=60
+        )
+        lines = following.communicate(timeout=60)[0].splitlines()
+    os.write(theirs, b"\n")
+    drawn = os.read(ours, 1 << 16).decode(errors="replace")
+    os.close(ours), os.close(theirs)
+    assert lines[:20] == [f"step {n}" for n in range(1, 21)] and len(lines) == 21
+    assert waited.stdout.strip() == b"20" and "/20 [" in drawn and "loss=" in drawn
+
+
+@pytest.mark.parametrize("options", [{"logs": print}, {"on_report": print}])
+def test_what_needs_a_connection_is_refused(client, options):
+    with pytest.raises(ValueError, match="spawn"):
+        client.function("train").options(**options).spawn(1)
