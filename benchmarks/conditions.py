@@ -7,11 +7,11 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from benchmarks.relay import Direction, relay
 from benchmarks.workloads import Samples, Session, at_once, distinct_floats, expect, repeat, timed
@@ -142,6 +142,22 @@ class Recovery:
         return {self.name: [answers[0] - start if answers else self.most_seconds]}
 
 
+@contextmanager
+def busy_threads(count: int, most_seconds: float) -> Iterator[None]:
+    """They stop by themselves, since they may starve the thread that would stop them."""
+    until = time.monotonic() + most_seconds
+
+    def spin() -> None:
+        while time.monotonic() < until:
+            pass
+
+    with ThreadPoolExecutor(count) as threads:
+        for _ in range(count):
+            threads.submit(spin)
+        yield
+        until = 0
+
+
 @dataclass(frozen=True)
 class IdleClients:
     """Clients that each hold a ref, in one process: at rest, and then beside four busy Python threads."""
@@ -152,25 +168,20 @@ class IdleClients:
     def turn(self, session: Session) -> Samples:
         hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
-        refs = [client.put(number) for number, client in enumerate(session.clients(self.clients))]
-        time.sleep(2)
-        before = time.process_time()
-        time.sleep(self.seconds)
-        idle, is_over = (time.process_time() - before) / self.seconds, threading.Event()
+        with ExitStack() as clients:
 
-        def spin() -> None:
-            while not is_over.is_set():
-                pass
+            def connect() -> Any:
+                return clients.enter_context(session.client.connect_again())
 
-        with ThreadPoolExecutor(4) as threads:
-            for _ in range(4):
-                threads.submit(spin)
-            try:
+            refs = [connect().put(number) for number in range(self.clients)]
+            time.sleep(2)
+            before = time.process_time()
+            time.sleep(self.seconds)
+            idle = (time.process_time() - before) / self.seconds
+            with busy_threads(4, 3 * self.seconds):
                 time.sleep(self.seconds)
-                first_call, result = timed(session.client.call_as_new_client, "add", 1, 2)
-            finally:
-                is_over.set()
-        expect(result == 3 and [ref.fetch() for ref in refs] == list(range(self.clients)), "a wrong result")
+                first_call, result = timed(lambda: connect().call("add", 1, 2))
+            expect(result == 3 and [ref.fetch() for ref in refs] == list(range(self.clients)), "a wrong result")
         return {"CPU in each idle second": [idle], "a new client's first call": [first_call]}
 
 

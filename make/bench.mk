@@ -6,9 +6,10 @@ BENCH := build/bench
 bench: $(BENCH)/.ready
 	@$(BENCH)/bin/python -m benchmarks $(ARGS)
 
-# Only what has a target. The last row shapes a link of its own, so it needs root.
+# Only what has a target. The first row shapes a link of its own, so it needs root.
 bench-targets: $(BENCH)/.ready
-	@$(BENCH)/bin/python -m benchmarks --targets && $(BENCH)/bin/python -m benchmarks.named --only link --rounds 1
+	@$(BENCH)/bin/python -m benchmarks.named --only link --rounds 1 && echo
+	@$(BENCH)/bin/python -m benchmarks --targets
 
 $(BENCH)/.ready: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv $(BENCH)

@@ -158,10 +158,8 @@ class Client:
         while not stats or (settings.get("direct", True) and stats[-1].transport != "direct"):
             self.add.options(on_stats=stats.append)(0, 0)
 
-    def call_as_new_client(self, function: str, *args: object) -> Any:
-        """The client stays open, so that its closing is not timed."""
-        self._newcomer = packcall.connect(self.address, **self.settings)
-        return self._newcomer.call(function, *args)
+    def connect_again(self) -> packcall.Client:
+        return packcall.connect(self.address, timeout=30, **self.settings)
 
     def echo_into(self, array: Array, out: Array) -> Array:
         result: Array = self.echo.options(out=out)(array)
