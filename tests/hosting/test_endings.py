@@ -1,8 +1,10 @@
 """What survives when a server or a worker is stopped or hangs."""
 
+import contextlib
 import gzip
 import os
 import signal
+import sys
 
 import psutil
 import pytest
@@ -83,6 +85,7 @@ def test_sigterm_to_every_process_drains(serve_process, path, tmp_path):
 @pytest.fixture
 def client(serve, path, monkeypatch):
     monkeypatch.syspath_prepend(path.parent)
+    sys.modules.pop(path.stem, None)
     with packcall.connect(serve(targets.load(str(path), isolate=False)).address, timeout=100) as client:
         yield client
 
@@ -95,4 +98,16 @@ def test_a_worker_that_hangs_at_its_start_is_replaced(client, tmp_path, monkeypa
         client.call("worker", "crash", 1)
     wait_until(lambda: " s in its start" in caplog.text, 100)
     monkeypatch.setattr(process, "_SPARE_SECONDS", 60.0)
+    assert client.call("worker", "pid") != os.getpid()
+
+
+@pytest.mark.slow
+def test_a_worker_whose_hook_hangs_is_replaced(client, monkeypatch):
+    client.named("policy").publish(os.getpid())
+    with monkeypatch.context() as briefly, pytest.raises(packcall.WorkerCrashed, match=" s in a hook"):
+        briefly.setattr(process, "_SPARE_SECONDS", 3.0)
+        client.call("worker", "pid")
+    client.named("policy").publish(None)
+    with contextlib.suppress(packcall.Unavailable):  # The replacement's start was held to the short limit too.
+        client.call("worker", "pid")
     assert client.call("worker", "pid") != os.getpid()
