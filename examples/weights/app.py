@@ -1,12 +1,14 @@
-"""Generates text with whichever weights were last published as "team/policy"."""
+"""Generates text with whichever weights were last published as "team/policy", and fine-tunes as a job."""
 
+import contextlib
+import math
 import os
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from packcall import Version
-from packcall_server import Registry
+from packcall import NotFound, Version
+from packcall_server import Registry, current_call
 
 MODEL = "distilbert/distilgpt2"
 
@@ -40,6 +42,31 @@ def generate(prompt: str, tokens: int = 4) -> dict:
     output = model.generate(**ids, max_new_tokens=tokens, do_sample=False, pad_token_id=tokenizer.eos_token_id)
     text = tokenizer.decode(output[0])
     return {"text": text, "version": number, "checksums": [before, checksum(model)], "pid": os.getpid()}
+
+
+@app.function
+def finetune(text: str, steps: int) -> float:
+    """Train until step `steps`, from the last checkpoint if there is one. Return the lowest loss."""
+    call = current_call()
+    checkpoint = call.named("team/checkpoint")
+    model = AutoModelForCausalLM.from_pretrained(MODEL)
+    state = {"model": model.state_dict(), "step": 0, "best": math.inf}
+    with contextlib.suppress(NotFound):
+        state = checkpoint.fetch(out=state)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+    batch = tokenizer(text, return_tensors="pt")
+    while state["step"] < steps and not call.cancelled:
+        model(**batch, labels=batch["input_ids"]).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        with torch.no_grad():
+            loss = model(**batch, labels=batch["input_ids"]).loss.item()
+        state |= {"step": state["step"] + 1, "best": min(loss, state["best"])}
+        version = checkpoint.publish(state)
+        if loss == state["best"]:
+            checkpoint.tag("best", version)
+        call.report(step=state["step"], loss=loss)
+    return state["best"]
 
 
 def checksum(model) -> int:

@@ -22,12 +22,12 @@ TEXT = "The robot picked up the red block and put it on the blue one."
 
 
 class Replica:
-    def __init__(self, store: str) -> None:
+    def __init__(self, store: str, *flags: str) -> None:
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.address = f"127.0.0.1:{free.getsockname()[1]}"
         app = Path(__file__).with_name("app.py")
         self._command = [sys.executable, "-m", "packcall_server", "serve", app, "--listen", self.address]
-        self._command += ["--store", store, "--log-level", "warning"]
+        self._command += ["--store", store, "--log-level", "warning", *flags]
         self.start()
 
     def start(self) -> None:

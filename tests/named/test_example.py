@@ -24,6 +24,15 @@ def test_distilgpt2_is_trained_while_three_replicas_generate():
     assert "came back on version 4" in printed and "\n0 saw mixed weights" in printed
 
 
+def test_a_training_job_goes_on_from_its_checkpoint_after_a_drain():
+    pytest.importorskip("torch"), pytest.importorskip("transformers")
+    before, after = (
+        [int(step) for step in re.findall(r"^step (\d+): loss", part, re.M)]
+        for part in run("examples/weights/resume.py").split("draining")
+    )
+    assert before and after and before[-1] < after[0] and after[-1] >= before[-1] + 2
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_the_benchmark_runs():
     printed = run("-m", "benchmarks.named", "--mib", "16", "--rounds", "1", "--only", "full", "cut", "memory")
