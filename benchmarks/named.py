@@ -172,7 +172,19 @@ def memory(size: int, rounds: int) -> None:
     report(f"peak server memory / {KEPT} kept versions and one arriving", figures, max(samples) / allowed, "<", 1.1)
 
 
-ROWS = {row.__name__: row for row in (link, full, cut, memory)}
+def growth(size: int, rounds: int) -> None:
+    def milliseconds(client: packcall.Client, names: list[str]) -> float:
+        return 1000 * statistics.median(seconds(partial(client.named(name).publish, 0)) for name in names)
+
+    for what, names in (("names", list(map(str, range(10_000)))), ("kept versions", ["policy"] * 1000)):
+        server = Server(Registry(), listen="127.0.0.1:0", keep_versions=1000)
+        with server, packcall.connect(server.address) as client:
+            first, *_, last = (milliseconds(client, part.tolist()) for part in np.array_split(names, 10))
+        figures = f"{last:.2f} ms, {first:.2f} ms"
+        report(f"a small publish: the last tenth of {len(names):,} {what} / the first", figures, last / first, "<", 1.5)
+
+
+ROWS = {row.__name__: row for row in (link, full, cut, memory, growth)}
 
 
 def main() -> None:
