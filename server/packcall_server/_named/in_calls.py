@@ -10,8 +10,8 @@ from typing import Any
 
 from packcall._errors import PackcallError, copy_error
 from packcall._io.blocking import run_now
-from packcall._named.local import OwnNamed
 from packcall._protocol import names
+from packcall._remote.own_named import OwnNamed
 from packcall._values.manifest import Version
 from packcall.v1.value_pb2 import NamedVersion
 from packcall_server._access.identity import ANYONE, NAMED_RIGHTS
