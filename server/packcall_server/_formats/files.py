@@ -32,7 +32,7 @@ _TITLES = {NPY: "a NumPy array", NPZ: "a NumPy archive", SAFETENSORS: "safetenso
 _NPY_MAGIC = b"\x93NUMPY"
 _ZIP_ENTRY_MAGIC = b"PK\x01\x02"
 # What the Python objects take that are made of each.
-_BYTES_PER_STRING, _BYTES_PER_TENSOR, _BYTES_PER_HEADER_BYTE = 128, 1024, 24
+_BYTES_PER_STRING, _BYTES_PER_TENSOR, _BYTES_PER_HEADER_BYTE = 256, 1024, 24
 
 
 def format_of(filename: str, media_type: str = "") -> str | None:

@@ -17,7 +17,7 @@ from packcall._values.well_known.standard import MAX_INT_BITS
 _SMALL_BYTES = 4 << 10
 _MOST_DIGITS = math.ceil(MAX_INT_BITS * math.log10(2))
 # A value is for a moment a Python object and a message at once.
-_BYTES_PER_VALUE = 128
+_BYTES_PER_VALUE = 160
 _PIECE_BYTES = 1 << 18
 
 
