@@ -40,6 +40,21 @@ def test_a_job_is_spawned_polled_and_fetched(web, held, client_of):
     assert (listed["id"], listed["function"], listed["state"], listed["error"]) == (job_id, "double", "done", None)
 
 
+def test_a_job_shows_its_report_and_the_output_that_it_was_asked_to_keep(web, app):
+    @app.function
+    def train():
+        print("starting")
+        current_call().report(step=7, loss=float("nan"))
+
+    for query, logs in (("", ""), ("?logs=true&timeout=60", "starting\n")):
+        path = web.call(f"train{query}", verb="spawn").headers["location"]
+        web.get(f"{path}/result")
+        job = web.get(path).result
+        assert (job["report"], job["logs"]) == ({"step": 7, "loss": "NaN"}, logs)
+    assert "true or false" in web.call("train?logs=yes", verb="spawn").refusal(400, "BadArgument")
+    assert "only timeout" in web.call("train?logs=true").refusal(400, "BadArgument")
+
+
 def test_a_job_ends_by_cancel_its_timeout_or_its_error(web, held, app):
     app.function("fail")(lambda: 1 / 0)
     cancelled, late, failed = (

@@ -259,6 +259,8 @@ def test_a_job_outlasts_the_page(web, app, visit):
     @app.function
     def train():
         calls.append(current_call())
+        print(MARKUP)
+        current_call().report(step=7)
         wait_until(lambda: finish.is_set() or current_call().cancelled, 60)
         return "trained"
 
@@ -268,14 +270,15 @@ def test_a_job_outlasts_the_page(web, app, visit):
         expect(page.locator(".output")).to_contain_text("Job ")
         wait_until(lambda: calls and not calls[-1].cancelled)
         page.reload()
-        expect(page.locator(".output")).to_contain_text("Job ")
+        expect(page.get_by_label("Progress")).to_have_text("step: 7")
+        expect(page.get_by_label("Output")).to_have_text(MARKUP)
         if ending == "stopped":
             page.get_by_role("button", name="Cancel").click()
         else:
             finish.set()
         expect(page.locator(".output")).to_contain_text(ending)
         expect(page.get_by_role("button", name="Cancel")).to_be_hidden()
-    assert [each.cancelled for each in calls[:1]] == [True]
+    assert calls[0].cancelled
     assert len(calls) == 2
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import math
 
 from packcall import _tracing
 from packcall._errors import BadArgument, Cancelled, PackcallError, copy_error
@@ -34,7 +35,7 @@ class Calls:
         await self._conduct(http, request, replies.accepted(http.headers.get("accept", "")))
 
     async def spawn(self, http: HttpRequest, identity: Identity, name: str) -> None:
-        request = _request(http, identity, name)
+        request = _request(http, identity, name, "logs")
         request.job, request.timeout = JobRequest(spawn=True, key=_key(http), timeout_seconds=request.timeout), None
         await self._conduct(http, request, replies.accepted(replies.TEXT))
 
@@ -82,11 +83,22 @@ class Calls:
             await http.write(data, is_last=stream.has_trailer)
 
 
-def _request(http: HttpRequest, identity: Identity, name: str) -> Request:
-    size, timeout = http.declared_size(), http.seconds("timeout")
+def _request(http: HttpRequest, identity: Identity, name: str, *more_parameters: str) -> Request:
+    query = http.query("timeout", *more_parameters)
+    size, timeout = http.declared_size(), _seconds(query["timeout"]) if "timeout" in query else None
     request = Request(name, timeout=timeout, size=size, wire_size=size, identity=identity, transport="http")
+    if (logs := query.get("logs", "false")) not in ("true", "false"):
+        raise BadArgument(f"logs takes true or false, not {quoted(logs)}")
+    request.logs = logs == "true"
     request.trace_context = _tracing.context_in(http.headers.items())
     return request
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < (seconds := float(text)) < math.inf:
+            return seconds
+    raise BadArgument(f"timeout takes a positive number of seconds, not {quoted(text)}")
 
 
 def _key(http: HttpRequest) -> str:

@@ -48,12 +48,19 @@ _PARAMETERS = {
         "description": "The most seconds to wait. The job goes on afterwards.",
         "schema": {"type": "number", "exclusiveMinimum": 0},
     },
+    "logs": {
+        "name": "logs",
+        "in": "query",
+        "description": "Keep the end of its output.",
+        "schema": {"type": "boolean"},
+    },
     "job": {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}},
 }
 _JOB: Schema = {
     "type": "object",
     "properties": {
-        **{name: {"type": "string"} for name in ("id", "function", "key")},
+        **{name: {"type": "string"} for name in ("id", "function", "key", "logs")},
+        "report": {"type": ["object", "null"]},
         "state": {"enum": ["waiting", "running", "done", "failed", "cancelled"]},
         **{name: {"type": "number", "description": "Unix time, or 0."} for name in ("created", "started", "ended")},
         "error": {"anyOf": [{"$ref": f"{DEFINITIONS}Error"}, {"type": "null"}]},
@@ -108,7 +115,7 @@ def _function_paths(name: str, routine: Routine, schemas: Schemas) -> dict[str, 
     if schemas.item is None:
         # No function's name has this prefix, so the id is unique.
         spawned = {"202": _json("The job has been taken.", _JOB_ID)}
-        operations["spawn"] = _operation(f"packcall.spawn.{name}", "jobs", parameters, spawned)
+        operations["spawn"] = _operation(f"packcall.spawn.{name}", "jobs", (*parameters, "logs"), spawned)
     return {f"/{verb}/{quote(name, safe='')}": {"post": each | shared} for verb, each in operations.items()}
 
 

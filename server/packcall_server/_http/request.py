@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from starlette.datastructures import QueryParams
@@ -49,17 +48,13 @@ class HttpRequest:
         connection = self.connection
         connection.is_busy, connection.on_lost, connection.seconds_left = False, None, IDLE_SECONDS
 
-    def seconds(self, name: str) -> float | None:
-        """The only query parameter that may be given. Another would be an argument, put in the wrong place."""
-        if not self.scope["query_string"]:
-            return None
-        query = QueryParams(self.scope["query_string"])
-        if unknown := query.keys() - {name}:
-            raise BadArgument(f"the query takes only {name}, not {quoted(min(unknown))}; arguments go in the body")
-        with contextlib.suppress(ValueError):
-            if 0 < (seconds := float(query.get(name, ""))) < math.inf:
-                return seconds
-        raise BadArgument(f"{name} takes a positive number of seconds, not {quoted(query.get(name, ''))}")
+    def query(self, *names: str) -> Mapping[str, str]:
+        """Only these parameters may be given. Another would be an argument, put in the wrong place."""
+        query = QueryParams(self.scope["query_string"]) if self.scope["query_string"] else {}
+        if unknown := query.keys() - names:
+            taken = " and ".join(names)
+            raise BadArgument(f"the query takes only {taken}, not {quoted(min(unknown))}; arguments go in the body")
+        return query
 
     def declared_size(self) -> int:
         size = int(self.headers.get("content-length", 0))

@@ -93,7 +93,7 @@ export class Result {
 
   spawn(body) {
     this.#run(async (signal) => {
-      const { id } = await ask(`spawn/${encodeURIComponent(this.name)}`, { method: "POST", body });
+      const { id } = await ask(`spawn/${encodeURIComponent(this.name)}?logs=true`, { method: "POST", body });
       this.job.set(id);
       return this.#follow(id, signal);
     });
