@@ -250,6 +250,7 @@ def test_an_endless_stream_shows_its_tail_and_can_be_stopped(web, app, visit):
     assert closed.wait(60)
     items = json.load(saved(page, ".json"))
     assert items == [f"{number} " for number in range(len(items))]
+    expect(page.locator(".piece").last).to_be_in_viewport()
     assert page.locator(".items").text_content() == "".join(items[-2000:])
 
 

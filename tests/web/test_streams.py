@@ -119,7 +119,7 @@ def test_a_body_that_is_cut_short_never_runs(web, app, client_of):
     app.function("note")(lambda *args: calls.append(args))
     client = client_of(web)
     with web.socket() as peer:
-        peer.sendall(head("/call/note", 4) + b"[1]")
+        peer.sendall(head("/call/note", MIB) + b"[1]")
         wait_until(lambda: client.status().inflight_bytes)
     wait_until(lambda: not client.status().inflight_bytes)
     assert not calls

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-import math
 
 from packcall import _tracing
 from packcall._errors import BadArgument, Cancelled, PackcallError, copy_error
@@ -36,6 +35,9 @@ class Calls:
 
     async def spawn(self, http: HttpRequest, identity: Identity, name: str) -> None:
         request = _request(http, identity, name, "logs")
+        if (logs := http.parameter("logs", "timeout")) not in (None, "true", "false"):
+            raise BadArgument(f"logs takes true or false, not {quoted(logs or '')}")
+        request.logs = logs == "true"
         request.job, request.timeout = JobRequest(spawn=True, key=_key(http), timeout_seconds=request.timeout), None
         await self._conduct(http, request, replies.accepted(replies.TEXT))
 
@@ -84,21 +86,10 @@ class Calls:
 
 
 def _request(http: HttpRequest, identity: Identity, name: str, *more_parameters: str) -> Request:
-    query = http.query("timeout", *more_parameters)
-    size, timeout = http.declared_size(), _seconds(query["timeout"]) if "timeout" in query else None
+    size, timeout = http.declared_size(), http.seconds("timeout", *more_parameters)
     request = Request(name, timeout=timeout, size=size, wire_size=size, identity=identity, transport="http")
-    if (logs := query.get("logs", "false")) not in ("true", "false"):
-        raise BadArgument(f"logs takes true or false, not {quoted(logs)}")
-    request.logs = logs == "true"
     request.trace_context = _tracing.context_in(http.headers.items())
     return request
-
-
-def _seconds(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 < (seconds := float(text)) < math.inf:
-            return seconds
-    raise BadArgument(f"timeout takes a positive number of seconds, not {quoted(text)}")
 
 
 def _key(http: HttpRequest) -> str:
@@ -125,6 +116,5 @@ def _claim(call: Call, received: int) -> None:
         raise copy_error(call.error)
     request = call.request
     if received > request.size:
-        # The caller of a job only waits. It is the job that holds the arguments.
-        (getattr(call, "candidate", None) or call).claim.add(received - request.size)
+        call.claim.add(received - request.size)
         request.size = request.wire_size = received

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from starlette.datastructures import QueryParams
@@ -48,13 +49,23 @@ class HttpRequest:
         connection = self.connection
         connection.is_busy, connection.on_lost, connection.seconds_left = False, None, IDLE_SECONDS
 
-    def query(self, *names: str) -> Mapping[str, str]:
-        """Only these parameters may be given. Another would be an argument, put in the wrong place."""
-        query = QueryParams(self.scope["query_string"]) if self.scope["query_string"] else {}
-        if unknown := query.keys() - names:
-            taken = " and ".join(names)
+    def parameter(self, name: str, *others: str) -> str | None:
+        """Of the query, which may have only these. Another would be an argument, put in the wrong place."""
+        if not self.scope["query_string"]:
+            return None
+        query = QueryParams(self.scope["query_string"])
+        if unknown := query.keys() - {name, *others}:
+            taken = " and ".join((name, *others))
             raise BadArgument(f"the query takes only {taken}, not {quoted(min(unknown))}; arguments go in the body")
-        return query
+        return query.get(name)
+
+    def seconds(self, name: str, *others: str) -> float | None:
+        if (text := self.parameter(name, *others)) is None:
+            return None
+        with contextlib.suppress(ValueError):
+            if 0 < (seconds := float(text)) < math.inf:
+                return seconds
+        raise BadArgument(f"{name} takes a positive number of seconds, not {quoted(text)}")
 
     def declared_size(self) -> int:
         size = int(self.headers.get("content-length", 0))

@@ -29,6 +29,7 @@ class Items {
   #tail = [];
   // Of the tail, where 1 is all that it may hold.
   #weight = 0;
+  #dropped = [];
   #frame = 0;
 
   constructor(name, onDraw) {
@@ -42,7 +43,7 @@ class Items {
     for (this.#weight += weight; this.#weight > 1.0001 && this.#tail.length > 1;) {
       const oldest = this.#tail.shift();
       this.#weight -= oldest.weight;
-      oldest.element?.remove();
+      if (oldest.element) this.#dropped.push(oldest.element);
     }
     this.#textSize += json ? json.length + 32 : Infinity;
     if (this.#textSize > MOST_CHARACTERS) this.texts = null;
@@ -55,6 +56,7 @@ class Items {
     this.#frame = 0;
     const list = this.element;
     const isAtEnd = list.scrollTop + list.clientHeight >= list.scrollHeight - 4;
+    for (const element of this.#dropped.splice(0)) element.remove();
     for (const each of this.#tail.filter(({ element }) => !element)) {
       const content = each.isText ? each.item.text : showValue(each.item, `${this.name}.${each.number}`);
       const className = each.isText ? `piece ${each.number % 2 ? "odd" : "even"}` : "";
