@@ -11,9 +11,9 @@ CMAKE := cmake -GNinja -S client/cpp -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_
 
 .PHONY: test-languages lint-cpp bench-cpp lint-protos release-protos $(CPP_BUILDS)
 
-# The programs that these tests also need are listed in .ci/steps/languages. A test skips if its own is missing.
+# The programs that these tests also need are listed in .ci/steps. A test skips if its own is missing.
 test-languages: $(VENV)/.test
-	PATH="$$PATH:$(abspath $(LANGUAGES)/tools/bin)" $(BIN)/pytest tests/languages
+	PATH="$$PATH:$(abspath $(LANGUAGES)/tools/bin)" $(BIN)/pytest tests/languages $(ARGS)
 
 $(CPP)/installed:
 	$(CMAKE) -B $(CPP)/release -DCMAKE_CXX_FLAGS="$(CPP_WARNINGS)"

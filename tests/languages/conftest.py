@@ -30,7 +30,7 @@ def require():
     def require(*programs):
         if missing := [program for program in programs if not shutil.which(program)]:
             give_up = pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip
-            give_up(f"needs {', '.join(missing)}, which .ci/steps/languages installs")
+            give_up(f"needs {', '.join(missing)}, which a script in .ci/steps installs")
 
     return require
 
@@ -54,9 +54,21 @@ def documented(pytestconfig):
     return lambda language: re.findall(rf"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
 
 
+@pytest.fixture(scope="session")
+def cpp_build(require, run, pytestconfig):
+    """Brings one of make/languages.mk's builds of the C++ library up to date, and returns its folder."""
+
+    def cpp_build(name):
+        require("cmake", "ninja", "g++", "protoc", "grpc_cpp_plugin", "flock")
+        root = pytestconfig.rootpath
+        # Tests that run side by side share the builds.
+        run("flock", root / "client/cpp", "make", "--directory", root, f"build/cpp/{name}")
+        return root / "build/cpp" / name
+
+    return cpp_build
+
+
 @pytest.fixture(scope="session", params=["address", "thread"])
-def cpp_programs(request, require, run, pytestconfig):
+def cpp_programs(request, cpp_build):
     """The folder of client/cpp/test's programs, built with one sanitizer."""
-    require("cmake", "ninja", "g++", "protoc")
-    run("make", "--directory", pytestconfig.rootpath, f"build/cpp/{request.param}")
-    return pytestconfig.rootpath / "build/cpp" / request.param / "test"
+    return cpp_build(request.param) / "test"

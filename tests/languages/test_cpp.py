@@ -132,12 +132,11 @@ def test_it_leaves_a_connection_that_has_gone_silent(play, start_server):
 
 
 @pytest.fixture(scope="module")
-def build_with_installed_copy(require, run):
-    require("cmake", "ninja", "g++", "protoc")
-    run("make", "--directory", ROOT, "build/cpp/installed")
+def build_with_installed_copy(cpp_build, run):
+    prefix = cpp_build("installed")
 
     def build(source, folder):
-        run("cmake", "-GNinja", "-S", source, "-B", folder, f"-DCMAKE_PREFIX_PATH={ROOT}/build/cpp/installed")
+        run("cmake", "-GNinja", "-S", source, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}")
         run("cmake", "--build", folder)
 
     return build
