@@ -5,6 +5,7 @@ It reads the source, so the page is the same on every Python and needs no option
 
 import ast
 import functools
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +22,10 @@ RETURNED = {
     "packcall_server._context": ("CallContext",),
 }
 SHOWN_DUNDERS = ("__init__", "__call__")
+INTERNALS = ("core", "handle", "deadline", "servers", "state")
+ERRORS = "packcall._errors"
+# Annotations that say no more than the parameter's default does, or than the top of the page.
+OBVIOUS_TYPE = re.compile(r": Any\b(?![ \[])|: (bool|int|float|str|Progress)(?==)|(?<=timeout): float \| None")
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -70,8 +75,9 @@ def signature(node: Function, name: str) -> str:
     if "property" in decorators:
         return f"{name}: {returns}"
     parameters = ast.unparse(node.args).removeprefix("self").removeprefix(", /").removeprefix(", ")
+    parameters = OBVIOUS_TYPE.sub("", parameters)
     text = f"{'async ' if isinstance(node, ast.AsyncFunctionDef) else ''}{name}({parameters})"
-    return text if node.name == "__init__" else f"{text} -> {returns}"
+    return text if returns in ("None", "Any") else f"{text} -> {returns}"
 
 
 def members(module: str, node: ast.ClassDef) -> dict[str, ast.stmt]:
@@ -94,7 +100,8 @@ def members(module: str, node: ast.ClassDef) -> dict[str, ast.stmt]:
     return found
 
 
-def section(title: str, module: str, node: ast.stmt) -> Iterator[str]:
+def section(title: str, module: str, node: ast.stmt, shown: set[ast.stmt]) -> Iterator[str]:
+    """A method that is in `shown` has been described under another class, and is only named."""
     name = title.rpartition(".")[2]
     yield f"### `{title}`"
     if isinstance(node, ast.Assign):
@@ -102,42 +109,65 @@ def section(title: str, module: str, node: ast.stmt) -> Iterator[str]:
     elif isinstance(node, Function):
         yield from (f"`{signature(node, name)}`", docstring(node))
     elif isinstance(node, ast.ClassDef):
-        bases = [base for base in map(ast.unparse, node.bases) if base.endswith("Error") and base != "PackcallError"]
-        yield " ".join([docstring(node), *(f"It is a `{base}`." for base in bases)])
+        yield docstring(node)
+        found = {member: each for member, each in members(module, node).items() if not takes_internals(each)}
+        if fields := fields_of(node, module):
+            yield f"Fields: {fields}."
+        if inherited := [f"`{member}`" for member, each in found.items() if each in shown and member != "__init__"]:
+            yield f"As above: {', '.join(inherited)}."
         lines = []
-        for member, each in members(module, node).items():
-            if isinstance(each, ast.AnnAssign):
-                lines.append(f"- `{member}: {ast.unparse(each.annotation)}`")
-            elif isinstance(each, Function) and not takes_internals(each):
-                text = "\n  ".join(filter(None, docstring(each).splitlines()))
-                lines.append(
-                    f"- `{signature(each, name if member == '__init__' else member)}`" + (f"\n  {text}" if text else "")
-                )
+        for member, each in found.items():
+            if isinstance(each, Function) and each not in shown:
+                shown.add(each)
+                text = "".join(f"\n  {line}" for line in docstring(each).splitlines() if line)
+                lines.append(f"- `{signature(each, name if member == '__init__' else member)}`{text}")
         yield "\n".join(lines)
 
 
-def takes_internals(node: Function) -> bool:
+def fields_of(node: ast.ClassDef, module: str) -> str:
+    fields = (each for each in members(module, node).values() if isinstance(each, ast.AnnAssign))
+    return ", ".join(f"`{ast.unparse(each.target)}: {ast.unparse(each.annotation)}`" for each in fields)
+
+
+def takes_internals(node: ast.stmt) -> bool:
     """Only packcall makes such an object."""
-    return node.name == "__init__" and any(each.arg in ("core", "handle", "deadline") for each in node.args.args)
+    is_constructor = isinstance(node, Function) and node.name == "__init__"
+    return is_constructor and any(isinstance(each, ast.arg) and each.arg in INTERNALS for each in ast.walk(node))
+
+
+def is_bare_error(node: ast.stmt) -> bool:
+    """It has nothing that the guide's table of errors lacks, but perhaps a builtin base."""
+    if not (isinstance(node, ast.ClassDef) and "PackcallError" in map(ast.unparse, node.bases)):
+        return False
+    return not members(ERRORS, node)
 
 
 def page() -> str:
     parts = [
         "# API reference",
-        "`make reference` writes this page from the docstrings. The other pages show them in use.",
+        "`make reference` writes this page from the docstrings.",
+        "A `timeout` is in seconds, and `progress` is as in [a call's options](calls.md#options).",
     ]
+    shown: set[ast.stmt] = set()
     for module in MODULES:
         parts.append(f"## `{module}`")
+        errors = []
         for name in public_names(module):
             found = find(module, name)
-            if found is not None and (module == "packcall" or found != find("packcall", name)):
-                parts += section(f"{module}.{name}", *found)
+            if found is None or (module != "packcall" and found == find("packcall", name)):
+                continue
+            if isinstance(found[1], ast.ClassDef) and is_bare_error(found[1]):
+                errors.append(f"`{name}`" + "".join(f" (a `{ast.unparse(base)}`)" for base in found[1].bases[1:]))
+            else:
+                parts += section(f"{module}.{name}", *found, shown)
+        if errors:
+            parts += ["### Other errors", f"[The guide](guide.md#errors) describes {', '.join(errors)}."]
     parts.append("## What methods return")
     for module, names in RETURNED.items():
         for name in names:
             found = find(module, name)
             assert found is not None, name
-            parts += section(name, *found)
+            parts += section(name, *found, shown)
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
