@@ -75,6 +75,7 @@ for settings, tls in (({}, None), (dict(tls_cert=pem, tls_key=pem, tls_client_ca
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("system", ["darwin", "win32"])
 def test_nothing_needs_linux(system, tmp_path):
     done = subprocess.run([sys.executable, "-c", PROGRAM, system, tmp_path], capture_output=True, text=True)

@@ -133,7 +133,8 @@ class Credentials:
         if files.ca and self.authority:
             check_authority(self.authority, "the TLS authority")
         self._pair = pair = read_key_pair(files.cert, files.key, "the TLS cert", "key")
-        self.cert, self.key = (pair.chain, pair.key) if pair else (None, None)
+        self.cert = pair.chain if pair else None
+        self.key = pair.key if pair else None
         self.server_name = files.server_name
         everything = self.metadata, self.uses_tls, self.authority, self.key, self.cert, self.server_name
         self.fingerprint = hashlib.sha256(repr(everything).encode()).digest()

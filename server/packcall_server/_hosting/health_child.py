@@ -16,7 +16,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 async def serve(address: str, options: list[tuple[str, int]], silent_seconds: float, statuses: dict[str, int]) -> None:
     servicer, lines = health.aio.HealthServicer(), asyncio.StreamReader()
     await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), sys.stdin)
-    server = grpc.aio.server(options=list(map(tuple, options)))
+    server = grpc.aio.server(options=[(name, value) for name, value in options])
     health_pb2_grpc.add_HealthServicer_to_server(servicer, server)
     port = server.add_insecure_port(address)
     await server.start()
