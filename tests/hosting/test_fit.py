@@ -14,8 +14,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import packcall
 from packcall import _resources
-from packcall_server._hosting import health_port
 from packcall_server._settings import Settings
+from packcall_server._transports.grpc import health_port
 from tests.support import wait_until
 
 UNDER_A_LIMIT = """

@@ -19,12 +19,12 @@ from packcall_server._access.tls import Certificates
 from packcall_server._access.tokens import Access
 from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._hosting import descriptors
-from packcall_server._hosting.health_port import HealthPort
 from packcall_server._inference import messages as inference
 from packcall_server._transports.grpc import ports
 from packcall_server._transports.grpc.anonymous_health import HEALTH_MESSAGE_BYTES
 from packcall_server._transports.grpc.auth import TokenCheck
 from packcall_server._transports.grpc.exchange import OfferLane, serve_exchange
+from packcall_server._transports.grpc.health_port import HealthPort
 from packcall_server._transports.grpc.inference import InferenceService
 from packcall_server._transports.grpc.reads import window_options
 from packcall_server._transports.grpc.status import rpc_handler
