@@ -1,3 +1,3 @@
 /** Import this only when it is needed: it is large, and a bundler can then keep it apart. */
 
-export { createBLAKE3, createSHA256 } from "hash-wasm";
+export { createBLAKE3 } from "hash-wasm";

@@ -67,6 +67,7 @@ const CALL_KINDS: Kinds<CallOptions> = {
   metadata: ["Object"],
   latest: ["Boolean"],
   key: ["String"],
+  logs: ["Boolean"],
   onReport: ["Function", "AsyncFunction"],
 };
 

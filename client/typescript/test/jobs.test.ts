@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 import { after, test } from "node:test";
 
 import * as packcall from "../src/index.js";
-import { clientFor, eventually, ownServer, relay, sharedServer } from "./servers.js";
+import { clientFor, collect, eventually, ownServer, relay, sharedServer } from "./servers.js";
 
 const server = await sharedServer();
 const client = packcall.connect(server.address);
@@ -41,6 +41,7 @@ test("a server that has restarted with no store does not run a keyed call again"
   await first.stop();
   await ownServer(t, [], first.address);
   await lost;
+  await assert.rejects(own.function("tally").options({ key: "k" }).call("tag", 600), packcall.OutcomeUnknown);
   assert.equal(await clientFor(t, first.address).call("tally", "tag"), 1);
 });
 
@@ -58,6 +59,21 @@ test("a job outlives its client, and is found by its id", async (t) => {
     await assert.rejects(unknown.status(), packcall.NotFound);
     await assert.rejects(unknown.result(), packcall.NotFound);
   }
+});
+
+test("a job shows its reports, and keeps logs if it is asked to", async () => {
+  const job = await client.function("report").options({ logs: true }).spawn(5, 0.1);
+  const steps = (await collect(job.watch())).map(({ step }) => step as number);
+  assert.deepEqual([steps.at(-1), steps], [5, [...new Set(steps)].sort()]);
+  assert.deepEqual([(await job.status()).report, await job.logs()], [{ step: 5 }, ""]);
+  await assert.rejects(client.function("add").options({ logs: true }).call(1), /use spawn/);
+  await assert.rejects(
+    client
+      .function("report")
+      .options({ onReport: () => undefined })
+      .spawn(3),
+    /use job.watch/,
+  );
 });
 
 test("a wait's timeout leaves the job alone, and cancelling or its own timeout ends it", async () => {

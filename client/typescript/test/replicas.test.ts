@@ -1,15 +1,17 @@
 import assert from "node:assert/strict";
-import { createHash } from "node:crypto";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { test, type TestContext } from "node:test";
 
 import * as packcall from "../src/index.js";
-import { HELLO, scriptedServer } from "./scripted.js";
+import { scriptedServer } from "./scripted.js";
 import { clientFor, collect, eventually, ownServer, relay, type Server } from "./servers.js";
 
 const range = (count: number) => [...Array(count).keys()];
 
-async function twoReplicas(t: TestContext) {
-  const servers = await Promise.all([ownServer(t), ownServer(t)]);
+async function twoReplicas(t: TestContext, flags: string[] = []) {
+  const servers = await Promise.all([ownServer(t, flags), ownServer(t, flags)]);
   const addresses = servers.map(({ address }) => address);
   const each = addresses.map((address) => clientFor(t, address));
   /** How often `tally` has run with the tag on each. Asking counts too. */
@@ -49,12 +51,8 @@ test("two replicas", async (t) => {
     assert.deepEqual(await collect(client.function("add").map(kept, range(6))), [0, 2, 4, 6, 8, 10]);
   });
 
-  await t.test("every client sends a key to the same one, and finds a job", async (t) => {
-    for (const key of range(6).map(String)) {
-      const once = (order: string[]) => clientFor(t, order).function("tally").options({ key }).call(`key ${key}`);
-      assert.deepEqual([await once(addresses), await once(addresses.toReversed())], [1, 1]);
-      assert.deepEqual((await tallies(`key ${key}`)).sort(), [0, 1]);
-    }
+  await t.test("a key is refused, since they share no store, but a job is found", async (t) => {
+    await assert.rejects(client.function("add").options({ key: "k" }).call(1), /share no store/);
     const jobs = await Promise.all(addresses.map((address, n) => clientFor(t, address).function("add").spawn(n)));
     assert.deepEqual(await Promise.all(jobs.map(({ id }) => clientFor(t, addresses).job(id).result())), [1, 2]);
     const listed = (await client.jobs()).map(({ id }) => id);
@@ -170,24 +168,17 @@ test("only a call that did not run goes to another replica", async (t) => {
   assert.deepEqual(calls, ["busy", "busy", "crashed", "ran", "cut"]);
 });
 
-test("a key goes to the scope that the protocol names", async (t) => {
-  const scopes = ["a", "b", "c"];
-  const replicas = await Promise.all(
-    scopes.map((jobScope) =>
-      scriptedServer(t, async (peer) => {
-        peer.send({ hello: { ...HELLO.hello, jobScope, features: ["jobs"] } });
-        for (;;)
-          await peer.receive("call").then(() => peer.send({ result: { payload: { values: [{ text: jobScope }] } } }));
-      }),
-    ),
-  );
-  const f = clientFor(
-    t,
-    replicas.map(({ address }) => address),
-  ).function("f");
-  for (const key of ["1", "2", "3", "é"]) {
-    const rank = (scope: string) => createHash("sha256").update(`${scope} ${key}`).digest();
-    const [greatest] = scopes.toSorted((left, right) => rank(right).compare(rank(left)));
-    assert.equal(await f.options({ key }).call(), greatest);
-  }
+test("among replicas with one store, a key runs once, and a named value is changed once", async (t) => {
+  const store = mkdtempSync(join(tmpdir(), "packcall-"));
+  const { client, tallies } = await twoReplicas(t, ["--store", store]);
+  t.after(() => rmSync(store, { recursive: true }));
+  const tally = client.function("tally").options({ key: "k" });
+  for (let calls = 0; calls < 4; calls++) assert.equal(await tally.call("keyed"), 1);
+  assert.deepEqual((await tallies("keyed")).sort(), [0, 1]);
+  const policy = client.named("policy");
+  const version = await policy.publish("one");
+  await policy.tag("best", version);
+  assert.deepEqual(await policy.versions(), [{ ...version, tags: ["best"] }]);
+  await policy.untag("best");
+  await policy.delete();
 });

@@ -53,8 +53,10 @@ export interface Session extends Host {
 /** Makes a call a job, or a wait for one. */
 export interface JobAttempt {
   readonly request: Partial<Omit<JobRequest, "$typeName">>;
-  /** Set if the stream broke after the call was sent: the server that may have got it. */
-  lostIn?: { readonly scope: string; readonly address: string };
+  /** The server that it last went to. */
+  sentTo?: { readonly scope: string; readonly address: string };
+  /** Set if its stream broke after it was sent. */
+  wasCut?: boolean;
 }
 
 interface Extras {
@@ -125,6 +127,9 @@ export class Call implements Listener {
     if (handles.streams.length > 0 && (job ?? timeRepeat)) {
       return this.abort(new UnsupportedValue("an iterator cannot go to a job, a keyed call or a timer; send an array"));
     }
+    if (options.logs && !job) return this.abort(new TypeError("only a job keeps its logs; use spawn"));
+    if (options.onReport && job)
+      return this.abort(new TypeError("a job or a keyed call takes no onReport; use job.watch()"));
     const timeLeft = this.#deadline - performance.now();
     const expire = () => this.abort(new DeadlineExceeded(`the call took over ${timeoutMs ?? 0} ms`));
     const signals = [this.#session.closed, signal];
@@ -169,6 +174,8 @@ export class Call implements Listener {
     const secondsLeft = (this.#deadline - performance.now()) / 1000;
     this.#sent = { replica, hello, payloadsReceived: 0 };
     handles.sentTo = replica;
+    replica.scope = hello.jobScope;
+    if (job) job.sentTo = { scope: hello.jobScope, address: replica.address };
     placement?.onSent?.(replica);
     const call = {
       ...target,
@@ -184,6 +191,7 @@ export class Call implements Listener {
       job: job?.request,
       floors: this.#session.seen.forCall(handles.newest),
       map: map !== undefined,
+      logs: options.logs,
       features: ["columns"],
       reports: options.onReport !== undefined,
       caller: this.#caller?.replica === hello.replica ? this.#caller.id : "",
@@ -247,10 +255,8 @@ export class Call implements Listener {
   }
 
   onBreak(error: PackcallError): void {
-    const [{ job }, sent, replica] = [this.#request, this.#sent, this.#replica];
-    if (job && sent && error instanceof OutcomeUnknown) {
-      job.lostIn = { scope: sent.hello.jobScope, address: sent.replica.address };
-    }
+    const [{ job }, replica] = [this.#request, this.#replica];
+    if (job && error instanceof OutcomeUnknown) job.wasCut = true;
     if (error instanceof Unavailable || error instanceof OutcomeUnknown) replica?.doubt();
     if (!(error instanceof Unavailable) || this.#hasBegun) return this.#abandon(error);
     if (this.#retries++ > this.#session.replicas.count + SPARE_RETRIES) this.#finish(error);
@@ -380,8 +386,8 @@ export class Call implements Listener {
 }
 
 /** A server that has not advertised one of these would ignore the option. */
-function featuresFor({ metadata = {}, latest, onReport }: CallOptions): string[] {
-  const uses = { metadata: Object.keys(metadata).length > 0, latest, reports: onReport };
+function featuresFor({ metadata = {}, latest, logs, onReport }: CallOptions): string[] {
+  const uses = { metadata: Object.keys(metadata).length > 0, latest, logs, reports: onReport };
   return Object.entries(uses).flatMap(([name, used]) => (used ? [name] : []));
 }
 

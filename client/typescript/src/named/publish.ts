@@ -11,6 +11,8 @@ const NOTHING = new Uint8Array();
 
 interface Contents {
   readonly name: string;
+  /** The same on every replica, by which those that share a store know that it is one publish. */
+  readonly transfer: string;
   readonly tree: Uint8Array;
   readonly blocks: readonly Block[];
   readonly hashes: Uint8Array;
@@ -51,7 +53,7 @@ async function contentsOf(name: string, value: unknown, check: () => void): Prom
   for (const part of parts) blocks.push(...blocksOf(part, blocks.length));
   const hash = await loadHash();
   const hashes = await hashAll(hash, blocks, check);
-  return { name, tree, blocks, hashes, digest: digestOf(hash, tree, hashes) };
+  return { name, transfer: randomId(), tree, blocks, hashes, digest: digestOf(hash, tree, hashes) };
 }
 
 /** A publish on one replica. Each step goes on by itself after a cut, and frees the transfer if it fails. */
@@ -60,7 +62,6 @@ class Upload {
   last = 0;
   readonly #operation: Operation;
   readonly #contents: Contents;
-  readonly #transfer = randomId();
 
   constructor(operation: Operation, contents: Contents) {
     this.#operation = operation;
@@ -115,12 +116,12 @@ class Upload {
     try {
       return await this.#operation.persist(work, (error) => isLoss(error) || error instanceof NotFound);
     } catch (error) {
-      void this.#operation.tidyUp("packcall.named.abort", this.#contents.name, this.#transfer);
+      void this.#operation.tidyUp("packcall.named.abort", this.#contents.name, this.#contents.transfer);
       throw error;
     }
   }
 
   #call<Result>(step: string, ...args: unknown[]): Promise<Result> {
-    return this.#operation.call(`packcall.named.${step}`, this.#contents.name, this.#transfer, ...args);
+    return this.#operation.call(`packcall.named.${step}`, this.#contents.name, this.#contents.transfer, ...args);
   }
 }

@@ -1,7 +1,7 @@
 import type { PackcallError } from "../errors.js";
 import { checkKind } from "./checks.js";
 import type { Value } from "./kinds.js";
-import type { CallOptions } from "./options.js";
+import type { CallOptions, Report } from "./options.js";
 
 export interface JobInfo {
   id: string;
@@ -13,6 +13,8 @@ export interface JobInfo {
   created: Date | undefined;
   started: Date | undefined;
   ended: Date | undefined;
+  /** Its newest. `client.jobs()` leaves it out. */
+  report: Report | undefined;
   /** Of a job that failed or was cancelled, with its texts cut short. */
   error: PackcallError | undefined;
 }
@@ -22,6 +24,8 @@ export interface JobOwner {
   result(id: string, options: CallOptions): Promise<unknown>;
   status(id: string): Promise<JobInfo>;
   cancel(id: string): Promise<JobInfo>;
+  logs(id: string): Promise<string>;
+  watch(id: string): AsyncGenerator<Report, void>;
 }
 
 /** A call that goes on without this client. Any client of the same caller finds it again by its `id`. */
@@ -44,6 +48,16 @@ export class Job<Result = Value> {
 
   status(): Promise<JobInfo> {
     return this.#owner.status(this.id);
+  }
+
+  /** Its newest report whenever there is another, until it ends. */
+  watch(): AsyncGenerator<Report, void> {
+    return this.#owner.watch(this.id);
+  }
+
+  /** The end of what it has printed and logged, if it was spawned with the option `logs`. */
+  logs(): Promise<string> {
+    return this.#owner.logs(this.id);
   }
 
   /** Ends it, unless it has ended, and returns its status afterwards. */

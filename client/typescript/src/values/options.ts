@@ -19,6 +19,8 @@ export interface CallOptions {
   readonly latest?: boolean;
   /** The function runs at most once for this key, and a repeat gets the first outcome. It outlasts a lost connection. */
   readonly key?: string;
+  /** For `spawn`: the job keeps the end of what it prints and logs, for `job.logs()`. */
+  readonly logs?: boolean;
   /** Gets what the function gives to `current_call().report`: perhaps not each report, but always the last. */
   readonly onReport?: (report: Report) => void;
 }
