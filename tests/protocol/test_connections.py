@@ -122,9 +122,10 @@ def test_a_cut_at_any_byte_of_the_answer_leaves_the_outcome_unknown():
     server = greeted_server(LaneFraming)
     whole_calls(server, frames_of([], 0, framing_class=LaneFraming))
     frame, source = call_frame(VALUES, 0)
-    server.send_last(
+    server.send(
         ExchangeResponse(result={"payload": ExchangeRequest.FromString(frame).call.arguments}).SerializeToString(),
         source,
+        is_last=True,
     )
     answer = b"".join(drain(server))
     for size in range(len(answer)):
@@ -203,7 +204,7 @@ def test_the_server_takes_one_call_at_a_time_and_counts_those_that_it_took(frami
     for step in itertools.takewhile("goodbye".__ne__, steps):
         if step == "answer":
             with pytest.raises(RuntimeError) if not is_busy else np.errstate():
-                server.send_last(RESULT)
+                server.send(RESULT, is_last=True)
             is_busy = False
             drain(server)
             continue
@@ -235,7 +236,7 @@ def test_an_answer_that_overtakes_its_call_spends_the_stream(framing_class):
 def test_a_payload_has_gone_only_when_the_link_asks_for_more(framing_class):
     server = greeted_server(framing_class)
     whole_calls(server, frames_of([], 0, framing_class=framing_class))
-    server.send_last(RESULT, tag="result")
+    server.send(RESULT, tag="result", is_last=True)
     assert server.outgoing() and not server.gone and not server.is_at_rest
     assert server.outgoing() is None and list(server.gone) == ["result"] and server.is_at_rest
 
@@ -249,7 +250,7 @@ def test_a_stream_is_not_at_rest_while_its_client_has_a_slot_to_read(framing_cla
     server.slots = Slots("m", memory, 4, 512, is_client=False)
     frame, source = call_frame(VALUES[:1], 0)
     payload = ExchangeRequest.FromString(frame).call.arguments
-    server.send_last(ExchangeResponse(result={"payload": payload}).SerializeToString(), source)
+    server.send(ExchangeResponse(result={"payload": payload}).SerializeToString(), source, is_last=True)
     [[received]] = whole_calls(client, drain(server))
     assert np.array_equal(received, VALUES[0]) and not server.is_at_rest
     whole_calls(server, drain(client))

@@ -1,6 +1,6 @@
 """The server's end of a stream.
 
-    IDLE -- Call or Query --> BUSY -- send_last --> IDLE
+    IDLE -- Call or Query --> BUSY -- the last frame --> IDLE
 
 Either may go, by `say_goodbye`, to CLOSING, where nothing more is read and no call starts, and then to CLOSED.
 """
@@ -59,18 +59,18 @@ class ServerConnection(Connection[Tag]):
         """Whether it could end with nothing lost. A slot that the client has yet to read would be used again."""
         return self.state is IDLE and not (self._outbox or self._with_link or self._in_flight)
 
-    def send(self, frame: bytes, source: Source = NO_BODY, tag: Tag | None = None) -> None:
-        """Send a frame of the current call. `tag` appears in `gone` when the link has written it."""
+    def send(self, frame: bytes, source: Source = NO_BODY, tag: Tag | None = None, is_last: bool = False) -> None:
+        """Send a frame of the current call. `tag` appears in `gone` when the link has written it.
+
+        The last is a Result, Failure or Reply. The next call may come before it has left.
+        """
         if self.state is not BUSY:
             raise RuntimeError(f"a frame of a call on a stream that is {self.state.name}")
         self._payloads_queued += 1
         self._outbox.append((frame, source, tag))
         self.has_output = True
-
-    def send_last(self, frame: bytes, source: Source = NO_BODY, tag: Tag | None = None) -> None:
-        """Send the Result, Failure or Reply that ends the current call. The next may come before it has left."""
-        self.send(frame, source, tag)
-        self.state = IDLE
+        if is_last:
+            self.state = IDLE
 
     def say_goodbye(self, failure: bytes = b"", source: Source = NO_BODY, tag: Tag | None = None) -> None:
         if not self.is_open:

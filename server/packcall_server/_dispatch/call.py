@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
-import itertools
 import secrets
 import threading
 import time
@@ -265,11 +264,11 @@ class Call(Entrant):
         return await asyncio.wrap_future(signal)
 
     def write_timings(self, timings: Timings) -> None:
-        """Of a call that has failed, as far as it got."""
-        moments = self.admitted_at, self.received_at, self.started_at, self.finished_at
+        """As far as it has got."""
         now = time.perf_counter()
-        spans = (begin and (end or now) - begin for begin, end in itertools.pairwise(moments))
-        timings.receive_seconds, timings.queue_seconds, timings.run_seconds = spans
+        timings.receive_seconds = (self.received_at or now) - self.admitted_at
+        timings.queue_seconds = self.received_at and (self.started_at or now) - self.received_at
+        timings.run_seconds = self.started_at and (self.finished_at or now) - self.started_at
 
     def mark_sent(self, exporter: ResultExporter, payload_index: int) -> None:
         """The refs are now the caller's, unless it reports that this payload never arrived."""

@@ -59,7 +59,7 @@ class Conversation(abc.ABC):
         """The short way of `read_arguments`, for a few scalars by position."""
         return None
 
-    def seal_scalar(self, value: Any, timings: Timings) -> Any:
+    def seal_scalar(self, value: Any) -> Any:
         """The short way of `new_reply`, `add` and `seal`, or None."""
         return None
 

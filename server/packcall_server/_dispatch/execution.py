@@ -103,7 +103,7 @@ class Execution:
         if not request.time_repeat:
             call.run_times.append(call.finished_at - call.started_at)
         result = self._check(result, None if request.time_repeat else "result")
-        if (sealed := conversation.seal_scalar(result, self._timings())) is not None:
+        if (sealed := conversation.seal_scalar(result)) is not None:
             if call.error is not None or call.deadline is not None:
                 call.check_wanted()
             return sealed, NO_REFS
@@ -116,15 +116,8 @@ class Execution:
         if reply.body_size and callee.placement.gate and callee.owner is None and not callee.placement.is_remote:
             # Its slot passes on before the result is sent, and the next call may reuse its buffer.
             reply.snapshot()
-        return self._conversation.seal(reply, self._timings())
-
-    def _timings(self) -> Timings:
-        call = self._call
-        return Timings(
-            receive_seconds=call.received_at - call.admitted_at,
-            queue_seconds=call.started_at - call.received_at,
-            run_seconds=(call.finished_at or time.perf_counter()) - call.started_at,
-        )
+        self._call.write_timings(timings := Timings())
+        return self._conversation.seal(reply, timings)
 
     async def _call_function(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
         call, callee = self._call, self._callee

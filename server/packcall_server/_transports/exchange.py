@@ -26,6 +26,7 @@ from packcall_server._dispatch.budget import Claim
 from packcall_server._dispatch.call import GONE, Call, Outcome
 from packcall_server._dispatch.dispatch import DRAINING, Dispatcher
 from packcall_server._dispatch.execution import Execution
+from packcall_server._refs.exporter import NO_REFS
 from packcall_server._transports.exchange_call import ExchangeCall, OnSent, read_request
 from packcall_server._transports.link import ServerLink
 from packcall_server._transports.queries import Queries
@@ -140,7 +141,7 @@ class Exchange:
             if (request.shared_memory and slots is None) or not self.takes_calls:
                 why = "the shared mapping is closed" if self.takes_calls else "this lane is for queries"
                 raise Unavailable(f"{why}; the function did not run")
-            call = self._dispatcher.admit(request)
+            call = (self._admission if request.job is None else self._dispatcher.jobs).admit(request)
         except PackcallError as error:
             sink.discard()
             self._send_failure(error)
@@ -178,10 +179,12 @@ class Exchange:
             self.link.flush()
         else:
             (frame, source), exporter = outcome
-            current.count_payload(exporter, len(frame) + source.size)
+            call.bytes_sent += len(frame) + source.size
+            if exporter is not NO_REFS:
+                call.mark_sent(exporter, current.payloads_sent)
             # A small reply borrows nothing, so only a drain needs to hear when it has gone.
             waits = source.size or self._admission.state is DRAINING
-            self.connection.send_last(frame, source, functools.partial(_finish, call) if waits else None)
+            self.connection.send(frame, source, functools.partial(_finish, call) if waits else None, is_last=True)
             self.link.flush()
             if not waits:
                 call.admission.finish(call, None)
@@ -208,7 +211,7 @@ class Exchange:
             sink.discard()
 
     def _send_failure(self, error: PackcallError, call: Call | None = None) -> None:
-        self.connection.send_last(*self._failure(error, call), _ignore)
+        self.connection.send(*self._failure(error, call), _ignore, is_last=True)
         if isinstance(error, ProtocolError):
             self.end(None)
 
@@ -289,7 +292,9 @@ class Exchange:
         if isinstance(outcome, PackcallError):
             self._send_failure(outcome)
         else:
-            self.connection.send_last(pb.ExchangeResponse(reply=pb.Reply(response=outcome)).SerializeToString())
+            self.connection.send(
+                pb.ExchangeResponse(reply=pb.Reply(response=outcome)).SerializeToString(), is_last=True
+            )
 
     def _read_on_after(self, work: Coroutine[Any, Any, Any], then: Callable[[Any], None]) -> None:
         def resume(done: concurrent.futures.Future[Any]) -> None:

@@ -75,8 +75,8 @@ class ExchangeCall(Conversation):
     is_duplex = True
     is_ended = False
     inboxes: Mapping[int, Inbox] = {}
+    payloads_sent = 0
 
-    _payloads_sent = 0
     # The link's owner writes what was granted, and the function's thread what was used. No bytes means no bound.
     _items_granted = _items_used = _bytes_granted = _bytes_used = 0
     _wants_credit: Signal | None = None
@@ -126,12 +126,15 @@ class ExchangeCall(Conversation):
             result.versions.extend(self.versions)
         return self._complete(frame, reply)
 
-    def seal_scalar(self, value: Any, timings: Timings) -> tuple[bytes, Source] | None:
-        frame = ExchangeResponse()
+    def seal_scalar(self, value: Any) -> tuple[bytes, Source] | None:
+        frame, call = ExchangeResponse(), self.call
         result = frame.result
         if self.versions or not write_scalars((value,), result.payload.values):
             return None
-        result.timings.CopyFrom(timings)
+        timings = result.timings
+        timings.receive_seconds = call.received_at - call.admitted_at
+        timings.queue_seconds = call.started_at - call.received_at
+        timings.run_seconds = call.finished_at - call.started_at
         return frame.SerializeToString(), NO_BODY
 
     def begin_iteration(self) -> None:
@@ -262,12 +265,6 @@ class ExchangeCall(Conversation):
         for inbox in self.inboxes.values():
             inbox.fail(self._why_ended())
 
-    def count_payload(self, exporter: ResultExporter, size: int) -> None:
-        if exporter is not NO_REFS:
-            self.call.mark_sent(exporter, self._payloads_sent)
-        self.call.bytes_sent += size
-        self._payloads_sent += 1
-
     def _why_ended(self) -> PackcallError:
         return self.call.error or Cancelled("the call has ended")
 
@@ -299,6 +296,9 @@ class ExchangeCall(Conversation):
         if self.is_ended:
             return on_sent(False)
         if exporter is not None:
-            self.count_payload(exporter, len(frame) + source.size)
+            if exporter is not NO_REFS:
+                self.call.mark_sent(exporter, self.payloads_sent)
+            self.call.bytes_sent += len(frame) + source.size
+            self.payloads_sent += 1
         self._exchange.connection.send(frame, source, None if sent is None else on_sent)
         self._exchange.link.flush()
