@@ -220,7 +220,7 @@ def test_a_sweep_goes_by_each_records_own_time(serve, tmp_path):
 
 def test_another_replica_lists_a_long_job_behind_many_newer(serve, tmp_path, monkeypatch):
     monkeypatch.setattr(queries, "_MOST_LISTED", 3)
-    near, far = (serve(store=tmp_path, lease_seconds=1) for _ in range(2))
+    near, far = (serve(store=tmp_path) for _ in range(2))
     with packcall.connect(near.address) as first, packcall.connect(far.address) as second:
         job = first.function("held").spawn()
         wait_until(lambda: job.status().started)

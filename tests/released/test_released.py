@@ -1,4 +1,4 @@
-"""Each release's client works with today's server, and today's client with each release's server."""
+"""Each release's client works with today's server, and today's client refuses an older server clearly."""
 
 import io
 import os
@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
+import packcall
 from tests.support import ROOT
 
-RELEASES = ["f1ded37"]
+RELEASES = ["f1ded37", "08e73eb"]
 HERE = Path(__file__).parent
 
 pytestmark = pytest.mark.slow
@@ -31,13 +32,16 @@ def sources(root):
     return {"PYTHONPATH": os.pathsep.join([str(root / "client"), str(root / "server")])}
 
 
-@pytest.mark.parametrize("old_end", ["client", "server"])
-def test_a_released_end_works_with_todays_other_end(release, serve_process, old_end):
-    client_root, server_root = (release, ROOT) if old_end == "client" else (ROOT, release)
-    environment = {**sources(server_root), "PACKCALL_TOKEN": "sesame"}
-    server = serve_process(HERE / "served.py", "--lease-seconds", 2, env=environment)
-    assert bool(server.direct_address) == (old_end == "client")
+def test_a_released_client_works_with_todays_server(release, serve_process):
+    server = serve_process(HERE / "served.py", "--lease-seconds", 2, env={"PACKCALL_TOKEN": "sesame"})
     command = [sys.executable, HERE / "calls.py", server.address]
-    done = subprocess.run(command, env={**os.environ, **sources(client_root)}, capture_output=True, text=True)
-    assert done.stdout.startswith(str(client_root)), done.stderr
+    done = subprocess.run(command, env={**os.environ, **sources(release)}, capture_output=True, text=True)
+    assert done.stdout.startswith(str(release)), done.stderr
     assert server.stop() == 0
+
+
+def test_todays_client_says_to_upgrade_a_released_server(release, serve_process):
+    server = serve_process(HERE / "served.py", env=sources(release))
+    with packcall.connect(server.address) as client, pytest.raises(packcall.ProtocolError, match="upgrade") as caught:
+        client.call("echo", 1)
+    assert caught.value.ran is False

@@ -129,7 +129,3 @@ class AsyncMapFeed(MapFeed):
             if is_read.done():
                 return
             await self._add_frames()
-
-    def _wants_more(self) -> bool:
-        has_failed = any(frame.error is not None for frame in self._frames)
-        return self._arguments is not None and self._has_room() and not has_failed

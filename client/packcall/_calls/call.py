@@ -36,6 +36,7 @@ from packcall._errors import (
 )
 from packcall._io import forks
 from packcall._io.backoff import Backoff
+from packcall._io.blocking import BlockingDriver
 from packcall._io.keeper_work import errand
 from packcall._io.link import BROKEN, EVENT_BYTES, PROGRESS, Attempt, Link
 from packcall._io.waiter import EnclosingCall, Waiter, enclosing_call, timed_out, waiting_call
@@ -283,6 +284,11 @@ class Call:
         assert self._attempt is not None
         return self._attempt.ended_at - self._started_at
 
+    def on_event(self, wake: Callable[[], object]) -> None:
+        """Call this, from any thread, when `is_ready` may have become true."""
+        assert self._attempt is not None
+        self._attempt.wake = wake
+
     @property
     def has_failed_on_the_server(self) -> bool:
         """Otherwise an error is this client's own, and says nothing of how far the server got."""
@@ -441,8 +447,8 @@ class Call:
         header, lease, slots = self.header, replica.lease, replica.slots
         self._is_read_to_the_end = True  # There is nothing to abandon yet.
         header.number, header.lease = next(self._session.call_numbers), lease.id
-        if lease.just_dropped or self._tried:
-            header.release[:] = lease.take_just_dropped()
+        if lease.just_dropped:
+            header.release.extend(lease.take_just_dropped())
         if self.deadline is not None:
             header.timeout_seconds = self._time_left(self.deadline)
         header.shared_memory = slots.name if slots else ""
@@ -547,7 +553,8 @@ class Call:
         if not 0 < message.callback <= len(self.exporter.callbacks):
             raise ProtocolError(f"the server called callback {message.callback}, which this call does not have")
         if self._callbacks is None:
-            self.park()
+            if not isinstance(self.waiter, BlockingDriver):
+                self.park()  # Its answers are sent by other tasks than the one that pumps.
             self.exporter.owner = self.replica
             send = functools.partial(self._link.send_answer, self._attempt)
             self._callbacks = Callbacks(self.exporter, send)

@@ -49,6 +49,11 @@ class Handle:
         if not is_borrowed:
             replica.lease.note_ref()
 
+    @property
+    def is_held(self) -> bool:
+        """Whether it is for this process to release."""
+        return not self.is_released and self._session is self.core.session
+
     def locate(self, core: ClientCore) -> tuple[Replica, str]:
         """Its replica, as this client knows that, and the id to send there."""
         if self._session is core.session:
@@ -59,7 +64,7 @@ class Handle:
         return _find_replica(core, place), place.id
 
     async def release(self, waiter: Waiter) -> None:
-        if self.is_released or self._session is not self.core.session:
+        if not self.is_held:
             self.is_released = True
             return
         replica, session = self.replica, self.core.session

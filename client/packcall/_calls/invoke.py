@@ -46,7 +46,6 @@ async def conduct(call: Call, core: ClientCore) -> Any:
     await call.start()
     kind, sink = await call.receive()
     if kind == "iteration":
-        call.park()
         return core.driver.iterate(GeneratorFeed(call, core))
     if kind != "result":
         raise ProtocolError(f"the server sent {kind} for a call that is not a generator")
@@ -146,7 +145,9 @@ class GeneratorFeed:
                 self._end()
                 return []
             self._credit -= 1
-            self._bytes_to_grant += sink.size
+            if sink.size:
+                self._bytes_to_grant += sink.size
+                call.park()  # Small items wait in the socket. Large ones are read while the caller works.
             item = await call.decode_result(sink)
             # Credit in bytes bounds only bodies, so that in items follows their size too.
             self._top_up(call, min(self._ahead, _BACKLOG_BYTES // sink.decoded_size))

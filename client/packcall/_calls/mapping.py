@@ -176,6 +176,10 @@ class MapFeed:
             return True
         return self._source_pace > max(_FRAME_SECONDS, 4 * self._round_trip)
 
+    def _wants_more(self) -> bool:
+        has_failed = any(frame.error is not None for frame in self._frames)
+        return self._arguments is not None and self._has_room() and not has_failed
+
     def _has_room(self) -> bool:
         frames = self._frames
         return not frames or (

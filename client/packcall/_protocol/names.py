@@ -47,6 +47,7 @@ MOST_KEY_BYTES = 256
 BUILTIN_PREFIX = "packcall."
 PUT = "packcall.put"
 FETCH = "packcall.fetch"
+RELEASE = "packcall.release"
 NAMED_PREFIX = "packcall.named."
 LOAD_LIBRARY = "packcall.load_library"
 

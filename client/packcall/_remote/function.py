@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import functools
 import inspect
 import statistics
 from collections.abc import AsyncIterable, Callable, Generator, Mapping
@@ -22,6 +23,7 @@ from packcall._calls.logs import Logs
 from packcall._calls.mapping import MapFeed
 from packcall._calls.options import CallStats, Options, Progress
 from packcall._calls.reading import open_readings
+from packcall._calls.threaded_mapping import ThreadedMapFeed, may_wait
 from packcall._errors import FunctionNotFound, PackcallError
 from packcall._io.blocking import BLOCKING, BlockingItems, run_now
 from packcall._io.loop import LoopDriver
@@ -128,7 +130,8 @@ class Function:
         if isinstance(self._core.driver, LoopDriver) and any(isinstance(each, AsyncIterable) for each in iterables):
             feed = AsyncMapFeed(self._core, self._target, self._options, iterables)
         else:
-            feed = MapFeed(self._core, self._target, self._options, zip(*iterables, strict=False))
+            kind = ThreadedMapFeed if self._core.is_blocking and any(map(may_wait, iterables)) else MapFeed
+            feed = kind(self._core, self._target, self._options, zip(*iterables, strict=False))
         results: BlockingItems = self._core.driver.iterate(feed)
         return results
 
@@ -187,4 +190,9 @@ class Function:
 
 
 def builtin(core: ClientCore, name: str, timeout: float | None, progress: Progress, out: Any = None) -> Function:
-    return Function(core, Target(name), Options(core.session.timeout if timeout is None else timeout, progress, out))
+    timeout = core.session.timeout if timeout is None else timeout
+    options = _plain_options(timeout) if progress is None and out is None else Options(timeout, progress, out)
+    return Function(core, Target(name), options)
+
+
+_plain_options = functools.lru_cache(maxsize=16)(Options)

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from typing_extensions import Self
 
-from packcall._calls.call import Target
+from packcall._calls.call import Call, Target, cancelled
 from packcall._calls.handles import Handle, Referring
 from packcall._calls.options import Options, Progress
-from packcall._io.blocking import BLOCKING, run_now
+from packcall._io.blocking import BLOCKING, BlockingDriver, run_now
+from packcall._io.waiter import Waiter, deadline_after
 from packcall._protocol import names
 from packcall._remote.function import Function, RemoteDoc, builtin
 from packcall._values import dtypes
 from packcall._values.engine import Engine
 from packcall.v1 import value_pb2 as pb
+
+_PLAIN = Options()
+_LANE_SECONDS = 0.5
 
 
 class RefOwner(Referring):
@@ -22,13 +27,13 @@ class RefOwner(Referring):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        run_now(self._handle.release(BLOCKING))
+        run_now(_release(self._handle, BLOCKING))
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self._handle.release(self._handle.core.driver)
+        await _release(self._handle, self._handle.core.driver)
 
 
 class Ref(RefOwner):
@@ -71,4 +76,22 @@ def release(ref: RefOwner) -> Any:
     """Release a ref or an object. Releasing twice is harmless. With the asyncio client, await this."""
     if not isinstance(ref, Referring):
         raise TypeError(f"release takes a ref or a remote object, not {type(ref).__name__}")
-    return ref._handle.core.driver.run(ref._handle.release, None)
+    return ref._handle.core.driver.run(functools.partial(_release, ref._handle), None)
+
+
+async def _release(handle: Handle, waiter: Waiter) -> None:
+    """An open lane is several times quicker than the RPC, which is left for when that fails."""
+    if handle.is_held and isinstance(waiter, BlockingDriver):
+        target = Target(names.RELEASE, replica=handle.replica)
+        call = Call(handle.core, waiter, target, _PLAIN, deadline_after(_LANE_SECONDS))
+        try:
+            call.header.release.append(handle.id)
+            if call.result_at_once():
+                handle.is_released = True
+                return
+        except BaseException as error:
+            call.close(error)
+            handle.drop()
+            raise
+        call.close(cancelled())
+    await handle.release(waiter)

@@ -46,6 +46,7 @@ class Callees:
         self._builtins: dict[str, Callee] = {}
         self.add_builtin(names.PUT, _put, makes_ref=True)
         self.add_builtin(names.FETCH, _fetch, makes_ref=False)
+        self.add_builtin(names.RELEASE, lambda: None, makes_ref=False)
 
     def add_builtin(self, name: str, function: Callable[..., Any], *, makes_ref: bool) -> None:
         routine = Routine(function, name)

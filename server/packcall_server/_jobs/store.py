@@ -105,6 +105,7 @@ class JobStore:
         self._held: File | None = None
         # The lease lists these, since the records of long jobs are not among the newest.
         self._unfinished_keys: set[str] = set()
+        self._listed_keys: set[str] = set()
         while (found := blobs.get(_SCOPE)) is None:
             fields = {"scope": secrets.token_hex(8), "secret": secrets.token_hex(32)}
             blobs.put_if_absent(_SCOPE, json.dumps(fields).encode())
@@ -116,7 +117,7 @@ class JobStore:
 
     def claim(self, record: Record) -> Record | None:
         """Write a new job's record. If a job that counts has its id already, return that instead."""
-        self.renew_lease()
+        self.renew_lease(lists_jobs=False)
         key = _record_key(record.caller, record.id)
         while True:
             found, tag = self._read_judged(key)
@@ -192,19 +193,20 @@ class JobStore:
             self._blobs.delete(key)
         return {key.rpartition("/")[2] for key in keys}
 
-    def renew_lease(self) -> None:
+    def renew_lease(self, lists_jobs: bool = True) -> None:
         with self._renewing:
-            now = time.time()
-            if 0 <= now - self._renewed_at < self._lease_seconds / 4:
+            now, keys = time.time(), self._unfinished_keys.copy()
+            is_due = not 0 <= now - self._renewed_at < self._lease_seconds / 4
+            if not (is_due or (lists_jobs and keys - self._listed_keys)):
                 return
             if self._held is None and self._blobs.is_local:
                 # The kernel drops its lock when this process dies, so that nobody need wait for the lease to end.
                 held = self._blobs.new_file()
                 self._blobs.put_file(f"jobs/runs/{self._run}.lock", held)
                 self._held = held
-            lease = {"until": now + self._lease_seconds, "jobs": list(self._unfinished_keys.copy())}
+            lease = {"until": now + self._lease_seconds, "jobs": list(keys)}
             self._blobs.put(f"jobs/runs/{self._run}.json", json.dumps(lease).encode())
-            self._renewed_at = now
+            self._renewed_at, self._listed_keys = now, keys
 
     def sweep(self) -> None:
         """Remove what has expired by its own record, whichever server wrote it."""
