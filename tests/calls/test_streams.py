@@ -68,16 +68,71 @@ async def test_several_streams_and_one_inside_a_value_and_on_a_method(app, clien
     assert await got(mixer.mix(iter(range(200)), {"right": counting(200)})) == [(n, n) for n in range(200)]
 
 
-async def test_a_source_may_reuse_its_buffer_and_send_refs(client):
+@pytest.mark.parametrize(("size", "copies"), [(200_000, 1), (200_000, 3), (9 * MIB, 1)])
+async def test_a_source_may_reuse_its_buffer(app, client, size, copies):
     def frames():
-        buffer = np.empty(3 * MIB, np.uint8)
-        for shade in range(12):
+        buffer = np.empty(size, np.uint8)
+        for shade in range(count):
             buffer[:] = shade
-            yield buffer
+            yield [buffer] * copies
 
-    assert [set(frame[::4096]) for frame in await listed(client.call("echo", frames()))] == [{n} for n in range(12)]
+    count = min(100, 60 * MIB // size)
+    app.function("shades")(lambda items: [sorted({int(n) for each in item for n in each[::4096]}) for item in items])
+    assert await got(client.call("shades", frames())) == [[shade] for shade in range(count)]
+
+
+async def test_items_may_be_refs_and_callbacks(app, client):
     ref = await got(client.put([1, 2]))
     assert await listed(client.call("echo", iter([ref, None, {"a": 1.5}]))) == [[1, 2], None, {"a": 1.5}]
+    app.function("call_each")(lambda callbacks: [callback(-2) for callback in callbacks])
+    assert await got(client.call("call_each", iter([lambda n: n + 1, lambda n: n * 2]))) == [-1, -4]
+
+
+async def test_a_long_stream_of_refs_keeps_only_the_latest(app, server, client, status, latch):
+    app.function("numbers")(lambda count: ([number] for number in range(count)))
+    app.function("add_up")(lambda lists: (sum(number for [number] in lists), latch.hold())[0])
+    count = 3 * streams.MOST_ITEMS_AHEAD
+    future = client.function("add_up").submit(await got(client.function("numbers").options(keep=True)(count)))
+    await latch.reached()
+    await until(lambda: status(server).refs <= streams.MOST_ITEMS_AHEAD + 1)
+    latch.open()
+    assert await finished(future) == sum(range(count))
+
+
+async def test_a_second_try_never_takes_its_generator_for_an_empty_one(client):
+    numbers = (number for number in range(5))
+    with pytest.raises(packcall.FunctionNotFound):
+        await got(client.call("missing", numbers))
+    await asyncio.sleep(0.02)
+    assert await got(client.call("total", numbers)) == 10
+    with pytest.raises(packcall.BadArgument, match="an earlier call has read this generator"):
+        await got(client.call("total", numbers))
+
+
+async def test_a_refusal_that_a_source_met_does_not_say_that_the_function_did_not_run(client):
+    def refused():
+        yield 1
+        raise packcall.Unavailable("of another server")
+
+    with pytest.raises(packcall.Unavailable, match="another server") as raised:
+        await got(client.call("total", refused()))
+    assert raised.value.ran is None
+
+
+def test_a_source_that_calls_the_object_which_waits_for_it_is_refused(app, server):
+    app.object(type("Box", (), {"fill": lambda self, items: list(items), "size": lambda self: 7}))
+    with packcall.connect(server.address, timeout=PATIENCE) as client:
+        box, other = client.call("Box"), client.call("Box")
+        assert box.fill(other.size() for _ in range(2)) == [7, 7]
+        with pytest.raises(packcall.BadArgument, match="Box.size would deadlock"):
+            box.fill(box.size() for _ in range(2))
+
+
+async def test_a_function_that_never_reads_leaves_the_link_fit_for_the_next_call(app, client):
+    app.function("ignore")(lambda values: "done")
+    for size in (1, 9 * MIB):
+        assert await got(client.call("ignore", itertools.repeat(bytes(size)))) == "done"
+        assert await got(client.call("total", iter([1, 2]))) == 3
 
 
 async def test_a_source_may_wait_for_the_calls_own_results(client):

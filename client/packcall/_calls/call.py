@@ -371,7 +371,7 @@ class Call:
         if self._callbacks is not None:
             self._callbacks.cancel()
         for sender in self._senders:
-            sender.close()
+            sender.close(was_refused=isinstance(error, PackcallError) and error.ran is False)
         if (leave := self._leave_enclosing) is not None:
             self._leave_enclosing = None
             leave()
@@ -528,6 +528,8 @@ class Call:
             raise ProtocolError(f"the server wants stream {credit.stream}, which this call does not have")
 
         def fail(error: BaseException) -> None:
+            if isinstance(error, PackcallError) and error.ran is False:
+                error.ran = None  # That was said of a call that the source made.
             errors.append(error)
             self.stop(cancelled())
 
@@ -536,7 +538,7 @@ class Call:
         self._attempt.on_credit = lambda credit: senders[credit.stream - 1].grant(credit)
         senders[credit.stream - 1].grant(credit)
         for sender in senders:
-            sender.start(self.exporter, functools.partial(self._link.send_answer, self._attempt), fail)
+            sender.start(credit.caller, self.exporter, functools.partial(self._link.send_answer, self._attempt), fail)
 
     async def _send_when_ready(self, refusal: PackcallError) -> None:
         while await wait_for_server(self._session, refusal, self._started_at, self.waiter, self.deadline):

@@ -184,11 +184,19 @@ class ArgumentExporter(Exporter):
         if any(value is other for other in self.sources):
             raise ValueProblem("cannot send one iterator twice", "its items can go to only one parameter")
         self.sources.append(value)
+        self.callbacks = list(self.callbacks)  # Its items may add to them.
         message.stream.id = len(self.sources)
         return True
 
+    def for_item(self) -> ArgumentExporter:
+        """One that holds only the refs of a stream's next item."""
+        other = ArgumentExporter(self._core)
+        other.owner, other.callbacks = self.owner, self.callbacks
+        return other
+
     def export_callable(self, value: Callable[..., Any], message: value_pb2.Value) -> bool:
-        self.callbacks = self.callbacks or []
+        if isinstance(self.callbacks, tuple):
+            self.callbacks = []
         self.callbacks.append(value)
         message.callback.id = len(self.callbacks)
         return True

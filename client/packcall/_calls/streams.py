@@ -6,17 +6,20 @@ Each source is read by a thread or a task of its own, since it may block, or wai
 from __future__ import annotations
 
 import asyncio
+import collections
 import contextlib
 import contextvars
 import threading
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from packcall._calls.handles import ArgumentExporter
-from packcall._errors import PackcallError, undeliverable
+from packcall._errors import BadArgument, PackcallError, undeliverable
 from packcall._io.blocking import BLOCKING, run_now
 from packcall._io.loop import LoopDriver, call_soon
-from packcall._io.waiter import Mailbox, Waiter
+from packcall._io.waiter import Mailbox, Waiter, waiting_call
 from packcall._protocol import names
 from packcall._protocol.source import NO_BODY, Source
 from packcall._values.encode import Encoder
@@ -24,20 +27,32 @@ from packcall._values.scalars import write_scalars
 from packcall.v1.exchange_pb2 import ExchangeRequest, StreamCredit
 
 AnySource = Iterator[Any] | AsyncIterator[Any]
+Send = Callable[[bytes, Source, Callable[[], object] | None], None]
+Fail = Callable[[BaseException], None]
 
 _END = object()
+# A source may reuse its buffer. A smaller item is copied, and a larger one is waited for until it has gone.
+_MOST_COPIED_BYTES = 256 << 10
+
+# A call that was tried again with one of these would take it for an empty stream.
+_spent: weakref.WeakSet[AnySource] = weakref.WeakSet()
 
 
 class StreamSender:
     """Make it where the call is made: an async source belongs to that loop, and any source to that context."""
 
     def __init__(self, number: int, source: AnySource, is_async_client: bool) -> None:
+        self._is_generator = isinstance(source, GeneratorType | AsyncGeneratorType)
+        if self._is_generator and source in _spent:
+            raise BadArgument("an earlier call has read this generator and closed it; make a new one for each call")
         self._number = number
         self._source = source
         self._is_async = isinstance(source, AsyncIterator) and (is_async_client or not isinstance(source, Iterator))
         self._loop = asyncio._get_running_loop() if self._is_async and is_async_client else None
         self._context = contextvars.copy_context()
-        self._credits = Mailbox()
+        self._credits, self._gone = Mailbox(), Mailbox()
+        # What holds the refs of the items that the server may have yet to read.
+        self._held: collections.deque[ArgumentExporter] = collections.deque()
         self._started = threading.Lock()
         self._task: asyncio.Task[Any] | None = None
         self._is_over = False
@@ -45,16 +60,19 @@ class StreamSender:
     def grant(self, credit: StreamCredit) -> None:
         self._credits.put(credit)
 
-    def start(
-        self, exporter: ArgumentExporter, send: Callable[[bytes, Source], None], fail: Callable[[BaseException], None]
-    ) -> None:
-        self._start(lambda waiter: self._send_all(waiter, exporter, send, fail))
+    def start(self, caller: str, exporter: ArgumentExporter, send: Send, fail: Fail) -> None:
+        self._start(lambda waiter: self._send_all(waiter, caller, exporter, send, fail))
 
-    def close(self) -> None:
-        """From any thread. A plain source that is inside `next` is closed when that returns."""
+    def close(self, was_refused: bool) -> None:
+        """From any thread. A plain source that is inside `next` is closed when that returns.
+
+        One that a refused call has not read is left as it is, for another try.
+        """
         self._is_over = True
         self._credits.put(None)
-        self._start(lambda waiter: self._close_source())
+        self._gone.put(None)
+        if not was_refused:
+            self._start(lambda waiter: self._close_source())
         if (task := self._task) is not None:
             call_soon(task.get_loop(), lambda: self._task and self._task.cancel())
 
@@ -64,30 +82,32 @@ class StreamSender:
 
         if not self._started.acquire(blocking=False):
             return
+        if self._is_generator:
+            _spent.add(self._source)
         if (loop := self._loop) is not None:
             call_soon(loop, self._context.run, lambda: _hold(loop.create_task(work(LoopDriver()))))
         else:
             threading.Thread(target=self._context.run, args=[on_a_thread], name="packcall-source", daemon=True).start()
 
-    async def _send_all(
-        self,
-        waiter: Waiter,
-        exporter: ArgumentExporter,
-        send: Callable[[bytes, Source], None],
-        fail: Callable[[BaseException], None],
-    ) -> None:
+    async def _send_all(self, waiter: Waiter, caller: str, exporter: ArgumentExporter, send: Send, fail: Fail) -> None:
         source: Any = self._source
         self._task = asyncio.current_task() if self._is_async else None
+        waiting_call.set(f"{waiting_call.get()} {caller}".strip())
         items = size = count = 0
         try:
             while not self._is_over:
                 if items <= 0 or size <= 0:
                     if (credit := await waiter.next_event(self._credits, None)) is not None:
                         items, size = items + credit.items, size + credit.bytes
+                        self._held = collections.deque(self._held, max(items, self._held.maxlen or 0))
                     continue
                 item = await anext(source, _END) if self._is_async else next(source, _END)
-                frame, body = self._encode(item, count, exporter)
-                send(frame, body)
+                frame, body, is_borrowed = self._encode(item, count, exporter)
+                if is_borrowed:
+                    send(frame, body, lambda: self._gone.put(None))
+                    await waiter.next_event(self._gone, None)
+                else:
+                    send(frame, body, None)
                 if item is _END:
                     break
                 items, size, count = items - 1, size - body.size, count + 1
@@ -98,19 +118,21 @@ class StreamSender:
             self._task = None
             await self._close_source()
 
-    def _encode(self, item: Any, count: int, exporter: ArgumentExporter) -> tuple[bytes, Source]:
-        frame, body = ExchangeRequest(), NO_BODY
+    def _encode(self, item: Any, count: int, exporter: ArgumentExporter) -> tuple[bytes, Source, bool]:
+        frame, body, is_borrowed = ExchangeRequest(), NO_BODY, False
         message = frame.stream_items
         message.stream, message.end = self._number, item is _END
         if item is not _END and not write_scalars((item,), message.payload.values):
+            self._held.append(exporter := exporter.for_item())
             encoder = Encoder(message.payload, exporter, columns=True)
             try:
                 encoder.add(item, f"stream[{count}]")
             except PackcallError as error:  # Its own class would claim that the function did not run.
                 raise undeliverable(error) from None
-            encoder.snapshot()  # The source may reuse its buffer.
+            if not (is_borrowed := encoder.body_size > _MOST_COPIED_BYTES):
+                encoder.snapshot()
             body = Source(encoder, names.SERVER_FEATURES)
-        return frame.SerializeToString(), body
+        return frame.SerializeToString(), body, is_borrowed
 
     async def _close_source(self) -> None:
         source: Any = self._source

@@ -143,6 +143,8 @@ class GrpcLink(Link):
             with self._lock:
                 try:
                     message = self._connection.outgoing()
+                    while self._connection.gone:
+                        self._connection.gone.popleft()()
                     if self._connection.progress:
                         self._report_progress()
                 except Exception as error:

@@ -98,11 +98,13 @@ class Link(abc.ABC):
                 self._connection.send_credit(items, size)
                 self._send_more()
 
-    def send_answer(self, attempt: Attempt, frame: bytes, source: Source) -> None:
+    def send_answer(
+        self, attempt: Attempt, frame: bytes, source: Source, on_gone: Callable[[], object] | None = None
+    ) -> None:
         with self._lock:
             if self._attempt is attempt:
                 attempt.bytes_sent += len(frame) + source.size
-                self._connection.send_answer(frame, source)
+                self._connection.send_answer(frame, source, on_gone)
                 self._send_more()
 
     def finish(self) -> bool:

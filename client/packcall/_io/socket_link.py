@@ -166,6 +166,8 @@ class SocketLink(Link):
                 self._deliver()
             if pump.wants_to_write or connection.has_output:
                 pump.write()
+                while connection.gone:
+                    connection.gone.popleft()()
                 if connection.progress:
                     self._report_progress()
         except Exception as error:

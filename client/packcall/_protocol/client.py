@@ -9,6 +9,7 @@ An answer that comes while something is still being sent leads to SPENT. Any sta
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -54,7 +55,7 @@ _LEGAL_FRAMES = {
 }
 
 
-class ClientConnection(Connection[None]):
+class ClientConnection(Connection[Callable[[], object]]):
     """Its events are whole frames, with their bodies. `peer` names the server in errors."""
 
     def __init__(self, framing: Framing, peer: str) -> None:
@@ -109,10 +110,10 @@ class ClientConnection(Connection[None]):
         if self.state is ITERATING:
             self.send_control(ExchangeRequest(credit=Credit(items=items, bytes=size)).SerializeToString())
 
-    def send_answer(self, frame: bytes, source: Source) -> None:
+    def send_answer(self, frame: bytes, source: Source, on_gone: Callable[[], object] | None = None) -> None:
         """Send a CallbackReturn or StreamItems, unless its call has ended."""
         if self.state is WAITING or self.state is ITERATING:
-            self._outbox.append((frame, source, None))
+            self._outbox.append((frame, source, on_gone))
             self.has_output = True
 
     def lost(self, why: str) -> PackcallError:

@@ -283,14 +283,16 @@ class Credit(_message.Message):
     def __init__(self, items: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
 
 class StreamCredit(_message.Message):
-    __slots__ = ("stream", "items", "bytes")
+    __slots__ = ("stream", "items", "bytes", "caller")
     STREAM_FIELD_NUMBER: _ClassVar[int]
     ITEMS_FIELD_NUMBER: _ClassVar[int]
     BYTES_FIELD_NUMBER: _ClassVar[int]
+    CALLER_FIELD_NUMBER: _ClassVar[int]
     stream: int
     items: int
     bytes: int
-    def __init__(self, stream: _Optional[int] = ..., items: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
+    caller: str
+    def __init__(self, stream: _Optional[int] = ..., items: _Optional[int] = ..., bytes: _Optional[int] = ..., caller: _Optional[str] = ...) -> None: ...
 
 class StreamItems(_message.Message):
     __slots__ = ("stream", "payload", "end")

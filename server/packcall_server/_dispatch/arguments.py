@@ -28,6 +28,7 @@ class ArgumentImporter(Importer):
         self.limits = call.admission.resources.limits
         self._call = call
         self._claim = claim
+        self.in_place = call.in_place
 
     def import_ref(self, ref: pb.Ref) -> Any:
         call, resources = self._call, self._call.admission.resources
@@ -43,7 +44,7 @@ class ArgumentImporter(Importer):
         if isinstance(entry.value, RemoteFunction):
             raise ValueProblem("a function of an uploaded library", "it can only be called", BadArgument)
         call.makers |= entry.makers
-        call.in_place.update((id(entry.value), *entry.tensor_ids))
+        self.in_place.update((id(entry.value), *entry.tensor_ids))
         return entry.value
 
     def import_callback(self, callback: pb.Callback) -> Callback:
@@ -67,7 +68,8 @@ class ArgumentImporter(Importer):
 
 def _read_items(call: Call, sink: Sink, claim: Claim, stream: StreamArgument) -> list[Any]:
     importer = ArgumentImporter(call, claim)
-    stream.in_place = call.in_place
+    # An item's refs may be released while the call goes on, and other values then get their ids.
+    stream.in_place = importer.in_place = set()
     return read_scalars(sink.payload.values, importer.limits.max_values) or sink.decoder(importer).values(
         sink.payload.values, "item"
     )

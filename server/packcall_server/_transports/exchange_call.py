@@ -177,11 +177,11 @@ class ExchangeCall(Conversation):
     def open_stream(self, stream: int) -> Inbox:
         if stream in self.inboxes or len(self.inboxes) >= _MOST_STREAMS:
             raise ProtocolError(f"two streams with one id, or more than {_MOST_STREAMS}")
-        post = weakref.WeakMethod(self._post)
+        post, token = weakref.WeakMethod(self._post), self.call.own_token()
 
         def grant(items: int, size: int) -> None:
             if (method := post()) is not None:
-                credit = pb.StreamCredit(stream=stream, items=items, bytes=size)
+                credit = pb.StreamCredit(stream=stream, items=items, bytes=size, caller=token)
                 method(ExchangeResponse(stream_credit=credit).SerializeToString())
 
         self.inboxes = {**self.inboxes, stream: Inbox(grant)}
