@@ -14,7 +14,7 @@ set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 foreach(name error value exchange service)
   list(APPEND proto_files ${protos}/packcall/v1/${name}.proto)
-  list(APPEND messages ${generated}/packcall/v1/${name}.pb.cc)
+  list(APPEND messages ${generated}/packcall/v1/${name}.pb.cc ${generated}/packcall/v1/${name}.pb.h)
 endforeach()
 add_custom_command(
   OUTPUT ${messages}
