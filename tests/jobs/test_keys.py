@@ -196,6 +196,10 @@ def test_a_repeat_that_is_refused_does_not_say_that_the_key_never_ran(server, cl
     with packcall.connect(server.address) as other, pytest.raises(packcall.PackcallError) as caught:
         keyed(other)(other.named("absent"))
     assert caught.value.ran is None
+    ref.release()
+    with pytest.raises(packcall.StaleRef) as caught:
+        keyed(client)(ref)
+    assert caught.value.ran is None
 
 
 @pytest.mark.parametrize("value", [7, "text", None])

@@ -27,6 +27,7 @@ class Destination:
             raise BadArgument("out= is read-only")
         if interop.is_torch(out) and (out.is_conj() or out.is_neg()):
             raise BadArgument("out= is a conjugated or negated view, so its memory is not its values")
+        interop.tell_autograd(out)  # A call that fails may have written a part.
         self._out = out
         self._lock = threading.Lock()
         self._is_withdrawn = False
@@ -61,4 +62,5 @@ class Destination:
                 raise Cancelled("the call was cancelled")
             if not np.may_share_memory(array, received):
                 array[...] = received
+        interop.tell_autograd(self._out)
         return self._out

@@ -56,7 +56,7 @@ class JobCall(Call):
 
     @property
     def _key(self) -> tuple[str, str, str]:
-        return self._target.name, self.header.ref, self.header.job.key
+        return self._target.name, self.header.ref, self._options.key or ""
 
     def _begin(self, attempt: Attempt, replica: Replica, link: Link) -> bool:
         self._begun_at = time.monotonic()
@@ -66,9 +66,13 @@ class JobCall(Call):
         return super()._begin(attempt, replica, link)
 
     def _close(self, error: BaseException | None) -> None:
-        job, scopes = self.header.job, self._core.key_scopes
-        scope = job.scope or ("" if isinstance(error, PackcallError) and error.ran is False else self._went_to)
-        if job.key and scope:
+        scopes = self._core.key_scopes
+        scope = self.header.job.scope or scopes.get(self._key, "")
+        if not (isinstance(error, PackcallError) and error.ran is False):
+            scope = scope or self._went_to
+        elif scope:
+            error.ran = None  # That this was refused says nothing of the earlier call with its key.
+        if self._options.key and scope:
             scopes.pop(self._key, None)
             scopes[self._key] = scope
             if len(scopes) > _MOST_KEYS_REMEMBERED:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -67,14 +66,14 @@ def memory_in(
         if first.memory is not None and len(twins) == len(others):
             direct.append((first.span, first.memory))
     for target in found:
-        _tell_autograd(target.tensor)
+        interop.tell_autograd(target.tensor)
     return direct
 
 
 def filled(out: Any, value: Any) -> Any:
     """The value, made of the tensors of `out`."""
     if interop.is_tensor(out):
-        _tell_autograd(out)
+        interop.tell_autograd(out)
         return Destination(out).fill(value)
     if isinstance(value, dict) and isinstance(out, Mapping):
         value.update({key: filled(out.get(key), item) for key, item in value.items()})
@@ -132,12 +131,6 @@ def _bounds(array: Array) -> tuple[int, int]:
     reaches = [stride * (size - 1) for stride, size in zip(array.strides, array.shape, strict=True)]
     low = array.ctypes.data + sum(reach for reach in reaches if reach < 0)
     return low, low + sum(map(abs, reaches)) + array.itemsize
-
-
-def _tell_autograd(tensor: Any) -> None:
-    """So that a backward pass which needs the old values fails, as after any other change in place."""
-    if interop.is_torch(tensor) and not tensor.is_inference():
-        sys.modules["torch"].autograd.graph.increment_version(tensor)
 
 
 _NO_VALUE = pb.Value(none=pb.NoneValue())

@@ -138,3 +138,9 @@ def _readers(tensor: Any) -> Iterator[Callable[[Any], Array]]:
     if torch := sys.modules.get("torch"):
         yield lambda tensor: _from_torch(torch.from_dlpack(tensor))
         yield lambda tensor: _from_torch(torch.from_dlpack(_OnHost(tensor)))
+
+
+def tell_autograd(tensor: Any) -> None:
+    """So that a backward pass which needs the old values fails, as after any other change in place."""
+    if is_torch(tensor) and not tensor.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(tensor)
