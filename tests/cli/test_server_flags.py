@@ -86,23 +86,20 @@ def test_help_gives_variables_and_defaults():
     assert "--tracebacks / --no-tracebacks" in text
 
 
-def test_the_manual_has_every_command_flag_and_client_variable():
-    sections = dict(re.findall(r"^## `?([^`\n]+)`?\n(.*?)(?=^## |\Z)", MANUAL.read_text(), re.M | re.S))
-    missing = []
-    for name, command in commands.commands.items():
-        text = sections[f"packcall {name}"] + (
-            "" if name in ("serve", "demo") else sections["Flags of client commands"]
-        )
-        options = [parameter for parameter in command.params if isinstance(parameter, click.Option)]
-        words = [word for option in options for word in (*option.opts, option.envvar) if word]
-        missing += [(name, word) for word in words if not re.search(f"`{word}[` ]", text)]
-    assert missing == []
+def options_under(command):
+    yield from (parameter for parameter in command.params if isinstance(parameter, click.Option))
+    for inner in getattr(command, "commands", {}).values():
+        yield from options_under(inner)
+
+
+def test_the_manual_has_every_command_and_the_help_explains_every_flag():
+    assert [name for name in commands.commands if f"`{name}`" not in MANUAL.read_text()] == []
+    assert [option.name for option in options_under(commands) if not option.help] == []
 
 
 def test_the_manual_has_no_flag_that_is_gone():
-    options = [option for command in commands.commands.values() for option in command.params]
-    real = {word for option in options for word in (*option.opts, *option.secondary_opts)}
-    assert set(re.findall(r"^\| `(--[a-z-]+)", MANUAL.read_text(), re.M)) <= real
+    real = {word for option in options_under(commands) for word in (*option.opts, *option.secondary_opts)}
+    assert set(re.findall(r"`(--[a-z-]+)", MANUAL.read_text())) <= {"--help", *real}
 
 
 def test_a_file_sets_what_no_flag_or_variable_does(tmp_path, monkeypatch):

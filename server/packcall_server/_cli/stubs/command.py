@@ -23,7 +23,13 @@ from packcall_server._cli.stubs.typescript import write_typescript
     show_default=True,
     help="What tensors arrive as; the same as connect(tensors=).",
 )
-@click.option("--language", type=click.Choice(["python", "typescript"]), default="python", show_default=True)
+@click.option(
+    "--language",
+    type=click.Choice(["python", "typescript"]),
+    default="python",
+    show_default=True,
+    help="The language of the module.",
+)
 def stubs(tensors: str, language: str, **flags: Any) -> None:
     """Print a module with the types of a server's functions: packcall stubs > api.py"""
     functions: list[pb.FunctionInfo] = []
