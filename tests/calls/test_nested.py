@@ -13,7 +13,19 @@ WAYS = {
     "call": lambda model: model(),
     "submit": lambda model: model.submit().result(),
     "map": lambda model: list(model.map([None])),
+    "stream": lambda model: model(iter([None])),
 }
+FORWARDER = """
+import packcall
+from packcall_server import Registry
+
+app = Registry()
+
+@app.function(process=True, concurrency=1)
+def forward(addresses):
+    with packcall.connect(addresses) as client:
+        return client.call("model")
+"""
 
 
 @pytest.fixture
@@ -53,6 +65,37 @@ def test_its_callers_place_is_free_while_it_waits(app, serve, way):
         clients.append(client)
         futures = [client.function("outer").submit() for _ in range(2)]
         assert all("done" in future.result() for future in futures)
+
+
+def test_its_callers_place_is_free_while_it_reads_a_generator_or_waits_for_a_job(app, serve):
+    app.function("items")(lambda: iter(range(40)))
+    app.function("one")(lambda: 1)
+    app.function("outer")(lambda: sum(client.call("items")) + client.function("one").spawn().result())
+    with packcall.connect(serve(threads=1).address, timeout=PATIENCE) as client:
+        assert client.call("outer") == sum(range(40)) + 1
+
+
+def test_it_belongs_to_a_call_in_a_worker_too(serve_process, tmp_path, back, latch):
+    (tmp_path / "forwarder.py").write_text(FORWARDER)
+    with packcall.connect(serve_process(tmp_path / "forwarder.py").address) as client:
+        future = client.function("forward").options(timeout=100).submit(back._core.config.addresses)
+        wait_until(lambda: latch.arrived)
+        assert 50 < latch.arrived[0] < 100
+        future.cancel()
+        wait_until(lambda: latch.cancelled)
+
+
+def test_a_cancelled_call_still_releases_what_it_stored(app, serve, client, latch):
+    def pipeline():
+        with store.put(1):
+            latch.hold()
+
+    app.function(pipeline)
+    with packcall.connect(serve(Registry()).address) as store:
+        future = client.function("pipeline").submit()
+        wait_until(lambda: latch.arrived and store.status().refs)
+        future.cancel()
+        wait_until(lambda: not store.status().refs)
 
 
 def test_a_job_and_a_keyed_call_outlive_it(app, client, back, latch):

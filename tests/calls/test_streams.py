@@ -3,6 +3,7 @@
 import asyncio
 import io
 import itertools
+import os
 import queue
 import threading
 import time
@@ -10,11 +11,12 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 
 import numpy as np
 import pytest
+import trustme
 
 import packcall
 from packcall_server._dispatch import streams
 from tests.calls.either import PATIENCE, finished, got, listed, step, until
-from tests.support import MIB
+from tests.support import MIB, on_link, wait_until
 
 
 @pytest.fixture
@@ -165,6 +167,53 @@ async def test_an_endless_source_is_held_back_and_closed_when_the_function_retur
     latch.open()
     assert await finished(future) == size
     await until(closed.is_set)
+
+
+async def test_what_is_sent_ahead_fits_a_small_budget(app, serve, connect):
+    app.function("slowly")(lambda items: time.sleep(0.1) or sum(map(len, items)))
+    client = connect(serve(max_inflight_bytes=8 * MIB).address, timeout=PATIENCE)
+    assert await got(client.call("slowly", itertools.repeat(bytes(MIB), 30))) == 30 * MIB
+    with pytest.raises(packcall.RemoteError, match="max-inflight-bytes"):
+        await got(client.call("slowly", iter([bytes(9 * MIB)])))
+
+
+def test_large_items_go_both_ways_at_once_under_tls(app, serve, link, tmp_path):
+    app.function("same")(lambda items: items)
+    authority = trustme.CA()
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "server.pem")
+    address, tls = serve(tls_cert=pem, tls_key=pem).address, packcall.TLS(authority.cert_pem.bytes())
+    items = [os.urandom(size) for size in (1, 5 * MIB, 100_000, MIB) * 4]
+    with packcall.connect(address, tls=tls, shared_memory=False, timeout=PATIENCE) as client:
+        assert list(on_link(client, link).call("same", iter(items))) == items
+
+
+def test_a_drain_lets_a_stream_finish(app, serve, status):
+    def numbers():
+        stopping.start()
+        wait_until(lambda: status(server).state == "draining")
+        yield from range(200)
+
+    app.function("add_up")(lambda numbers: sum(numbers))
+    server = serve(grace=PATIENCE)
+    stopping = threading.Thread(target=server.stop)
+    with packcall.connect(server.address, timeout=PATIENCE) as client:
+        assert status(server).state == "serving" and client.call("add_up", numbers()) == sum(range(200))
+    stopping.join()
+
+
+async def test_cancelling_closes_an_async_source_that_is_silent(client, seen):
+    async def silent():
+        try:
+            yield 1
+            await asyncio.Event().wait()
+        finally:
+            closed.set()
+
+    closed = threading.Event()
+    future = client.function("note").submit(silent())
+    await until(lambda: seen)
+    future.cancel()
+    await until(lambda: closed.is_set() and seen == [1, packcall.Cancelled])
 
 
 async def test_a_source_that_raises_is_no_end(client, seen):

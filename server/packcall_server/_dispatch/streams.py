@@ -32,8 +32,12 @@ class Inbox:
         self._grant = grant
         self._lock = threading.Lock()
         self._waiting: list[Signal] = []
-        self._frames_allowed = self._bytes_allowed = 0
-        self._items_read, self._bytes_read = MOST_ITEMS_AHEAD, MOST_BYTES_AHEAD
+        self._frames_allowed = self._bytes_allowed = self._items_read = self._bytes_read = self._bytes_ahead = 0
+
+    def open(self, budget_bytes: int) -> None:
+        """What it lets the source send must not be refused for filling the budget."""
+        self._bytes_ahead = min(MOST_BYTES_AHEAD, budget_bytes // 4 + 1)
+        self.note_read(MOST_ITEMS_AHEAD, self._bytes_ahead)
 
     def expect(self, size: int, is_last: bool) -> None:
         with self._lock:
@@ -44,6 +48,7 @@ class Inbox:
             self._bytes_allowed -= size
 
     def put(self, sink: Sink, claim: Claim, is_last: bool) -> None:
+        claim.end_streaming()
         self.frames.append((sink, claim))
         self.is_whole = is_last
         self._wake()
@@ -68,7 +73,7 @@ class Inbox:
     def note_read(self, items: int, size: int) -> None:
         with self._lock:
             items, size = self._items_read + items, self._bytes_read + size
-            is_due = items >= MOST_ITEMS_AHEAD // 2 or size >= MOST_BYTES_AHEAD // 4
+            is_due = 2 * items >= MOST_ITEMS_AHEAD or 2 * size >= self._bytes_ahead
             self._items_read, self._bytes_read = (0, 0) if is_due else (items, size)
             self._frames_allowed += items * is_due
             self._bytes_allowed += size * is_due
@@ -88,7 +93,7 @@ class StreamArgument(IncomingStream):
         self._inbox = inbox
         self._decode = decode
         self._items: collections.deque[Any] = collections.deque()
-        inbox.note_read(0, 0)
+        inbox.open(call.admission.resources.settings.max_inflight_bytes)
 
     def __next__(self) -> Any:
         if asyncio._get_running_loop() is not None and self._call.callee.routine.is_async:
