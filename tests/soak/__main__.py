@@ -70,6 +70,9 @@ def check_ending(rig):
             yield f"a process of clients exited with {process.process.returncode}"
     for server in rig.servers:
         with packcall.connect(server.address, timeout=30) as client:
+            client.call("hang_up")  # They are each other's clients too.
+    for server in rig.servers:
+        with packcall.connect(server.address, timeout=30) as client:
             try:
                 wait_until(lambda: not any(dataclasses.astuple(client.status())[1:]), 4 * rig.lease_seconds)
             except AssertionError:
@@ -129,11 +132,12 @@ def main():
     parser = argparse.ArgumentParser("python -m tests.soak", description=__doc__)
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--clients", type=int, default=64)
+    parser.add_argument("--rate", type=float, default=150, help="operations a second in all, if they took no time")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir(parents=True)
-    with Rig(FOLDER, options.clients, options.seed) as rig:
+    with Rig(FOLDER, options.clients, options.rate, options.seed) as rig:
         samples = run(rig, options.seconds)
         problems = [*rig.problems, *check_ending(rig), *check_reports(rig), *check_growth(samples, options.seconds)]
     for problem, count in collections.Counter(problems).most_common(30):

@@ -7,6 +7,7 @@ import collections
 import concurrent.futures
 import contextlib
 import http.client
+import itertools
 import json
 import os
 import random
@@ -18,9 +19,11 @@ import traceback
 import warnings
 
 import numpy as np
+import websockets.sync.client
 
 import packcall
 from packcall._io.keeper import KEEPER
+from packcall.v1.exchange_pb2 import ExchangeRequest, ExchangeResponse
 from tests.support.keyboard import Keyboard
 
 HANG_SECONDS = 90
@@ -95,7 +98,7 @@ class Worker:
         array = self.array()
         self.check(client.call("invert", array), ~array)
 
-    def try_nested(self, client):
+    def try_tree(self, client):
         arrays, label = [self.array(1 << 20) for _ in range(3)], secrets.token_hex(self.random.randrange(5000))
         got = client.call("echo", {"label": label, "arrays": [(array,) for array in arrays]})
         assert got["label"] == label
@@ -128,6 +131,65 @@ class Worker:
         assert len(taken) == min(wanted, 4)
         for shift, item in enumerate(taken):
             self.check(item, array + np.uint8(shift))
+
+    def try_stream(self, client):
+        """Its source reuses one buffer, and may wait for each result."""
+        arrays, results = [self.array(4 << 20) for _ in range(self.random.randrange(6))], threading.Semaphore(0)
+        waits = self.random.random() < 0.5
+
+        def source():
+            buffer = np.empty(max((array.size for array in arrays), default=0), np.uint8)
+            for array in arrays:
+                buffer[: array.size] = array
+                yield buffer[: array.size]
+                if waits:
+                    results.acquire()
+
+        try:
+            with client.call("invert_each", source()) as items:
+                for array, item in zip(arrays, items, strict=True):
+                    results.release()
+                    self.check(item, ~array)
+        finally:
+            results.release()
+
+    def try_small_stream(self, client):
+        numbers = range(start := self.random.getrandbits(40), start + self.random.randrange(200))
+        assert client.call("total", iter(numbers)) == sum(numbers)
+
+    def try_unread_stream(self, client):
+        array = self.array(1 << 20)
+        self.check(client.call("first", itertools.repeat(array)), array)
+
+    def try_broken_stream(self, client):
+        def source():
+            yield from range(count)
+            raise KeyError(name)
+
+        name, count = secrets.token_hex(8), self.random.randrange(100)
+        report("once", name=name, runs=0)
+        try:
+            client.call("endless", source(), name)
+        except KeyError as error:
+            assert error.args == (name,)
+        else:
+            raise AssertionError("no error")
+
+    def try_nested_call(self, client):
+        """The last hop may be given a stream, which each of the others passes on."""
+        array, hops = self.array(1 << 20), self.random.randrange(3)
+        call = ("first", iter([array])) if self.random.random() < 0.3 else ("echo", array)
+        result, failure = client.call("forward", self._addresses, hops, *call)
+        if failure is not None:
+            raise getattr(packcall, failure[0])(failure[1])
+        self.check(result, array)
+
+    def try_nested_timeout(self, client):
+        """The inner call ends only by the outer one's end, and a server that still runs it fails the soak."""
+        forward = client.function("forward").options(timeout=self.random.uniform(0.01, 0.1))
+        with contextlib.suppress(packcall.DeadlineExceeded):
+            _, failure = forward(self._addresses, self.random.randrange(2), "linger", None)
+            raise getattr(packcall, failure[0])(failure[1])
 
     def try_callback(self, client):
         array = self.array(4 << 20)
@@ -197,6 +259,31 @@ class Worker:
             connection.request("POST", "/call/echo", json.dumps([array.tolist()]))
             self.check(np.array(json.load(connection.getresponse()), np.uint8), array)
 
+    def try_websocket(self, client):
+        """As with HTTP, any error is wrong. It may hang up inside its stream."""
+
+        def send(**frame):
+            socket.send(ExchangeRequest(**frame).SerializeToString())
+
+        def receive(kind):
+            while (frame := ExchangeResponse.FromString(socket.recv())).HasField("heartbeat"):
+                pass
+            assert frame.HasField(kind), frame
+            return getattr(frame, kind)
+
+        url, data, name = f"ws://{os.environ['SOAK_HTTP']}/ws", self.array(200_000).tobytes(), secrets.token_hex(8)
+        with websockets.sync.client.connect(url, subprotocols=["packcall.v1"], proxy=None, open_timeout=None) as socket:
+            receive("hello")
+            send(call={"function": "first", "arguments": {"values": [{"stream": {"id": 1}}]}})
+            receive("stream_credit")
+            send(stream_items={"stream": 1, "payload": {"values": [{"binary": data}]}})
+            payload = receive("result").payload
+            assert (receive("chunk").data if payload.body_size else payload.values[0].binary) == data
+            if self.random.random() < 0.3:
+                report("once", name=name, runs=0)
+                send(call={"function": "endless", "arguments": {"values": [{"stream": {"id": 1}}, {"text": name}]}})
+                receive("stream_credit")
+
 
 class Notebook(Worker):
     """On the main thread, where Ctrl-C comes at any moment, and where programs fork."""
@@ -212,6 +299,8 @@ class Notebook(Worker):
             self.try_refs,
             self.try_generator,
             self.try_callback,
+            self.try_small_stream,
+            self.try_unread_stream,
         ]
         try:
             self.keyboard.press_in(self.random.uniform(1e-5, 0.01))
@@ -245,8 +334,6 @@ class Notebook(Worker):
 
 
 def main(count, seed, pause, *addresses):
-    # Each thread that waits for the global lock wakes once an interval. After a cut, a crowd has thousands of those.
-    sys.setswitchinterval(max(sys.getswitchinterval(), float(pause) / 100))
     stopping = threading.Event()
     notebook = Notebook(addresses, seed, float(pause))
     workers = [Worker(addresses, f"{seed}/{n}", float(pause)) for n in range(1, int(count))]

@@ -22,9 +22,6 @@ from tests.support import ROOT, ServerProcess
 # Each client has threads of gRPC's. With hundreds of those, a process does little but hand the global lock around.
 _CLIENTS_PER_PROCESS = 16
 _JOB_SECONDS = 60
-# With this many clients, each pauses for a second between operations. The pause grows with the square of their number,
-# since their idle streams alone take a growing share of the cores.
-_CLIENTS_FOR_A_SECOND = 100
 
 
 class ClientProcess:
@@ -67,7 +64,7 @@ class ClientProcess:
 class Rig(contextlib.ExitStack):
     """Two servers on one store, each behind a relay, and the clients of both."""
 
-    def __init__(self, folder, clients, seed):
+    def __init__(self, folder, clients, rate, seed):
         super().__init__()
         self.folder = Path(folder)
         self.journal = self.folder / "journal"
@@ -77,6 +74,7 @@ class Rig(contextlib.ExitStack):
         # The name of each fault, and when it began and ended.
         self.faults = []
         self.all_clients = []
+        self._pause = clients / rate
         self._random = random.Random(seed)
         self._numbers = itertools.count()
         processes = max(2, -(-clients // _CLIENTS_PER_PROCESS))
@@ -127,8 +125,8 @@ class Rig(contextlib.ExitStack):
     def _new_clients(self, count):
         addresses = [relay.address for relay in self._relays]
         http_address = re.search(r"http://([\d.:]+)", self.servers[0].log)[1]
-        pause, log = (sum(self._shares) / _CLIENTS_FOR_A_SECOND) ** 2, self.folder / "clients.log"
-        process = ClientProcess(count, self._random.random(), pause, addresses, http_address, log)
+        log = self.folder / "clients.log"
+        process = ClientProcess(count, self._random.random(), self._pause, addresses, http_address, log)
         self.callback(process.process.kill)
         self.all_clients.append(process)
         return process
