@@ -28,6 +28,7 @@ from packcall._remote.named import Named
 from packcall._remote.ref import Ref
 from packcall._remote.wrapping import wrap_ref
 from packcall._values.engine import Engine
+from packcall.v1 import service_pb2 as pb
 
 
 class BaseClient:
@@ -157,3 +158,8 @@ class Client(BaseClient):
 
 
 connect = Client
+
+
+def listing(client: Client, name: str) -> list[pb.FunctionInfo]:
+    """For the command line: a function as its server lists it, with the types of its parameters."""
+    return run_now(queries.listing(client._core, name, client._core.driver))

@@ -1,4 +1,4 @@
-"""How much memory and CPU this process may use: the machine's, or less inside a cgroup."""
+"""How much memory and CPU, and how many files, this process may use: the machine's, or less inside a cgroup."""
 
 from __future__ import annotations
 
@@ -6,12 +6,15 @@ import contextlib
 import functools
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _ASSUMED_MEMORY = 8 << 30
+# Of a system that states no limit, or one that it would not grant.
+_OPEN_MAX_ON_MACOS, _PLENTY = 10240, 1 << 20
 
 
 @functools.cache
@@ -27,6 +30,16 @@ def cpu_count() -> int:
     settings = (_read(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us") for folder in _cgroup_folders("cpu"))
     quotas = [int(words[0]) / int(words[1]) for words in settings if len(words) == 2 and words[0].isdigit()]
     return math.ceil(min([machine, *quotas]))
+
+
+def open_files() -> tuple[int, int]:
+    """The soft limit, and the most that it can be raised to."""
+    if sys.platform == "win32":
+        return _PLENTY, _PLENTY
+    import resource
+
+    soft, hard = (each if 0 < each < _PLENTY else _PLENTY for each in resource.getrlimit(resource.RLIMIT_NOFILE))
+    return soft, max(soft, min(hard, _OPEN_MAX_ON_MACOS)) if sys.platform == "darwin" else hard
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:

@@ -7,11 +7,11 @@ __all__ = ["Registry", "Server", "current_call"]
 
 if TYPE_CHECKING:
     from packcall_server._context import current_call
-    from packcall_server._registry import Registry
-    from packcall_server._server import Server
+    from packcall_server._loaders.registry import Registry
+    from packcall_server._server.server import Server
 else:
     # On first use, so that the command handles SIGTERM before it spends time on imports.
-    _HOMES = {"Registry": "_registry", "Server": "_server", "current_call": "_context"}
+    _HOMES = {"Registry": "_loaders.registry", "Server": "_server.server", "current_call": "_context"}
 
     def __getattr__(name):
         if name not in _HOMES:

@@ -16,10 +16,12 @@ from packcall import _resources
 from packcall._addresses import is_loopback, is_unix, split
 from packcall._values.decode import ValueLimits
 from packcall._values.encode import MAX_DEPTH
-from packcall_server._hosting import descriptors
 
 logger = logging.getLogger("packcall.serve")
 
+# A stream may take two, for its socket and its shared memory. gRPC's connections get as many as there are streams,
+# and the rest are for the store, the workers and the user's code.
+FILES_FOR_EACH_STREAM = 4
 _VALUE_LIMITS = ValueLimits()
 
 
@@ -114,7 +116,7 @@ class Settings:
         for name in ("max_depth", "max_rank"):
             if getattr(self, name) > getattr(_VALUE_LIMITS, name):
                 raise ValueError(f"{flag(name)} can be at most {getattr(_VALUE_LIMITS, name)}")
-        if self.max_streams > (most := descriptors.most_streams()):
+        if self.max_streams > (most := _resources.open_files()[1] // FILES_FOR_EACH_STREAM):
             logger.warning("--max-streams is lowered to %d, since the hard `ulimit -n` allows no more", most)
             object.__setattr__(self, "max_streams", most)
         if self.health_listen and sys.platform == "win32":

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import graphlib
 import subprocess
 import sys
 
@@ -9,70 +10,100 @@ import pytest
 
 from tests.support import ROOT
 
-# Each layer may import its own members, and those of the layers after it.
+# Each part may import only those of the layers after its own.
 LAYERS = {
-    "packcall": "_client aio _remote onnx > _named _jobs _calls > _cluster > _io > _tracing > _protocol > _values"
-    " > _errors v1",
-    "packcall_server": "__main__ _cli > _server _http _inference _transports _jobs _named _store _workers _loaders"
-    " _dispatch _refs _runners _registry _binding _access _formats _hosting",
+    "packcall": "__init__ > aio > _client > _remote onnx > _named _jobs > _calls > _cluster > _io > _tracing"
+    " > _protocol > _values > _errors > _addresses _resources _text _version v1",
+    "packcall_server": "__main__ conformance > _cli > __init__ > _server > _http _named _jobs > _transports _workers"
+    " > _inference _loaders _store > _dispatch > _refs > _runners > _registry > _binding _hosting > _formats _context"
+    " > _access > _settings",
 }
+CORE = {"_dispatch", "_runners", "_refs", "_registry", "_binding", "_access"}
+FEATURES = {"_jobs", "_named", "_store", "_http", "_inference", "_loaders", "_workers"}
 FOLDERS = {"packcall": ROOT / "client", "packcall_server": ROOT / "server"}
 
 
 @functools.cache
-def imports(package):
-    return list(read_imports(package))
+def modules(package):
+    files = (FOLDERS[package] / package).rglob("*.py")
+    paths = {file: file.relative_to(FOLDERS[package]).with_suffix("").parts for file in files}
+    return {".".join(parts).removesuffix(".__init__"): file for file, parts in paths.items()}
 
 
-def read_imports(package):
-    """(file, its layer's name, imported module) for each import that runs, also those in functions."""
-    for file in (FOLDERS[package] / package).rglob("*.py"):
-        part = file.relative_to(FOLDERS[package] / package).parts[0].removesuffix(".py")
+@functools.cache
+def imports(package, with_types=False):
+    """(module, imported module) for each import that runs, also those in functions."""
+    found = set()
+    for module, file in modules(package).items():
         tree = ast.parse(file.read_text("utf-8"))
-        tree.body = [node for node in tree.body if getattr(getattr(node, "test", None), "id", "") != "TYPE_CHECKING"]
+        if not with_types:
+            tree.body = [
+                node for node in tree.body if getattr(getattr(node, "test", None), "id", "") != "TYPE_CHECKING"
+            ]
         for node in ast.walk(tree):
             if isinstance(node, ast.Import):
-                yield from ((file, part, alias.name) for alias in node.names)
+                found |= {(module, alias.name) for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
-                yield from ((file, part, f"{node.module}.{alias.name}") for alias in node.names)
+                assert not node.level, f"{file} has a relative import"
+                known = modules("packcall").keys() | modules(package).keys()
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                found |= {(module, name if name in known else node.module) for name in names}
+    return found
 
 
 def depths(package):
     return {name: depth for depth, layer in enumerate(LAYERS[package].split(">")) for name in layer.split()}
 
 
-def offenders(package, is_wrong):
-    return sorted(f"{file.relative_to(ROOT)}: {name}" for file, part, name in imports(package) if is_wrong(part, name))
+def offenders(package, is_wrong, with_types=False):
+    edges = imports(package, with_types)
+    return sorted(f"{module}: {name}" for module, name in edges if is_wrong(part_of(module, package), name))
 
 
 def part_of(name, package):
     top, _, rest = name.partition(".")
-    return rest.partition(".")[0] if top == package else None
+    return (rest.partition(".")[0] or "__init__") if top == package else None
 
 
 @pytest.mark.parametrize("package", LAYERS)
-def test_no_layer_imports_one_above_it(package):
-    """What is in no layer is a leaf, below them all."""
-    depth, bottom = depths(package), LAYERS[package].count(">")
-
-    def is_upward(part, name):
-        return part not in ("__init__", "conformance") and depth.get(part_of(name, package), bottom) < depth.get(
-            part, bottom
-        )
-
-    assert offenders(package, is_upward) == []
+def test_every_part_has_its_layer(package):
+    assert {part_of(module, package) for module in modules(package)} == depths(package).keys()
 
 
-def test_every_package_has_its_layer():
-    for package, folder in FOLDERS.items():
-        packages = {path.parent.name for path in (folder / package).glob("*/__init__.py")}
-        assert packages - depths(package).keys() == set()
+@pytest.mark.parametrize("package", LAYERS)
+def test_each_part_imports_only_those_below_it_so_none_are_in_a_cycle(package):
+    depth = depths(package)
+
+    def is_not_below(part, name):
+        other = part_of(name, package)
+        return other not in (None, part) and depth[other] <= depth[part]
+
+    assert offenders(package, is_not_below) == []
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_no_modules_import_each_other_in_a_cycle(package):
+    graph = graphlib.TopologicalSorter()
+    for module, name in imports(package):
+        graph.add(module, name)
+    assert set(graph.static_order()) >= {module for module, _ in imports(package)}  # Or it raises, with the cycle.
+
+
+def test_the_core_imports_no_feature_even_for_its_types():
+    def is_wrong(part, name):
+        return part in CORE and part_of(name, "packcall_server") in FEATURES
+
+    assert depths("packcall_server").keys() >= CORE | FEATURES
+    assert offenders("packcall_server", is_wrong, with_types=True) == []
 
 
 def test_the_client_knows_nothing_of_the_server_which_sees_only_its_lower_layers():
     assert offenders("packcall", lambda part, name: name.startswith("packcall_server")) == []
-    upper = {name for name, depth in depths("packcall").items() if depth < depths("packcall")["_io"]} - {"onnx"}
-    may_call = ("_workers", "_cli")
+    upper = {name for name, depth in depths("packcall").items() if depth < depths("packcall")["_io"]} - {
+        "__init__",
+        "onnx",
+    }
+    may_call = ("_workers", "_cli", "_named")  # The last hands a function the same `Named` that a client has.
     assert (
         offenders("packcall_server", lambda part, name: part not in may_call and part_of(name, "packcall") in upper)
         == []
@@ -85,11 +116,12 @@ def test_the_protocol_has_no_io():
 
 
 @pytest.mark.parametrize(
-    ("package", "home"), [("packcall", "_io/grpc_link.py"), ("packcall_server", "_transports/grpc/")]
+    ("package", "home"),
+    [("packcall", "packcall._io.grpc_link:"), ("packcall_server", "packcall_server._transports.grpc.")],
 )
 def test_grpc_is_imported_in_one_place(package, home):
     users = offenders(package, lambda part, name: name.partition(".")[0] == "grpc")
-    assert users and all(home in user for user in users)
+    assert users and all(user.startswith(home) for user in users)
 
 
 def test_a_server_starts_without_ml_dtypes():

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from packcall._calls.seen_versions import SeenVersions
 from packcall._cluster.config import Config
 from packcall._cluster.replica import Replica
 from packcall._cluster.session import Session
@@ -15,7 +16,6 @@ from packcall._io import forks
 from packcall._io.blocking import BlockingDriver
 from packcall._io.credentials import Credentials
 from packcall._io.waiter import Driver
-from packcall._named.seen import SeenVersions
 from packcall.v1.value_pb2 import Ref
 
 _cores: weakref.WeakSet[ClientCore] = weakref.WeakSet()

@@ -8,12 +8,12 @@ from typing import Any
 
 from packcall._calls.call import Call, Target, cancelled
 from packcall._calls.core import ClientCore
+from packcall._calls.job_call import JobCall
 from packcall._calls.options import Options
 from packcall._calls.reading import Reading, current_reader, declare_readings, open_readings
 from packcall._errors import Cancelled, PackcallError, ProtocolError
 from packcall._io.keeper import SUBMITTED
 from packcall._io.waiter import Waiter
-from packcall._jobs.starting import JobCall
 
 _USUAL_AHEAD, _MOST_AHEAD = 16, 4096
 _BACKLOG_BYTES = 32 << 20

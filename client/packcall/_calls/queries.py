@@ -94,6 +94,11 @@ async def functions(core: ClientCore, waiter: Waiter) -> list[FunctionInfo]:
             return found
 
 
+async def listing(core: ClientCore, name: str, waiter: Waiter) -> list[pb.FunctionInfo]:
+    request = pb.ListFunctionsRequest(function=name)
+    return list((await _ask(core, waiter, "ListFunctions", request, pb.ListFunctionsResponse)).functions)
+
+
 async def describe(core: ClientCore, target: Target, waiter: Waiter) -> FunctionInfo:
     request = pb.ListFunctionsRequest(function=target.name)
     if target.handle is None:

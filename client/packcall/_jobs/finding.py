@@ -11,6 +11,7 @@ from typing import Any
 
 from packcall._calls.call import Call, Target
 from packcall._calls.core import ClientCore
+from packcall._calls.job_call import backoff_for
 from packcall._calls.options import Options
 from packcall._calls.readiness import errand_when_ready
 from packcall._cluster.cluster import Cluster
@@ -30,7 +31,6 @@ from packcall._io.keeper import KEEPER
 from packcall._io.keeper_work import errand
 from packcall._io.loop import LoopDriver
 from packcall._io.waiter import Waiter, deadline_after, pause, seconds_until
-from packcall._jobs.starting import backoff_for
 from packcall._protocol import failures
 from packcall._values.decode import Decoder
 from packcall.v1 import service_pb2 as pb

@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from packcall._calls.seen_versions import Base, BaseBlock, SeenVersions, place_of
 from packcall._errors import NotFound, PackcallError, ProtocolError, Unavailable, copy_error
 from packcall._named import into
 from packcall._named.batches import batched, each_in_flight, on_a_thread
 from packcall._named.retries import PASSING, Retries
-from packcall._named.seen import Base, BaseBlock, SeenVersions, place_of
 from packcall._named.servers import OneServer, courtesy_seconds, version_in
 from packcall._values import buffers, interop, patches
 from packcall._values.decode import Importer, span_of

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from packcall._calls.seen_versions import Base, BaseBlock, place_of
 from packcall._named.batches import batched
-from packcall._named.seen import Base, BaseBlock, place_of
 from packcall._values import patches
 from packcall._values.elements import Array
 from packcall._values.manifest import Manifest, hash_of

@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Callable
 from typing import Any
 
+from packcall._calls.seen_versions import SeenVersions
 from packcall._errors import (
     BadArgument,
     DeadlineExceeded,
@@ -21,7 +22,6 @@ from packcall._errors import (
 from packcall._named.batches import each_in_flight, side_by_side
 from packcall._named.pieces import Piece, Pieces
 from packcall._named.retries import PASSING, Retries
-from packcall._named.seen import SeenVersions
 from packcall._named.servers import OneServer, courtesy_seconds, raise_failures, version_in
 from packcall._values.manifest import Version, split_hashes
 from packcall._values.problems import quoted

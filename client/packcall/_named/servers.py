@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from packcall._calls.seen_versions import SeenVersions
 from packcall._errors import PackcallError, PartlyDone, Unavailable, copy_error
 from packcall._io.waiter import Start, Waiter
-from packcall._named.seen import SeenVersions
 from packcall._values.manifest import Version
 
 # How long replicas that answer wait for those that do not.

@@ -7,10 +7,10 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+from packcall._calls.seen_versions import SeenVersions
 from packcall._errors import BadArgument, PackcallError
 from packcall._io.loop import LoopDriver
 from packcall._io.waiter import Start, T, Waiter, seconds_until, timed_out
-from packcall._named.seen import SeenVersions
 from packcall._named.servers import OneServer, Servers
 from packcall._remote.named import Named
 

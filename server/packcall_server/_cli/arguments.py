@@ -12,8 +12,7 @@ from typing import Any
 import click
 
 import packcall
-from packcall._calls import queries
-from packcall._io.blocking import BLOCKING, run_now
+from packcall._client import listing
 from packcall._values.problems import ValueProblem, quoted
 from packcall.v1 import service_pb2 as pb
 from packcall_server._binding.converter import suggestion
@@ -36,10 +35,8 @@ _KINDS = {
 
 def describe(client: packcall.Client, name: str) -> pb.FunctionInfo:
     """With the types of its parameters. If the server does not list it, the call will say why."""
-    request = pb.ListFunctionsRequest(function=name)
     with contextlib.suppress(packcall.FunctionNotFound, packcall.PermissionDenied):
-        answer = run_now(queries._ask(client._core, BLOCKING, "ListFunctions", request, pb.ListFunctionsResponse))
-        return next(iter(answer.functions), pb.FunctionInfo())
+        return next(iter(listing(client, name)), pb.FunctionInfo())
     return pb.FunctionInfo()
 
 

@@ -20,7 +20,7 @@ from packcall_server._cli.signals import StopRequest
 from packcall_server._hosting import exits, hangup, logs, sources, stdout
 from packcall_server._loaders import targets
 from packcall_server._registry.hooks import HookError
-from packcall_server._server import new_startup
+from packcall_server._server.server import new_startup
 from packcall_server._workers import launch
 
 _log = logging.getLogger("packcall.serve")

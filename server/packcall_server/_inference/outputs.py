@@ -16,7 +16,7 @@ from packcall_server._binding import arrays, trees
 from packcall_server._inference import datatypes, fields, messages
 from packcall_server._inference.function_as_model import VERSION
 from packcall_server._refs.kept import Kept
-from packcall_server._workers.handles import WorkerHandle
+from packcall_server._refs.remote import RemoteValue
 
 _RAW = messages.ModelInferResponse.RAW_OUTPUT_CONTENTS_FIELD_NUMBER
 _LARGEST_MESSAGE = 2**31 - 1
@@ -88,7 +88,7 @@ def _as_array(value: Any) -> Array:
     if isinstance(value, np.generic):
         return np.asarray(value)
     if not isinstance(value, (*arrays.SCALARS, list, tuple)):
-        what = "an object that stays on the server" if isinstance(value, Kept | WorkerHandle) else type_name(value)
+        what = "an object that stays on the server" if isinstance(value, Kept | RemoteValue) else type_name(value)
         raise ValueProblem(f"cannot send {what}", _ADVICE)
     first = value
     while isinstance(first, list | tuple) and first:

@@ -16,7 +16,7 @@ from packcall import _resources
 from packcall._values import dtypes, elements
 from packcall._values.elements import Array
 from packcall_server._binding import TensorSpec
-from packcall_server._registry import Registry
+from packcall_server._loaders.registry import Registry
 
 try:
     import onnx

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 
 from packcall._values.problems import type_name
-from packcall_server._registry import Registry
+from packcall_server._loaders.registry import Registry
 
 _LIBRARY = re.compile(r".+\.(so(\.\d+)*|dylib|dll)")
 _FORMS = (

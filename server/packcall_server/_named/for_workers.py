@@ -1,22 +1,16 @@
-"""Between a server and its worker processes: versions one way, and requests for named values the other."""
+"""How a server passes versions to its worker processes."""
 
 from __future__ import annotations
 
 import hmac
 import os
-from collections.abc import Callable
 from typing import Any
 
-from packcall._errors import PackcallError
-from packcall._protocol import failures
 from packcall._values.decode import ValueLimits
 from packcall._values.extensions import Extension, register_type
-from packcall.v1.error_pb2 import Error
-from packcall_server._context import CallState
 from packcall_server._named.content import Content, Pinned, Seal
 
 _PINNED = "packcall.passed.version"
-_MOST_ERROR_BYTES = 1 << 16
 
 
 def passed(pinned: Pinned, key: str, limits: ValueLimits) -> Any:
@@ -37,20 +31,3 @@ def accept_versions(key: str) -> None:
         return Content(open(fields[1], "rb", buffering=0), Seal()).value(ValueLimits())
 
     register_type(_PINNED, type("PassedVersion", (), {}), repr, unpack)
-
-
-def ask_server(callback: Callable[..., Any], *request: Any) -> Any:
-    """In the worker."""
-    error, result = callback(*request)
-    if error:
-        raise failures.read_error(Error.FromString(error))
-    return result
-
-
-def answer(call: CallState, function: str, name: str, *args: Any) -> tuple[bytes, Any]:
-    """An error goes as a value, since one that a callback raised would arrive as a RemoteError."""
-    try:
-        return b"", call.named(name).invoke(function, name, *args)
-    except PackcallError as error:
-        failures.write_error(error, message := Error(), _MOST_ERROR_BYTES, tracebacks=True)
-        return message.SerializeToString(), None

@@ -29,6 +29,7 @@ from packcall_server._named.history import HistoryConfig, Hook
 from packcall_server._named.table import POLL_SECONDS, NameTable
 from packcall_server._registry.publish_hooks import PublishHook
 from packcall_server._store.blobs import Blobs
+from packcall_server._workers.named_requests import ask_server
 from packcall_server._workers.placing import Workers
 from packcall_server._workers.pool import LoadedVersion
 
@@ -60,7 +61,7 @@ class NamedValues:
     def for_function(self, call: Call, name: str) -> OwnNamed:
         """It goes on through a drain, and after its call is cancelled."""
         if self.is_in_worker:
-            return OwnNamed(name, functools.partial(for_workers.ask_server, Callback(call, 1)))
+            return OwnNamed(name, functools.partial(ask_server, Callback(call, 1)))
         return OwnNamed(name, NamedFunctions(self._table, self._limits, call.identity).invoke)
 
     def argument(self, call: Call, wanted: NamedVersion, reserve: Callable[[int], None], is_later: bool) -> Any:

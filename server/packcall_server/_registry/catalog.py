@@ -12,14 +12,14 @@ from packcall._errors import FunctionNotFound
 from packcall._values.problems import quoted
 from packcall.v1.service_pb2 import ArtifactInfo, HookInfo
 from packcall_server._registry.hooks import Hooks
-from packcall_server._registry.registry import Registry, check_replacement
+from packcall_server._registry.registry import BaseRegistry, check_replacement
 from packcall_server._registry.served import Served
 
 
 class Catalog:
-    def __init__(self, registries: Sequence[Registry]) -> None:
+    def __init__(self, registries: Sequence[BaseRegistry]) -> None:
         for registry in registries:
-            if not isinstance(registry, Registry):
+            if not isinstance(registry, BaseRegistry):
                 raise TypeError(f"a Server serves a Registry, not {type(registry).__name__}")
         self.registries = list(dict.fromkeys(registries))
         # What a server has made of each name. It is replaced whenever a function is added.

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from os import PathLike
-from pathlib import Path
 from typing import Any, Literal, TypeVar, overload
 
 from packcall._values.manifest import check_name
 from packcall.v1.service_pb2 import ArtifactInfo
-from packcall_server._hosting import sources
 from packcall_server._registry.hooks import Hooks
 from packcall_server._registry.served import Policy, Served, names_in
 
@@ -22,8 +18,8 @@ Names = str | Iterable[str]
 Tensors = Literal["numpy", "torch"]
 
 
-class Registry:
-    """A set of functions, classes and init hooks to serve. It may grow while it is being served."""
+class BaseRegistry:
+    """All of `Registry` but what loads files."""
 
     def __init__(self) -> None:
         self._served: dict[str, Served] = {}
@@ -31,7 +27,7 @@ class Registry:
         self._artifacts: dict[str, ArtifactInfo] = {}
         self._hooks = Hooks()
         # The registries that are served beside this one, whose names it must not take by accident.
-        self._neighbours: weakref.WeakSet[Registry] = weakref.WeakSet()
+        self._neighbours: weakref.WeakSet[BaseRegistry] = weakref.WeakSet()
         self._lock = threading.Lock()
         # Each is told when a function is added.
         self._on_change: list[Callable[[], object]] = []
@@ -172,22 +168,6 @@ class Registry:
         """Run one init hook again."""
         self._hooks.run_again(name, argv)
 
-    def load_library(
-        self, path: str | PathLike[str], *, name: str | None = None, isolate: bool = False, override: bool = False
-    ) -> list[str]:
-        """Serve a tvm-ffi library's functions as FILE.FUNCTION, and return those names.
-
-        name: use this in place of the file's.
-        isolate: run them in a worker process.
-        """
-        from packcall_server._loaders.native import load
-
-        functions = load(Path(path), isolate=isolate, prefix=name)
-        for each, function in functions.items():
-            self.function(each, process=isolate, override=override)(function)
-        self._record_artifact(name or Path(path).name, "library", path)
-        return list(functions)
-
     def _decorator(self, name: Any, policy: Policy, override: bool, *, is_class: bool) -> Any:
         def register(function: F) -> F:
             if not callable(function) or (is_class and not isinstance(function, type)):
@@ -209,14 +189,6 @@ class Registry:
                 self._classes[served.function] = served
         for tell in self._on_change.copy():
             tell()
-
-    def _record_artifact(self, name: str, kind: str, path: str | PathLike[str]) -> None:
-        sources.announce(path)
-        digest = hashlib.sha256()
-        with open(path, "rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-        self._artifacts[name] = ArtifactInfo(name=name, kind=kind, sha256=digest.hexdigest())
 
 
 def check_replacement(earlier: Served | None, later: Served) -> None:

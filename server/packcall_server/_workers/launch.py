@@ -17,7 +17,7 @@ logger = logging.getLogger("packcall.workers")
 # The working directory is not on the path, and packcall is the server's own, wherever that came from.
 _BOOTSTRAP = (
     "import sys; sys.path[:] = [each for each in sys.argv[2:] if each not in sys.path] + list(filter(None, sys.path)); "
-    "from packcall_server._workers.__main__ import main; main()"
+    "from packcall_server._server.worker import main; main()"
 )
 
 _first_directory: str | None = None

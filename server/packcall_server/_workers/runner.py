@@ -25,11 +25,11 @@ from packcall._remote.function import Function
 from packcall._values.problems import quoted
 from packcall_server._binding import trees
 from packcall_server._context import CallState, CarriedError, running_call
-from packcall_server._named import for_workers
 from packcall_server._refs.remote import RemoteFunction
 from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.pool import ThreadPool
 from packcall_server._runners.threads import ThreadRunner
+from packcall_server._workers import named_requests
 from packcall_server._workers.handles import WorkerHandle
 from packcall_server._workers.loans import Lender
 from packcall_server._workers.pool import WorkerPool
@@ -125,7 +125,7 @@ class _CallInWorker:
                     time_repeat=repeat,
                     metadata=call.metadata,
                     on_behalf_of=call.caller_name,
-                    first_callback=functools.partial(for_workers.answer, call),
+                    first_callback=functools.partial(named_requests.answer, call),
                 ),
             )
             self._began_at = time.monotonic()

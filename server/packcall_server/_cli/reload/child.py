@@ -10,7 +10,7 @@ from typing import Any
 
 from packcall_server._hosting import sources
 from packcall_server._hosting.channel import Channel
-from packcall_server._server import Server
+from packcall_server._server.server import Server
 
 CHANNEL_VARIABLE = "_PACKCALL_SUPERVISOR"
 # The settings that may ask for a free port, and where a server tells the one that it got.

@@ -6,9 +6,7 @@ from typing import Any
 
 import click
 
-from packcall._calls import queries
-from packcall._io.blocking import BLOCKING, run_now
-from packcall.v1 import service_pb2 as pb
+from packcall._client import listing
 from packcall_server._cli import connection
 from packcall_server._cli.connection import Connection
 from packcall_server._cli.stubs import write_module
@@ -32,12 +30,8 @@ from packcall_server._cli.stubs.typescript import write_typescript
 )
 def stubs(tensors: str, language: str, **flags: Any) -> None:
     """Print a module with the types of a server's functions: packcall stubs > api.py"""
-    functions: list[pb.FunctionInfo] = []
     with Connection(**flags).open() as client:
-        for each in client.functions():
-            request = pb.ListFunctionsRequest(function=each.name)
-            asking = queries._ask(client._core, BLOCKING, "ListFunctions", request, pb.ListFunctionsResponse)
-            functions += run_now(asking).functions
+        functions = [info for each in client.functions() for info in listing(client, each.name)]
     source = write_module(functions, tensors) if language == "python" else write_typescript(functions)
     # Both read source as UTF-8, whatever the terminal's encoding.
     click.echo(source.encode(), nl=False)

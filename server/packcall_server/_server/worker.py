@@ -24,11 +24,11 @@ from packcall_server._hosting import exits, forks, heap, logs, sources, stdout
 from packcall_server._hosting.channel import Channel
 from packcall_server._hosting.output import CallOutput
 from packcall_server._loaders import targets
+from packcall_server._loaders.registry import Registry
 from packcall_server._named.for_workers import accept_versions
-from packcall_server._registry import Registry
 from packcall_server._registry.served import Policy, Served
-from packcall_server._server import Server, new_startup, refuse_to_start
-from packcall_server._transports.host import Host
+from packcall_server._server.host import Host
+from packcall_server._server.server import Server, new_startup, refuse_to_start
 from packcall_server._workers.borrowed import Borrowed
 from packcall_server._workers.recipes import CHANGES, RUN_INIT, RUN_PUBLISH, SCRIPT
 

@@ -21,17 +21,18 @@ from packcall_server._hosting import exits
 from packcall_server._hosting.hangup import on_hangup
 from packcall_server._jobs.queries import JobQueries
 from packcall_server._jobs.requests import JobRequests
+from packcall_server._loaders.registry import Registry
 from packcall_server._named.in_calls import NamedValues
-from packcall_server._registry import Registry
 from packcall_server._registry.async_hooks import SharedLoop
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.hooks import Startup
+from packcall_server._registry.registry import BaseRegistry
 from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.placements import Placements
 from packcall_server._runners.pool import StartThread
+from packcall_server._server.host import Host
 from packcall_server._settings import Settings
 from packcall_server._store.opening import open_blobs
-from packcall_server._transports.host import Host
 from packcall_server._transports.monitor import Monitor
 from packcall_server._workers.placing import Workers
 from packcall_server._workers.uploads import Uploads
@@ -62,7 +63,7 @@ def refuse_to_start() -> Iterator[None]:
         _is_importing_for_worker = False
 
 
-def new_startup(registries: Sequence[Registry], argv: list[str]) -> Startup:
+def new_startup(registries: Sequence[BaseRegistry], argv: list[str]) -> Startup:
     return Startup([registry._hooks for registry in registries], argv, SharedLoop(LoopRunner))
 
 
