@@ -121,7 +121,7 @@ def relay_to():
 
 
 LEFT_OUT = {
-    "tests/languages/": "the grpcurl, TypeScript, C++ and tritonclient clients (make test-languages)",
+    "tests/languages/": "the grpcurl, TypeScript, C++, Go and tritonclient clients (make test-languages)",
     "tests/deployment/": "the container image, nginx and the Kubernetes files (make test-deployment)",
     "tests/": "long tests, and those that download or install (make test-slow)",
 }
