@@ -208,26 +208,24 @@ def test_ids_appear_in_no_status_log_error_or_header(serve_process):
 
 
 @pytest.mark.one_link
-async def test_a_server_that_is_behind_gets_one_renewal_and_one_release_at_a_time():
+async def test_a_server_that_is_behind_gets_one_release_at_a_time():
     lease, asked, answers = Lease("replica"), [], asyncio.Event()
-    lease.seconds = 1e-6
     lease.note_ref()
 
     async def ask(method, request, response_class, timeout):
         asked.append((method, *getattr(request, "refs", ())))
         await answers.wait()
-        raise packcall.StaleRef("gone") if method == "Release" else packcall.Unavailable("busy")
+        raise packcall.StaleRef("gone")
 
     async def tick(ref):
         lease.drop(ref)
-        lease.maintain(ask, has_unread_payloads=False)
+        lease.maintain(ask)
         await asyncio.sleep(0.001)
 
-    lease.maintain(ask, has_unread_payloads=False)
     for ref in "abc":
         await tick(ref)
-    assert asked == [("RenewLease",), ("Release", "a")]
+    assert asked == [("Release", "a")]
     answers.set()
     await asyncio.sleep(0.001)
     await tick("d")
-    assert asked[2:] == [("RenewLease",), ("Release", "b", "c", "d")]
+    assert asked[2:] == [("Release", "b", "c", "d")]

@@ -5,8 +5,11 @@ Its coroutines run on the keeper.
 
 from __future__ import annotations
 
+import asyncio
 import os
 import sys
+import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from google.protobuf.message import Message
@@ -17,6 +20,7 @@ from packcall._errors import PackcallError, Unavailable, copy_error
 from packcall._io import forks
 from packcall._io.credentials import Credentials
 from packcall._io.dialler import Dialler, Opened, greeted
+from packcall._io.keeper import KEEPER
 from packcall._io.link import BROKEN, Attempt, Link, Refusal
 from packcall._io.loop import next_event
 from packcall._io.waiter import deadline_after
@@ -26,8 +30,13 @@ from packcall._protocol.source import NO_BODY
 from packcall.v1.exchange_pb2 import ExchangeRequest, LaneOffer, Query
 
 if TYPE_CHECKING:
-    from packcall._io.grpc_link import Channel
+    from packcall._io.grpc_link import Channel, Metadata
 
+# Gets a replica's id and a time. The links to it that were opened before then are dead.
+OnCut = Callable[[str, float], None]
+
+# After the first with no Hello, a second connection is tried. If that answers, the old one has the second to do so.
+_REDIAL_SECONDS, _LAST_CHANCE_SECONDS = 1.0, 5.0
 _REMEMBERED_OFFERS = 256
 _FORK_ADVICE = (
     "gRPC cannot be used in this forked process while GRPC_ENABLE_FORK_SUPPORT is set; "
@@ -70,19 +79,28 @@ class Endpoint:
         self._config = config
         self._credentials = credentials
         self._channel: Channel | None = None
+        self._all_channels: weakref.WeakSet[Channel] = weakref.WeakSet()
+        self._redialling: asyncio.Task[None] | None = None
         self._query_lanes: set[Link] = set()
         self._idle_query_lane: Link | None = None
-        self._is_closed = False
+        self.is_closed = False
 
-    async def open(self, route: str) -> Opened | Refusal:
+    @property
+    def uses_grpc(self) -> bool:
+        return self._channel is not None
+
+    @property
+    def caller(self) -> tuple[str, bytes]:
+        """Equal for the clients that are one caller to this address."""
+        return self.address, self._credentials.fingerprint
+
+    async def open(self, route: str, on_cut: OnCut) -> Opened | Refusal:
         if (opened := await self._dial_without_grpc(lane.FOR_CALLS)) is not None:
             return opened
-        from packcall._io.grpc_link import GrpcLink
-
         asks_for_lane = ((names.DIALLED_HEADER, self.address),) if self._wants_lane() else ()
-        opened = await greeted(GrpcLink(self._open_channel(), ((names.ROUTE_HEADER, route), *asks_for_lane)))
+        opened = await self._open_stream(((names.ROUTE_HEADER, route), *asks_for_lane), on_cut)
         if not isinstance(opened, Refusal) and opened[1].HasField("lane"):
-            _process.remember((self.address, self._credentials.fingerprint), opened[1].lane)
+            _process.remember(self.caller, opened[1].lane)
         return opened
 
     def dialler(self, offer: LaneOffer | None) -> Dialler | None:
@@ -110,11 +128,55 @@ class Endpoint:
         return framing.parse(response_class, outcome)
 
     def close(self) -> None:
-        self._is_closed = True
+        self.is_closed = True
         for link in self._query_lanes:
             link.close(Unavailable(f"the client of {self.address} is closed"))
-        if self._channel is not None:
-            self._channel.close()
+        for channel in list(self._all_channels):
+            channel.close()
+
+    async def _open_stream(self, metadata: Metadata, on_cut: OnCut) -> Opened | Refusal:
+        from packcall._io.grpc_link import GrpcLink
+
+        channel = self._open_channel()
+        had_worked, is_slow = bool(channel.heard_at), False
+
+        def redial() -> None:
+            nonlocal is_slow
+            is_slow = True
+            if had_worked and channel is self._channel and (self._redialling is None or self._redialling.done()):
+                self._redialling = KEEPER.spawn(self._redial(channel, metadata, on_cut))
+
+        timer = asyncio.get_running_loop().call_later(_REDIAL_SECONDS, redial)
+        opened = await greeted(GrpcLink(channel, metadata))
+        timer.cancel()
+        # A connection that has broken since it was last used says nothing of the server.
+        is_stale = had_worked and (channel is not self._channel or (channel.has_failed and not is_slow))
+        if isinstance(opened, Refusal) and not opened.is_stated and is_stale:
+            return await self._open_stream(metadata, on_cut)
+        return opened
+
+    async def _redial(self, old: Channel, metadata: Metadata, on_cut: OnCut) -> None:
+        """Tell a dead connection from a busy server, which answers a new connection no sooner than the old."""
+        from packcall._io.grpc_link import GrpcLink
+
+        if self.is_closed:
+            return
+        new = self._new_channel()
+        on_old, on_new = GrpcLink(old, metadata), GrpcLink(new, metadata)
+        try:
+            opened = await greeted(on_new)
+            on_new.close()
+            if isinstance(opened, Refusal) or old is not self._channel or old.heard_at > on_old.opened_at:
+                return new.retire()
+            self._channel, self._redialling = new, None
+            old.retire()
+            for link in old.links - {on_old}:
+                link.close(Unavailable(f"lost {self.address} before the call"), only_for=link.greeting)
+            await asyncio.sleep(_LAST_CHANCE_SECONDS)
+            if old.heard_at < on_old.opened_at and not any(link.is_downloading for link in old.links):
+                on_cut(opened[1].replica, on_old.opened_at - _REDIAL_SECONDS)
+        finally:
+            on_old.close()
 
     def _wants_lane(self) -> bool:
         is_named = self.address.isascii() and self.address.isprintable()
@@ -123,16 +185,22 @@ class Endpoint:
         return self._config.direct and is_named and not is_proxied and sys.platform != "win32"
 
     def _open_channel(self) -> Channel:
-        if self._is_closed:
+        if self.is_closed:
             raise Unavailable(f"the channel to {self.address} is closed")
-        if self._channel is None:
+        if self._channel is None or self._channel.has_failed:
             if not self._can_use_grpc():
                 raise PackcallError(f"{self.address} has no direct lane that this process knows, and {_FORK_ADVICE}")
-            from packcall._io.grpc_link import Channel
-
-            _process.note_grpc()
-            self._channel = Channel(self.address, self._credentials, self.authority)
+            if self._channel is not None:
+                self._channel.retire()
+            self._channel = self._new_channel()
         return self._channel
+
+    def _new_channel(self) -> Channel:
+        from packcall._io.grpc_link import Channel
+
+        _process.note_grpc()
+        self._all_channels.add(channel := Channel(self.address, self._credentials, self.authority))
+        return channel
 
     def _can_use_grpc(self) -> bool:
         is_spoilt = _process.has_inherited_grpc and "GRPC_ENABLE_FORK_SUPPORT" in os.environ
@@ -143,13 +211,13 @@ class Endpoint:
         if self._config.only_lane:
             offer: LaneOffer | None = LaneOffer.FromString(self._config.only_lane)
         else:
-            offer = _process.offers.get((self.address, self._credentials.fingerprint))
+            offer = _process.offers.get(self.caller)
         if not (self._config.only_lane or _process.has_inherited_grpc) or (dialler := self.dialler(offer)) is None:
             return None
         opened = await dialler.dial(purpose, beside_grpc=False)
         if isinstance(opened, Refusal) and not opened.is_stated:
             if self._can_use_grpc():
-                _process.offers.pop((self.address, self._credentials.fingerprint), None)
+                _process.offers.pop(self.caller, None)
                 return None
             return opened if self._config.only_lane else Refusal(Unavailable(f"{opened.error}; {_FORK_ADVICE}"), False)
         return opened
@@ -164,7 +232,7 @@ class Endpoint:
                 return opened and opened.error
             link = opened[0]
             self._query_lanes = {each for each in self._query_lanes if each.is_open} | {link}
-            if self._is_closed or not link.begin(attempt, frame, NO_BODY, None):
+            if self.is_closed or not link.begin(attempt, frame, NO_BODY, None):
                 link.close()
                 return Unavailable(f"lost {self.address} before it was asked")
         try:

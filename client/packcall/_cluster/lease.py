@@ -1,4 +1,4 @@
-"""A client's lease on one server: renewing it, and telling the server what it may free.
+"""A client's lease on one server, and telling the server what it may free.
 
 Callers and finalizers only append and assign here, so there is no lock. `maintain` runs on the keeper.
 """
@@ -28,7 +28,7 @@ _REMEMBERED_DROPPED_REFS = 1000
 
 
 class Lease:
-    """The server opens a lease with its first ref, so it is renewed only once a ref has come, or may have."""
+    """The server opens a lease with its first ref."""
 
     def __init__(self, replica_id: str) -> None:
         self.id = secrets.token_urlsafe(16)
@@ -38,18 +38,16 @@ class Lease:
         self.just_dropped: collections.deque[str] = collections.deque(maxlen=_REMEMBERED_DROPPED_REFS)
         self._replica_id = replica_id
         # A new object for each ref that comes, and the one that was latest when the server said that it had none.
-        self._latest_ref: object = None
-        self._latest_when_closed: object = None
+        self.latest_ref: object = None
+        self.latest_when_closed: object = None
         self._abandoned_until = 0.0
-        self._next_renewal = 0.0
-        self._renewing: asyncio.Task[None] | None = None
         self._releasing: asyncio.Task[None] | None = None
         self._released: collections.deque[str] = collections.deque()
         self._abandoned: collections.deque[pb.AbandonedCall] = collections.deque(maxlen=_REMEMBERED_ABANDONED_CALLS)
 
     @property
     def is_open(self) -> bool:
-        return self._latest_ref is not self._latest_when_closed
+        return self.latest_ref is not self.latest_when_closed
 
     @property
     def may_hold_refs(self) -> bool:
@@ -57,7 +55,7 @@ class Lease:
         return self.is_open or time.monotonic() < self._abandoned_until
 
     def note_ref(self) -> None:
-        self._latest_ref = object()
+        self.latest_ref = object()
 
     def drop(self, ref: str) -> None:
         self._released.append(ref)
@@ -70,22 +68,18 @@ class Lease:
         self._abandoned_until = time.monotonic() + self.seconds
         self._abandoned.append(pb.AbandonedCall(number=number, payloads_received=payloads_received))
 
-    def maintain(self, ask: Ask, has_unread_payloads: bool) -> None:
-        """Start whatever RPCs are due. None is waited for, so a dead server delays no other.
+    def maintain(self, ask: Ask) -> bool:
+        """Start a release if one is due, and return whether none is left to do.
 
-        One of each kind is out at a time, or a server that is behind would be sent ever more.
+        It is not waited for, so a dead server delays no other. One is out at a time, or a server that is behind would
+        be sent ever more.
         """
-        now = time.monotonic()
-        if not (self.is_open or has_unread_payloads):
-            self._next_renewal = now + self.seconds / 8
-        elif now >= self._next_renewal and _is_over(self._renewing):
-            self._next_renewal = now + self.seconds / 4
-            self._renewing = KEEPER.spawn(self._renew(ask))
-        if not _is_over(self._releasing):
-            return
+        if self._releasing is not None and not self._releasing.done():
+            return False
         refs, abandoned = _take(self._released, _REFS_PER_RELEASE), _take(self._abandoned, _REMEMBERED_ABANDONED_CALLS)
         if (refs or abandoned) and self.may_hold_refs:
             self._releasing = KEEPER.spawn(self.release(ask, refs, abandoned, RPC_SECONDS))
+        return not (refs or abandoned)
 
     async def release(self, ask: Ask, refs: list[str], abandoned: list[pb.AbandonedCall], timeout: float) -> None:
         request = pb.ReleaseRequest(lease=self.id, refs=refs, abandoned=abandoned, replica=self._replica_id)
@@ -103,24 +97,6 @@ class Lease:
             await ask("CloseLease", request, pb.CloseLeaseResponse, timeout)
         except PackcallError:
             return  # It expires by itself.
-
-    async def _renew(self, ask: Ask) -> None:
-        latest, request = self._latest_ref, pb.RenewLeaseRequest(lease=self.id, replica=self._replica_id)
-        try:
-            is_open = (await ask("RenewLease", request, pb.RenewLeaseResponse, RPC_SECONDS)).lease_seconds > 0
-        except StaleRef:
-            is_open = False
-        except PackcallError:
-            self._next_renewal = 0.0
-            return
-        if is_open:
-            self.renewed_at = time.monotonic()
-        else:
-            self._latest_when_closed = latest
-
-
-def _is_over(task: asyncio.Task[None] | None) -> bool:
-    return task is None or task.done()
 
 
 def _take(items: collections.deque[T], most: int) -> list[T]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from packcall._cluster.endpoint import Endpoint
 from packcall._cluster.lease import DEFAULT_SECONDS, Lease
-from packcall._cluster.pool import Pool
+from packcall._cluster.pool import Pool, Usage
 from packcall._errors import StaleRef
 from packcall._io import shared_memory
 from packcall._io.keeper import KEEPER
@@ -30,18 +30,16 @@ def new_route() -> str:
 
 
 class Replica:
-    def __init__(self, replica_id: str, endpoint: Endpoint, route: str) -> None:
+    def __init__(self, replica_id: str, endpoint: Endpoint, route: str, usage: Usage) -> None:
         self.id = replica_id
         self.endpoint = endpoint
         # Behind a proxy that hashes it, this key led here last.
         self.route = route
         self.job_scope = ""
         self.lease = Lease(replica_id)
-        self.pool = Pool()
+        self.pool = Pool(usage)
         self.calls: set[Attempt] = set()
         self.last_chosen = 0
-        # While it is up, it is not probed before this.
-        self.rests_until = 0.0
         self.heard_at = time.monotonic()
         self.down_since: float | None = self.heard_at
         # Another server answers in its place, whatever the key.
@@ -52,8 +50,13 @@ class Replica:
 
     @property
     def is_silent(self) -> bool:
-        """Its streams have missed their heartbeats, or it has none. It may be frozen."""
+        """No answer or heartbeat has come lately. It may be frozen, or only unused."""
         return time.monotonic() - self.heard_at > _SILENT_SECONDS
+
+    @property
+    def may_have_refs(self) -> bool:
+        """A payload that nobody has read yet may hold some."""
+        return self.lease.is_open or any(call.posted > call.consumed for call in self.calls.copy())
 
     @property
     def keys_to_try(self) -> int:
@@ -85,9 +88,9 @@ class Replica:
                 self.route = route
                 return response
 
-    def look_after(self, now: float) -> None:
-        self.pool.look_after(now)
-        self.lease.maintain(self.ask, any(call.posted > call.consumed for call in self.calls.copy()))
+    def look_after(self, now: float) -> bool:
+        """Return whether there is nothing more to do until it is used again."""
+        return self.pool.look_after(now, bool(self.calls)) & self.lease.maintain(self.ask) and not self.calls
 
     async def _share_memory(self, offer: SharedMemoryOffer) -> None:
         answer = Mailbox()

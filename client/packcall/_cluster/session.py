@@ -19,33 +19,33 @@ from packcall._io.blocking import BLOCKING, run_now
 from packcall._io.credentials import Credentials
 from packcall._io.keeper import KEEPER
 from packcall._io.keeper_work import errand
-from packcall._io.loop import next_event
-from packcall._io.waiter import Mailbox, Waiter
+from packcall._io.waiter import Waiter
 from packcall._values import buffers
 
 logger = logging.getLogger("packcall.client")
 
 _TICK_SECONDS = 0.25
+# In a process that is behind, looking after many clients gives way to renewals and new links this often.
+_TURN_SECONDS = 0.01
 # Releases that come together, as from one run of the collector, share an RPC.
 _GATHER_SECONDS = 0.02
 CLOSE_SECONDS = 2.0
 _EXIT_SECONDS = 0.3
 
 _running: set[Session] = set()
+_ticking: asyncio.Task[None] | None = None
 
 
 class Session:
     def __init__(self, config: Config, credentials: Credentials) -> None:
         self.config = config
-        self.cluster = Cluster(Directory(config, credentials), config.shared_memory)
+        self.cluster = Cluster(Directory(config, credentials), config)
         self.timeout = config.timeout
         self.wants_torch = config.tensors == "torch"
         self.call_numbers = itertools.count(1)
         # It was open in the parent of this forked process.
         self.is_inherited = False
-        self._doorbell = Mailbox()
         self._is_rung = self._is_started = False
-        self._keeping: asyncio.Task[None] | None = None
         self._closing: asyncio.Task[None] | None = None
 
     def check_usable(self) -> None:
@@ -53,14 +53,15 @@ class Session:
             raise closed_error()
         if not self._is_started:
             _running.add(self)
-            KEEPER.later(self._start)
+            KEEPER.later(_start_ticking)
             self._is_started = True
 
     def maintain_soon(self) -> None:
         """This takes no lock and makes no RPC, so a finalizer may call it."""
-        if not self._is_rung:
+        self.cluster.usage.needs_care = True
+        if not self._is_rung and self in _running:
             self._is_rung = True
-            self._doorbell.put(None)
+            KEEPER.later(self._gather)
 
     async def close(self, waiter: Waiter, patience: float = CLOSE_SECONDS) -> None:
         self.cluster.is_closed = True
@@ -76,26 +77,18 @@ class Session:
 
     # The rest runs on the keeper.
 
-    def _start(self) -> None:
-        self._keeping = self._keeping or KEEPER.spawn(self._keep_house())
+    def _gather(self) -> None:
+        asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._maintain)
 
-    async def _keep_house(self) -> None:
-        while not self.cluster.is_closed:
-            tick = min([_TICK_SECONDS, *(replica.lease.seconds / 8 for replica in self.cluster.replicas())])
-            due = time.monotonic() + max(tick, _GATHER_SECONDS)
-            with contextlib.suppress(DeadlineExceeded):
-                await next_event(self._doorbell, due)
-                due = time.monotonic() + _GATHER_SECONDS
-                await asyncio.sleep(_GATHER_SECONDS)
-            self._is_rung = False
-            buffers.drop_idle()
-            try:
-                if not self.cluster.is_closed:
-                    self.cluster.maintain(lateness=time.monotonic() - due)
-            except Exception:  # Leases must go on being renewed.
-                logger.exception("looking after a client's links failed")
-        # An interrupt may have come just after `close` began.
-        self._begin_end(CLOSE_SECONDS)
+    def _maintain(self) -> None:
+        self._is_rung = False
+        try:
+            if self.cluster.is_closed:  # An interrupt may have come just after `close` began.
+                self._begin_end(CLOSE_SECONDS)
+            else:
+                self.cluster.maintain()
+        except Exception:  # The other clients must still be looked after.
+            logger.exception("looking after a client's links failed")
 
     def _begin_end(self, patience: float) -> asyncio.Task[None]:
         self._closing = self._closing or KEEPER.spawn(self._end(patience))
@@ -109,7 +102,6 @@ class Session:
         replicas = cluster.replicas()
         leased = [each for each in replicas if each.lease.may_hold_refs or any(c.posted for c in each.calls.copy())]
         cluster.close_links()
-        self._doorbell.put(None)
         # A call is often abandoned because its server is frozen, so that alone is worth little waiting.
         await asyncio.gather(
             *(each.lease.close(each.ask, patience if each.lease.is_open else _EXIT_SECONDS) for each in leased)
@@ -119,6 +111,30 @@ class Session:
         cluster.directory.close()
         buffers.drop_all()
         _running.discard(self)
+
+
+def _start_ticking() -> None:
+    global _ticking
+    if _ticking is None or _ticking.done() or _ticking.get_loop() is not KEEPER.loop:
+        _ticking = KEEPER.spawn(_tick())
+
+
+async def _tick() -> None:
+    while _running:
+        await asyncio.sleep(_TICK_SECONDS)
+        await _maintain_those_in_use()
+        buffers.drop_idle()
+
+
+async def _maintain_those_in_use() -> None:
+    turn_began_at = time.monotonic()
+    for session in list(_running):
+        cluster = session.cluster
+        if cluster.usage.has_called or cluster.usage.needs_care or cluster.is_closed:
+            session._maintain()
+            if time.monotonic() - turn_began_at > _TURN_SECONDS:
+                await asyncio.sleep(0)
+                turn_began_at = time.monotonic()
 
 
 @atexit.register

@@ -20,6 +20,9 @@ from packcall.v1.exchange_pb2 import Hello, LaneOffer
 
 Opened = tuple[Link, Hello]
 
+# With no gRPC to turn to, a server whose function holds the global lock is waited for.
+_LONE_HANDSHAKE_SECONDS = 75.0
+
 
 class Dialler:
     def __init__(
@@ -36,9 +39,10 @@ class Dialler:
         self._proven: tuple[int, Any] | None = None
 
     async def dial(self, purpose: bytes = lane.FOR_CALLS, beside_grpc: bool = True) -> Opened | Refusal:
-        """A gRPC stream beside the lane tells a dead server from a busy one, which the kernel cannot."""
+        """gRPC beside the lane tells a dead server from a busy one, which the kernel cannot."""
+        seconds = handshake.HANDSHAKE_SECONDS if beside_grpc else _LONE_HANDSHAKE_SECONDS
         try:
-            sock = await asyncio.wait_for(self._connect(purpose), handshake.HANDSHAKE_SECONDS)
+            sock = await asyncio.wait_for(self._connect(purpose), seconds)
         except (OSError, ValueError, asyncio.TimeoutError) as error:
             self._proven = None
             return Refusal(Unavailable(f"cannot reach the lane of {self._peer}: {error or 'no answer'}"), False)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import queue
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,25 +28,22 @@ from packcall.v1.error_pb2 import Error
 Metadata = tuple[tuple[str, str], ...]
 
 # Pings come from gRPC's own threads, so they go on while Python is busy. A silent peer is given up within a minute.
-KEEPALIVE_OPTIONS = (
+SHARED_OPTIONS = (
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.keepalive_timeout_ms", 15_000),
     # Also bounds the pings of flow control, which on a slow link wait behind megabytes in the kernel's buffers.
     ("grpc.http2.ping_timeout_ms", 45_000),
     ("grpc.http2.max_pings_without_data", 0),
-)
-SHARED_OPTIONS = (
-    *KEEPALIVE_OPTIONS,
+    ("grpc.keepalive_permit_without_calls", 1),
     # No compression: a small message must not be able to take much memory.
     ("grpc.compression_enabled_algorithms_bitset", 1),
 )
 
 _CHANNEL_OPTIONS = (
     *SHARED_OPTIONS,
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    ("grpc.dns_min_time_between_resolutions_ms", 1000),
-    # A new client must not inherit another's backoff.
+    # An idle channel stays connected: a TLS server cannot shake hands while a function holds the global lock.
+    ("grpc.client_idle_timeout_ms", 2**31 - 1),
+    # A new channel must not inherit another's backoff.
     ("grpc.use_local_subchannel_pool", 1),
     # Only we know what never ran, and gRPC would buffer what it might send again.
     ("grpc.enable_retries", 0),
@@ -63,6 +61,13 @@ class Channel:
 
     def __init__(self, address: str, credentials: Credentials, authority: str | None) -> None:
         self.address = address
+        # When a message last came, or 0 if none has.
+        self.heard_at = 0.0
+        # gRPC would now fail every RPC until its backoff has passed, so another channel takes its place.
+        self.has_failed = False
+        self.links: set[GrpcLink] = set()
+        self._unary_rpcs = 0
+        self._is_retired = False
         self._metadata = credentials.metadata
         options: list[tuple[str, Any]] = list(_CHANNEL_OPTIONS)
         # What we resolved ourselves is no longer a name that no_proxy could match.
@@ -86,13 +91,30 @@ class Channel:
 
         def deliver(rpc: Any) -> None:
             answer.put(rpc.result() if rpc.code() == grpc.StatusCode.OK else self._refusal(rpc))
+            KEEPER.later(self._end_unary)
 
         unary = self._channel.unary_unary(method if method.startswith("/") else f"/{names.SERVICE}/{method}")
         unary.future(request, timeout=timeout, metadata=(*self._metadata, *metadata)).add_done_callback(deliver)
+        self._unary_rpcs += 1
         return answer
 
     def close(self) -> None:
         self._channel.close()
+
+    def retire(self) -> None:
+        """Close it once its calls have ended."""
+        self._is_retired = True
+        for link in self.links:
+            link.close_if_idle()
+        self._close_if_unused()
+
+    def _end_unary(self) -> None:
+        self._unary_rpcs -= 1
+        self._close_if_unused()
+
+    def _close_if_unused(self) -> None:
+        if self._is_retired and not (self.links or self._unary_rpcs):
+            self.close()
 
     def _exchange(self, requests: Iterator[bytes], metadata: Metadata) -> Any:
         exchange = self._channel.stream_stream(f"/{names.SERVICE}/Exchange")
@@ -111,6 +133,7 @@ class Channel:
             return ProtocolError(f"{self.address} is not a packcall server: {details}")
         if code == grpc.StatusCode.NOT_FOUND:
             return FunctionNotFound(f"{self.address} has no service of that name")
+        self.has_failed = True
         # A server that wants TLS, or another certificate, only hangs up.
         hint = "; if it is up, it may want TLS or a client certificate" if _is_hang_up(details or "") else ""
         return Unavailable(f"cannot reach a server at {self.address}: {details or code.name}{hint}")
@@ -123,12 +146,23 @@ class GrpcLink(Link):
         self._framing = GrpcFraming()
         super().__init__(ClientConnection(self._framing, channel.address))
         self._doorbell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._channel = channel
         self._rpc = channel._exchange(self._requests(), metadata)
+        channel.links.add(self)
         try:
-            threading.Thread(target=self._read, args=[channel], name="packcall-stream", daemon=True).start()
+            threading.Thread(target=self._read, name="packcall-stream", daemon=True).start()
         except RuntimeError:
             self.close()
             raise
+
+    @property
+    def is_downloading(self) -> bool:
+        """On a slow network, a chunk may be long in coming."""
+        return self._connection.sink is not None
+
+    def sever(self) -> None:
+        with self._lock:
+            self._end(self._connection.lost("its connection has gone silent"))
 
     def _send_more(self) -> None:
         self._doorbell.put(None)
@@ -136,7 +170,12 @@ class GrpcLink(Link):
     def _hang_up(self) -> None:
         # gRPC's thread waits at the doorbell, and would never end without this.
         self._doorbell.put(None)
-        KEEPER.later(self._rpc.cancel)
+        KEEPER.later(self._leave_channel)
+
+    def _leave_channel(self) -> None:
+        self._rpc.cancel()
+        self._channel.links.discard(self)
+        self._channel._close_if_unused()
 
     def _requests(self) -> Iterator[Any]:
         while self.is_open:
@@ -155,9 +194,10 @@ class GrpcLink(Link):
             else:
                 yield message.pop()
 
-    def _read(self, channel: Channel) -> None:
+    def _read(self) -> None:
         try:
             for message in self._rpc:
+                self._channel.heard_at = time.monotonic()
                 self._receive(message)
                 del message
         except grpc.RpcError as status:
@@ -165,10 +205,10 @@ class GrpcLink(Link):
             status.__traceback__ = None
         if not self.is_open:
             return
-        refusal, why = channel._refusal(self._rpc), self._rpc.details() or "the stream ended"
+        refusal, why = self._channel._refusal(self._rpc), self._rpc.details() or "the stream ended"
         self.was_refused = _stated_error(self._rpc) is not None
         with self._lock:
-            self._end(refusal if self._connection.state is GREETING else self._connection.lost(why), is_silent=True)
+            self._end(refusal if self._connection.state is GREETING else self._connection.lost(why))
 
     def _receive(self, message: bytes) -> None:
         with self._lock:

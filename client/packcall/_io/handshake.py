@@ -28,7 +28,7 @@ async def dial(
         if family == socket.AF_UNIX:
             peer.socket.connect(address)  # Never in progress: a full backlog is a failure.
         else:
-            await asyncio.get_running_loop().sock_connect(peer.socket, address)
+            await asyncio.wait_for(asyncio.get_running_loop().sock_connect(peer.socket, address), HANDSHAKE_SECONDS)
         await peer.send(lane.PREFACE)
         await peer.start_tls(tls, server_hostname=server_name)
         introduction = key_id + secrets.token_bytes(lane.NONCE_BYTES) + purpose

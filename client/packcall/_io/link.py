@@ -60,8 +60,9 @@ class Link(abc.ABC):
     def __init__(self, connection: ClientConnection) -> None:
         self.is_open = True
         self.greeting = Attempt()
-        # Each runs on the keeper. The first gets whether the link ended with no word from the server.
-        self.on_lost: Callable[[Link, bool], None] | None = None
+        self.opened_at = time.monotonic()
+        # It runs on the keeper.
+        self.on_lost: Callable[[], None] | None = None
         self.on_heartbeat: Callable[[], None] | None = None
         self._connection = connection
         self._lock = threading.Lock()
@@ -127,10 +128,15 @@ class Link(abc.ABC):
             if self._attempt is None and (not seconds or time.monotonic() - self._used_at > seconds):
                 self._close(None)
 
-    def look_after(self, now: float) -> None:
-        """The keeper calls this a few times a second."""
+    def look_after(self, now: float) -> bool:
+        """The keeper calls this a few times a second, until it says that the link can be left alone."""
         if self._was_used:
             self._was_used, self._used_at = False, now
+        return False
+
+    @abc.abstractmethod
+    def sever(self) -> None:
+        """End it as a cut would, after what has already come."""
 
     def park(self) -> None:  # noqa: B027
         """Have it pumped in the background for the rest of its call."""
@@ -170,7 +176,7 @@ class Link(abc.ABC):
                 if self.on_heartbeat is not None:
                     self.on_heartbeat()
             elif kind == "goodbye":
-                self._end(connection.lost("it said Goodbye"), is_silent=False)
+                self._end(connection.lost("it said Goodbye"))
             elif (attempt := self._attempt) is None:
                 raise ProtocolError(f"a {kind} frame that no call is waiting for")
             elif kind == "stream_credit" and attempt.on_credit is not None:
@@ -197,7 +203,7 @@ class Link(abc.ABC):
         most = _resources.memory_bytes() // 2
         if attempt.posted - attempt.consumed + sink.decoded_size > most:
             limit = f"this client takes at most {most} bytes, half of its memory"
-            self._end(undeliverable(LimitExceeded(f"a result of {sink.size} bytes; {limit}")), is_silent=False)
+            self._end(undeliverable(LimitExceeded(f"a result of {sink.size} bytes; {limit}")))
         return self.is_open
 
     def _report_progress(self) -> None:
@@ -209,19 +215,19 @@ class Link(abc.ABC):
         """Whatever goes wrong in pumping ends the link and its call, and is never left to hang them."""
         peer = self._connection.peer
         if isinstance(error, OSError):
-            self._end(self._connection.lost(error.strerror or str(error)), is_silent=True)
+            self._end(self._connection.lost(error.strerror or str(error)))
         elif isinstance(error, ProtocolError):
-            self._end(ProtocolError(f"{peer} sent {error}"), is_silent=False)
+            self._end(ProtocolError(f"{peer} sent {error}"))
         elif isinstance(error, MemoryError):
-            self._end(undeliverable(LimitExceeded("this client has no memory for the result")), is_silent=False)
+            self._end(undeliverable(LimitExceeded("this client has no memory for the result")))
         else:
             why = f"this client failed on its link to {peer}, and the call may have run: {error!r}"
-            self._end(OutcomeUnknown(why), is_silent=False)
+            self._end(OutcomeUnknown(why))
 
-    def _end(self, error: PackcallError, is_silent: bool) -> None:
+    def _end(self, error: PackcallError) -> None:
         """It was not we who ended it."""
         if self.is_open and self.on_lost is not None:
-            KEEPER.later(self.on_lost, self, is_silent)
+            KEEPER.later(self.on_lost)
         self._close(error)
 
     def _close(self, reason: PackcallError | None) -> None:

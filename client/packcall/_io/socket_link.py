@@ -119,20 +119,22 @@ class SocketLink(Link):
             KEEPER.later(self._update_keeper)
 
     def sever(self) -> None:
-        """End it as a cut would, after what has already come."""
         with self._lock:
             if self.is_open:
                 self._pump.shut_down()
 
-    def look_after(self, now: float) -> None:
+    def look_after(self, now: float) -> bool:
         super().look_after(now)
         with self._lock:
             if self._attempt is None:
-                self._catch_up()
+                if self.is_open and now > self._used_at:
+                    self._watch(asyncio.get_running_loop())  # For a Goodbye or a cut.
+                    return True
             elif self._is_torn:
                 self._move(reads=False)
             elif not self._is_polled and now - self._used_at > _NEGLECT_SECONDS:
                 self.park()
+        return False
 
     def _catch_up(self) -> None:
         if self.is_open and self._poller.poll(0):
@@ -205,7 +207,7 @@ class SocketLink(Link):
             if loop not in self._watches:
                 return
             # A loop must not take the bytes that a thread's own poll is waiting for.
-            if not self._is_polled and (loop is KEEPER.loop) == self._is_parked:
+            if not self._is_polled and (self._attempt is None or (loop is KEEPER.loop) == self._is_parked):
                 self._move(reads=True)
                 if self.is_open:
                     return self._watches[loop].follow_writes()

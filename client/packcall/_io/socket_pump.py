@@ -19,7 +19,7 @@ _MOST_BUFFERS_PER_WRITE = 1024
 _TLS_RECORD_BYTES = 16 << 10
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 # A lane has no heartbeats, since a function that holds the GIL would stop them. The kernel finds a dead one.
-_TCP_OPTIONS = {"TCP_NODELAY": 1, "TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 7, "TCP_USER_TIMEOUT": 45_000}
+_TCP_OPTIONS = {"TCP_NODELAY": 1, "TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 5, "TCP_USER_TIMEOUT": 45_000}
 
 
 def tune(sock: socket.socket) -> None:

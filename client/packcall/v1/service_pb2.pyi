@@ -250,18 +250,22 @@ class GetStatusResponse(_message.Message):
     def __init__(self, state: _Optional[str] = ..., leases: _Optional[int] = ..., refs: _Optional[int] = ..., stored_bytes: _Optional[int] = ..., running_calls: _Optional[int] = ..., queued_calls: _Optional[int] = ..., streams: _Optional[int] = ..., inflight_bytes: _Optional[int] = ..., direct_streams: _Optional[int] = ...) -> None: ...
 
 class RenewLeaseRequest(_message.Message):
-    __slots__ = ("lease", "replica")
+    __slots__ = ("lease", "replica", "more_leases")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     REPLICA_FIELD_NUMBER: _ClassVar[int]
+    MORE_LEASES_FIELD_NUMBER: _ClassVar[int]
     lease: str
     replica: str
-    def __init__(self, lease: _Optional[str] = ..., replica: _Optional[str] = ...) -> None: ...
+    more_leases: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, lease: _Optional[str] = ..., replica: _Optional[str] = ..., more_leases: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RenewLeaseResponse(_message.Message):
-    __slots__ = ("lease_seconds",)
+    __slots__ = ("lease_seconds", "closed_leases")
     LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CLOSED_LEASES_FIELD_NUMBER: _ClassVar[int]
     lease_seconds: float
-    def __init__(self, lease_seconds: _Optional[float] = ...) -> None: ...
+    closed_leases: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, lease_seconds: _Optional[float] = ..., closed_leases: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ReleaseRequest(_message.Message):
     __slots__ = ("lease", "refs", "abandoned", "replica")

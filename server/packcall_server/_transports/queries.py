@@ -95,13 +95,19 @@ class Queries:
 
     async def _renew_lease(self, request: pb.RenewLeaseRequest, identity: Identity) -> pb.RenewLeaseResponse:
         self._check_replica(request.replica)
+        response = pb.RenewLeaseResponse()
+        for lease in request.more_leases:
+            try:
+                self._dispatcher.refs.renew(identity, lease)
+            except StaleRef:
+                response.closed_leases.append(lease)
         try:
             self._dispatcher.refs.renew(identity, request.lease)
+            response.lease_seconds = self._dispatcher.settings.lease_seconds
         except StaleRef:
             if not request.replica:
                 raise
-            return pb.RenewLeaseResponse()
-        return pb.RenewLeaseResponse(lease_seconds=self._dispatcher.settings.lease_seconds)
+        return response
 
     async def _release(self, request: pb.ReleaseRequest, identity: Identity) -> pb.ReleaseResponse:
         self._check_replica(request.replica)

@@ -40,7 +40,6 @@ _OPTIONS = (
     ("grpc.server.max_pending_requests_hard_limit", 2**31 - 1),
     ("grpc.server_max_unrequested_time_in_server", 3600),
     # Never answer a client's keepalive with too_many_pings.
-    ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
     ("grpc.http2.max_ping_strikes", 0),
 )
