@@ -1,6 +1,7 @@
 """What the tests' server processes serve."""
 
 import collections
+import ctypes
 import os
 import time
 from pathlib import Path
@@ -20,6 +21,12 @@ def echo(value=None):
 def pid(*anything, seconds=0):
     time.sleep(seconds)
     return os.getpid()
+
+
+@app.function
+def hold_the_global_lock(seconds):
+    ctypes.PyDLL(None).sleep(seconds)
+    return "finished"
 
 
 @app.function

@@ -42,7 +42,7 @@ class Relay:
         self.up, self.down = Direction(), Direction()
         self.connections_made = 0
         self.carried = collections.Counter()
-        self._links = set()
+        self._links, self._stranded = set(), set()
         host = next(hosts) if lane else "127.0.0.1"
         self._listeners = [self._listen("grpc", host, port_of(target) if lane else 0, lambda: self.target)]
         self.address = f"{host}:{self._listeners[0].getsockname()[1]}"
@@ -55,6 +55,10 @@ class Relay:
 
     def thaw(self):
         self.up.allowance = self.down.allowance = math.inf
+
+    def strand(self):
+        """Pass nothing more on today's connections, as when the client's address changes. New ones flow freely."""
+        self._stranded |= self._links
 
     def cut(self):
         """End every connection, and drop what was held. New ones flow freely."""
@@ -113,7 +117,7 @@ class Relay:
         self._end(link)
 
     def _wait_for_passage(self, link, direction):
-        while direction.is_held() and link in self._links:
+        while (direction.is_held() or link in self._stranded) and link in self._links:
             time.sleep(0.005)
         return link in self._links
 

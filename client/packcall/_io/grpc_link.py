@@ -5,6 +5,7 @@ No thread of the user's enters gRPC. A stream has two of its own: gRPC's, which 
 
 from __future__ import annotations
 
+import functools
 import queue
 import threading
 import time
@@ -50,10 +51,21 @@ _CHANNEL_OPTIONS = (
     ("grpc.service_config_disable_resolution", 1),
 )
 
+# From this size, glibc at first gives each block pages of its own.
+_LARGE_MESSAGE_BYTES = 128 << 10
 
-# Freeing one block this large makes glibc keep smaller ones for reuse. Otherwise it hands each of gRPC's copies of a
-# chunk back to the kernel, and faulting them in again is a third of a transfer's time. The pages are never touched.
-np.empty(16 << 20, np.uint8)
+
+def passing(message: bytes) -> bytes:
+    """Each message of a stream goes through here, at either end."""
+    if len(message) >= _LARGE_MESSAGE_BYTES:
+        _free_one_large_block()
+    return message
+
+
+@functools.cache
+def _free_one_large_block() -> None:
+    """After any such array glibc keeps smaller blocks for reuse, and gRPC's copies of chunks cost a fifth less."""
+    np.empty(16 << 20, np.uint8)
 
 
 class Channel:
@@ -192,13 +204,13 @@ class GrpcLink(Link):
             if message is None:
                 self._doorbell.get()
             else:
-                yield message.pop()
+                yield passing(message.pop())
 
     def _read(self) -> None:
         try:
             for message in self._rpc:
                 self._channel.heard_at = time.monotonic()
-                self._receive(message)
+                self._receive(passing(message))
                 del message
         except grpc.RpcError as status:
             # It is the RPC object itself, and its traceback would tie it into a cycle.

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import grpc
 
 from packcall._errors import PackcallError
+from packcall._io.grpc_link import passing
 from packcall._protocol import names
 from packcall.v1.exchange_pb2 import LaneOffer
 from packcall_server._access.identity import Identity
@@ -24,14 +25,14 @@ OfferLane = Callable[[Identity, str], LaneOffer | None]
 async def serve_exchange(streams: Streams, access: Access, offer_lane: OfferLane, context: Context) -> None:
     async def receive() -> bytes | None:
         message = await context.read()
-        return None if message is grpc.aio.EOF else message
+        return None if message is grpc.aio.EOF else passing(message)
 
     metadata = context.invocation_metadata()
     try:
         identity = access.identify(header(metadata, "authorization"))
         dialled = header(metadata, names.DIALLED_HEADER)
         with streams.admitted():
-            link = MessageLink(names.GRPC, receive, context.write, _is_from_grpc)
+            link = MessageLink(names.GRPC, receive, lambda message: context.write(passing(message)), _is_from_grpc)
             await link.serve(streams, identity, offer_lane(identity, dialled) if dialled else None)
     except PackcallError as error:
         set_status(context, error)
