@@ -228,4 +228,4 @@ async def test_a_server_that_is_behind_gets_one_release_at_a_time():
     answers.set()
     await asyncio.sleep(0.001)
     await tick("d")
-    assert asked[2:] == [("Release", "b", "c", "d")]
+    assert asked[1:] == [("Release", "b", "c", "d")]

@@ -9,6 +9,7 @@ import pytest
 
 import packcall
 from packcall import _resources
+from packcall._cluster.cluster import Cluster
 from packcall._protocol import names
 from packcall.v1 import exchange_pb2 as pb
 from packcall.v1 import value_pb2 as values
@@ -98,12 +99,14 @@ def test_a_result_past_the_clients_limits_is_refused_as_one_that_ran(content):
 def test_items_beyond_their_credit_cannot_fill_the_memory(monkeypatch):
     monkeypatch.setattr(_resources, "memory_bytes", lambda: 8 * MIB)
     item = Frame(items={"payload": payload(values.Value(binary=bytes(MIB)))})
+    lost = []
+    monkeypatch.setattr(Cluster, "mark_down", lambda self, replica: lost.append(replica))
     with (
         scripted_server(Frame(iteration={}), *[item] * 16, result(payload()), hangs_up=True) as address,
         packcall.connect(address, timeout=30) as client,
     ):
         items = client.call("anything")
-        wait_until(lambda: not client._core.session.cluster.up)
+        wait_until(lambda: lost)
         with pytest.raises(packcall.RemoteError, match="half of its memory"):
             list(items)
 

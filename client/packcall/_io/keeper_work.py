@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from typing import Any, Generic
+from typing import Any
 
 from packcall._errors import Cancelled, PackcallError, copy_error
 from packcall._io.keeper import KEEPER
@@ -15,31 +15,22 @@ async def errand(
     start: Callable[[], Work[T]], waiter: Waiter, deadline: float | None, undo: Callable[[T], object] | None = None
 ) -> T:
     """Return what `start()` does on the keeper. If the caller stops waiting it goes on, and `undo` gets its result."""
-    running = _Errand(undo)
+    mailbox, tasks = Mailbox(), list[asyncio.Task[Any]]()
+
+    def withdraw() -> None:
+        if tasks and undo is not None:
+            tasks[0].add_done_callback(lambda task: task.result()[1] or undo(task.result()[0]))
+
     try:
-        KEEPER.later(running.start, start)
+        KEEPER.later(lambda: tasks.append(KEEPER.spawn(_run(start, mailbox))))
         result: T
-        result, error = await waiter.next_event(running.mailbox, deadline)
+        result, error = await waiter.next_event(mailbox, deadline)
     except BaseException:
-        KEEPER.later(running.withdraw)
+        KEEPER.later(withdraw)
         raise
     if error is not None:
         raise copy_error(error)
     return result
-
-
-class _Errand(Generic[T]):
-    def __init__(self, undo: Callable[[T], object] | None) -> None:
-        self.mailbox = Mailbox()
-        self._undo = undo
-        self._task: asyncio.Task[tuple[Any, PackcallError | None]] | None = None
-
-    def start(self, start: Callable[[], Work[T]]) -> None:
-        self._task = KEEPER.spawn(_run(start, self.mailbox))
-
-    def withdraw(self) -> None:
-        if self._task is not None and (undo := self._undo) is not None:
-            self._task.add_done_callback(lambda task: task.result()[1] or undo(task.result()[0]))
 
 
 async def _run(start: Callable[[], Work[Any]], mailbox: Mailbox) -> tuple[Any, PackcallError | None]:
