@@ -10,7 +10,7 @@ import queue
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 import numpy as np
@@ -27,6 +27,7 @@ from packcall._protocol.framing import GrpcFraming
 from packcall.v1.error_pb2 import Error
 
 Metadata = tuple[tuple[str, str], ...]
+Bytes = TypeVar("Bytes", bound=bytes | memoryview)
 
 # Pings come from gRPC's own threads, so they go on while Python is busy. A silent peer is given up within a minute.
 SHARED_OPTIONS = (
@@ -55,7 +56,7 @@ _CHANNEL_OPTIONS = (
 _LARGE_MESSAGE_BYTES = 128 << 10
 
 
-def passing(message: bytes) -> bytes:
+def passing(message: Bytes) -> Bytes:
     """Each message of a stream goes through here, at either end."""
     if len(message) >= _LARGE_MESSAGE_BYTES:
         _free_one_large_block()
