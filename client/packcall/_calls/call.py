@@ -183,6 +183,7 @@ class Call:
         self.replica, self._attempt = replica, (attempt := Attempt())
         self._link = link = replica.pool.take()
         if link is None or len(frame := self._stamp(replica)) > LARGE_TREE_BYTES:
+            replica.last_chosen = 0  # Or `start` would choose another, and this one never get a link.
             self._let_go()
             return None
         replica.calls.add(attempt)
