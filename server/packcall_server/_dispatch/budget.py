@@ -21,13 +21,14 @@ class Budget:
 
 
 class Claim:
-    """One payload's share of a budget."""
+    """One payload's share of a budget. Once it is closed, it still refuses what would not fit, but holds nothing."""
 
-    __slots__ = ("_budget", "_buffers", "_size")
+    __slots__ = ("_budget", "_buffers", "_is_closed", "_size")
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
         self._size = self._buffers = 0
+        self._is_closed = False
 
     def add(self, size: int, *, streamed: int = 0) -> None:
         """Claim `size` more bytes, and room for gRPC's buffers while `streamed` of them arrive."""
@@ -44,9 +45,10 @@ class Claim:
             if budget.used + size + buffers > budget._total:
                 why = f"the server is busy: {size} more bytes pass --max-inflight-bytes ({budget._total}); try again"
                 raise refused(Unavailable(why), names.BUSY)
-            budget.used += size + buffers
-            self._size = wanted
-            self._buffers += buffers
+            if not self._is_closed:
+                budget.used += size + buffers
+                self._size += size
+                self._buffers += buffers
 
     def end_streaming(self) -> None:
         with self._budget._lock:
@@ -57,3 +59,4 @@ class Claim:
         with self._budget._lock:
             self._budget.used -= self._size + self._buffers
             self._size = self._buffers = 0
+            self._is_closed = True

@@ -170,6 +170,8 @@ class Call(Entrant):
     def claim(self) -> Claim:
         if not self.has_claim:
             self._claim, self.has_claim = Claim(self.admission.resources.budget), True
+            if self.is_over:  # Nobody else would close it.
+                self._claim.close()
         return self._claim
 
     def reserve(self, size: int) -> None:

@@ -118,6 +118,7 @@ class _Session:
         finally:
             self._is_asked = True
             self._arriving.close()
+            self._arriving = Claim(self._dispatcher.budget)
 
     async def _run(self, request: Request, conversation: Conversation) -> Any:
         if not self._socket.is_open:
