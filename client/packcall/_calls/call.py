@@ -37,7 +37,7 @@ from packcall._errors import (
 from packcall._io import forks
 from packcall._io.backoff import Backoff
 from packcall._io.blocking import BlockingDriver
-from packcall._io.keeper_work import errand
+from packcall._io.keeper_work import on_keeper
 from packcall._io.link import BROKEN, EVENT_BYTES, PROGRESS, Attempt, Link
 from packcall._io.waiter import EnclosingCall, Waiter, enclosing_call, timed_out, waiting_call
 from packcall._protocol import failures, names
@@ -422,14 +422,14 @@ class Call:
                 replica = series.replica = owner or series.choose_replica(cluster, self._tried)
             replica = replica or cluster.choose(self._tried, wants_home)
             if replica is None:
-                await errand(functools.partial(cluster.discover, self._tried), waiter, self.deadline)
+                await on_keeper(functools.partial(cluster.discover, self._tried), waiter, self.deadline)
                 continue
             self.replica = replica
             replica.calls.add(attempt)
             self._link = replica.pool.take()
             if self._link is None:
                 opening = functools.partial(cluster.open, replica, owner is not None, wants_home)
-                self._link = await errand(opening, waiter, self.deadline, functools.partial(_keep, replica.pool))
+                self._link = await on_keeper(opening, waiter, self.deadline, functools.partial(_keep, replica.pool))
             if self._link is not None and self._begin(attempt, replica, self._link):
                 return
             self._let_go()

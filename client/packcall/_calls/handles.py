@@ -14,7 +14,7 @@ from packcall._calls.core import ClientCore
 from packcall._cluster.lease import RPC_SECONDS
 from packcall._cluster.replica import Replica
 from packcall._errors import BadArgument, DeadlineExceeded, LimitExceeded, StaleRef
-from packcall._io.keeper_work import errand
+from packcall._io.keeper_work import on_keeper
 from packcall._io.waiter import Mailbox, Waiter, deadline_after
 from packcall._values.decode import Importer, ValueLimits
 from packcall._values.encode import Exporter
@@ -73,7 +73,7 @@ class Handle:
             self.is_released = True
             if not session.cluster.is_closed:
                 release = functools.partial(replica.lease.release, replica.ask, [self.id], [], seconds)
-                await errand(release, waiter, deadline_after(seconds))
+                await on_keeper(release, waiter, deadline_after(seconds))
         except BaseException as error:
             self._release_later()
             if not isinstance(error, DeadlineExceeded):

@@ -20,7 +20,7 @@ from packcall._errors import (
     copy_error,
 )
 from packcall._io.backoff import Backoff
-from packcall._io.keeper_work import errand
+from packcall._io.keeper_work import on_keeper
 from packcall._io.link import Attempt, Link
 
 # An attempt that lasted this long had reached its server, so its end is a new cut, and not the same outage.
@@ -84,7 +84,7 @@ class JobCall(Call):
         if cluster.directory.may_name_others(len(cluster.up)) and not _share_a_store(cluster.up):
             with contextlib.suppress(DeadlineExceeded, Unavailable):
                 deadline = min(time.monotonic() + _SURVEY_SECONDS, self.deadline or float("inf"))
-                await errand(cluster.find_all, self.waiter, deadline)
+                await on_keeper(cluster.find_all, self.waiter, deadline)
         if len({each.job_scope for each in cluster.up}) > 1:
             raise BadArgument(
                 "these replicas share no store, so a key could run once on each; "

@@ -13,13 +13,13 @@ from google.protobuf.message import Message
 
 from packcall._calls.call import Target
 from packcall._calls.core import ClientCore
-from packcall._calls.readiness import errand_when_ready
+from packcall._calls.readiness import on_keeper_when_ready
 from packcall._cluster.cluster import Cluster
 from packcall._cluster.endpoint import Endpoint
 from packcall._cluster.replica import new_route
 from packcall._errors import PackcallError, ProtocolError, Unavailable, copy_error
 from packcall._io.keeper import KEEPER
-from packcall._io.keeper_work import errand
+from packcall._io.keeper_work import on_keeper
 from packcall._io.waiter import Waiter, deadline_after, seconds_until
 from packcall._protocol.framing import M
 from packcall._values.decode import Decoder
@@ -108,7 +108,7 @@ async def describe(core: ClientCore, target: Target, waiter: Waiter) -> Function
         replica, request.ref = target.handle.locate(core)
         request.lease, timeout = replica.lease.id, core.session.timeout
         ask = functools.partial(replica.ask, "ListFunctions", request, pb.ListFunctionsResponse, timeout)
-        response = await errand(ask, waiter, deadline_after(timeout))
+        response = await on_keeper(ask, waiter, deadline_after(timeout))
     if not response.functions:
         raise ProtocolError(f"the server did not describe {target.name!r}")
     return _function_info(response.functions[0])
@@ -157,13 +157,13 @@ async def ask_each(
         return dict(await asyncio.gather(*map(ask, await session.cluster.directory.refreshed())))
 
     session.check_usable()
-    return await errand(ask_all, waiter, None)
+    return await on_keeper(ask_all, waiter, None)
 
 
 async def _ask(core: ClientCore, waiter: Waiter, method: str, request: Message, response_class: type[M]) -> M:
     deadline = deadline_after(core.session.timeout)
     ask = functools.partial(_ask_any, core.session.cluster, (method, request, response_class), deadline)
-    response: M = await errand_when_ready(core.session, ask, waiter, deadline)
+    response: M = await on_keeper_when_ready(core.session, ask, waiter, deadline)
     return response
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from packcall._cluster.session import Session
 from packcall._errors import PackcallError, Unavailable
-from packcall._io.keeper_work import errand
+from packcall._io.keeper_work import on_keeper
 from packcall._io.waiter import T, Waiter, Work, pause, seconds_until
 from packcall._protocol import names
 
@@ -28,15 +28,15 @@ async def wait_for_server(
     return True
 
 
-async def errand_when_ready(
+async def on_keeper_when_ready(
     session: Session, start: Callable[[], Work[T]], waiter: Waiter, deadline: float | None
 ) -> T:
-    """For an errand that is safe to repeat."""
+    """For work that is safe to repeat."""
     since = time.perf_counter()
     while True:
         session.check_usable()
         try:
-            return await errand(start, waiter, deadline)
+            return await on_keeper(start, waiter, deadline)
         except Unavailable as error:
             if not await wait_for_server(session, error, since, waiter, deadline):
                 raise

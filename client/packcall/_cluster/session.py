@@ -18,7 +18,7 @@ from packcall._io import forks
 from packcall._io.blocking import BLOCKING, run_now
 from packcall._io.credentials import Credentials
 from packcall._io.keeper import KEEPER
-from packcall._io.keeper_work import errand
+from packcall._io.keeper_work import on_keeper
 from packcall._io.waiter import Waiter
 from packcall._values import buffers
 
@@ -67,7 +67,7 @@ class Session:
         self.cluster.is_closed = True
         if self in _running:
             with contextlib.suppress(DeadlineExceeded):
-                await errand(functools.partial(self._await_end, patience), waiter, time.monotonic() + patience + 1)
+                await on_keeper(functools.partial(self._await_end, patience), waiter, time.monotonic() + patience + 1)
 
     def close_soon(self, patience: float = CLOSE_SECONDS) -> None:
         """A finalizer may call this."""

@@ -11,7 +11,7 @@ from packcall._io.keeper import KEEPER
 from packcall._io.waiter import Mailbox, T, Waiter, Work
 
 
-async def errand(
+async def on_keeper(
     start: Callable[[], Work[T]], waiter: Waiter, deadline: float | None, undo: Callable[[T], object] | None = None
 ) -> T:
     """Return what `start()` does on the keeper. If the caller stops waiting it goes on, and `undo` gets its result."""

@@ -13,7 +13,7 @@ from packcall._calls.call import Call, Target
 from packcall._calls.core import ClientCore
 from packcall._calls.job_call import backoff_for
 from packcall._calls.options import Options
-from packcall._calls.readiness import errand_when_ready
+from packcall._calls.readiness import on_keeper_when_ready
 from packcall._cluster.cluster import Cluster
 from packcall._cluster.endpoint import Endpoint
 from packcall._cluster.lease import RPC_SECONDS
@@ -28,7 +28,7 @@ from packcall._errors import (
     copy_error,
 )
 from packcall._io.keeper import KEEPER
-from packcall._io.keeper_work import errand
+from packcall._io.keeper_work import on_keeper
 from packcall._io.loop import LoopDriver
 from packcall._io.waiter import Waiter, deadline_after, pause, seconds_until
 from packcall._protocol import failures
@@ -99,7 +99,7 @@ async def cancel(core: ClientCore, job_id: str, waiter: Waiter) -> bool:
     if not (info := found.job).ended:
         request = pb.CancelJobRequest(id=job_id)
         ask = functools.partial(replica.ask, "CancelJob", request, pb.CancelJobResponse, RPC_SECONDS)
-        info = (await errand(ask, waiter, deadline)).job
+        info = (await on_keeper(ask, waiter, deadline)).job
     if not info.ended:
         raise DeadlineExceeded("the job's server has been asked to cancel it, and has not done so yet")
     return info.state == "cancelled"
@@ -107,7 +107,9 @@ async def cancel(core: ClientCore, job_id: str, waiter: Waiter) -> bool:
 
 async def jobs(core: ClientCore, waiter: Waiter) -> list[JobStatus]:
     core.session.check_usable()
-    found = await errand(functools.partial(_list, core.session.cluster), waiter, deadline_after(core.session.timeout))
+    found = await on_keeper(
+        functools.partial(_list, core.session.cluster), waiter, deadline_after(core.session.timeout)
+    )
     return [_status(info) for info in sorted(found, key=lambda info: -info.created)]
 
 
@@ -140,7 +142,7 @@ async def result(core: ClientCore, job_id: str, timeout: float | None, waiter: W
         if backoff is None or not await backoff.wait(waiter, deadline):
             raise _out_of_reach(problem)
         with contextlib.suppress(DeadlineExceeded, Unavailable):
-            await errand(core.session.cluster.find_all, waiter, deadline_after(1.0))
+            await on_keeper(core.session.cluster.find_all, waiter, deadline_after(1.0))
 
 
 async def _wait(core: ClientCore, replica: Replica, job_id: str, deadline: float | None, waiter: Waiter) -> Any:
@@ -163,7 +165,7 @@ async def _locate(
     core: ClientCore, job_id: str, waiter: Waiter, deadline: float | None, with_logs: bool = False
 ) -> Located:
     seek = functools.partial(_seek, core.session.cluster, pb.GetJobRequest(id=job_id, logs=with_logs))
-    return await errand_when_ready(core.session, seek, waiter, deadline)
+    return await on_keeper_when_ready(core.session, seek, waiter, deadline)
 
 
 async def _seek(cluster: Cluster, request: pb.GetJobRequest) -> Located:

@@ -13,7 +13,7 @@ from packcall._calls.options import CallStats, Options
 from packcall._calls.readiness import wait_for_server
 from packcall._cluster.replica import Replica
 from packcall._errors import DeadlineExceeded, PackcallError, StaleRef, Unavailable, copy_error
-from packcall._io.keeper_work import errand
+from packcall._io.keeper_work import on_keeper
 from packcall._io.loop import LoopDriver
 from packcall._io.waiter import Start, Waiter, deadline_after
 from packcall._named.calls import answer_to, new_call
@@ -135,7 +135,7 @@ async def _find(core: ClientCore, waiter: Waiter, deadline: float | None) -> lis
     cluster = core.session.cluster
     while True:
         try:
-            up, down = await errand(cluster.find_all, waiter, deadline_after(courtesy_seconds(deadline)))
+            up, down = await on_keeper(cluster.find_all, waiter, deadline_after(courtesy_seconds(deadline)))
             break
         except DeadlineExceeded:
             if up := cluster.up:

@@ -18,7 +18,7 @@ from packcall._client import Client
 from packcall._cluster.cluster import Cluster
 from packcall._errors import Unavailable
 from packcall._io.blocking import run_now
-from packcall._io.keeper_work import errand
+from packcall._io.keeper_work import on_keeper
 from packcall._io.waiter import seconds_until
 from packcall.v1.service_pb2 import GetStatusRequest, GetStatusResponse
 from packcall_server._hosting import logs
@@ -73,7 +73,7 @@ class WorkerProcess:
         assert self.client is not None
         core = self.client._core
         ask = functools.partial(_ask_status, core.session.cluster, seconds_until(deadline))
-        return run_now(errand(ask, core.driver, deadline))
+        return run_now(on_keeper(ask, core.driver, deadline))
 
     def kill(self) -> None:
         """It gets a moment to save what its finished calls have written to open files."""
