@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import itertools
 import queue
 import threading
 from collections.abc import Iterator, Sized
@@ -45,10 +44,11 @@ class _Source:
 
     def __next__(self) -> tuple[Any, ...]:
         while not self._arrived.empty():
-            if isinstance(arrived := self._arrived.get(), BaseException):
-                raise arrived
-            if arrived is not None:
-                return arrived
+            arrived: list[Any] = [self._arrived.get()]  # An error that this frame named would be in a cycle.
+            if isinstance(arrived[0], BaseException):
+                raise arrived.pop()
+            if arrived[0] is not None:
+                return tuple(arrived.pop())
             self._is_asked = False
         if not self._is_asked:
             self._is_asked = True
@@ -80,15 +80,17 @@ class _Source:
     def _read(self) -> None:
         while count := self._wanted.get():
             try:
-                for _ in itertools.repeat(None, count):
-                    self._arrived.put(item := next(self._items))
-                    self.ring()
-                    if not (_IMMUTABLE.issuperset(map(type, item)) and self._wanted.empty()):
-                        break
+                while count and self._read_one() and self._wanted.empty():
+                    count -= 1
             except BaseException as error:
                 self._arrived.put(error)
             self._arrived.put(None)
             self.ring()
+
+    def _read_one(self) -> bool:
+        self._arrived.put(item := next(self._items))
+        self.ring()
+        return _IMMUTABLE.issuperset(map(type, item))
 
 
 class ThreadedMapFeed(MapFeed):
