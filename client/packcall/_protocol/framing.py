@@ -100,8 +100,8 @@ class GrpcFraming(Framing):
 def write_chunk(begin: int, end: int, pieces: Iterable[memoryview], after: bytes = b"") -> bytes:
     """Write a chunk frame or, given the frame that it comes `after`, that frame with its first chunk."""
     segment = Segment(begin=begin, end=end).SerializeToString()
-    fields = _FIELD_1 + _varint(len(segment)) + segment + _FIELD_2 + _varint(end - begin)
-    return b"".join((after, _FIELD_15 if after else _FIELD_1, _varint(len(fields) + end - begin), fields, *pieces))
+    fields = _FIELD_1 + varint(len(segment)) + segment + _FIELD_2 + varint(end - begin)
+    return b"".join((after, _FIELD_15 if after else _FIELD_1, varint(len(fields) + end - begin), fields, *pieces))
 
 
 def read_chunk(frame: bytes) -> RawChunk | None:
@@ -156,7 +156,7 @@ def _field(frame: bytes, position: int, tag: bytes) -> tuple[int, int] | None:
     return None
 
 
-def _varint(number: int) -> bytes:
+def varint(number: int) -> bytes:
     encoded = bytearray()
     while number >= 0x80:
         encoded.append(number & 0x7F | 0x80)

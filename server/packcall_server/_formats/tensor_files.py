@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
-import safetensors
+import safetensors.numpy
 
 from packcall._values import dtypes
 from packcall._values.elements import Array
@@ -32,6 +33,18 @@ def with_a_dtype(array: Array) -> Array:
 
 def write_npy(value: Any, file: IO[bytes]) -> None:
     np.save(file, _for_numpy(one_tensor(value)), allow_pickle=False)
+
+
+def to_npy(value: Any) -> bytes:
+    write_npy(value, file := io.BytesIO())
+    return file.getvalue()
+
+
+def to_safetensors(value: Any) -> bytes:
+    try:
+        return safetensors.numpy.save(for_safetensors(value))
+    except safetensors.SafetensorError as error:
+        raise DoesNotFit(error) from None
 
 
 def read_safetensors(data: bytes) -> dict[str, Array]:

@@ -14,41 +14,16 @@ from packcall._values.encode import Exporter
 from packcall.v1.exchange_pb2 import Timings
 from packcall_server._dispatch.budget import Budget, Claim
 from packcall_server._dispatch.call import Call
-from packcall_server._dispatch.conversation import Conversation, Signal
+from packcall_server._dispatch.conversation import Conversation, Signal, pending
 from packcall_server._http import replies
 from packcall_server._http.arguments import Body
-from packcall_server._http.payloads import as_received
+from packcall_server._http.payloads import ReceivedReply
 from packcall_server._refs.exporter import ResultExporter
 
 _LARGE_BYTES = 32 << 10
 
 _GO_ON: Signal = concurrent.futures.Future()
 _GO_ON.set_result(None)
-
-
-class HttpReply:
-    """It is written as it is added, so it borrows nothing."""
-
-    body_size = 0
-    media_type = ""
-    data = b""
-
-    def __init__(self, conversation: HttpConversation, exporter: Exporter) -> None:
-        self._conversation = conversation
-        self._exporter = exporter
-
-    def add(self, value: Any, root: str) -> None:
-        value = as_received(value, root, self._exporter)
-        conversation = self._conversation
-        with contextlib.closing(Claim(conversation.budget)) as claim:
-            if (stream := conversation.stream) is not None:
-                replies.make_room(value, stream.media_type, claim.add)
-                self.data = stream.item(value)
-            else:
-                self.media_type, self.data = replies.write(value, conversation.forms, claim.add)
-
-    def snapshot(self) -> None:
-        pass
 
 
 class HttpConversation(Conversation):
@@ -69,8 +44,8 @@ class HttpConversation(Conversation):
         loop: asyncio.AbstractEventLoop,
         budget: Budget,
     ) -> None:
-        self.budget = budget
-        self.forms = forms
+        self._budget = budget
+        self._forms = forms
         self._call = call
         self._body = body
         self._write = write
@@ -84,25 +59,32 @@ class HttpConversation(Conversation):
     def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
         return self._body.read(self._call.callee.routine, importer)
 
-    def new_reply(self, exporter: Exporter) -> HttpReply:
-        return HttpReply(self, exporter)
+    def new_reply(self, exporter: Exporter) -> ReceivedReply:
+        return ReceivedReply(exporter, self._in_its_form)
 
-    def seal(self, reply: HttpReply, timings: Timings) -> tuple[str, bytes, Timings]:
+    def seal(self, reply: ReceivedReply, timings: Timings) -> tuple[str, bytes, Timings]:
         if self.stream is not None:
             return self.stream.media_type, self.stream.end(timings), timings
-        return reply.media_type, reply.data, timings
+        media_type, data = reply.written
+        return media_type, data, timings
+
+    def _in_its_form(self, value: Any) -> tuple[str, bytes]:
+        with contextlib.closing(Claim(self._budget)) as claim:
+            if self.stream is None:
+                return replies.write(value, self._forms, claim.add)
+            replies.make_room(value, self.stream.media_type, claim.add)
+            return self.stream.media_type, self.stream.item(value)
 
     def begin_iteration(self) -> None:
-        self.stream = replies.stream_for(self.forms)
+        self.stream = replies.stream_for(self._forms)
 
     def await_credit(self) -> Signal:
         """The socket is the credit: `send_items` waits while the client is behind."""
         return _GO_ON
 
-    def send_items(self, reply: HttpReply, exporter: ResultExporter, cut_short: bool = False) -> Signal:
+    def send_items(self, reply: ReceivedReply, exporter: ResultExporter, cut_short: bool = False) -> Signal:
         self._call.mark_sent(exporter, 0)
-        sent: Signal = concurrent.futures.Future()
-        sent.set_running_or_notify_cancel()
+        sent: Signal = pending()
 
         def settle(writing: concurrent.futures.Future[None]) -> None:
             error: PackcallError | None = None
@@ -110,7 +92,7 @@ class HttpConversation(Conversation):
                 error = Cancelled("the call has ended")
             sent.set_result(error)
 
-        sending = self._send(reply.data)
+        sending = self._send(*reply.written)
         try:
             self._writing = asyncio.run_coroutine_threadsafe(sending, self._loop)
         except RuntimeError:
@@ -126,7 +108,7 @@ class HttpConversation(Conversation):
         if self._writing is not None:
             self._writing.cancel()
 
-    async def _send(self, data: bytes) -> None:
-        if self.stream is not None and not self._is_ended:
+    async def _send(self, media_type: str, data: bytes) -> None:
+        if not self._is_ended:
             self._call.bytes_sent += len(data)
-            await self._write(self.stream.media_type, data)
+            await self._write(media_type, data)

@@ -20,7 +20,7 @@ from packcall_server._formats import codec
 from packcall_server._http import openapi
 from packcall_server._http.arguments import Body
 from packcall_server._http.mcp_content import MOST_CHARACTERS, MOST_PICTURES, Excerpt, result_of
-from packcall_server._http.payloads import as_received
+from packcall_server._http.payloads import ReceivedReply
 from packcall_server._http.schemas import DEFINITIONS, Schema, schemas_of
 from packcall_server._refs.exporter import ResultExporter
 from packcall_server._registry.served import Routine
@@ -58,22 +58,6 @@ def _with_own_definitions(schema: Schema) -> Any:
     return json.loads(text)
 
 
-class _Received:
-    """A copy of the value, so it borrows nothing."""
-
-    body_size = 0
-    value: Any = None
-
-    def __init__(self, exporter: Exporter) -> None:
-        self._exporter = exporter
-
-    def add(self, value: Any, root: str) -> None:
-        self.value = as_received(value, root, self._exporter)
-
-    def snapshot(self) -> None:
-        pass
-
-
 class ToolCall(Conversation):
     """A generator's items are gathered in a list, and it is stopped once they are more than a model can read."""
 
@@ -102,11 +86,11 @@ class ToolCall(Conversation):
         body.data = json.dumps(given).encode()
         return body.read(self._routine, importer)
 
-    def new_reply(self, exporter: Exporter) -> _Received:
-        return _Received(exporter)
+    def new_reply(self, exporter: Exporter) -> ReceivedReply:
+        return ReceivedReply(exporter, lambda value: value)
 
-    def seal(self, reply: _Received, timings: Timings) -> types.CallToolResult:
-        return result_of(reply.value if self._items is None else self._items)
+    def seal(self, reply: ReceivedReply, timings: Timings) -> types.CallToolResult:
+        return result_of(reply.written if self._items is None else self._items)
 
     def begin_iteration(self) -> None:
         self._items = []
@@ -114,14 +98,14 @@ class ToolCall(Conversation):
     def await_credit(self) -> None:
         pass
 
-    def send_items(self, reply: _Received, exporter: ResultExporter, cut_short: bool = False) -> Signal | None:
+    def send_items(self, reply: ReceivedReply, exporter: ResultExporter, cut_short: bool = False) -> Signal | None:
         assert self._items is not None
-        excerpt = Excerpt(reply.value)
+        excerpt = Excerpt(reply.written)
         self._characters += len(excerpt.text) + len(", ")
         self._pictures += len(excerpt.pictures)
         is_full = excerpt.is_cut or self._characters > MOST_CHARACTERS or self._pictures > MOST_PICTURES
         if not (is_full and self._items):
-            self._items.append(reply.value)
+            self._items.append(reply.written)
         if not is_full:
             return None
         self.cut_short, refusal = result_of(self._items, was_stopped=True), pending()

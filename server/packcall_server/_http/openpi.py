@@ -20,7 +20,7 @@ from packcall_server._dispatch.call import GONE, Call, Request
 from packcall_server._dispatch.conversation import Conversation
 from packcall_server._dispatch.dispatch import Dispatcher, State
 from packcall_server._http import errors, openpi_messages
-from packcall_server._http.payloads import as_received
+from packcall_server._http.payloads import ReceivedReply
 from packcall_server._http.request import HttpRequest
 from packcall_server._http.websocket import WebSocket
 from packcall_server._registry.served import Served
@@ -173,26 +173,6 @@ def _takes_rows(served: Served) -> bool:
     return bool(served.policy.batch and first and first[0].converter.describe().kind is Kind.ITEMS)
 
 
-class _Answer:
-    """It is written as it is added, so it borrows nothing."""
-
-    body_size = 0
-    data = b""
-
-    def __init__(self, exporter: Exporter, is_row: bool) -> None:
-        self._exporter = exporter
-        self._is_row = is_row
-
-    def add(self, value: Any, root: str) -> None:
-        value = as_received(value, root, self._exporter)
-        if self._is_row and not (isinstance(value, list | tuple) and len(value) == 1):
-            raise UnsupportedValue("a policy that takes a list of observations must return a list, with one for each")
-        self.data = openpi_messages.write(value[0] if self._is_row else value)
-
-    def snapshot(self) -> None:
-        pass
-
-
 class _Step(Conversation):
     """A call with one observation, or with no argument."""
 
@@ -208,11 +188,16 @@ class _Step(Conversation):
         observation = openpi_messages.read(message, importer)
         return [[observation] if self._as_row else observation], {}
 
-    def new_reply(self, exporter: Exporter) -> _Answer:
-        return _Answer(exporter, self._as_row)
+    def new_reply(self, exporter: Exporter) -> ReceivedReply:
+        return ReceivedReply(exporter, self._write)
 
-    def seal(self, reply: _Answer, timings: Timings) -> bytes:
-        return reply.data
+    def seal(self, reply: ReceivedReply, timings: Timings) -> Any:
+        return reply.written
+
+    def _write(self, value: Any) -> bytes:
+        if self._as_row and not (isinstance(value, list | tuple) and len(value) == 1):
+            raise UnsupportedValue("a policy that takes a list of observations must return a list, with one for each")
+        return openpi_messages.write(value[0] if self._as_row else value)
 
 
 class _Construction(Conversation):

@@ -32,8 +32,22 @@ def as_arguments(args: list[Any], kwargs: dict[str, Any], importer: Importer) ->
     return codec.decoder_of(encoder.payload, encoder.parts, importer).arguments()
 
 
-def as_received(result: Any, root: str, exporter: Exporter) -> Any:
-    return result if type(result) in _SCALARS else codec.as_received(result, root, _NoRefs(exporter))
+class ReceivedReply:
+    """A Reply that keeps what `write` makes of the value as a client would receive it, and so borrows nothing."""
+
+    body_size = 0
+    written: Any = None
+
+    def __init__(self, exporter: Exporter, write: Callable[[Any], Any]) -> None:
+        self._exporter = exporter
+        self._write = write
+
+    def add(self, value: Any, root: str) -> None:
+        received = value if type(value) in _SCALARS else codec.as_received(value, root, _NoRefs(self._exporter))
+        self.written = self._write(received)
+
+    def snapshot(self) -> None:
+        pass
 
 
 class _NoRefs(Exporter):

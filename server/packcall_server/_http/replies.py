@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import io
 import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-
-import safetensors.numpy
 
 from packcall._errors import LimitExceeded, PackcallError, Unavailable
 from packcall._values.problems import quoted, type_name
@@ -124,16 +121,7 @@ def make_room(value: Any, media_type: str, reserve: Callable[[int], None]) -> No
 
 
 def _npy(value: Any) -> bytes:
-    file = io.BytesIO()
-    tensor_files.write_npy(images.pixels(value) if images.is_image(value) else value, file)
-    return file.getvalue()
-
-
-def _safetensors(value: Any) -> bytes:
-    try:
-        return safetensors.numpy.save(tensor_files.for_safetensors(value))
-    except safetensors.SafetensorError as error:
-        raise DoesNotFit(error) from None
+    return tensor_files.to_npy(images.pixels(value) if images.is_image(value) else value)
 
 
 def _bytes(value: Any) -> bytes:
@@ -155,7 +143,7 @@ _FORMS = {
     NDJSON: Form(NDJSON, Stream().item, Stream),
     EVENTS: Form(EVENTS, _Events().item, _Events),
     NPY: Form(NPY, _npy),
-    SAFETENSORS: Form(SAFETENSORS, _safetensors),
+    SAFETENSORS: Form(SAFETENSORS, tensor_files.to_safetensors),
     PNG: _PNG,
     BYTES: Form(BYTES, _bytes),
     TEXT: Form(f"{TEXT}; charset=utf-8", _text),

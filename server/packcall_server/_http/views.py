@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import io
 import itertools
 import json
 import math
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
 from packcall._values import dtypes, well_known
 from packcall._values.elements import Array
@@ -166,11 +164,9 @@ def _needs_stretching(image: Any) -> bool:
 
 
 def _tensor_file(array: Array) -> View:
-    with contextlib.suppress(DoesNotFit):
-        tensor_files.write_npy(array, file := io.BytesIO())
-        return {"suffix": ".npy", "file": _base64(file.getvalue())}
-    with contextlib.suppress(DoesNotFit):
-        return {"suffix": ".safetensors", "file": _base64(safetensors.numpy.save(tensor_files.for_safetensors(array)))}
+    for suffix, write in ((".npy", tensor_files.to_npy), (".safetensors", tensor_files.to_safetensors)):
+        with contextlib.suppress(DoesNotFit):
+            return {"suffix": suffix, "file": _base64(write(array))}
     return {}
 
 

@@ -97,13 +97,8 @@ def scan(message: memoryview) -> Iterator[Field]:
 
 
 def prefix(number: int, length: int) -> bytes:
-    """What precedes the `length` bytes of a field whose number is under 16."""
-    encoded = bytearray([number << 3 | DELIMITED])
-    while length >> 7:
-        encoded.append(length & 0x7F | 0x80)
-        length >>= 7
-    encoded.append(length)
-    return bytes(encoded)
+    """What precedes the `length` bytes of a field."""
+    return framing.varint(number << 3 | DELIMITED) + framing.varint(length)
 
 
 def _read_varint(message: memoryview, position: int) -> tuple[int, int]:
