@@ -362,8 +362,8 @@ class Encoder:
         return is_stream and self._exporter.export_stream(value, message)
 
     def _on_host(self, tensor: Any) -> Array:
-        """Tied tensors on a GPU share one copy, by which they are seen to be tied."""
-        place = interop.place_on_device(tensor)
+        """Tied tensors that must be copied, as from a GPU, share one copy, by which they are seen to be tied."""
+        place = interop.place_if_copied(tensor)
         if place is None:
             return interop.to_numpy(tensor)
         if place not in self._host_copies:

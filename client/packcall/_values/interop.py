@@ -28,12 +28,16 @@ def is_sparse_torch(value: Any) -> bool:
     return is_torch(value) and value.layout is not sys.modules["torch"].strided and "sparse" in str(value.layout)
 
 
-def place_on_device(tensor: Any) -> Hashable | None:
-    """What is equal for two torch tensors on a GPU just if they are the same elements. None for any other."""
-    if not tensor.is_cuda or tensor.is_nested or not tensor.data_ptr():
-        return None
+def place_if_copied(tensor: Any) -> Hashable | None:
+    """What is equal for two torch tensors just if they are the same elements. None for one that NumPy can view."""
     flags = tensor.is_conj(), tensor.is_neg()
-    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), flags
+    if (tensor.is_cpu and not any(flags)) or tensor.is_nested:
+        return None
+    try:
+        address = tensor.data_ptr()
+    except RuntimeError:  # It has no memory of its own.
+        return None
+    return (tensor.device, address, tensor.dtype, tensor.shape, tensor.stride(), flags) if address else None
 
 
 def is_tensor(value: object) -> bool:

@@ -35,7 +35,7 @@ def find(parts: Sequence[Array | bytes]) -> dict[int, int]:
         size = array.nbytes
         if size not in with_views or sizes[size] < 2:
             continue
-        first = firsts.setdefault(_place(array), index)
+        first = firsts.setdefault(place(array), index)
         if first != index and len(found) < MOST:
             found[index] = first
     return found
@@ -50,6 +50,7 @@ def _owner_of(array: Array) -> object:
     return owner if lender is None or (type(lender) is memoryview and isinstance(lender.obj, np.ndarray)) else None
 
 
-def _place(array: Array) -> Hashable:
+def place(array: Array) -> Hashable:
+    """What is equal for two arrays just if they are the same elements in the same order."""
     layout = array.nbytes if array.flags.c_contiguous else (array.shape, array.strides)
     return array.ctypes.data, array.dtype, layout
