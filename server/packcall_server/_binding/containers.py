@@ -168,13 +168,8 @@ class Entries(Converter):
         return Description(Kind.DICT, dict, [self._key, self._item])
 
 
-class Members(Converter):
+class Members(Items):
     """set[T], frozenset[T] or an abstract set of T. Sets of both kinds, lists and tuples stand for each other."""
-
-    def __init__(self, text: str, cls: type, item: Converter) -> None:
-        super().__init__(text)
-        self._cls = cls
-        self._item = item
 
     def convert(self, value: Any, scope: Scope) -> Any:
         is_instance = isinstance(value, self._cls)
@@ -192,9 +187,6 @@ class Members(Converter):
             return frozenset(items) if self._cls is frozenset else set(items)
         except TypeError as error:
             raise ValueProblem(f"cannot make a {self.text} ({error})") from None
-
-    def describe(self) -> Description:
-        return Description(Kind.ITEMS, self._cls, [self._item])
 
 
 class Rebuilt(Converter):

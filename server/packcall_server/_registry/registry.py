@@ -5,7 +5,9 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, TypedDict, TypeVar, overload
+
+from typing_extensions import Unpack
 
 from packcall._values.manifest import check_name
 from packcall.v1.service_pb2 import ArtifactInfo
@@ -16,6 +18,24 @@ F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C", bound=type)
 Names = str | Iterable[str]
 Tensors = Literal["numpy", "torch"]
+
+
+class _Options(TypedDict, total=False):
+    tensors: Tensors
+    concurrency: int | None
+    process: bool
+    ahead: int
+    override: bool
+
+
+class FunctionOptions(_Options, total=False):
+    batch: int | None
+    batch_wait: float
+    rows: Names | None
+
+
+class ObjectOptions(_Options, total=False):
+    expose: Names
 
 
 class BaseRegistry:
@@ -33,35 +53,10 @@ class BaseRegistry:
         self._on_change: list[Callable[[], object]] = []
 
     @overload
-    def function(
-        self,
-        function: F,
-        /,
-        *,
-        batch: int | None = ...,
-        batch_wait: float = ...,
-        rows: Names | None = ...,
-        tensors: Tensors = ...,
-        concurrency: int | None = ...,
-        process: bool = ...,
-        ahead: int = ...,
-        override: bool = ...,
-    ) -> F: ...
+    def function(self, function: F, /, **options: Unpack[FunctionOptions]) -> F: ...
 
     @overload
-    def function(
-        self,
-        name: str | None = ...,
-        *,
-        batch: int | None = ...,
-        batch_wait: float = ...,
-        rows: Names | None = ...,
-        tensors: Tensors = ...,
-        concurrency: int | None = ...,
-        process: bool = ...,
-        ahead: int = ...,
-        override: bool = ...,
-    ) -> Callable[[F], F]: ...
+    def function(self, name: str | None = ..., **options: Unpack[FunctionOptions]) -> Callable[[F], F]: ...
 
     def function(
         self,
@@ -92,31 +87,10 @@ class BaseRegistry:
         return self._decorator(name, policy, override, is_class=False)
 
     @overload
-    def object(
-        self,
-        cls: C,
-        /,
-        *,
-        expose: Names = ...,
-        tensors: Tensors = ...,
-        concurrency: int | None = ...,
-        process: bool = ...,
-        ahead: int = ...,
-        override: bool = ...,
-    ) -> C: ...
+    def object(self, cls: C, /, **options: Unpack[ObjectOptions]) -> C: ...
 
     @overload
-    def object(
-        self,
-        name: str | None = ...,
-        *,
-        expose: Names = ...,
-        tensors: Tensors = ...,
-        concurrency: int | None = ...,
-        process: bool = ...,
-        ahead: int = ...,
-        override: bool = ...,
-    ) -> Callable[[C], C]: ...
+    def object(self, name: str | None = ..., **options: Unpack[ObjectOptions]) -> Callable[[C], C]: ...
 
     def object(
         self,
