@@ -140,12 +140,6 @@ class Client(BaseClient):
         """List this caller's jobs and keyed calls, newest first."""
         return run_now(finding.jobs(self._core, self._core.driver))
 
-    def _health(self, service: str = "") -> str:
-        return run_now(queries.health(self._core, service, self._core.driver))
-
-    def _ask_each(self, method: str, request: Any, response_class: type[Any], timeout: float | None) -> dict[str, Any]:
-        return run_now(queries.ask_each(self._core, method, request, response_class, timeout, self._core.driver))
-
     def close(self) -> None:
         """Cancel what is running, and release every ref."""
         run_now(self._core.session.close(self._core.driver))
@@ -160,6 +154,17 @@ class Client(BaseClient):
 connect = Client
 
 
+# These are for the command line and the server, and are no part of a client's interface.
+
+
 def listing(client: Client, name: str) -> list[pb.FunctionInfo]:
-    """For the command line: a function as its server lists it, with the types of its parameters."""
+    """A function as its server lists it, with the types of its parameters."""
     return run_now(queries.listing(client._core, name, client._core.driver))
+
+
+def health_of(client: Client, service: str = "") -> str:
+    return run_now(queries.health(client._core, service, client._core.driver))
+
+
+def ask_each(client: Client, method: str, request: Any, response: type[Any], timeout: float | None) -> dict[str, Any]:
+    return run_now(queries.ask_each(client._core, method, request, response, timeout, client._core.driver))

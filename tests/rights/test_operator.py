@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import packcall
+from packcall._client import ask_each
 from packcall.v1 import service_pb2 as pb
 from packcall_server import current_call
 from tests.rights.team import command, listed
@@ -157,7 +158,7 @@ def test_a_job_is_found_and_cancelled_among_replicas(app, serve, release):
         job = client.function("hold").spawn()
         (row,) = until_states(servers[1], "running", name=None)
         assert (row["id"], row["kind"], row["id"].isalnum()) == (job.id, "job", True)
-        answers = both._ask_each("CancelCall", pb.CancelCallRequest(id=job.id), pb.CancelCallResponse, 30)
+        answers = ask_each(both, "CancelCall", pb.CancelCallRequest(id=job.id), pb.CancelCallResponse, 30)
         assert [type(answers[each.address]) for each in servers] == [packcall.NotFound, pb.CancelCallResponse]
         with pytest.raises(packcall.Cancelled):
             job.result(30)

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import packcall
+from packcall._client import ask_each
 from packcall._protocol import failures
 from packcall._protocol.names import SERVICE
 from packcall.v1 import exchange_pb2 as frames
@@ -115,7 +116,7 @@ class Caller:
         return json.dumps(result)
 
     def operate(self, method, request, response_class):
-        (answer,) = self.client._ask_each(method, request, response_class, 30).values()
+        (answer,) = ask_each(self.client, method, request, response_class, 30).values()
         if isinstance(answer, packcall.PermissionDenied):
             raise answer
         assert isinstance(answer, response_class | packcall.NotFound)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import packcall
+from packcall._client import health_of
 from packcall.v1 import value_pb2 as values
 from tests.safety.peers import RawStream, call, eventually, linux_only, memory, payload, python
 from tests.support import MIB, ROOT, on_link, wait_until
@@ -192,8 +193,8 @@ def test_sigterm_lets_running_calls_finish_and_refuses_new_ones(spawn, tmp_path)
         running = client.function("hold").submit(str(gate))
         entered(gate)
         server.process.send_signal(signal.SIGTERM)
-        wait_until(lambda: cold._health() == "NOT_SERVING")
-        assert cold._health("liveness") == "SERVING"
+        wait_until(lambda: health_of(cold) == "NOT_SERVING")
+        assert health_of(cold, "liveness") == "SERVING"
         for attempt in (client.function("echo"), warm.function("echo"), cold.function("echo"), ref.fetch):
             with pytest.raises(packcall.Unavailable):
                 attempt()

@@ -10,6 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import packcall
+from packcall._client import health_of
 from tests.safety.peers import RawStream, call, run_python
 from tests.support import MIB, wait_until
 
@@ -254,6 +255,6 @@ def test_it_works_under_opentelemetrys_grpc_instrumentation(serve, ran):
     finally:
         instrumentor.uninstrument()
     with packcall.connect(server.address, token="sesame") as client, packcall.connect(server.address) as stranger:
-        assert client.call("echo", 1) == 1 and client.status().state == "serving" and stranger._health() == "SERVING"
+        assert client.call("echo", 1) == 1 and client.status().state == "serving" and health_of(stranger) == "SERVING"
         with pytest.raises(packcall.Unauthenticated):
             stranger.call("echo")

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from packcall._client import ask_each
 from packcall._errors import NotFound, PackcallError
 from packcall.v1 import service_pb2 as pb
 from packcall_server._access import access_file
@@ -111,7 +112,7 @@ def token(name: str, save: Path | None, **rights: Any) -> None:
 def _ask_each(flags: dict[str, Any], method: str, request: Any, response_class: type[Any]) -> dict[str, Any]:
     """The answers by address. A replica that fails is named, and that is an error only if none has answered."""
     with Connection(**flags).open() as client:
-        outcomes = client._ask_each(method, request, response_class, flags["timeout"])
+        outcomes = ask_each(client, method, request, response_class, flags["timeout"])
         answers = {server: each for server, each in outcomes.items() if not isinstance(each, PackcallError)}
         failures = {server: each for server, each in outcomes.items() if server not in answers}
         if not answers:

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from packcall._client import health_of
 from packcall_server._cli import connection
 from packcall_server._cli.connection import Connection
 from packcall_server._cli.parsing import format_size
@@ -34,7 +35,7 @@ def list_functions(as_json: bool, **flags: Any) -> None:
 def health(service: str, as_json: bool, **flags: Any) -> None:
     """Exit with 0 if a server is serving. Needs and sends no token."""
     with Connection(**flags).open(with_token=False) as client:
-        state = client._health(service)
+        state = health_of(client, service)
     click.echo(to_json({"status": state}) if as_json else state)
     if state != "SERVING":
         raise click.exceptions.Exit(1)

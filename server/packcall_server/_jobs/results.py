@@ -90,7 +90,7 @@ class Result:
         objects: list[Any] = []
         if (entry := refs.borrow(caller, self.lease, ref.id, objects)) is not None:
             ref.Clear()
-            exporter._mint(dataclasses.replace(entry, objects=objects, origin=None), ref)
+            exporter.mint(dataclasses.replace(entry, objects=objects, origin=None), ref)
 
 
 class _OwnResult(Trusting):

@@ -40,7 +40,7 @@ class NamedValues:
     def __init__(self, dispatcher: Dispatcher, workers: Workers, blobs: Blobs) -> None:
         archive, keep = Archive(blobs), dispatcher.settings.keep_versions
         config = HistoryConfig(archive, VersionFiles(archive, dispatcher.refs), keep, self._hooks_of)
-        self._table = NameTable(config, self._hooked_names)
+        self._table = NameTable(config, dispatcher.catalog.hooked_names)
         self.in_use = self._table.in_use
         self.start, self.check_floors = self._table.start, self._table.check_floors
         self._dispatcher = dispatcher
@@ -95,7 +95,7 @@ class NamedValues:
 
     def load_in_worker(self, value: Any, fields: dict[str, Any]) -> None:
         version = Version(**fields)
-        for swap in [hook.prepare(value, version, self._resolve) for hook in self._publish_hooks(version.name)]:
+        for swap in [hook.prepare(value, version, self._resolve) for hook in self._catalog.publish_hooks(version.name)]:
             swap()
 
     def _run_builtin(self, function: str, *args: Any) -> Any:
@@ -119,14 +119,8 @@ class NamedValues:
             call.conversation.versions = [*call.conversation.versions, reported]
         return pinned
 
-    def _hooked_names(self) -> set[str]:
-        return {name for registry in self._catalog.registries for name in registry._hooks.on_publish.by_name}
-
-    def _publish_hooks(self, name: str) -> list[PublishHook]:
-        return [hook for each in self._catalog.registries for hook in each._hooks.on_publish.by_name.get(name, ())]
-
     def _hooks_of(self, name: str) -> list[Hook]:
-        return [functools.partial(self._prepare, hook) for hook in self._publish_hooks(name)]
+        return [functools.partial(self._prepare, hook) for hook in self._catalog.publish_hooks(name)]
 
     def _prepare(self, hook: PublishHook, pinned: Pinned) -> Callable[[], object]:
         return hook.prepare(pinned.content.value(self._limits), pinned.version, self._resolve)

@@ -127,14 +127,14 @@ class ResultExporter(Exporter):
                 return self.export_callable(inner, message)
             entry = self._maker.value_entry(inner)
         if entry is not None:
-            self._mint(entry, message.ref)
+            self.mint(entry, message.ref)
         return entry is not None
 
     def may_own(self, value: object) -> bool:
         return isinstance(value, Kept | Placed | RemoteValue) or self._maker.is_object(value)
 
     def export_callable(self, value: Callable[..., Any], message: pb.Value) -> bool:
-        self._mint(self._maker.function_entry(value, self._placement, self._owner), message.ref)
+        self.mint(self._maker.function_entry(value, self._placement, self._owner), message.ref)
         return True
 
     def take_back(self, keep: int = 0) -> None:
@@ -143,7 +143,7 @@ class ResultExporter(Exporter):
         if lost:
             self._maker.refs.release(self._caller, self._lease, [ref for ref, _ in lost])
 
-    def _mint(self, entry: Entry, ref: pb.Ref) -> None:
+    def mint(self, entry: Entry, ref: pb.Ref) -> None:
         if not self._lease:
             self._maker.refs.give_back(entry.objects)
             raise ValueProblem(f"cannot send {type_name(entry.value)} without a lease", "name one in the call")

@@ -12,6 +12,7 @@ from packcall._errors import FunctionNotFound
 from packcall._values.problems import quoted
 from packcall.v1.service_pb2 import ArtifactInfo, HookInfo
 from packcall_server._registry.hooks import Hooks
+from packcall_server._registry.publish_hooks import PublishHook
 from packcall_server._registry.registry import BaseRegistry, check_replacement
 from packcall_server._registry.served import Served
 
@@ -73,6 +74,12 @@ class Catalog:
 
     def hooks(self) -> list[HookInfo]:
         return [hook for registry in self.registries for hook in registry._hooks.describe()]
+
+    def hooked_names(self) -> set[str]:
+        return {name for registry in self.registries for name in registry._hooks.on_publish.by_name}
+
+    def publish_hooks(self, name: str) -> list[PublishHook]:
+        return [hook for registry in self.registries for hook in registry._hooks.on_publish.by_name.get(name, ())]
 
     def artifacts(self) -> list[ArtifactInfo]:
         return [artifact for registry in self.registries for artifact in list(registry._artifacts.values())]

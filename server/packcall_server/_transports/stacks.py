@@ -41,9 +41,7 @@ async def stack_of(call: Call) -> list[pb.Frame]:
 
 def _stack_in(worker: Any) -> list[pb.Frame]:
     def ask(call_id: str) -> Any:
-        assert worker.client is not None
-        request = pb.ListCallsRequest(id=call_id)
-        (answer,) = worker.client._ask_each("ListCalls", request, pb.ListCallsResponse, _WORKER_SECONDS).values()
+        answer = worker.list_calls(pb.ListCallsRequest(id=call_id), _WORKER_SECONDS)
         if isinstance(answer, PackcallError):
             raise answer
         return answer.calls

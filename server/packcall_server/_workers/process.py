@@ -14,13 +14,13 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from packcall._client import Client
+from packcall._client import Client, ask_each
 from packcall._cluster.cluster import Cluster
 from packcall._errors import Unavailable
 from packcall._io.blocking import run_now
 from packcall._io.keeper_work import on_keeper
 from packcall._io.waiter import seconds_until
-from packcall.v1.service_pb2 import GetStatusRequest, GetStatusResponse
+from packcall.v1.service_pb2 import GetStatusRequest, GetStatusResponse, ListCallsRequest, ListCallsResponse
 from packcall_server._hosting import logs
 from packcall_server._hosting.channel import Channel
 from packcall_server._workers.launch import Launcher
@@ -143,6 +143,12 @@ class WorkerProcess:
         if self.client is not None:
             self.client._core.session.close_soon(patience=0)
         self.loans = Loans()
+
+    def list_calls(self, request: ListCallsRequest, timeout: float) -> Any:
+        """Its answer, or its error."""
+        assert self.client is not None
+        (answer,) = ask_each(self.client, "ListCalls", request, ListCallsResponse, timeout).values()
+        return answer
 
     def _start(self, source: dict[str, Any], wrap_ref: Callable[..., Any]) -> str:
         """Return what the worker says went wrong."""
