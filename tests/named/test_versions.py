@@ -244,3 +244,14 @@ def test_memory_is_bounded_and_given_back(serve):
             wait_until(lambda: client.status().stored_bytes == 0)
     finally:
         gc.enable()
+
+
+def test_tied_torch_tensors_that_must_be_copied_stay_tied(client):
+    """NumPy cannot view a conjugate, as it cannot a tensor on a GPU."""
+    torch = pytest.importorskip("torch")
+    tensor = torch.full((1000,), 1 + 2j)
+    policy = client.named("policy")
+    policy.publish({"in": tensor.conj(), "out": tensor.conj(), "plain": tensor})
+    fetched = policy.fetch()
+    assert np.shares_memory(fetched["in"], fetched["out"])
+    assert (fetched["out"] == 1 - 2j).all() and (fetched["plain"] == 1 + 2j).all()
