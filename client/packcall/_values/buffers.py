@@ -15,6 +15,7 @@ import mmap
 import sys
 import time
 import weakref
+from typing import Any
 
 import numpy as np
 
@@ -52,6 +53,13 @@ def copy_of(data: bytes | memoryview) -> Array:
     copy = allocate(len(data))
     copy.data[:] = data
     return copy
+
+
+def allocate_references(count: int, dtype: Any) -> Array:
+    """Aligned too. NumPy must own the memory of elements that point elsewhere, so this is a view of a longer array."""
+    longer = np.empty(count + ALIGNMENT, dtype)
+    start = -longer.ctypes.data % ALIGNMENT // longer.itemsize
+    return longer[start:][:count]
 
 
 class BytesBuffer:

@@ -254,7 +254,7 @@ class Decoder:
         if dtype.kind in "US" and dtype.itemsize:
             array: Array = np.ndarray(shape, dtype, buffers.allocate(count * dtype.itemsize))
         else:
-            array = _aligned_references(count, dtype).reshape(shape)
+            array = buffers.allocate_references(count, dtype).reshape(shape)
         array.reshape(-1)[:] = items
         return array
 
@@ -300,13 +300,6 @@ def _plain_layout(code: Any, bits: int, lanes: int, shape: Shape) -> tuple[dtype
 def _torch_if_it_can_be(array: Array) -> Any:
     tensor = interop.to_torch(array)
     return array if tensor is None else tensor
-
-
-def _aligned_references(count: int, dtype: dtypes.DType) -> Array:
-    """NumPy must own the memory of elements that point elsewhere, so this is a view of a slightly longer array."""
-    longer = np.empty(count + buffers.ALIGNMENT, dtype)
-    start = -longer.ctypes.data % buffers.ALIGNMENT // longer.itemsize
-    return longer[start:][:count]
 
 
 def spans_of_pieces(segment: pb.Segment, sizes: Sequence[int]) -> list[Span]:

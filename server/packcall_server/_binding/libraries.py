@@ -155,7 +155,7 @@ class TorchLeaves(Converter):
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
-        self.passes = frozenset((type(None), bool, int, float, complex, str, bytes))
+        self.passes = trees.SCALARS
 
     def convert(self, value: Any, scope: Scope) -> Any:
         return trees.map_leaves(value, lambda leaf: self._convert_leaf(leaf, scope), _is_opaque)

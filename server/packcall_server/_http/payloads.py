@@ -11,21 +11,17 @@ from packcall._values.problems import ValueProblem, type_name
 from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 from packcall_server._formats import codec
+from packcall_server._formats.json_values import PLAIN
 
 NEEDS_A_CLIENT = "it would stay on the server, behind a ref, and only a packcall client can hold one"
 
 # These arrive as they are, so a small call is spared the codec.
-_NUMBERS = frozenset((type(None), bool, int, float))
-_SCALARS = _NUMBERS | {str, bytes}
+_SCALARS = PLAIN | {str, bytes}
 
 
 def as_arguments(args: list[Any], kwargs: dict[str, Any], importer: Importer) -> tuple[list[Any], dict[str, Any]]:
     values = (*args, *kwargs.values())
-    if (
-        len(values) <= importer.limits.max_values
-        and _NUMBERS.issuperset(map(type, values))
-        and "".join(kwargs).isascii()
-    ):
+    if len(values) <= importer.limits.max_values and PLAIN.issuperset(map(type, values)) and "".join(kwargs).isascii():
         return args, kwargs
     encoder = Encoder(Payload(), columns=True)
     encoder.add_arguments(args, kwargs)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from packcall._errors import BadArgument, LimitExceeded, ProtocolError
+from packcall._errors import BadArgument, ProtocolError
 from packcall._protocol import framing
 from packcall._values import buffers, elements
-from packcall._values.decode import Importer
+from packcall._values.decode import Importer, past_limit
 from packcall._values.dtypes import DType
 from packcall._values.elements import Array
 from packcall._values.problems import ValueProblem, quoted
@@ -36,8 +36,7 @@ class InputReader:
         if described.datatype not in DATATYPES:
             raise ValueProblem(f"the unknown datatype {quoted(described.datatype)}", f"use {', '.join(DATATYPES)}")
         if len(described.shape) > self._limits.max_rank:
-            what = f"a tensor of rank {len(described.shape)} past --max-rank ({self._limits.max_rank})"
-            raise ValueProblem(what, error_class=LimitExceeded)
+            raise past_limit(f"a tensor of rank {len(described.shape)}", "--max-rank", self._limits.max_rank)
         shape = list(described.shape)
         if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >> 59:
             raise _bad(f"the impossible shape {shape}")
@@ -52,7 +51,7 @@ class InputReader:
         """Account for Python objects that are about to be made."""
         self._values += count
         if self._values > self._limits.max_values:
-            raise ValueProblem(f"values past --max-values ({self._limits.max_values})", error_class=LimitExceeded)
+            raise past_limit("values", "--max-values", self._limits.max_values)
         if count > 1:
             self.reserve(count * _OBJECT_BYTES)
 
@@ -123,9 +122,7 @@ class InputReader:
 
 
 def object_array(items: Sequence[Any]) -> Array:
-    """Aligned like any other argument. NumPy must own such memory, so this is a view of a slightly longer array."""
-    longer = np.empty(len(items) + buffers.ALIGNMENT, object)
-    array = longer[-longer.ctypes.data % buffers.ALIGNMENT // longer.itemsize :][: len(items)]
+    array = buffers.allocate_references(len(items), object)
     array[:] = items
     return array
 
