@@ -26,7 +26,7 @@ class PackcallError(Exception):
     ran: bool | None = None
     # Why it was refused, where the class does not say: "starting", "draining", "busy", "quota", "behind", "too_late"
     # or "deadlock".
-    reason = ""
+    reason: str = ""
 
 
 class UnsupportedValue(PackcallError, TypeError):

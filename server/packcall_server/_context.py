@@ -96,6 +96,9 @@ class CallState:
         """While this thread only waits, let another call have its place. Hold no lock as the block ends."""
         return contextlib.nullcontext()
 
+    def count_nested(self, change: int) -> None:
+        """A call that it has made on an event loop has begun, or has ended."""
+
     def chain(self) -> str:
         """The `caller` of a call that this one's own thread makes and waits for."""
         return ""

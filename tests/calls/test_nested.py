@@ -1,6 +1,9 @@
 """A call that is made inside a served function belongs to that call."""
 
+import asyncio
+import concurrent.futures
 import threading
+import time
 
 import pytest
 
@@ -130,3 +133,26 @@ def test_a_done_callback_or_an_observer_that_blocks_stops_no_future(app, server,
     assert client.function("echo").submit(3).result(PATIENCE) == 3
     stuck.set()
     assert observed.result(PATIENCE) == 2
+
+
+@pytest.mark.parametrize("how", ["wait", "asyncio"])
+def test_a_function_that_waits_out_of_our_sight_cannot_wedge_its_server(app, serve, how):
+    server = serve(threads=1)
+
+    async def by_asyncio():
+        async with packcall.aio.connect(server.address) as inner:
+            return await inner.call("leaf")
+
+    @app.function
+    def outer():
+        if how == "asyncio":
+            return asyncio.run(by_asyncio())
+        with packcall.connect(server.address) as inner:
+            return concurrent.futures.wait([inner.function("leaf").submit()]).done.pop().result()
+
+    inside = []
+    app.function("leaf")(lambda: 7)
+    app.function("alone")(lambda: (inside.append(0), time.sleep(0.05), len(inside), inside.pop())[2])
+    with packcall.connect(server.address, timeout=20) as client:
+        assert [client.call("outer") for _ in range(3)] == [7] * 3
+        assert [each.result() for each in [client.function("alone").submit() for _ in range(3)]] == [1] * 3

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import packcall
-from packcall_server._transports import host
+from packcall_server._server import host
 from tests.calls.either import finished, got, listed, step, until, using
 from tests.support import MIB
 

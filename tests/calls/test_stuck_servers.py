@@ -12,7 +12,7 @@ import packcall
 from packcall_server._dispatch import closing, dispatch
 from packcall_server._dispatch import health as stuck_check
 from packcall_server._runners import batch
-from packcall_server._transports import host
+from packcall_server._server import host
 from tests.calls.either import PATIENCE, finished, got, listed, step, until
 from tests.support import wait_until
 

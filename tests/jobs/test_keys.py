@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import packcall
-from packcall._jobs import starting
+from packcall._calls import job_call
 from packcall._protocol import names
 from packcall.v1 import service_pb2 as pb
 from packcall.v1.exchange_pb2 import JobRequest
@@ -159,7 +159,7 @@ def test_arguments_that_are_cut_go_again(server, relay_to, runs):
 
 @pytest.mark.parametrize("is_replaced", [True, False])
 def test_another_run_of_the_server_does_not_take_a_retry_for_new(serve, relay_to, latch, monkeypatch, is_replaced):
-    monkeypatch.setattr(starting, "_OUTAGE_SECONDS", 30 if is_replaced else 0.3)
+    monkeypatch.setattr(job_call, "_OUTAGE_SECONDS", 30 if is_replaced else 0.3)
     relay = relay_to(serve(direct=False))
     with packcall.connect(relay.address) as client:
         future = keyed(client, "held").submit()

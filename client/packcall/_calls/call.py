@@ -395,7 +395,15 @@ class Call:
         self.deadline = min(filter(None, (self.deadline, outer.deadline)), default=None)
         if self.waiter is self._core.driver and self._core.is_blocking and not self.header.map:
             self.header.caller = f"{self.header.caller} {outer.chain()}".strip()
-        self._leave_enclosing = outer.when_cancelled(stop)
+        self._leave_enclosing = withdraw = outer.when_cancelled(stop)
+        if not isinstance(self.waiter, BlockingDriver):
+
+            def leave() -> None:
+                withdraw()
+                outer.count_nested(-1)
+
+            outer.count_nested(1)
+            self._leave_enclosing = leave
 
     def _stats(self) -> CallStats:
         timings, total = getattr(self.message, "timings", Timings()), time.perf_counter() - self._started_at

@@ -138,7 +138,7 @@ class Call(Entrant):
     thread = 0
     # Names this call to those that it waits for.
     token = ""
-    bytes_sent = 0
+    bytes_sent = nested_calls = 0
     finished_at = 0.0
     last_report: Value | None = None
     # What keeps the versions that it was passed.
@@ -243,6 +243,19 @@ class Call(Entrant):
         finally:
             queue.come_back(self, gate, is_first=is_first)
             self._slice_ends = 0.0
+
+    def count_nested(self, change: int) -> None:
+        """Its function may wait for calls on a loop in ways that we cannot see. So there is a place more meanwhile."""
+        queue = self.admission.resources.queue
+        with queue.lock:
+            before, self.nested_calls = self.nested_calls, 0 if self.is_over else self.nested_calls + change
+            if (
+                bool(before) != bool(self.nested_calls)
+                and (gate := self.callee.placement.threads)
+                and gate in self.callee.gates
+            ):
+                gate.places += -1 if before else 1
+                queue.let_in(gate)
 
     def wait_for_client(self, signal: concurrent.futures.Future[T] | None) -> T | None:
         """Wait for what a generator, a stream or a callback needs, which may come at once or never, many times."""

@@ -67,6 +67,8 @@ class Execution:
         if call.output is not None:
             call.output.close()
         call.is_over = True
+        if call.nested_calls:
+            call.count_nested(0)
         call.finished_at = call.finished_at or time.perf_counter()
         self._copies = None
 

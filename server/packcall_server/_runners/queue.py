@@ -100,6 +100,10 @@ class Queue:
     def leave(self, call: Entrant, gate: Gate) -> None:
         call.gates.remove(gate)
         gate.inside.remove(call)
+        if gate.line:
+            self.let_in(gate)
+
+    def let_in(self, gate: Gate) -> None:
         while gate.line and len(gate.inside) < gate.places and not gate.batch:
             following = gate.line[0]
             if not self._shed(gate, 0):
