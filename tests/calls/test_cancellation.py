@@ -186,3 +186,26 @@ def test_ctrl_c_reaches_the_function_and_leaves_the_client_usable(app, server, l
             assert process.wait(PATIENCE) == 0
         finally:
             process.kill()
+
+
+def test_a_refusal_that_comes_after_the_function_began_does_not_say_that_it_did_not_run(app, server, latch):
+    app.function("hold")(lambda: latch.hold())
+    with packcall.connect(server.address) as client:
+        future = client.function("hold").submit()
+        wait_until(lambda: client.status().running_calls == 1)
+        (call,) = server._host.dispatcher.calls
+        call.abort(packcall.Unavailable("decided while its arguments were arriving"))
+        error = future.exception(PATIENCE)
+    assert (type(error), error.ran) == (packcall.Cancelled, None)
+
+
+def test_a_call_that_still_waits_when_the_grace_ends_may_go_elsewhere(app, server, latch):
+    app.function("hold", concurrency=1)(lambda: latch.hold())
+    with packcall.connect(server.address) as client:
+        running = client.function("hold").submit()
+        wait_until(lambda: client.status().running_calls == 1)
+        waiting = client.function("hold").submit()
+        wait_until(lambda: client.status().queued_calls == 1)
+        server.stop(0)
+        errors = [future.exception(PATIENCE) for future in (running, waiting)]
+    assert [(type(each), each.ran) for each in errors] == [(packcall.Cancelled, None), (packcall.Unavailable, False)]

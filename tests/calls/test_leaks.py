@@ -2,16 +2,19 @@ import contextlib
 import gc
 import itertools
 import json
+import secrets
 import subprocess
 import sys
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import packcall
 from tests.calls.either import finished, got, listed, step, until
-from tests.support import ROOT
+from tests.support import ROOT, wait_until
 
 
 @pytest.fixture(params=["blocking", "asyncio"])
@@ -103,3 +106,22 @@ async def test_however_a_call_ends_no_cycle_keeps_its_tensors(app, client, latch
     with contextlib.suppress(packcall.PackcallError, ZeroDivisionError):
         await got(ENDINGS[ending](client, latch, watched(np.zeros(200_000, np.uint8))))
     await until(lambda: all(array() is None for array in arrays))
+
+
+def test_a_call_whose_threads_call_back_at_once_is_forgotten(app, server, monkeypatch):
+    both, token = threading.Barrier(2), secrets.token_urlsafe
+
+    def slow_token(size):
+        with contextlib.suppress(threading.BrokenBarrierError):
+            both.wait(0.3)
+        return token(size)
+
+    @app.function
+    def fan_out(callback):
+        with monkeypatch.context() as patch, ThreadPoolExecutor(2) as threads:
+            patch.setattr(secrets, "token_urlsafe", slow_token)
+            return list(threads.map(callback, [1, 2]))
+
+    with packcall.connect(server.address) as client:
+        assert client.call("fan_out", lambda x: x) == [1, 2]
+    wait_until(lambda: not server._host.dispatcher.resources.waiting_calls)

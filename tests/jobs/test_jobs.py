@@ -114,8 +114,9 @@ def test_an_unknown_id_is_not_found(client):
     assert pickle.loads(pickle.dumps(job)).result() is None
     for wrong in ("", "nope", "../x", "é" * 5000, "0" * 48, job.id[:16] + "0" * 32):
         for ask in (packcall.Job.status, packcall.Job.result, packcall.Job.cancel):
-            with pytest.raises(packcall.NotFound):
+            with pytest.raises(packcall.NotFound) as failure:
                 ask(client.job(wrong))
+            assert failure.value.ran is None
 
 
 def test_a_waiting_job_holds_its_refs_and_versions(app, server, client, latch):
@@ -247,8 +248,9 @@ def test_a_drain_waits_for_a_job_and_answers_who_waits(app, serve, tmp_path):
         assert client.job(ids[0]).result() == "finished"
         with pytest.raises(packcall.Cancelled, match="shut down"):
             client.job(ids[1]).result()
-        with pytest.raises(packcall.Unavailable, match="did not run"):
+        with pytest.raises(packcall.Unavailable, match="shut down") as failure:
             client.job(ids[2]).result()
+        assert failure.value.ran is False
 
 
 def test_a_server_that_is_not_there_is_not_taken_for_a_job_that_did_not_run(server):

@@ -121,6 +121,27 @@ def test_a_store_that_fails_runs_nothing_new_and_loses_nothing(serve, tmp_path, 
         assert far.function("echo").options(key="write_and_fail")(2) == 2
 
 
+@pytest.mark.parametrize("trouble", ["drain", "store"])
+def test_a_repeat_that_cannot_be_answered_does_not_say_that_the_call_did_not_run(
+    serve, tmp_path, latch, monkeypatch, trouble
+):
+    def fail(*_):
+        raise packcall.Unavailable("the store is out of reach")
+
+    other = serve(store=tmp_path)
+    with packcall.connect(serve(store=tmp_path).address) as near, packcall.connect(other.address) as far:
+        first = near.function("held").options(key="k").submit(1)
+        wait_until(lambda: latch.arrived)
+        polls, find = [], JobStore.find
+        monkeypatch.setattr(JobStore, "find", lambda *args: polls.append(1) or find(*args))
+        repeat = far.function("held").options(key="k").submit(1)
+        wait_until(lambda: len(polls) > 1)
+        other.stop() if trouble == "drain" else monkeypatch.setattr(JobStore, "find", fail)
+        assert repeat.exception(60).ran is None
+        latch.open()
+        assert first.result() == 1
+
+
 def test_a_damaged_result_is_an_error(serve, tmp_path):
     with (
         packcall.connect(serve(store=tmp_path).address) as near,

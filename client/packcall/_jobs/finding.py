@@ -165,7 +165,11 @@ async def _locate(
     core: ClientCore, job_id: str, waiter: Waiter, deadline: float | None, with_logs: bool = False
 ) -> Located:
     seek = functools.partial(_seek, core.session.cluster, pb.GetJobRequest(id=job_id, logs=with_logs))
-    return await on_keeper_when_ready(core.session, seek, waiter, deadline)
+    try:
+        return await on_keeper_when_ready(core.session, seek, waiter, deadline)
+    except PackcallError as error:
+        error.ran = None  # That the job was not found says nothing of whether it ran.
+        raise
 
 
 async def _seek(cluster: Cluster, request: pb.GetJobRequest) -> Located:

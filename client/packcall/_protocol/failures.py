@@ -67,9 +67,7 @@ def read_error(message: pb.Error, full_text: list[str] | None = None) -> errors.
     if message.code == pb.ERROR_CODE_REMOTE_ERROR:
         return errors.remote_error(message.kind, text, traceback, message.builtin, read_os_fields(message.os_error))
     error = (_CLASSES.get(message.finer_code) or _CLASSES.get(message.code, errors.OutcomeUnknown))(text)
-    error.reason = message.reason
-    if message.HasField("ran"):
-        error.ran = message.ran
+    error.reason, error.ran = message.reason, message.ran if message.HasField("ran") else None
     return error
 
 

@@ -202,8 +202,6 @@ class Admission:
             exporter.take_back()
         if call.borrowed:
             self.resources.refs.give_back(call.borrowed)
-        if call.token:
-            self.resources.waiting_calls.pop(call.token, None)
         call.identity.calls.discard(call)
         self.calls.discard(call)
         # A callback that the function stored keeps the call alive, but must not keep these.

@@ -178,11 +178,16 @@ class Call(Entrant):
         self.claim.add(size)
 
     def abort(self, error: PackcallError) -> None:
-        """Tell the function, and then the way in. One that has not begun looks for this first, and never will."""
+        """Tell the function, and then the way in. One that has not begun looks for this first, and never will.
+
+        To one that may have, a refusal becomes Cancelled.
+        """
         with self.admission.resources.queue.lock:
             if self.error is not None:
                 return
-            self.error = error
+            self.error = Cancelled(str(error)) if error.ran is False else error
+            if not (self.has_run and self.received_at):
+                self.error = error
             if not self.has_run and isinstance(error, Cancelled | DeadlineExceeded):
                 error.ran = False
         for action in self.on_cancel.copy():
@@ -201,8 +206,8 @@ class Call(Entrant):
 
     def own_token(self) -> str:
         if not self.token:
-            self.token = secrets.token_urlsafe(16)
-            self.admission.resources.waiting_calls[self.token] = self
+            self.token = token = secrets.token_urlsafe(16)
+            self.admission.resources.waiting_calls[token] = self
         return self.token
 
     def chain(self) -> str:

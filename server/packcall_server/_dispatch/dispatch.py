@@ -121,7 +121,7 @@ class Dispatcher:
     def end_revoked_calls(self) -> None:
         for call in self.calls | self.jobs.waiting:
             if call.identity.is_revoked and not call.is_detached:
-                call.abort(Cancelled(str(revoked())) if call.received_at else revoked())
+                call.abort(revoked())
 
     def age_leases(self, seconds: float) -> None:
         self.refs.age(seconds, {_lease_of(call) for call in self.calls.copy() if not call.cancelled})

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -41,4 +42,4 @@ class Resources:
     settings: Settings
     named: NamedValues = field(init=False)
     # The calls that wait for others, by their tokens.
-    waiting_calls: dict[str, Call] = field(default_factory=dict)
+    waiting_calls: MutableMapping[str, Call] = field(default_factory=weakref.WeakValueDictionary)

@@ -26,7 +26,6 @@ class Job:
     # Until its outcome may be told, which is once the store has been given it.
     ended: asyncio.Future[tuple[Record, Result | None]] | None
     result: Result | None = None
-    was_cancelled: bool = False
     tail: Tail | None = None
     # How many are being given its result. Its refs must last until they have theirs.
     readers: int = 0

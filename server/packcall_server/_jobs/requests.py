@@ -19,8 +19,10 @@ from packcall._errors import (
     NotFound,
     OutcomeUnknown,
     PackcallError,
+    Unavailable,
     UnsupportedValue,
     copy_error,
+    refused,
 )
 from packcall._io.loop import call_soon
 from packcall._io.waiter import timed_out
@@ -30,7 +32,7 @@ from packcall_server._access.identity import revoked
 from packcall_server._dispatch.budget import Claim
 from packcall_server._dispatch.call import Call, Request
 from packcall_server._dispatch.conversation import Conversation
-from packcall_server._dispatch.dispatch import Dispatcher
+from packcall_server._dispatch.dispatch import DRAINING, Dispatcher
 from packcall_server._jobs.conversation import JobConversation, no_generators
 from packcall_server._jobs.job import JOB_BYTES, Job
 from packcall_server._jobs.results import Result
@@ -159,6 +161,7 @@ class JobRequests:
         exporter = ResultExporter(
             self.resources.ref_maker, caller, request.lease, self._dispatcher.placements.shared, None
         )
+        found = None
         try:
             if candidate is None:
                 found = await self._find(caller.name, asked.id)
@@ -168,17 +171,19 @@ class JobRequests:
                 found = await self._accept(candidate, conversation, asked)
                 del candidate
             with self.table.reading(found):
-                if not asked.spawn:
-                    result = await self._outcome(wait, found)
-                elif (record := _record_of(found)).did_not_run:
-                    raise record.failure()
-                else:
+                if asked.spawn and not (record := _record_of(found)).did_not_run:
                     result = Result.of_text(record.id)
+                elif isinstance(outcome := await self._outcome(wait, found), PackcallError):
+                    return wait.settle(outcome)
+                else:
+                    result = outcome
                 if caller.is_revoked:
                     raise Cancelled(str(revoked()))
                 sealed = await self._background.run(result.deliver, conversation, exporter, self.resources.refs, caller)
         except PackcallError as error:
             exporter.take_back()
+            if asked.id or found is not None:
+                error.ran = None  # That the wait has failed says nothing of the job.
             return wait.settle(copy_error(error))
         with self.resources.queue.lock:
             if wait.is_over:
@@ -216,11 +221,12 @@ class JobRequests:
             raise _not_found()
         return found
 
-    async def _outcome(self, wait: JobWait, found: Job | Record) -> Result:
+    async def _outcome(self, wait: JobWait, found: Job | Record) -> Result | PackcallError:
         pause = _FIRST_POLL_SECONDS
         while isinstance(found, Record) and not found.ended:
             await _unless_left(wait, None, pause)
-            self._dispatcher.check_serving()  # Another server's job is no reason to hold up a drain.
+            if self._dispatcher.is_draining:  # Another server's job is no reason to hold that up.
+                raise refused(Unavailable("this server is draining, and the job is another's"), DRAINING.value)
             found, pause = await self._find(found.caller, found.id), min(2 * pause, _LAST_POLL_SECONDS)
         if isinstance(found, Record):
             record, result = found, await self._background.run(self._stored_result, found)
@@ -230,7 +236,7 @@ class JobRequests:
         else:
             record, result = found.record, found.result
         if record.error:
-            raise record.failure()
+            return record.failure()
         if result is not None:
             return result
         if wait.asked.id:
@@ -274,6 +280,6 @@ def _record_of(found: Job | Record) -> Record:
 
 
 def _not_found() -> NotFound:
-    return NotFound(
-        "no such job: the id is wrong or another caller's, or its result is no longer kept. It may have run"
-    )
+    why = "the id is wrong or another caller's, or its result is no longer kept. It may have run"
+    (error := NotFound(f"no such job: {why}")).ran = None
+    return error

@@ -91,7 +91,9 @@ class Record:
         return self if self.did_not_run else dataclasses.replace(self, is_dropped=True, error=b"", report=b"", logs="")
 
     def failure(self) -> PackcallError:
-        return failures.read_error(Error.FromString(self.error))
+        error = failures.read_error(Error.FromString(self.error))
+        error.ran = False if self.did_not_run else error.ran
+        return error
 
 
 class JobStore:

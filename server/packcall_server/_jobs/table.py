@@ -16,13 +16,7 @@ import secrets
 import time
 from collections.abc import Iterator
 
-from packcall._errors import (
-    Cancelled,
-    LimitExceeded,
-    PackcallError,
-    StaleRef,
-    Unavailable,
-)
+from packcall._errors import Cancelled, LimitExceeded, PackcallError, StaleRef, Unavailable
 from packcall._io.loop import call_soon
 from packcall_server._access.identity import Identity
 from packcall_server._dispatch.call import Call, Outcome
@@ -124,11 +118,8 @@ class JobTable:
         job = self._add(record, call)
         # From here on it owes nothing to its caller's lease, and the refs in its result are its own.
         call.request.lease = secrets.token_urlsafe(16)
-        call.id, call.is_detached, call.on_outcome = (
-            record.id,
-            True,
-            functools.partial(call_soon, call.admission.loop, self._end, job),
-        )
+        call.id, call.is_detached = record.id, True
+        call.on_outcome = functools.partial(call_soon, call.admission.loop, self._end, job)
         if call.request.logs:
             job.tail = Tail()
             call.capture_output(job.tail.add)
@@ -138,7 +129,6 @@ class JobTable:
 
     async def cancel(self, job: Job) -> None:
         if job.call is not None:
-            job.was_cancelled = True
             job.call.abort(Cancelled("the job was cancelled"))
         await self._settled(job)
 
@@ -219,8 +209,6 @@ class JobTable:
         error = None
         if isinstance(outcome, PackcallError):
             error = outcome
-            if error.ran is False and isinstance(error, Cancelled) and self._is_shutdown(job):
-                error = Unavailable("the server shut down before the job began; the function did not run")
         else:
             job.result, exporter = outcome
             if exporter.minted:
@@ -234,9 +222,6 @@ class JobTable:
         job.call = job.tail = None
         self._dispatcher.finish(call, error)
         self._background.spawn(self._publish(job, call.identity))
-
-    def _is_shutdown(self, job: Job) -> bool:
-        return self._dispatcher.is_draining and not job.was_cancelled
 
     async def _publish(self, job: Job, caller: Identity) -> None:
         try:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Protocol
 
-from packcall._errors import Cancelled, Unavailable
+from packcall._errors import Unavailable, refused
 from packcall._values import buffers
 from packcall.v1.exchange_pb2 import LaneOffer
 from packcall_server._access.access_file import Caller
@@ -118,10 +118,7 @@ class Host:
         streams.end_idle()
         await _until(lambda: all(call.error for call in dispatcher.calls.copy()) and not streams.count, grace)
         for call in dispatcher.calls.copy():
-            if call.received_at:
-                call.abort(Cancelled("the server shut down before the call finished"))
-            else:
-                call.abort(Unavailable("the server shut down before the arguments arrived"))
+            call.abort(refused(Unavailable("the server shut down before the call finished"), State.DRAINING.value))
         await _until(lambda: not dispatcher.calls and not streams.count, _LAST_WORDS_SECONDS)
         for close in (*self.on_close, dispatcher.close):
             await close(max(deadline - time.monotonic(), _LEAST_CLOSE_SECONDS))

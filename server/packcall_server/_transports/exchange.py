@@ -123,11 +123,12 @@ class Exchange:
         """Say Goodbye, after `error` if there is one. From here on, no frame is acted on and no call starts."""
         if not self.connection.is_open:
             return
-        if error is not None and not isinstance(error, ProtocolError):
-            error = _truthfully(error, self._current.call) if self._current else None
-        elif error is not None and self._current is not None and not self._current.call.received_at:
+        current = self._current
+        if isinstance(error, ProtocolError) and current is not None and not current.call.received_at:
             error.ran = False
         self._abandon_call(error or Cancelled(GONE))
+        if error is not None and not isinstance(error, ProtocolError):
+            error = current.call.error if current else None
         self.connection.say_goodbye(*(self._failure(error) if error else (b"", NO_BODY)), self.link.close)
         self.link.flush()
 
@@ -234,7 +235,7 @@ class Exchange:
         elif error is not None or self._on_arrival is None:
             self._forget_body(sink)
             if error is not None and self._current is not None:
-                self._current.call.abort(_truthfully(error, self._current.call))
+                self._current.call.abort(error)
 
     def _arrive(self, message: object, sink: Sink) -> None:
         on_arrival, self._on_arrival, self._claim = self._on_arrival, None, None
@@ -317,11 +318,6 @@ def _ignore(was_sent: bool) -> None:
 
 def _finish(call: Call, was_sent: bool) -> None:
     call.admission.finish(call, None if was_sent else Cancelled("the caller is gone"))
-
-
-def _truthfully(refusal: PackcallError, call: Call) -> PackcallError:
-    """Only a call that has not begun may be told that it did not run."""
-    return Cancelled(str(refusal)) if call.received_at else refusal
 
 
 def _plan(sink: Sink) -> PackcallError | None:
