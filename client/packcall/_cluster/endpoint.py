@@ -159,7 +159,7 @@ class Endpoint:
         """Tell a dead connection from a busy server, which answers a new connection no sooner than the old."""
         from packcall._io.grpc_link import GrpcLink
 
-        if self.is_closed:
+        if self.is_closed or old is not self._channel:
             return
         new = self._new_channel()
         on_old, on_new = GrpcLink(old, metadata), GrpcLink(new, metadata)
