@@ -1,10 +1,11 @@
 """What the tests of named values serve from other processes."""
 
 import os
+import time
 
 import numpy as np
 
-from packcall_server import Registry
+from packcall_server import Registry, current_call
 from tests.named.values import save
 
 app = Registry()
@@ -47,3 +48,12 @@ def look_in_worker(nested):
     )
     yield int(tensor[0]), tensor.flags.writeable, row[-1].strip()
     yield int(tensor[-1])
+
+
+@app.function(process=True)
+def save_when_cancelled(name):
+    call = current_call()
+    call.named(name).publish("begun")
+    while not call.cancelled:
+        time.sleep(0.005)
+    call.named(name).publish("checkpoint")

@@ -25,6 +25,10 @@ def test_a_function_publishes_tags_and_fetches(app, client):
 def test_so_does_one_in_a_worker(serve_process):
     with packcall.connect(serve_process("tests/named/served.py").address) as client:
         check_saving(client, "save_in_worker")
+        job = client.function("save_when_cancelled").spawn("last")
+        wait_until(lambda: "last" in client.names())
+        assert job.cancel()
+        wait_until(lambda: client.named("last").fetch() == "checkpoint")
 
 
 def test_an_async_function_awaits_it_and_its_hook(app, client):

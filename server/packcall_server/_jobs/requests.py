@@ -281,5 +281,6 @@ def _record_of(found: Job | Record) -> Record:
 
 def _not_found() -> NotFound:
     why = "the id is wrong or another caller's, or its result is no longer kept. It may have run"
-    (error := NotFound(f"no such job: {why}")).ran = None
+    error: PackcallError = NotFound(f"no such job: {why}")
+    error.ran = None
     return error

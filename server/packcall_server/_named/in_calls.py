@@ -17,7 +17,6 @@ from packcall.v1.value_pb2 import NamedVersion
 from packcall_server._access.identity import ANYONE, NAMED_RIGHTS
 from packcall_server._binding import trees
 from packcall_server._context import CarriedError, current_state
-from packcall_server._dispatch.arguments import Callback
 from packcall_server._dispatch.call import Call
 from packcall_server._dispatch.dispatch import Dispatcher, State
 from packcall_server._named import for_workers
@@ -35,8 +34,6 @@ from packcall_server._workers.pool import LoadedVersion
 
 
 class NamedValues:
-    is_in_worker = False
-
     def __init__(self, dispatcher: Dispatcher, workers: Workers, blobs: Blobs) -> None:
         archive, keep = Archive(blobs), dispatcher.settings.keep_versions
         config = HistoryConfig(archive, VersionFiles(archive, dispatcher.refs), keep, self._hooks_of)
@@ -60,8 +57,8 @@ class NamedValues:
 
     def for_function(self, call: Call, name: str) -> OwnNamed:
         """It goes on through a drain, and after its call is cancelled."""
-        if self.is_in_worker:
-            return OwnNamed(name, functools.partial(ask_server, Callback(call, 1)))
+        if self._dispatcher.placements.is_in_worker:
+            return OwnNamed(name, functools.partial(ask_server, call))
         return OwnNamed(name, NamedFunctions(self._table, self._limits, call.identity).invoke)
 
     def argument(self, call: Call, wanted: NamedVersion, reserve: Callable[[int], None], is_later: bool) -> Any:

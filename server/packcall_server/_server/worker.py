@@ -30,6 +30,7 @@ from packcall_server._registry.served import Policy, Served
 from packcall_server._server.host import Host
 from packcall_server._server.server import Server, new_startup, refuse_to_start
 from packcall_server._workers.borrowed import Borrowed
+from packcall_server._workers.named_requests import STAND_BY, stand_by
 from packcall_server._workers.recipes import CHANGES, RUN_INIT, RUN_PUBLISH, SCRIPT
 
 logger = logging.getLogger("packcall.workers")
@@ -45,6 +46,8 @@ class _WorkerServer(Server):
     way_in: dict[str, str]
 
     async def _open_listeners(self, host: Host) -> None:
+        calls = host.dispatcher.calls
+        host.dispatcher.callees.add_builtin(STAND_BY, lambda callback: stand_by(calls, callback), makes_ref=False)
         if sys.platform == "linux":
             self.way_in = {"lane": (await host.listen_on_lane_alone()).hex()}
         else:  # No other system has the lane's kind of Unix socket.
@@ -115,7 +118,6 @@ def _start(orders: dict[str, Any], channel: Channel) -> _WorkerServer:
         *registries, own, argv=orders["argv"], listen="127.0.0.1:0", token=secrets.token_urlsafe(24), **orders["limits"]
     )
     server.start()
-    server._named.is_in_worker = True
     own.function(RUN_PUBLISH)(server._named.load_in_worker)
     if os.path.samestat(directory, os.stat(".")):
         _enter(orders["cwd"])

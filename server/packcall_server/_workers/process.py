@@ -15,12 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from packcall._client import Client, ask_each
-from packcall._cluster.cluster import Cluster
-from packcall._errors import Unavailable
-from packcall._io.blocking import run_now
-from packcall._io.keeper_work import on_keeper
-from packcall._io.waiter import seconds_until
-from packcall.v1.service_pb2 import GetStatusRequest, GetStatusResponse, ListCallsRequest, ListCallsResponse
+from packcall.v1.service_pb2 import ListCallsRequest, ListCallsResponse
 from packcall_server._hosting import logs
 from packcall_server._hosting.channel import Channel
 from packcall_server._workers.launch import Launcher
@@ -68,12 +63,6 @@ class WorkerProcess:
             self._supervisor.start()
         except RuntimeError as error:
             self.fate = str(error)
-
-    def status(self, deadline: float) -> GetStatusResponse:
-        assert self.client is not None
-        core = self.client._core
-        ask = functools.partial(_ask_status, core.session.cluster, seconds_until(deadline))
-        return run_now(on_keeper(ask, core.driver, deadline))
 
     def kill(self) -> None:
         """It gets a moment to save what its finished calls have written to open files."""
@@ -196,13 +185,6 @@ class WorkerProcess:
         assert process.stdin is not None
         process.stdin.close()
         return status
-
-
-async def _ask_status(cluster: Cluster, timeout: float | None) -> GetStatusResponse:
-    replicas, _ = await cluster.find_all()
-    if not replicas:
-        raise Unavailable("the worker process does not answer")
-    return await replicas[0].ask("GetStatus", GetStatusRequest(), GetStatusResponse, timeout)
 
 
 def _signal_name(number: int) -> str:

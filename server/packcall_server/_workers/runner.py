@@ -40,7 +40,6 @@ logger = logging.getLogger("packcall.workers")
 _SECONDS_TO_DIE = 1.0
 # An object's `close` may hang the worker just before it is asked for its changes.
 _SECONDS_TO_COLLECT = 120.0
-_POLL_SECONDS = 0.02
 
 
 class ProcessRunner(ThreadRunner):
@@ -234,17 +233,14 @@ class _CallInWorker:
         """Wait for an abandoned function to return, and kill it if it will not."""
         is_first = self._name not in self._process.warm
         patience = self._workers.kill_delays.seconds(self._name, is_first=is_first, timed_out=self._call.time_left == 0)
-        deadline = time.monotonic() + patience
+        stand_by = self._client.function(named_requests.STAND_BY).options(timeout=patience)
         with self._apart(), contextlib.suppress(PackcallError):
-            while True:
-                status = self._process.status(deadline)
-                if not status.running_calls and not status.queued_calls:
-                    try:
-                        self._collect()
-                    except RemoteError as error:  # Its caller is no longer there to be told.
-                        logger.warning("%s: %r", self._name, error.message)
-                    return
-                time.sleep(_POLL_SECONDS)
+            stand_by(functools.partial(named_requests.answer, self._call))
+            try:
+                self._collect()
+            except RemoteError as error:  # Its caller is no longer there to be told.
+                logger.warning("%s: %r", self._name, error.message)
+            return
         if is_first:
             self._workers.kill_delays.note_first_call(self._name, patience)
         self._end_worker(0)
