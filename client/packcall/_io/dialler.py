@@ -45,7 +45,7 @@ class Dialler:
             sock = await asyncio.wait_for(self._connect(purpose), seconds)
         except (OSError, ValueError, asyncio.TimeoutError) as error:
             self._proven = None
-            return Refusal(Unavailable(f"cannot reach the lane of {self._peer}: {error or 'no answer'}"), False)
+            return Refusal(Unavailable(f"cannot reach the lane of {self._peer}: {str(error) or 'no answer'}"), False)
         if beside_grpc:
             outwait_a_full_window(sock)
         link = SocketLink(sock, self._peer)
