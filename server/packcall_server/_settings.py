@@ -19,9 +19,10 @@ from packcall._values.encode import MAX_DEPTH
 
 logger = logging.getLogger("packcall.serve")
 
-# A stream may take two, for its socket and its shared memory. gRPC's connections get as many as there are streams,
-# and the rest are for the store, the workers and the user's code.
+# A client with one stream takes four: its lane, its gRPC connection, and its shared memory with that one's socket.
 FILES_FOR_EACH_STREAM = 4
+# For the server itself, the store, the workers and the user's code.
+SPARE_FILES = 64
 _VALUE_LIMITS = ValueLimits()
 
 
@@ -116,7 +117,7 @@ class Settings:
         for name in ("max_depth", "max_rank"):
             if getattr(self, name) > getattr(_VALUE_LIMITS, name):
                 raise ValueError(f"{flag(name)} can be at most {getattr(_VALUE_LIMITS, name)}")
-        if self.max_streams > (most := _resources.open_files()[1] // FILES_FOR_EACH_STREAM):
+        if self.max_streams > (most := streams_within(_resources.open_files()[1])):
             logger.warning("--max-streams is lowered to %d, since the hard `ulimit -n` allows no more", most)
             object.__setattr__(self, "max_streams", most)
         if self.health_listen and sys.platform == "win32":
@@ -167,3 +168,7 @@ class Settings:
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def streams_within(open_files: int) -> int:
+    return max(1, (open_files - SPARE_FILES) // FILES_FOR_EACH_STREAM)
