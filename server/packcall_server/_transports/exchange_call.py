@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from packcall._errors import Cancelled, PackcallError, ProtocolError
+from packcall._errors import Cancelled, LimitExceeded, PackcallError, ProtocolError
 from packcall._io.loop import call_soon
 from packcall._protocol import names
 from packcall._protocol.sink import Sink
@@ -175,8 +175,10 @@ class ExchangeCall(Conversation):
         return self._post_for_signal(self._ask, message.number, *self._complete(frame, encoder), exporter)
 
     def open_stream(self, stream: int) -> Inbox:
-        if stream in self.inboxes or len(self.inboxes) >= _MOST_STREAMS:
-            raise ProtocolError(f"two streams with one id, or more than {_MOST_STREAMS}")
+        if stream in self.inboxes:
+            raise ProtocolError("two streams with one id")
+        if len(self.inboxes) >= _MOST_STREAMS:
+            raise LimitExceeded(f"a call takes at most {_MOST_STREAMS} streams")
         post, token = weakref.WeakMethod(self._post), self.call.own_token()
 
         def grant(items: int, size: int) -> None:
