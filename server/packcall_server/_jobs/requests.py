@@ -279,7 +279,7 @@ def _record_of(found: Job | Record) -> Record:
     return found.current_record() if isinstance(found, Job) else found
 
 
-def _not_found() -> NotFound:
+def _not_found() -> PackcallError:
     why = "the id is wrong or another caller's, or its result is no longer kept. It may have run"
     error: PackcallError = NotFound(f"no such job: {why}")
     error.ran = None
