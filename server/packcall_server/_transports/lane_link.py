@@ -170,7 +170,7 @@ class LaneLink(ServerLink):
                 self._give_to_loop()
 
     def look(self) -> None:
-        """On the loop: read it now, unless its thread will."""
+        """Read it now, unless its thread will. uvloop reports a reset only once, when a read may take other bytes."""
         with self._lock:
             if self._is_in_function:
                 self._give_to_loop()

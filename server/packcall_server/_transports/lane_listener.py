@@ -33,7 +33,6 @@ logger = logging.getLogger("packcall.streams")
 _BACKLOG = 1024
 # Past this, the oldest gives way, so that silent peers cannot keep others out.
 _MOST_UNPROVEN = 256
-_SWEEP_SECONDS = 0.5
 _ACCEPTS_PER_TURN = 32
 _OUT_OF_DESCRIPTORS_SECONDS = 0.5
 
@@ -54,11 +53,10 @@ class LaneListener:
         self._unproven: dict[asyncio.Task[None], None] = {}
         self._links: dict[int, LaneLink] = {}
         self._threads = LaneThreads(pool, settings.threads // 2)
-        # Tells of a caller that has left while its lane's thread is in a function. Elsewhere, the sweep does.
+        # Tells of a caller that has left while its lane's thread is in a function. Elsewhere, a tick does.
         self._hang_ups = select.epoll() if sys.platform == "linux" else None
         if self._hang_ups is not None:
             self._loop.add_reader(self._hang_ups.fileno(), self._take_hang_ups, self._hang_ups)
-        self._sweeper = asyncio.create_task(self._sweep())
         self._port = 0
         self._socket_name = ""
 
@@ -105,7 +103,6 @@ class LaneListener:
             self._tls = certificates.context()
 
     async def stop(self) -> None:
-        self._sweeper.cancel()
         for listener in self._listeners:
             self._loop.remove_reader(listener.fileno())
             listener.close()
@@ -118,13 +115,6 @@ class LaneListener:
         if self._hang_ups is not None:
             self._loop.remove_reader(self._hang_ups.fileno())
             self._hang_ups.close()
-
-    async def _sweep(self) -> None:
-        """uvloop reports a reset once, and then never again. If bytes came before it, that read took only those."""
-        while True:
-            await asyncio.sleep(_SWEEP_SECONDS)
-            for link in list(self._links.values()):
-                link.look()
 
     def _take_hang_ups(self, hang_ups: select.epoll) -> None:
         for descriptor, _ in hang_ups.poll(0):

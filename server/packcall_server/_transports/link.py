@@ -31,6 +31,9 @@ class ServerLink(abc.ABC):
         """As `Conversation.attend`."""
         return bool(seconds and concurrent.futures.wait([signal], seconds).done)
 
+    def look(self) -> None:  # noqa: B027
+        """On the loop, at each tick: find an end that went unreported."""
+
     @abc.abstractmethod
     def flush(self) -> None:
         """Write what the connection has, now or as soon as can be."""

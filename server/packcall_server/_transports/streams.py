@@ -86,6 +86,7 @@ class Streams:
         await asyncio.sleep(_TICK_SECONDS)
         self._now += _TICK_SECONDS
         for exchange in list(self._exchanges):
+            exchange.link.look()
             exchange.link.post(exchange.tick, self._now)
 
     def end_revoked(self) -> None:
