@@ -494,7 +494,7 @@ class Call:
         assert self.replica is not None
         if isinstance(error, OutcomeUnknown) and self._options.idempotent and not self._is_answered:
             return await self._repeat(error)
-        if not isinstance(error, Unavailable) or self._is_answered:
+        if not isinstance(error, Unavailable) or error.ran is not False or self._is_answered:
             raise copy_error(error)
         self._last_transport = self._link.transport if self._link else self._last_transport
         self._let_go()
