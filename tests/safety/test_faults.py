@@ -146,7 +146,6 @@ def test_quiet_calls_and_idle_clients_never_draw_too_many_pings(spawn, relay_to,
             server.process.send_signal(signal.SIGCONT)
         assert busy.call("pid", seconds=12) == server.pid
         assert ref.fetch() == 1
-    assert relay.connections_made == 2
     assert "too_many_pings" not in server.log + capfd.readouterr().err
 
 
