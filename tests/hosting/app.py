@@ -1,5 +1,6 @@
 """`run` is served twice: as `server`, and as `worker` in a worker process."""
 
+import contextlib
 import ctypes
 import logging
 import logging.config
@@ -11,6 +12,7 @@ import sys
 import threading
 import time
 
+import packcall
 from packcall_server import Registry
 
 ARGV = list(sys.argv)
@@ -112,7 +114,8 @@ def take_a_signal():
 
 def run_a_subprocess(report, crash):
     child = subprocess.Popen(["sleep", "60"])
-    report(child.pid)
+    with contextlib.suppress(packcall.Cancelled):  # The caller may cancel before its answer is here.
+        report(child.pid)
     os.abort() if crash else child.wait()
 
 

@@ -119,7 +119,7 @@ def test_a_subprocess_ends_with_its_worker(serve_process, end):
             call.cancel()
         else:
             server.stop(signal.SIGKILL)
-        wait_until(lambda: has_ended(children[0]), seconds=50)
+        wait_until(lambda: has_ended(children[0]))
 
 
 def test_the_apps_dictconfig_does_not_silence_the_servers_own_log(hosted, client):
