@@ -120,6 +120,7 @@ async def test_on_stats_gets_bytes_and_times(app, server, client, status, latch)
     stats = []
     function = client.function("halve").options(on_stats=stats.append)
     futures = [function.submit(np.zeros(2 * MIB, np.uint8)) for _ in range(2)]
+    await latch.reached()
     await until(lambda: status(server).queued_calls)
     latch.open()
     await asyncio.gather(*map(finished, futures))

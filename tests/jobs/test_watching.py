@@ -1,10 +1,13 @@
 """Reports and logs of jobs."""
 
+import fcntl
 import logging
 import os
 import pty
+import struct
 import subprocess
 import sys
+import termios
 import time
 
 import pytest
@@ -69,20 +72,26 @@ def test_another_replica_sees_progress_and_a_later_run_the_end(serve, latch, tmp
         assert job.logs().endswith("done\n") and job.status().report["step"] == 2
 
 
-def test_the_command_line_follows_logs_and_draws_a_bar(server, client):
-    job = client.function("train").options(logs=True).spawn(20, 0.2)
-    ours, theirs = pty.openpty()
+def test_the_command_line_follows_logs(server, client, latch):
+    job = client.function("train").options(logs=True).spawn(3, holds=True)
     with subprocess.Popen(command(server, "logs", job.id, "--follow"), stdout=subprocess.PIPE, text=True) as following:
-        environment = os.environ | {"TQDM_NCOLS": "100", "TQDM_NROWS": "20"}
-        waited = subprocess.run(
-            command(server, "wait", job.id), stdout=subprocess.PIPE, stderr=theirs, env=environment, timeout=60
-        )
-        lines = following.communicate(timeout=60)[0].splitlines()
-    os.write(theirs, b"\n")
-    drawn = os.read(ours, 1 << 16).decode(errors="replace")
-    os.close(ours), os.close(theirs)
-    assert lines[:20] == [f"step {n}" for n in range(1, 21)] and len(lines) == 21
-    assert waited.stdout.strip() == b"20" and "/20 [" in drawn and "loss=" in drawn
+        assert [following.stdout.readline() for _ in range(3)] == [f"step {n}\n" for n in (1, 2, 3)]
+        latch.open()
+        (last,) = following.stdout.readlines()
+    assert last.endswith("done\n") and following.returncode == 0
+
+
+def test_the_command_line_draws_a_bar_on_a_terminal(server, client, latch):
+    job, drawn = client.function("train").spawn(4, holds=True), b""
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
+    with subprocess.Popen(command(server, "wait", job.id), stdout=subprocess.PIPE, stderr=theirs) as waiting:
+        os.close(theirs)
+        while not (b"4/4 [" in drawn and b"loss=0.25" in drawn):
+            drawn += os.read(ours, 1 << 16)
+        latch.open()
+        assert waiting.stdout.read() == b"4\n"
+    os.close(ours)
 
 
 @pytest.mark.parametrize("options", [{"logs": print}, {"on_report": print}])
