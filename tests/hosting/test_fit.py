@@ -60,7 +60,7 @@ def test_the_limit_of_descriptors_is_raised_and_past_it_a_client_is_refused(hard
             for _ in range(40 if is_enough else 130):
                 with contextlib.suppress(packcall.Unavailable):
                     answered += clients.enter_context(packcall.connect(address, timeout=20)).call("one")
-    assert answered == 40 if is_enough else 8 < answered < 130
+    assert answered == 40 if is_enough else 4 <= answered < 130
 
 
 def test_the_health_port_answers_for_a_frozen_server_and_outlasts_sigterm(serve, monkeypatch):

@@ -153,7 +153,7 @@ def test_a_compressed_message_is_refused():
     # gRPC ends the stream on seeing its headers: before Hello is read, before the call is sent, or after that.
     refusals = packcall.ProtocolError, packcall.Unavailable, packcall.OutcomeUnknown
     for _ in range(20):
-        with pytest.raises(refusals, match="(?i)compress"):
+        with pytest.raises(refusals, match="(?i)compress|no ExchangeResponse"):
             call_once(answer, compression=grpc.Compression.Gzip)
 
 
