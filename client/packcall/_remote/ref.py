@@ -10,6 +10,7 @@ from typing_extensions import Self
 from packcall._calls.call import Call, Target, cancelled
 from packcall._calls.handles import Handle, Referring
 from packcall._calls.options import Options, Progress
+from packcall._errors import PackcallError
 from packcall._io.blocking import BLOCKING, BlockingDriver, run_now
 from packcall._io.waiter import Waiter, deadline_after
 from packcall._protocol import names
@@ -89,6 +90,8 @@ async def _release(handle: Handle, waiter: Waiter) -> None:
             if call.result_at_once():
                 handle.is_released = True
                 return
+        except PackcallError:
+            pass
         except BaseException as error:
             call.close(error)
             handle.drop()
