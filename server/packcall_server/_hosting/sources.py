@@ -17,8 +17,8 @@ from types import CodeType
 
 import packcall
 
-# Each is told of a file of the user's just before it is loaded: a module, a library or a model.
-listeners: list[Callable[[str], object]] = []
+# Each is told of a file of the user's just before it is loaded: a module, a library or a model. It gets its stamp too.
+listeners: list[Callable[[str, tuple[int, ...]], object]] = []
 # As they were imported, once `remember_imports` has been called.
 _imported: dict[str, bytes] = {}
 
@@ -32,9 +32,12 @@ def stamp(path: str) -> tuple[int, ...]:
     return status.st_mtime_ns, status.st_size, status.st_ino
 
 
-def announce(path: str | os.PathLike[str]) -> None:
+def announce(path: str | os.PathLike[str], loaded: bytes | None = None) -> None:
+    """A file that was `loaded` a while ago may have changed since, and then no stamp is its own."""
+    path = os.path.abspath(path)
     for listener in listeners:
-        listener(os.path.abspath(path))
+        now = stamp(path)
+        listener(path, now if loaded is None or loaded == _read(path) else (0,))
 
 
 def is_users_file(path: str) -> bool:

@@ -70,7 +70,7 @@ class Launcher:
 
     def note_import(self, path: str, text: str) -> None:
         """A worker has imported a module that the server has not. Later workers will run the same."""
-        sources.announce(path)
+        sources.announce(path, text.encode("latin-1"))
         if self._texts.setdefault(path, text) != text:
             _warn_of(path)
 

@@ -31,7 +31,7 @@ class Supervised:
         if orders is None:
             raise SystemExit
         self._addresses: dict[str, str] = orders["addresses"]
-        sources.listeners.append(lambda path: self._channel.send(file=path, stamp=sources.stamp(path)))
+        sources.listeners.append(lambda path, stamp: self._channel.send(file=path, stamp=stamp))
         threading.Thread(target=self._end_with_supervisor, name="packcall-lifeline", daemon=True).start()
 
     def on_the_same_ports(self, settings: dict[str, Any]) -> dict[str, Any]:
