@@ -40,6 +40,12 @@ def place_if_copied(tensor: Any) -> Hashable | None:
     return (tensor.device, address, tensor.dtype, tensor.shape, tensor.stride(), flags) if address else None
 
 
+def wait_for_device(tensor: Any) -> None:
+    """A torch tensor does not say which CUDA stream is still writing or reading it, so wait for them all."""
+    if tensor.is_cuda:
+        sys.modules["torch"].cuda.synchronize(tensor.device)
+
+
 def is_tensor(value: object) -> bool:
     cls = type(value)
     return not isinstance(value, np.generic) and (hasattr(cls, "__dlpack__") or hasattr(cls, "__array__"))
@@ -92,6 +98,7 @@ def to_torch(array: Array) -> Any:
 
 
 def _from_torch(tensor: Any) -> Array:
+    wait_for_device(tensor)
     foreign = _as_foreign_dtype(tensor.dtype)
     if foreign is None:
         return np.asarray(tensor.numpy(force=True))

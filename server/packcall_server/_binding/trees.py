@@ -112,7 +112,10 @@ def _copy(value: Any, is_leaf: Callable[[Any], object], entered: dict[int, tuple
     if type(value) in SCALARS or is_leaf(value):
         return value
     if interop.is_torch(value):
-        return value.detach().clone()
+        interop.wait_for_device(value)
+        copy = value.detach().clone()
+        interop.wait_for_device(copy)
+        return copy
     if isinstance(value, np.ndarray) or is_mutable(value):
         return value.copy()
     if (inside := children(value)) is None:

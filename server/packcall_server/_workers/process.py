@@ -64,8 +64,9 @@ class WorkerProcess:
         except RuntimeError as error:
             self.fate = str(error)
 
-    def kill(self) -> None:
+    def kill(self, why: str = "") -> None:
         """It gets a moment to save what its finished calls have written to open files."""
+        self._killed_because = self._killed_because or why
         if self._process is None or self._channel is None:
             return
         if self.client is not None:
@@ -94,11 +95,7 @@ class WorkerProcess:
             self._kill_in(_STOP_SECONDS, "")
 
     def _kill_in(self, seconds: float, why: str) -> threading.Timer:
-        def kill() -> None:
-            self._killed_because = why
-            self.kill()
-
-        killer = threading.Timer(seconds, kill)
+        killer = threading.Timer(seconds, self.kill, [why])
         killer.daemon = True
         with contextlib.suppress(RuntimeError):  # Python is exiting, which ends the worker anyway.
             killer.start()
