@@ -122,6 +122,19 @@ def test_a_signal_drains_and_exits_with_0(tmp_path, write_app, number):
         assert "Traceback" not in server.log
 
 
+def test_a_signal_that_does_not_wake_the_main_thread_is_still_obeyed(tmp_path, write_app):
+    write_app("""
+        import signal
+
+        @app.function
+        def signal_own_thread():
+            signal.raise_signal(signal.SIGTERM)
+    """)
+    with serving(tmp_path, "app") as server, packcall.connect(server.address) as client:
+        client.call("signal_own_thread")
+        assert server.exit_code() == 0
+
+
 @pytest.mark.slow
 def test_native_code_that_outlasts_the_grace_neither_holds_nor_spoils_the_exit(tmp_path, write_app):
     pytest.importorskip("onnxruntime")

@@ -16,6 +16,8 @@ from packcall_server._hosting import forks, hangup
 INTERRUPTED_EXIT = 128 + signal.SIGINT
 _SIGHUP = getattr(signal, "SIGHUP", None)
 _SECONDS_TO_LEAVE_AN_IMPORT = 2.0
+# A signal that comes just before a wait begins, or to another thread, is not handled until the wait ends.
+_WAKE_SECONDS = 0.25
 
 
 class StopRequest:
@@ -67,7 +69,10 @@ class StopRequest:
 
     def wait(self) -> None:
         while not self.signal_name:
-            self._arrivals.get()
+            try:
+                self._arrivals.get(timeout=_WAKE_SECONDS)
+            except queue.Empty:
+                continue
             if not self.signal_name:
                 hangup.run_actions()
 
