@@ -192,8 +192,9 @@ class Cluster:
                 self._check(replica)
         reached = {replica.endpoint for replica in self.up}
         # A lane shows that no proxy stands at its address, so nobody else is behind that.
-        alone = {replica.endpoint for replica in self.up if replica.pool.is_lane_proven}
-        for endpoint in set(endpoints) - alone - self._probes.keys():
+        alone = {replica.endpoint for replica in self.up if replica.pool.has_had_lane}
+        congested = {endpoint for endpoint in endpoints if endpoint.is_congested}
+        for endpoint in set(endpoints) - alone - congested - self._probes.keys():
             self._fruitless_probes[endpoint.address] += 1
             count = self._fruitless_probes[endpoint.address]
             if endpoint not in reached or count <= _EAGER_PROBES or count % 10 == 0:

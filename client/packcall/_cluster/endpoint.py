@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import os
 import sys
+import time
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ from google.protobuf.message import Message
 
 from packcall import _addresses
 from packcall._cluster.config import Config
+from packcall._cluster.congestion import congestion_of
 from packcall._errors import PackcallError, Unavailable, copy_error
 from packcall._io import forks
 from packcall._io.credentials import Credentials
@@ -37,6 +39,7 @@ OnCut = Callable[[str, float], None]
 
 # After the first with no Hello, a second connection is tried. If that answers, the old one has the second to do so.
 _REDIAL_SECONDS, _LAST_CHANCE_SECONDS = 1.0, 5.0
+_LOOK_SECONDS = 0.25
 _REMEMBERED_OFFERS = 256
 _FORK_ADVICE = (
     "gRPC cannot be used in this forked process while GRPC_ENABLE_FORK_SUPPORT is set; "
@@ -83,7 +86,12 @@ class Endpoint:
         self._redialling: asyncio.Task[None] | None = None
         self._query_lanes: set[Link] = set()
         self._idle_query_lane: Link | None = None
+        self._congestion = congestion_of(address)
         self.is_closed = False
+
+    @property
+    def is_congested(self) -> bool:
+        return self._congestion.lasts_at(time.monotonic())
 
     @property
     def uses_grpc(self) -> bool:
@@ -138,20 +146,24 @@ class Endpoint:
         from packcall._io.grpc_link import GrpcLink
 
         channel = self._open_channel()
-        had_worked, is_slow = bool(channel.heard_at), False
+        had_worked, began_at, loop = bool(channel.heard_at), time.monotonic(), asyncio.get_running_loop()
 
-        def redial() -> None:
-            nonlocal is_slow
-            is_slow = True
-            if had_worked and channel is self._channel and (self._redialling is None or self._redialling.done()):
+        def redial_if_silent() -> None:
+            nonlocal timer
+            if self.is_congested or time.monotonic() - channel.heard_at < _REDIAL_SECONDS:
+                timer = loop.call_later(_LOOK_SECONDS, redial_if_silent)
+            elif had_worked and channel is self._channel and (self._redialling is None or self._redialling.done()):
                 self._redialling = KEEPER.spawn(self._redial(channel, metadata, on_cut))
 
-        timer = asyncio.get_running_loop().call_later(_REDIAL_SECONDS, redial)
+        timer = loop.call_later(_REDIAL_SECONDS, redial_if_silent)
         opened = await greeted(GrpcLink(channel, metadata))
         timer.cancel()
+        now = time.monotonic()
+        if not isinstance(opened, Refusal) or opened.is_stated:
+            self._congestion.note_hello(began_at, now)
+            return opened
         # A connection that has broken since it was last used says nothing of the server.
-        is_stale = had_worked and (channel is not self._channel or (channel.has_failed and not is_slow))
-        if isinstance(opened, Refusal) and not opened.is_stated and is_stale:
+        if had_worked and (channel is not self._channel or (channel.has_failed and now - began_at < _REDIAL_SECONDS)):
             return await self._open_stream(metadata, on_cut)
         return opened
 

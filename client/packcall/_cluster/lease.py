@@ -22,6 +22,8 @@ Ask = Callable[[str, Any, Any, float], Awaitable[Any]]
 
 RPC_SECONDS = 10.0
 DEFAULT_SECONDS = 60.0
+# After a release in the background, the next waits this many times as long as that one took, up to a limit.
+_PAUSE_FACTOR, _LONGEST_PAUSE_SECONDS = 4, 20.0
 _REFS_PER_RELEASE = 20_000
 _REMEMBERED_ABANDONED_CALLS = 10_000
 _REMEMBERED_DROPPED_REFS = 1000
@@ -71,14 +73,14 @@ class Lease:
     def maintain(self, ask: Ask) -> bool:
         """Start a release if one is due, and return whether none is left to do.
 
-        It is not waited for, so a dead server delays no other. One is out at a time, or a server that is behind would
-        be sent ever more.
+        It is not waited for, so a dead server delays no other. A server takes up only a few RPCs in each turn of its
+        loop, so one that is behind is sent fewer and larger releases, or they would crowd out every other.
         """
         if self._releasing is not None and not self._releasing.done():
             return False
         refs, abandoned = _take(self._released, _REFS_PER_RELEASE), _take(self._abandoned, _REMEMBERED_ABANDONED_CALLS)
         if (refs or abandoned) and self.may_hold_refs:
-            self._releasing = KEEPER.spawn(self.release(ask, refs, abandoned, RPC_SECONDS))
+            self._releasing = KEEPER.spawn(self._release_and_pause(ask, refs, abandoned))
         return not (refs or abandoned)
 
     async def release(self, ask: Ask, refs: list[str], abandoned: list[pb.AbandonedCall], timeout: float) -> None:
@@ -90,6 +92,11 @@ class Lease:
         except PackcallError:
             self._released += refs
             self._abandoned += abandoned
+
+    async def _release_and_pause(self, ask: Ask, refs: list[str], abandoned: list[pb.AbandonedCall]) -> None:
+        began_at = time.monotonic()
+        await self.release(ask, refs, abandoned, RPC_SECONDS)
+        await asyncio.sleep(min(_PAUSE_FACTOR * (time.monotonic() - began_at), _LONGEST_PAUSE_SECONDS))
 
     async def close(self, ask: Ask, timeout: float) -> None:
         request = pb.CloseLeaseRequest(lease=self.id, replica=self._replica_id)

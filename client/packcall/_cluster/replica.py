@@ -51,7 +51,7 @@ class Replica:
     @property
     def is_silent(self) -> bool:
         """No answer or heartbeat has come lately. It may be frozen, or only unused."""
-        return time.monotonic() - self.heard_at > _SILENT_SECONDS
+        return time.monotonic() - self.heard_at > _SILENT_SECONDS and not self.endpoint.is_congested
 
     @property
     def may_have_refs(self) -> bool:
