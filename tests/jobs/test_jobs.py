@@ -3,6 +3,7 @@ import dataclasses
 import datetime
 import gc
 import pickle
+import threading
 import time
 import tracemalloc
 import weakref
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import packcall
+from packcall._jobs import finding
 from packcall_server import current_call
 from tests.calls.either import got, until
 from tests.support import MIB, wait_until
@@ -25,6 +27,16 @@ def functions(app, latch):
     def held(x=None):
         latch.hold(x if isinstance(x, str) else None)
         return x
+
+
+def test_a_result_is_waited_for_while_its_server_is_slow_to_answer(server, relay_to, monkeypatch):
+    monkeypatch.setattr(finding, "RPC_SECONDS", 0.2)
+    relay = relay_to(server)
+    with packcall.connect(relay.address) as client:
+        job = client.function("echo").spawn(7)
+        relay.freeze()
+        threading.Timer(0.8, relay.thaw).start()
+        assert job.result() == 7
 
 
 @pytest.mark.both_links

@@ -139,6 +139,8 @@ async def result(core: ClientCore, job_id: str, timeout: float | None, waiter: W
                 backoff.reset()
         if seconds_until(deadline) == 0:
             raise TimeoutError(f"the job has not ended within {timeout} seconds; it goes on")
+        if isinstance(problem, DeadlineExceeded):
+            continue  # The server is slow. One that is gone is found out by its connection.
         if backoff is None or not await backoff.wait(waiter, deadline):
             raise _out_of_reach(problem)
         with contextlib.suppress(DeadlineExceeded, Unavailable):
