@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
     from packcall_server._hosting.output import CallOutput
 
+_NEAR_DEADLINE_SECONDS = 0.1
+
 
 class CallState:
     """What users' code runs for: a call, a batch of them, or an object's `close`."""
@@ -58,6 +60,11 @@ class CallState:
     @property
     def time_left(self) -> float | None:
         return None if self.deadline is None else max(0.0, self.deadline - time.monotonic())
+
+    @property
+    def is_at_deadline(self) -> bool:
+        """A caller hangs up at its own deadline, which is a little before ours."""
+        return self.deadline is not None and self.deadline - time.monotonic() < _NEAR_DEADLINE_SECONDS
 
     @property
     def caller(self) -> str | None:

@@ -117,7 +117,8 @@ class Host:
         await self.set_state(State.DRAINING)
         streams.end_idle()
         await _until(lambda: all(call.error for call in dispatcher.calls.copy()) and not streams.count, grace)
-        for call in dispatcher.calls.copy():
+        # Those that wait go first, or they would be let into the places that the others leave.
+        for call in sorted(dispatcher.calls.copy(), key=lambda call: call.has_run):
             call.abort(refused(Unavailable("the server shut down before the call finished"), State.DRAINING.value))
         await _until(lambda: not dispatcher.calls and not streams.count, _LAST_WORDS_SECONDS)
         for close in (*self.on_close, dispatcher.close):

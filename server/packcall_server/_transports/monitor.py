@@ -30,8 +30,6 @@ _LOG_LEVELS = {
     "protocol_error": logging.INFO,
     "permission_denied": logging.INFO,
 }
-# A caller whose timeout passes hangs up, often just before our own timer fires.
-_NEAR_DEADLINE_SECONDS = 0.1
 # From 100 µs to 700 s, and each at most 1.67 times the one before.
 _SECONDS = tuple(float(f"{digits}e{power}") for power in range(-4, 3) for digits in (1, 1.5, 2, 3, 5, 7))
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
@@ -146,8 +144,7 @@ def _outcome(call: Call, error: BaseException | None) -> str:
     if error is None:
         return "ok"
     if isinstance(error, Cancelled) or not isinstance(error, PackcallError):
-        left = call.time_left
-        return "deadline_exceeded" if left is not None and left < _NEAR_DEADLINE_SECONDS else "cancelled"
+        return "deadline_exceeded" if call.is_at_deadline else "cancelled"
     return ErrorCode.Name(failures.code_of(error)).removeprefix("ERROR_CODE_").lower()
 
 

@@ -244,7 +244,7 @@ class _CallInWorker:
     def _settle(self) -> None:
         """Wait for an abandoned function to return, and kill it if it will not."""
         is_first = self._name not in self._process.warm
-        patience = self._workers.kill_delays.seconds(self._name, is_first=is_first, timed_out=self._call.time_left == 0)
+        patience = self._workers.kill_delays.seconds(self._name, is_first=is_first, timed_out=self._call.is_at_deadline)
         stand_by = self._client.function(named_requests.STAND_BY).options(timeout=patience)
         with self._apart(), contextlib.suppress(PackcallError):
             stand_by(functools.partial(named_requests.answer, self._call))
