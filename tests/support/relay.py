@@ -108,9 +108,10 @@ class Relay:
             while data := source.recv(int(min(_PIECE_BYTES, direction.rate / 20 + 1))):
                 if not self._wait_for_passage(link, direction):
                     break
-                sink.sendall(data)
-                direction.passed += len(data)
+                # Counted first, since a test may look as soon as the answer to these bytes is back.
                 self.carried[way] += len(data)
+                direction.passed += len(data)
+                sink.sendall(data)
                 if direction.rate < math.inf:
                     time.sleep(len(data) / direction.rate)
         self._wait_for_passage(link, direction)
