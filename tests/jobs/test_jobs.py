@@ -41,7 +41,7 @@ def test_a_result_is_waited_for_while_its_server_is_slow_to_answer(server, relay
 
 @pytest.mark.both_links
 async def test_a_job_outlives_its_client_and_can_be_asked_again(server, connect, latch):
-    first, tensor = connect(server.address, timeout=5), np.arange(1 << 18)
+    first, tensor = connect(server.address, timeout=30), np.arange(1 << 18)
     job_id = (await got(first.function("held").spawn({"t": tensor}))).id
     await latch.reached()
     await got(first.close())
@@ -165,7 +165,7 @@ def test_a_result_is_what_the_function_returned_then(app, client):
 
 
 @pytest.mark.slow
-def test_refs_in_a_result_are_the_jobs_until_it_expires(app, serve):
+def test_refs_in_a_result_are_the_jobs_until_it_expires(app, serve, let_pass):
     closed = []
 
     @app.object
@@ -179,13 +179,15 @@ def test_refs_in_a_result_are_the_jobs_until_it_expires(app, serve):
         def close(self):
             closed.append(self.count)
 
-    server = serve(job_seconds=3, lease_seconds=1)
+    server = serve(job_seconds=600, lease_seconds=1)
     with packcall.connect(server.address) as client:
         with packcall.connect(server.address) as first:
             job_id = first.function("Counter").spawn().id
             assert first.job(job_id).result().add.spawn().result() == 1
             assert first.function("echo").options(keep=True).spawn([1]).result().fetch() == [1]
+        time.sleep(1.5)  # Past the lease.
         counter = client.job(job_id).result()
+        let_pass(600)
         wait_until(lambda: not client.jobs() and client.status().refs == 1)
         with pytest.raises(packcall.NotFound):
             client.job(job_id).result()
@@ -250,11 +252,17 @@ def test_jobs_are_answered_while_every_thread_is_busy(app, serve, latch):
         assert running.cancel() and waiting.result() == 2
 
 
-def test_a_drain_waits_for_a_job_and_answers_who_waits(app, serve, tmp_path):
-    app.function("slow")(lambda: time.sleep(0.3) or "finished")
+def test_a_drain_waits_for_a_job_and_answers_who_waits(app, serve, tmp_path, latch):
+    @app.function
+    def slow():
+        wait_until(lambda: server._host.dispatcher.state.value == "draining")
+        time.sleep(0.05)
+        return "finished"
+
     server = serve(store=tmp_path)
     with packcall.connect(server.address) as client:
         ids = [client.function(name).spawn().id for name in ("slow", "held", "held")]
+        wait_until(lambda: latch.arrived and client.job(ids[0]).status().started)
     server.stop(1)
     with packcall.connect(serve(store=tmp_path).address) as client:
         assert client.job(ids[0]).result() == "finished"

@@ -1,7 +1,6 @@
 import asyncio
 import collections
 import concurrent.futures
-import time
 
 import grpc
 import numpy as np
@@ -225,9 +224,8 @@ def test_the_refs_of_ended_jobs_leave_room_for_others(serve):
         assert keyed(client, "ones", "19").options(keep=True)(2 * MIB).fetch().sum() == 2 * MIB
 
 
-@pytest.mark.slow
-def test_a_key_is_remembered_for_its_time_whatever_the_budget(serve, runs):
-    with packcall.connect(serve(max_job_bytes=20_480, job_seconds=4).address) as client:
+def test_a_key_is_remembered_for_its_time_whatever_the_budget(serve, runs, let_pass):
+    with packcall.connect(serve(max_job_bytes=20_480, job_seconds=600).address) as client:
         for number in range(10):
             keyed(client, "ones", str(number))(8000)
         with pytest.raises(packcall.OutcomeUnknown, match="--max-job-bytes"):
@@ -235,7 +233,7 @@ def test_a_key_is_remembered_for_its_time_whatever_the_budget(serve, runs):
         with pytest.raises(packcall.LimitExceeded, match="10 keys"):
             keyed(client, "ones", "new")(8000)
         assert len(runs) == 10
-        time.sleep(4)
+        let_pass(600)
         assert len(keyed(client, "ones", "0")(1)) == 1
 
 

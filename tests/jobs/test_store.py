@@ -41,7 +41,7 @@ def test_outcomes_and_keys_survive_a_restart(serve, store, runs):
         ids = [client.function("echo").spawn(value).id for value in (1, big)] + [client.function("fail").spawn().id]
         client.function("echo").options(key="k")(2)
         kept = client.function("echo").options(keep=True).spawn(3).id
-    server.stop()
+    server.stop(60)
     with packcall.connect(serve(store=store).address) as client:
         assert client.job(ids[0]).result() == 1
         result = client.job(ids[1]).result()
@@ -78,9 +78,10 @@ def test_replicas_that_race_for_a_key_run_it_once(serve, store, runs):
 
 
 @pytest.mark.slow
-def test_the_store_keeps_to_the_budget_and_the_time(serve, tmp_path, runs, monkeypatch):
+def test_the_store_keeps_to_the_budget_and_the_time(serve, tmp_path, runs, monkeypatch, let_pass):
+    monkeypatch.setattr("packcall_server._jobs.table._MOST_SECONDS_BETWEEN_SWEEPS", 0.1)
     monkeypatch.setattr("packcall_server._jobs.store._SWEEP_SLACK_SECONDS", 0)
-    with packcall.connect(serve(store=tmp_path, max_job_bytes=int(2.5 * MIB), job_seconds=3).address) as client:
+    with packcall.connect(serve(store=tmp_path, max_job_bytes=int(2.5 * MIB), job_seconds=600).address) as client:
         first = client.function("echo").options(key="first")
         first(bytes(MIB))
         for _ in range(4):
@@ -89,6 +90,7 @@ def test_the_store_keeps_to_the_budget_and_the_time(serve, tmp_path, runs, monke
         with pytest.raises(packcall.OutcomeUnknown, match="dropped"):
             first(bytes(MIB))
         assert len(runs) == 5
+        let_pass(600)
         wait_until(lambda: not files_in(tmp_path))
 
 

@@ -64,8 +64,8 @@ def test_another_replica_sees_progress_and_a_later_run_the_end(serve, latch, tmp
     first, second = (serve(store=str(tmp_path)) for _ in range(2))
     with packcall.connect(first.address) as client, packcall.connect(second.address) as other:
         job = other.job(client.function("train").options(logs=True).spawn(2, holds=True).id)
-        wait_until(lambda: job.logs() == "step 1\nstep 2\n")
-        assert (job.status().state, job.status().report["step"]) == ("running", 2)
+        wait_until(lambda: job.logs() == "step 1\nstep 2\n" and job.status().report["step"] == 2)
+        assert job.status().state == "running"
         latch.open()
         assert job.result() == 2
         first.stop()
