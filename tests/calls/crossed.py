@@ -46,6 +46,8 @@ PLACES = {
     "batch": {"batch": 1, "rows": "x"},
     "worker": {"process": True, "concurrency": 1},
 }
+# Unlike `queued_calls`, it leaves out those that are still on their way to a line.
+app.function("in_line")(lambda: len(current_call()._state.admission.queue.waiting))
 for place, policy in PLACES.items():
     app.function(f"work.{place}", **policy)(work_async if place == "async" else work)
     if place != "batch":

@@ -6,6 +6,7 @@ import pytest
 
 import packcall
 from packcall_server import current_call
+from packcall_server._runners import batch_context
 from packcall_server._runners.pool import ThreadPool
 from tests.calls.either import finished, got, listed, until
 
@@ -114,7 +115,8 @@ async def test_a_caller_that_cancels_leaves_the_batch(server, status, together, 
 
 
 @pytest.mark.parametrize("deserters", [1, 2])
-async def test_a_running_batch_is_cancelled_only_with_its_last_caller(app, latch, together, deserters):
+async def test_a_running_batch_is_cancelled_only_with_its_last_caller(app, latch, together, deserters, monkeypatch):
+    monkeypatch.setattr(batch_context, "_GRACE_SECONDS", 1000)
     futures, verdicts, loop = [], [], asyncio.get_running_loop()
 
     @app.function(batch=8)

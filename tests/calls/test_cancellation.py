@@ -134,9 +134,13 @@ async def test_a_call_that_expired_or_was_cancelled_in_a_queue_never_starts(app,
     await latch.reached()
     cancelled = hold.submit("cancelled")
     await until(lambda: status(server).queued_calls == 1)
+    expired = hold.options(timeout=1000).submit("expired")
+    await until(lambda: status(server).queued_calls == 2)
     cancelled.cancel()
+    (call,) = [call for call in server._host.dispatcher.calls.copy() if call.deadline]
+    call.deadline -= 1000  # A short timeout could pass before the call had reached the queue.
     with pytest.raises(packcall.DeadlineExceeded):
-        await got(hold.options(timeout=0.05)("expired"))
+        await finished(expired)
     await until(lambda: status(server).queued_calls == 0)
     latch.open()
     await finished(first)

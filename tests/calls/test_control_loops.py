@@ -53,13 +53,13 @@ async def queue(request, app, serve, connect, status, latch):
         await until(lambda: status(server).queued_calls == queued or future.done())
         return future
 
-    yield *functions[:2], enqueue
+    yield *functions[:2], enqueue, server
     latch.open()
     await finished(held)
 
 
 async def test_a_newer_call_takes_the_place_of_its_own_clients_waiting_one(queue, latch):
-    mine, theirs, enqueue = queue
+    mine, theirs, enqueue, _ = queue
     mine, theirs = mine.options(latest=True), theirs.options(latest=True)
     waiting = await enqueue(mine, 0, 1)
     other = await enqueue(theirs, "other", 2)
@@ -112,14 +112,14 @@ async def test_a_server_that_is_older_than_its_client_is_not_called(app, serve, 
 
 
 @pytest.mark.one_link
-async def test_a_call_that_can_no_longer_finish_is_dropped_and_one_with_no_timeout_is_not(app, queue, latch):
-    function, _, enqueue = queue
-    routines = [app._served["step"].routine, app._served["Robot"].methods["step"]]
-    for routine in routines:
-        routine.run_times.extend([PATIENCE - 0.1] * 8)
+async def test_a_call_that_can_no_longer_finish_is_dropped_and_one_with_no_timeout_is_not(queue, latch):
+    function, _, enqueue, server = queue
     patient = await enqueue(function.options(timeout=None), "patient", 1)
+    hurried = await enqueue(function, "hurried", 2)
+    (call,) = [call for call in server._host.dispatcher.calls.copy() if call.timeout and not call.has_run]
+    call.run_times.extend([call.timeout - 0.1] * 8)
     with pytest.raises(packcall.DeadlineExceeded, match="did not run") as raised:
-        await got(function("hurried"))
+        await finished(hurried)
     assert raised.value.stats.queue_seconds > 0 == raised.value.stats.run_seconds
     latch.open()
     assert await finished(patient) == "patient"
@@ -160,13 +160,22 @@ async def test_under_overload_the_calls_that_run_are_answered(app, serve, kind):
     assert len(ran) < 160 and len(answered) > 0.8 * len(ran)
 
 
-@pytest.mark.slow
 @pytest.mark.one_link
-async def test_a_burst_that_fits_its_timeout_loses_no_call(app, client):
-    app.function("work", concurrency=1)(lambda: time.sleep(0.3))
-    await got(client.call("work"))
-    work = client.function("work").options(timeout=3)
-    assert await outcomes([work.submit() for _ in range(7)]) == [None] * 7
+async def test_a_burst_that_fits_its_timeout_loses_no_call(app, server, client, status, latch):
+    @app.function(concurrency=1)
+    def work(in_burst):
+        """As if it took 300 s."""
+        if in_burst:
+            latch.hold()
+        current_call()._state.started_at -= 300
+        for call in server._host.dispatcher.calls.copy():
+            call.deadline = call.deadline and call.deadline - 300
+
+    await got(client.call("work", False))
+    futures = [client.function("work").options(timeout=3000).submit(True) for _ in range(7)]
+    await until(lambda: latch.arrived and status(server).queued_calls == 6)
+    latch.open()
+    assert await outcomes(futures) == [None] * 7
 
 
 async def test_a_failed_call_has_its_stats(app, client, latch):

@@ -58,7 +58,7 @@ class Cell:
         held = [self.work.submit(X, None, PATIENCE) for _ in range(places)]
         wait_until(lambda: self.client.status().running_calls == places)
         older = self.work.options(latest=True).submit(X)
-        wait_until(lambda: self.client.status().queued_calls == 1)
+        wait_until(lambda: self.client.call("in_line") == 1)
         newer = self.work.options(latest=True).submit(2 * X)
         assert isinstance(older.exception(), packcall.Superseded) and older.exception().ran is False
         for future in held:

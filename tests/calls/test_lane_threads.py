@@ -15,7 +15,7 @@ import pytest
 import packcall
 from packcall_server._transports import lane_link
 from tests.calls.either import PATIENCE
-from tests.support import wait_until
+from tests.support import on_link, wait_until
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def server_threads():
     return {thread for thread in threading.enumerate() if thread.name in ("packcall-server", "packcall-call")}
 
 
-def test_a_lone_callers_calls_keep_their_thread_also_past_a_pause(app, serve, monkeypatch):
+def test_a_lone_callers_calls_keep_their_thread_also_past_a_pause(app, serve, monkeypatch, link):
     monkeypatch.setattr(lane_link, "_IDLE_SECONDS", 0.03)
     connections = []
 
@@ -39,7 +39,7 @@ def test_a_lone_callers_calls_keep_their_thread_also_past_a_pause(app, serve, mo
 
     app.function(query)
     app.function("close")(lambda: connections.pop().close())
-    with packcall.connect(serve().address) as client:
+    with on_link(packcall.connect(serve().address), link) as client:
         for seconds, pause in [(0, 0), (0, 0), (0.05, 0), (0, 0.15), (0, 0)] * 3:
             time.sleep(pause)
             assert client.call("query", seconds) == 1
@@ -54,7 +54,7 @@ def test_a_server_with_one_thread_keeps_to_it_whatever_the_callers(app, serve):
 
 def test_a_call_runs_on_the_thread_that_read_it(app, client, link):
     app.function("files")(lambda: [Path(frame.filename).name for frame in traceback.extract_stack()])
-    assert ("lane_link.py" in client.call("files")) == (link == "direct")
+    assert ("lane_link.py" in on_link(client, link).call("files")) == (link == "direct")
 
 
 def test_many_callers_make_few_threads(app, serve):

@@ -171,7 +171,7 @@ def test_a_killed_clients_memory_is_freed_when_its_lease_ends(serve_process, sta
             while_held = memory().rss
         finally:
             doomed.kill()
-    wait_until(lambda: status(server).leases == 0, seconds=10)
+    wait_until(lambda: status(server).leases == 0)
     assert (status(server).refs, status(server).stored_bytes) == (0, 0)
     wait_until(lambda: memory().rss < while_held - 240 * MIB)
 

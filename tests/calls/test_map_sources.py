@@ -1,6 +1,7 @@
 """The blocking map over sources that wait."""
 
 import contextlib
+import dataclasses
 import queue
 import sqlite3
 
@@ -28,9 +29,11 @@ def test_a_source_may_wait_for_the_maps_own_results(app, client):
 def test_a_silent_source_does_not_outlast_the_maps_timeout(app, client):
     app.function("step")(lambda x: x + 1)
     todo = queue.SimpleQueue()
-    results = client.function("step").options(timeout=0.3).map(iter(todo.get, None))
+    results = client.function("step").options(timeout=0.05).map(iter(todo.get, None))
     with pytest.raises(packcall.DeadlineExceeded, match="source"):
         next(results)
+    # The call that follows must not have to beat so short a timeout.
+    results._feed._options = dataclasses.replace(results._feed._options, timeout=30)
     todo.put(1), todo.put(None)
     assert list(results) == [2]
 

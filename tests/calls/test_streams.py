@@ -162,8 +162,9 @@ async def test_an_endless_source_is_held_back_and_closed_when_the_function_retur
 
     future = client.function("first").submit(endless())
     await latch.reached()
+    await until(lambda: len(made) > 1)
     await asyncio.sleep(0.15)
-    assert 1 < len(made) <= most
+    assert len(made) <= most
     latch.open()
     assert await finished(future) == size
     await until(closed.is_set)
@@ -241,12 +242,21 @@ async def test_a_cut_link_is_no_end(client, server, connect, relay_to, seen):
     silent.put(None)
 
 
-async def test_a_silent_source_does_not_outlast_the_timeout(client, seen):
-    silent = queue.SimpleQueue()
-    with pytest.raises(packcall.DeadlineExceeded):
-        await got(client.function("note").options(timeout=0.3)(iter(silent.get, None)))
-    await until(lambda: seen in ([packcall.Cancelled], [packcall.DeadlineExceeded]))
-    silent.put(None)
+async def test_a_silent_source_does_not_outlast_the_timeout(app, client, seen):
+    begun, is_over = [], threading.Event()
+
+    @app.function
+    def read(values):
+        begun.append(True)
+        with pytest.raises((packcall.Cancelled, packcall.DeadlineExceeded)):
+            next(values)
+        seen.append(True)
+
+    while not begun:  # On a loaded machine, it may expire before it starts.
+        with pytest.raises(packcall.DeadlineExceeded):
+            await got(client.function("read").options(timeout=0.1)(iter(is_over.wait, True)))
+    await until(lambda: seen == begun)
+    is_over.set()
 
 
 async def test_an_item_that_is_wrong_or_cannot_travel_fails_a_call_that_ran(client):

@@ -12,6 +12,7 @@ import packcall
 from packcall_server._dispatch import closing, dispatch
 from packcall_server._dispatch import health as stuck_check
 from packcall_server._runners import batch
+from packcall_server._runners.pool import ThreadPool
 from packcall_server._server import host
 from tests.calls.either import PATIENCE, finished, got, listed, step, until
 from tests.support import wait_until
@@ -61,6 +62,16 @@ async def test_so_is_a_future_while_its_reader_waits_for_it(client):
 @pytest.mark.one_link
 @pytest.mark.parametrize("concurrency", [1, 2])
 def test_a_close_that_hangs_loses_its_slot(app, server, latch, monkeypatch, concurrency):
+    submit = ThreadPool.submit
+
+    def submit_and_see_it_hang(pool, work):
+        """So short a limit could pass before `close` has begun, and only one that has begun loses its slot."""
+        begun = len(latch.arrived)
+        submit(pool, work)
+        if getattr(work, "__name__", "") == "close":
+            wait_until(lambda: len(latch.arrived) > begun)
+
+    monkeypatch.setattr(ThreadPool, "submit", submit_and_see_it_hang)
     monkeypatch.setattr(closing, "_HUNG_SECONDS", 0.05)
     app.object(concurrency=concurrency)(type("Camera", (), {"close": latch.hold_regardless}))
     with packcall.connect(server.address, timeout=PATIENCE) as client:

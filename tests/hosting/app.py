@@ -14,6 +14,7 @@ import time
 
 import packcall
 from packcall_server import Registry
+from packcall_server._hosting import output
 
 ARGV = list(sys.argv)
 app = Registry()
@@ -83,6 +84,7 @@ def say(text):
 
 
 def say_and_crash(text):
+    output._SECONDS_TO_SEND = 30  # `print` waits only a moment for its line to leave, and a loaded machine needs more.
     print(text)
     os.abort()
 

@@ -9,6 +9,7 @@ import pytest
 
 import packcall
 from packcall_server import Server
+from tests.support import wait_until
 
 SCRIPT = """
 import sys, threading, packcall
@@ -44,8 +45,7 @@ def test_a_started_server_lives_until_it_is_stopped_and_no_longer(app):
     with packcall.connect(server().address) as client:
         assert client.call("one") == 1
     server().stop()
-    gc.collect()
-    assert server() is None
+    wait_until(lambda: (gc.collect(), server())[1] is None)
 
 
 @pytest.mark.slow

@@ -97,6 +97,7 @@ def test_a_worker_that_hangs_at_its_start_is_replaced(client, tmp_path, monkeypa
     with pytest.raises(packcall.WorkerCrashed):
         client.call("worker", "crash", 1)
     wait_until(lambda: " s in its start" in caplog.text, 100)
+    (tmp_path / "hang").unlink(missing_ok=True)  # One that started slowly was killed before it got that far.
     monkeypatch.setattr(process, "_SPARE_SECONDS", 60.0)
     assert client.call("worker", "pid") != os.getpid()
 

@@ -69,7 +69,10 @@ def test_a_slow_first_call_gets_its_worker_warm_in_the_end(tmp_path, write):
         @app.function(process=True, concurrency=1)
         @functools.cache
         def compiled():
-            time.sleep(1.5)
+            # The first run never ends, so a worker is killed however late that comes.
+            is_first = not os.path.exists("tried")
+            open("tried", "w").close()
+            time.sleep(1000 if is_first else 1.5)
             return True
     """)
 
@@ -81,7 +84,7 @@ def test_a_slow_first_call_gets_its_worker_warm_in_the_end(tmp_path, write):
 
     with serving(tmp_path, "app.py") as server, packcall.connect(server.address) as client:
         wait_until(works, PATIENCE)
-        assert "killed by SIGKILL" in server.log
+        server.wait_for("killed by SIGKILL")
 
 
 @pytest.mark.slow

@@ -4,7 +4,6 @@ import dataclasses
 import gc
 import struct
 import threading
-import time
 import tracemalloc
 from collections.abc import Iterable
 from typing import Annotated, Literal, TypedDict
@@ -501,7 +500,7 @@ def test_all_but_health_needs_the_token(connect, seen):
     assert seen == [1]
 
 
-def test_calls_share_a_batch_with_packcalls_own(peer, app, client):
+def test_calls_share_a_batch_with_packcalls_own(peer, app, server, client):
     batches, proceed = [], threading.Event()
 
     @app.function(batch=8)
@@ -515,8 +514,8 @@ def test_calls_share_a_batch_with_packcalls_own(peer, app, client):
     requests = [raw_request("scale", x=np.full(2, float(i)), by=[2]).SerializeToString() for i in range(3)]
     theirs = [peer.method("ModelInfer").future(request) for request in requests]
     ours = client.function("scale").submit(x=np.ones(1), by=2)
-    wait_until(lambda: client.status().running_calls + client.status().queued_calls == 5)
-    time.sleep(0.3)  # A call counts as running a moment before it has joined the batch.
+    # `queued_calls` counts a call a moment before it has joined the batch's line.
+    wait_until(lambda: len(server._host.dispatcher.admission.queue.waiting) == 4)
     proceed.set()
     assert [outputs_of(each.result())["output"].tolist() for each in theirs] == [[0, 0], [2, 2], [4, 4]]
     assert first.result() == ours.result() == 2

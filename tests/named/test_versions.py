@@ -201,7 +201,7 @@ def test_watch_gives_the_newest_and_then_each_newer(client):
         policy.publish(3), policy.publish(4)
         threading.Timer(0.1, policy.publish, [5]).start()
         assert [next(versions).number for _ in range(3)] == [3, 4, 5]
-        threading.Timer(0.1, versions.close).start()
+        threading.Thread(target=lambda: wait_until(lambda: versions._feed._call) and versions.close()).start()
         with pytest.raises(packcall.Cancelled):
             next(versions)
     wait_until(lambda: not client.status().running_calls)

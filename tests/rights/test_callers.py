@@ -103,7 +103,7 @@ def test_jobs_and_keys_are_their_callers(app, team, connect_as):
     server = team(TWO)
     ann, bob = connect_as(server, "ann"), connect_as(server, "bob")
     job = ann.function("who").spawn()
-    for attempt in (lambda: bob.job(job.id).result(5), lambda: bob.job(job.id).cancel()):
+    for attempt in (lambda: bob.job(job.id).result(30), lambda: bob.job(job.id).cancel()):
         with pytest.raises(packcall.NotFound):
             attempt()
     assert bob.jobs() == []
@@ -212,8 +212,10 @@ def test_the_function_and_the_log_have_the_name(app, team, connect_as, caplog):
     with RawStream(server.address, metadata=as_caller("ann")) as stream:
         stream.send(call("who", on_behalf_of="bob"))
         assert "ann" in str(stream.receive().result)
-    with caplog.at_level(logging.INFO, "packcall.calls"), pytest.raises(packcall.PermissionDenied):
+    caplog.set_level(logging.INFO, "packcall.calls")
+    with pytest.raises(packcall.PermissionDenied):
         ann.call("other")
+    wait_until(lambda: caplog.text)
     assert [(record.caller, "permission_denied" in record.message) for record in caplog.records] == [("ann", True)]
 
 

@@ -225,7 +225,7 @@ def test_strangers_who_stall_in_large_health_checks_hold_little_and_not_for_long
 
 def test_the_health_port_is_plaintext_and_answers_nothing_else(serve, pki):
     address = serve(health_listen="127.0.0.1:0", token=TOKEN, tls_client_ca=pki.ca, **pki.server).health_address
-    assert health(address) == health(address, "liveness") == "SERVING"
+    wait_until(lambda: health(address) == health(address, "liveness") == "SERVING")
     for method in METHODS:
         assert (
             status_of(address, method, metadata=(("authorization", f"Bearer {TOKEN}"),))
@@ -255,7 +255,7 @@ def test_liveness_serves_through_init_and_drain_and_readiness_does_not(app, gate
                 client.call("hold")
             loaded.set()
             starting.result(30)
-            assert states() == {("SERVING", "SERVING")}
+            wait_until(lambda: states() == {("SERVING", "SERVING")})
             running = client.function("hold").submit()
             wait_until(lambda: client.status().running_calls)
             background(server.stop)

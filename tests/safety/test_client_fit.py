@@ -169,7 +169,8 @@ def test_where_grpc_cannot_follow_a_fork_the_lane_does_or_the_child_fails_at_onc
     app.function("count")(lambda: iter(range(1000)))
     source = """
         import os, signal, sys, packcall
-        client = packcall.connect(sys.argv[1])
+        from tests.support import on_link
+        client = on_link(packcall.connect(sys.argv[1]), sys.argv[2])
         items = client.call("count")
         next(items)
         if os.fork() == 0:
@@ -182,7 +183,7 @@ def test_where_grpc_cannot_follow_a_fork_the_lane_does_or_the_child_fails_at_onc
             os._exit(0)
         print(os.wait()[1], sum(items))
     """
-    done = run_python(source, server.address, env={**os.environ, "GRPC_ENABLE_FORK_SUPPORT": "0"})
+    done = run_python(source, server.address, link, cwd=ROOT, env={**os.environ, "GRPC_ENABLE_FORK_SUPPORT": "0"})
     call, iteration, parent = done.stdout.splitlines()
     assert ("called" if link == "direct" else "'spawn' method") in call
     assert "begun before the fork" in iteration and parent == "0 499500"
@@ -309,7 +310,8 @@ def test_an_interrupt_while_a_failed_call_is_closed_leaks_no_link(client, ran, m
 def test_a_forked_child_waits_for_none_of_its_parents_submitted_calls(log_class, server, gate):
     source = """
         import os, sys, packcall
-        client = packcall.connect(sys.argv[1], timeout=30)
+        from tests.support import on_link
+        client = on_link(packcall.connect(sys.argv[1], timeout=30), "direct")
         log, held = client.call("Log"), client.function("hold").submit()
         for entry in range(300):
             log.add.submit(entry)
@@ -319,5 +321,5 @@ def test_a_forked_child_waits_for_none_of_its_parents_submitted_calls(log_class,
         os.wait()
         print(held.done())
     """
-    child, parent = run_python(textwrap.dedent(source), server.address).stdout.splitlines()
+    child, parent = run_python(source, server.address, cwd=ROOT).stdout.splitlines()
     assert child.startswith("list this call was begun before the fork") and parent == "False"

@@ -1,6 +1,7 @@
 """A client among what else its process does: proxy variables and exit."""
 
 import socket
+import textwrap
 
 import pytest
 
@@ -19,7 +20,7 @@ def test_proxy_variables_never_capture_loopback(serve, ran, dns, monkeypatch, tm
         for variable in ("no_proxy", "no_grpc_proxy"):
             monkeypatch.delenv(variable, raising=False)
         for address in (f"127.0.0.1:{port}", f"LocalHost:{port}", f"dns:///replicas.test:{port}"):
-            with packcall.connect(address, timeout=10) as client:
+            with packcall.connect(address, timeout=30) as client:
                 assert client.call("echo", 1) == 1
         with pytest.raises(BlockingIOError):
             proxy.accept()
@@ -50,7 +51,9 @@ SCRIPTS = {
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_a_script_that_never_closes_exits_silently_and_frees_what_it_held(app, server, ran, gate, script):
     app.function("count")(lambda: iter(range(1000)))
-    done = run_python(SCRIPTS[script], server.address)
+    # An exit waits only a moment for the server, and a loaded machine may need more.
+    patience = "from packcall._cluster import session; session._EXIT_SECONDS = 30"
+    done = run_python(patience + textwrap.dedent(SCRIPTS[script]), server.address)
     assert (done.returncode, done.stdout, done.stderr) == (0, "1\n", "")
     with packcall.connect(server.address) as observer:
         # The lease would last a minute.

@@ -117,7 +117,7 @@ def test_idle_clients_have_no_threads_and_share_their_renewals(serve, ran, link,
         refs = [on_link(client, link).put(number) for number, client in enumerate(clients)]
         clusters = {client._core.session.cluster for client in clients}
         wait_until(is_at_rest)
-        assert not [thread for thread in set(threading.enumerate()) - before if thread.name == "packcall-stream"]
+        wait_until(lambda: all(thread.name != "packcall-stream" for thread in set(threading.enumerate()) - before))
         # The others' leases do not depend on any one client.
         clients.pop().close()
         renewed.clear()

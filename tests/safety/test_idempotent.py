@@ -90,7 +90,7 @@ def test_nothing_is_repeated_once_a_callback_has_run(cutting):
 
 
 @pytest.mark.slow
-def test_it_moves_to_another_replica_and_with_none_left_says_that_it_may_have_run(spawn, background):
+def test_it_moves_to_another_replica_and_with_none_left_says_that_it_may_have_run(spawn, background, tmp_path):
     servers = [started.result() for started in [background(spawn) for _ in range(2)]]
 
     def kill_the_one_that_runs_it():
@@ -103,9 +103,11 @@ def test_it_moves_to_another_replica_and_with_none_left_says_that_it_may_have_ru
         victim.stop(signal.SIGKILL)
 
     with packcall.connect([server.address for server in servers], timeout=60) as client:
-        moved = again(client, "pid").submit(seconds=3)
+        moved = again(client, "hold").submit(gate := str(tmp_path / "gate"))
         kill_the_one_that_runs_it()
-        assert moved.result() == servers[0].pid
-        lost = again(client, "pid").submit(seconds=30)
+        (tmp_path / "gate").touch()
+        assert moved.result() == "finished"
+        assert (client.call("pid"), client.call("runs", gate)) == (servers[0].pid, 1)
+        lost = again(client, "hold").submit(str(tmp_path / "never"))
         kill_the_one_that_runs_it()
         assert isinstance(lost.exception(), packcall.OutcomeUnknown)

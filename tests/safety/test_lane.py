@@ -195,9 +195,9 @@ def test_the_token_never_goes_on_it_and_only_a_token_gets_its_key(serve, ran, mo
 
 
 def test_what_does_not_belong_on_its_port_is_closed_and_disturbs_nobody(server, client, ran, monkeypatch):
-    monkeypatch.setattr(handshake, "HANDSHAKE_SECONDS", 0.5)
     offer = offer_of(server)
     on_link(client, "direct")
+    monkeypatch.setattr(handshake, "HANDSHAKE_SECONDS", 0.5)
     unknown_key = b"PACKLANE\x01" + bytes(32) + b"C"
     for opening in (b"G", b"GET / HTTP/1.1\r\n\r\n", b"PACKLANE\x02", unknown_key, b"PACK", b"", b"\xff" * 100_000):
         with socket.create_connection(("127.0.0.1", offer.port), timeout=30) as stranger:

@@ -3,6 +3,7 @@
 import http.client
 import json
 import logging
+import threading
 import time
 
 import numpy as np
@@ -77,8 +78,12 @@ def test_rpcs_that_are_turned_away_unread_are_counted(serve, gate, background):
 
 
 def test_time_is_split_into_phases_and_bytes_are_counted(app, server, relay_to):
+    others_wait = threading.Event()
+
     @app.function(concurrency=1)
     def double(array):
+        if len(array) == 1:
+            others_wait.wait(30)
         time.sleep(0.2)
         return np.concatenate([array, array])
 
@@ -88,7 +93,10 @@ def test_time_is_split_into_phases_and_bytes_are_counted(app, server, relay_to):
     with packcall.connect(relay.address, shared_memory=False) as client:
         double = client.function("double").options(on_stats=stats.append)
         double(np.zeros(4 * MIB, np.uint8))
-        for future in [double.submit(np.zeros(1)) for _ in range(3)]:
+        futures = [double.submit(np.zeros(1)) for _ in range(3)]
+        wait_until(lambda: metric(server, "queued_calls") >= 2)
+        others_wait.set()
+        for future in futures:
             future.result(30)
     wait_until(lambda: metric(server, "call_seconds_count", function="double", phase="send") == 4)
     for phase, least in {"receive": 0.2, "queue": 0.1, "run": 0.8, "send": 0}.items():
@@ -163,6 +171,7 @@ def test_what_an_operator_must_act_on_is_logged_by_default(app, client, ran, cap
     for name, args in (("fail", ()), ("note", (bytes(17 * MIB),)), ("missing", ())):
         with pytest.raises(packcall.PackcallError):
             client.call(name, *args)
+    wait_until(lambda: len(caplog.records) >= 2)
     failure, refusal = (record.getMessage() for record in caplog.records)
     assert "fail ended in remote_error" in failure and "ZeroDivisionError" in failure
     assert "\n" not in failure and "1 / 0" in caplog.text
@@ -178,7 +187,7 @@ def test_a_callers_text_cannot_start_a_line_in_the_applications_own_log(app, cli
 
     with pytest.raises(ValueError):
         client.call("fail", "x\nFORGED\rFORGED\u2028FORGED")
-    first, *rest = logging.Formatter().format(caplog.records[0]).splitlines()
+    first, *rest = logging.Formatter().format(wait_until(lambda: caplog.records)[0]).splitlines()
     assert first.startswith("fail ended in") and rest
     assert all(line.startswith("  ") and line.isprintable() for line in rest)
 

@@ -172,7 +172,8 @@ def test_a_client_that_stalls_is_dropped(serve_web, app, ran, client_of):
         with contextlib.suppress(ConnectionResetError):
             assert not read_from(deaf).is_whole
     assert not ran
-    assert client_of(web).status().inflight_bytes == 0
+    client = client_of(web)
+    wait_until(lambda: client.status().inflight_bytes == 0)
 
 
 def test_calls_and_refusals_are_in_the_metrics(serve_web, app):

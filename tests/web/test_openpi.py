@@ -293,10 +293,13 @@ def test_robots_count_in_max_streams_and_in_the_metrics(serve_web, app, robot):
     robot(web).infer({})
     with pytest.raises(websockets.ConnectionClosed, match="--max-streams"):
         robot(web)
-    with urllib.request.urlopen(f"http://{web.server.metrics_address}/metrics") as response:
-        text = response.read().decode()
-    assert 'packcall_transport_calls_total{transport="openpi"} 1.0' in text
-    assert 'packcall_refused_rpcs_total{reason="max_streams"} 1.0' in text
+
+    def metrics():
+        with urllib.request.urlopen(f"http://{web.server.metrics_address}/metrics") as response:
+            return response.read().decode()
+
+    wait_until(lambda: 'packcall_transport_calls_total{transport="openpi"} 1.0' in metrics())
+    wait_until(lambda: 'packcall_refused_rpcs_total{reason="max_streams"} 1.0' in metrics())
 
 
 @pytest.mark.parametrize("divisor", [1, 0])

@@ -69,11 +69,12 @@ def act(what: str, value=None, mode: Mode = Mode.FAST):
 
 
 @app.function(process=True, concurrency=1)
-def count(limit, marker=None, crash_at=None):
+def count(limit, marker=None, crash_at=None, gate=None):
     try:
         for number in range(limit):
             if number == crash_at:
-                time.sleep(0.3)
+                while not os.path.exists(gate):
+                    time.sleep(0.01)
                 segfault()
             yield number
     finally:

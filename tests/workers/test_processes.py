@@ -66,10 +66,16 @@ def test_a_segfault_costs_only_its_own_call(client, tmp_path):
 def test_a_call_past_its_deadline_is_killed(client, tmp_path):
     marker = tmp_path / "pid"
     client.call("act", "pid")
-    with pytest.raises(packcall.DeadlineExceeded):
-        client.function("act").options(timeout=1)("hold the GIL", str(marker))
-    wait_until(lambda: is_gone(int(marker.read_text())))
-    assert client.call("act", "pid") != int(marker.read_text())
+
+    def pid_of_overdue_call():
+        """On a loaded machine, it may expire before it starts."""
+        with pytest.raises(packcall.DeadlineExceeded):
+            client.function("act").options(timeout=0.5)("hold the GIL", str(marker))
+        return marker.exists() and marker.read_text()
+
+    pid = int(wait_until(pid_of_overdue_call, 60))
+    wait_until(lambda: is_gone(pid))
+    assert client.call("act", "pid") != pid
 
 
 def test_a_function_that_heeds_cancellation_keeps_its_worker(client):
@@ -134,8 +140,9 @@ def test_generators_end_early_and_crash_at_their_place(client, tmp_path):
     pid = int(wait_until(lambda: marker.exists() and marker.read_text()))
     assert list(client.call("count", 1)) == [0]
     assert not is_gone(pid)
-    items = client.call("count", 5, crash_at=2)
+    items = client.call("count", 5, crash_at=2, gate=str(tmp_path / "go"))
     assert [next(items), next(items)] == [0, 1]
+    (tmp_path / "go").touch()
     with pytest.raises(packcall.WorkerCrashed):
         next(items)
 
