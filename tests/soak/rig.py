@@ -28,7 +28,7 @@ class ClientProcess:
     def __init__(self, count, seed, pause, addresses, http_address, log):
         # Otherwise a server's one loop would get no more of the cores than each of the clients' many threads.
         command = ["nice", sys.executable, "-m", "tests.soak.clients", *map(str, (count, seed, pause)), *addresses]
-        # A forked child then has the lane or nothing, and never a gRPC that may be half alive.
+        # grpcio's fork handlers abort some children of a process whose other threads are opening or closing channels.
         environment = {**os.environ, "GRPC_ENABLE_FORK_SUPPORT": "0", "SOAK_HTTP": http_address}
         with open(log, "ab") as errors:
             self.process = subprocess.Popen(
