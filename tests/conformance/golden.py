@@ -1,5 +1,6 @@
 """Reads the golden cases, whose form README.md gives."""
 
+import decimal
 import json
 from pathlib import Path
 
@@ -53,6 +54,8 @@ def native(meaning):
             return tuple(native(items))
         case {"dict": pairs}:
             return dict(native(pairs))
+        case {"extension": ["packcall.decimal", text]}:
+            return decimal.Decimal(text)
         case {"extension": parts}:
             return packcall.Extension(*native(parts))
         case {"tensor": {"dtype": name, "shape": shape, "elements": elements}}:

@@ -3,9 +3,12 @@
 import collections
 import dataclasses
 import datetime
+import decimal
 import enum
+import pathlib
 import random
 import tracemalloc
+import uuid
 
 import ml_dtypes
 import numpy as np
@@ -91,6 +94,8 @@ LEAVES = [
     [np.array([2, 0], np.uint8).view(bool), np.ones(1, bool)],
     [np.ones(2, ml_dtypes.bfloat16)],
     [np.ones(2, ">i4"), np.ones(3, ml_dtypes.int4), np.array(["a"]), np.ones(1), np.empty((0, 1 << 33), np.uint8)],
+    [datetime.datetime(2020, 1, 2, fold=1), datetime.datetime(1, 2, 3, 4, 5, 6, 7, datetime.timezone.utc)],
+    [datetime.time(1), datetime.timedelta(-1), decimal.Decimal("1.10"), uuid.UUID(int=7), pathlib.PurePosixPath("a")],
     [datetime.date(2020, 1, 2), 1j, {1, 2}, np.dtype("int8"), packcall.Extension("unknown", [1] * 40)],
 ]
 KEYS = [["a", "b", "c"], ["b", "a"], [1, "1"], [True, "1"], [1.0, "1"], [Label("a"), "b"], [(1, 2), None], []]
@@ -170,6 +175,20 @@ def test_a_fault_has_the_same_path(faults):
 )
 def test_keys_are_checked_alike(value):
     assert outcome(value, True) == outcome(value, False)
+
+
+def test_a_fault_among_extensions_has_the_same_path():
+    class Zone(datetime.tzinfo):
+        def utcoffset(self, moment):
+            return moment and datetime.timedelta(0)
+
+    times = [{"at": datetime.datetime(2020, 1, 2, tzinfo=Zone() if row == 17 else None)} for row in range(20)]
+    assert outcome(times, True) == outcome(times, False) and '[17]["at"]' in outcome(times, True)
+    encoder = encode([datetime.date(2020, 1, day) for day in range(1, 21)])
+    texts = encoder.payload.values[0].column.columns[0].columns[0].data
+    texts.data = texts.data.replace(b"01-18", b"13-18")
+    with pytest.raises(packcall.UnsupportedValue, match=r"packcall.date.*value\[17\]"):
+        Decoder(encoder.payload, {}).only_value("value")
 
 
 def test_keys_that_share_a_hash_are_refused():

@@ -232,7 +232,7 @@ def secret_columns():
 
 
 def holds_a_secret(value):
-    stream = well_known.pack(well_known.name_for(value), value).value
+    stream = well_known.pack(well_known.name_for(value), value)
     return b"cret" in (stream["data"]["table"] if isinstance(stream, dict) else stream).tobytes()
 
 

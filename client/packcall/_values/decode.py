@@ -160,12 +160,14 @@ class Decoder:
 
     def _read_extension(self, message: pb.Extension) -> Any:
         name = message.name
-        registration = extensions.by_name.get(name)
-        if registration is None and name in well_known.NAMES:
+        if name in well_known.NAMES and name not in extensions.by_name:
             return self._read_well_known(name, message.value)
-        value = self._read_inside(message.value)
-        if registration is None:
-            return extensions.Extension(name, value)
+        return self.unpack(name, self._read_inside(message.value))
+
+    def unpack(self, name: str, value: Any) -> Any:
+        if (registration := extensions.by_name.get(name)) is None:
+            is_known = name in well_known.NAMES
+            return well_known.unpack(name, value, self.reserve) if is_known else extensions.Extension(name, value)
         try:
             return registration.unpack(value)
         except Exception as error:
@@ -180,7 +182,7 @@ class Decoder:
             raise
         finally:
             self._wants_torch = wants_torch
-        value = well_known.unpack(name, packed, self._importer.reserve)
+        value = self.unpack(name, packed)
         return self.import_tensor(value) if type(value) is np.ndarray else value
 
     def _read_inside(self, message: pb.Value) -> Any:
@@ -249,7 +251,7 @@ class Decoder:
         if count * 4 > len(data):
             raise ValueProblem(f"{len(data)} bytes that are not {count} strings", error_class=ProtocolError)
         self._count(count)
-        self._importer.reserve(len(data) + count * dtype.itemsize)
+        self._importer.reserve(2 * len(data) + count * dtype.itemsize)
         items = elements.unpack_strings(data.data, count, is_text, dtype)
         if dtype.kind in "US" and dtype.itemsize:
             array: Array = np.ndarray(shape, dtype, buffers.allocate(count * dtype.itemsize))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import struct
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,11 @@ def utf8(text: str) -> bytes:
     try:
         return str.encode(text)
     except UnicodeEncodeError as error:
-        raise ValueProblem(
-            f"cannot send a str with a lone surrogate (character {error.start})", "send it as bytes"
-        ) from None
+        raise _lone_surrogate(error) from None
+
+
+def _lone_surrogate(error: UnicodeEncodeError) -> ValueProblem:
+    return ValueProblem(f"cannot send a str with a lone surrogate (character {error.start})", "send it as bytes")
 
 
 def from_utf8(data: bytes | memoryview) -> str:
@@ -92,27 +95,37 @@ def pack_strings(array: Array) -> tuple[bytes, bool]:
     """Return the elements with their lengths, and whether they are text."""
     items = array.reshape(-1).tolist()
     is_text = not isinstance(items[0], bytes) if items else array.dtype.kind != "S"
-    pieces: list[bytes] = []
-    for item in items:
-        if not isinstance(item, str if is_text else bytes):
-            raise ValueProblem(
-                f"cannot send an array of dtype {array.dtype} that holds {type_name(item)}",
-                "it may hold only str or only bytes, so send a list",
-            )
-        data = utf8(item) if isinstance(item, str) else item
-        if len(data) >> 32:
-            raise ValueProblem("cannot send an array with an element of 4 GiB or more", "send a list")
-        pieces += (_LENGTH.pack(len(data)), data)
+    kind = str if is_text else bytes
+    if not all(map(isinstance, items, repeat(kind))):
+        culprit = next(item for item in items if not isinstance(item, kind))
+        raise ValueProblem(
+            f"cannot send an array of dtype {array.dtype} that holds {type_name(culprit)}",
+            "it may hold only str or only bytes, so send a list",
+        )
+    try:
+        encoded = list(map(str.encode, items)) if is_text else items
+    except UnicodeEncodeError as error:
+        raise _lone_surrogate(error) from None
+    pieces = encoded * 2
+    try:
+        pieces[::2], pieces[1::2] = map(_LENGTH.pack, map(len, encoded)), encoded
+    except struct.error:
+        raise ValueProblem("cannot send an array with an element of 4 GiB or more", "send a list") from None
     return b"".join(pieces), is_text
 
 
 def unpack_strings(data: memoryview, count: int, is_text: bool, dtype: DType) -> list[str | bytes]:
-    items: list[str | bytes] = []
-    end = 0
-    while end + _LENGTH.size <= len(data) and len(items) < count:
-        begin = end + _LENGTH.size
-        end = begin + _LENGTH.unpack_from(data, end)[0]
-        items.append(from_utf8(data[begin:end]) if is_text else bytes(data[begin:end]))
+    items: list[Any] = []
+    joined, read_length, end = bytes(data), _LENGTH.unpack_from, 0
+    try:
+        for _ in range(count):
+            begin = end + 4
+            end = begin + read_length(joined, end)[0]
+            items.append(joined[begin:end].decode() if is_text else joined[begin:end])
+    except struct.error:
+        pass
+    except UnicodeDecodeError:
+        raise ValueProblem("text that is not UTF-8", error_class=ProtocolError) from None
     if len(items) != count or end != len(data):
         raise ValueProblem(f"{len(data)} bytes that are not {count} strings", error_class=ProtocolError)
     if dtype.kind in "US" and max(map(len, items), default=0) > dtype.itemsize // (4 if is_text else 1):

@@ -297,7 +297,7 @@ class Encoder:
         self._open.pop()
 
     def _write_well_known(self, name: str, value: Any, message: pb.Value) -> None:
-        packed = well_known.pack(name, value)
+        packed = extensions.Extension(name, well_known.pack(name, value))
         try:
             self._write_extension(packed, message, value)
         except ValueProblem as problem:
@@ -337,6 +337,12 @@ class Encoder:
             name = type_name(value)
             general = "convert it to plain values, or teach both ends its type with packcall.register_type"
             raise ValueProblem(f"cannot send {name}", _ADVICE.get(name, general))
+
+    def small_type_of(self, value: Any) -> str | None:
+        """The name of the small well-known type that `_write_other` would write each instance of its class as."""
+        name = None if type(value) in _WRITERS else well_known.name_for(value)
+        is_taken = name not in well_known.SMALL or self._exporter.may_own(value) or extensions.registration_for(value)
+        return None if is_taken else name
 
     def converter_for(self, value: Any) -> Callable[[Any], Any] | None:
         """What makes of each instance of its class the plain value that `_write_other` would write, if any does."""

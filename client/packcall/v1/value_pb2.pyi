@@ -17,6 +17,7 @@ class ColumnKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     COLUMN_KIND_LISTS: _ClassVar[ColumnKind]
     COLUMN_KIND_TUPLES: _ClassVar[ColumnKind]
     COLUMN_KIND_DICTS: _ClassVar[ColumnKind]
+    COLUMN_KIND_EXTENSIONS: _ClassVar[ColumnKind]
 
 class TypeCode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -60,6 +61,7 @@ COLUMN_KIND_TENSORS: ColumnKind
 COLUMN_KIND_LISTS: ColumnKind
 COLUMN_KIND_TUPLES: ColumnKind
 COLUMN_KIND_DICTS: ColumnKind
+COLUMN_KIND_EXTENSIONS: ColumnKind
 TYPE_CODE_INT: TypeCode
 TYPE_CODE_UINT: TypeCode
 TYPE_CODE_FLOAT: TypeCode

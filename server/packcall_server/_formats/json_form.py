@@ -123,4 +123,4 @@ def _of_a_library(name: str, value: Any) -> Any:
         )
     if name in ("packcall.table", "packcall.record_batch"):
         return _entries([*zip(value.column_names, (column.to_pylist() for column in value.columns), strict=True)])
-    return _spelled(Extension(name, as_received(well_known.pack(name, value).value)))
+    return _spelled(Extension(name, as_received(well_known.pack(name, value))))

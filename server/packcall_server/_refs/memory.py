@@ -113,7 +113,7 @@ def _torch_blocks(tensor: Any) -> Blocks:
         address, size = storage.data_ptr(), storage.nbytes()
     except (RuntimeError, NotImplementedError):  # It is made of several, as a sparse tensor is.
         is_sparse = interop.is_sparse_torch(tensor)
-        parts = well_known.pack("packcall.torch_sparse", tensor).value.values() if is_sparse else [tensor.values()]
+        parts = well_known.pack("packcall.torch_sparse", tensor).values() if is_sparse else [tensor.values()]
         return {id(tensor): sum(int(part.nbytes) for part in parts if interop.is_torch(part))}
     return {_key(str(tensor.device), address) if size > ALIGNMENT else id(tensor): size}
 

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from packcall._errors import LimitExceeded, ProtocolError
-from packcall._values import buffers, dtypes, elements, fields, keys
+from packcall._values import buffers, dtypes, elements, fields, keys, well_known
 from packcall._values.columns import LONG_TEXT
 from packcall._values.elements import Array
 from packcall._values.problems import ValueProblem
@@ -39,6 +39,7 @@ class ValueReader(Protocol):
     def read_pieces(self, tensor: pb.Tensor, sizes: Sequence[int]) -> list[Array]: ...
     def check_rank(self, rank: int) -> None: ...
     def import_tensor(self, array: Array) -> Any: ...
+    def unpack(self, name: str, value: Any) -> Any: ...
     def reserve(self, size: int) -> None: ...
     def descend(self, values: int) -> None: ...
 
@@ -208,6 +209,25 @@ class ColumnReader:
             raise
         return dicts
 
+    def _read_extensions(self, column: pb.Column, count: int) -> Items:
+        names, inner = column.keys[:], column.columns[:]
+        _require(len(names) == len(inner) == 1 and names[0] in well_known.SMALL, "has the wrong name or columns")
+        self._decoder.descend(0)
+        try:
+            packed = self._read(inner[0], count)
+        except ValueProblem as problem:
+            del problem.steps[:-1]  # They lead through our own form of it.
+            raise
+        self._decoder.depth -= 1
+        items: Items = []
+        try:
+            for each in packed:
+                items.append(self._decoder.unpack(names[0], each))
+        except ValueProblem as problem:
+            problem.within(len(items))
+            raise
+        return items
+
     def _lengths(self, column: pb.Column, count: int) -> list[int]:
         lengths = self._decoder.read_vector(column.lengths)
         _require(lengths.dtype.kind == "u" and lengths.itemsize <= 4 and len(lengths) == count, "has the wrong lengths")
@@ -248,4 +268,5 @@ _READERS: dict[int, Callable[[ColumnReader, pb.Column, int], Items]] = {
     pb.COLUMN_KIND_LISTS: ColumnReader._read_sequences,
     pb.COLUMN_KIND_TUPLES: ColumnReader._read_sequences,
     pb.COLUMN_KIND_DICTS: ColumnReader._read_dicts,
+    pb.COLUMN_KIND_EXTENSIONS: ColumnReader._read_extensions,
 }

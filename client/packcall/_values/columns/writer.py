@@ -7,13 +7,13 @@ import contextlib
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from itertools import chain, compress, groupby, islice
+from itertools import chain, compress, groupby, islice, repeat
 from operator import attrgetter, iadd, itemgetter
 from typing import Any, Protocol
 
 import numpy as np
 
-from packcall._values import dtypes, keys
+from packcall._values import dtypes, keys, well_known
 from packcall._values.columns import LONG_TEXT
 from packcall._values.elements import Array
 from packcall._values.fields import Fields, plain_names
@@ -50,6 +50,7 @@ class ValueWriter(Protocol):
     def write_tensor(self, array: Array, tensor: pb.Tensor) -> None: ...
     def write_pieces(self, arrays: Items, size: int, tensor: pb.Tensor) -> None: ...
     def converter_for(self, value: Any) -> Callable[[Any], Any] | None: ...
+    def small_type_of(self, value: Any) -> str | None: ...
     def enter(self, container: object) -> None: ...
     def leave(self) -> None: ...
 
@@ -72,7 +73,7 @@ class ColumnWriter:
         elif type(first) in _WRITERS:
             gains = type(first) in _CONTAINERS or len(value) >= _FEWEST_SCALARS
         else:
-            gains = self._encoder.converter_for(first) is not None
+            gains = bool(self._encoder.converter_for(first) or self._encoder.small_type_of(first))
         return gains and self._write_alike([value], column)
 
     def _write(self, items: Items, column: pb.Column) -> None:
@@ -113,6 +114,11 @@ class ColumnWriter:
         first = items[0]
         if write := _WRITERS.get(type(first)):
             return write(self, items, column)
+        if name := self._encoder.small_type_of(first):
+            column.kind = pb.COLUMN_KIND_EXTENSIONS
+            column.keys.append(name)
+            self._write_inside(items, [list(map(well_known.pack, repeat(name), items))], column)
+            return True
         if (convert := self._encoder.converter_for(first)) is None:
             return False
         if (names := plain_names(first.__class__)) is not None and type(convert(first)) is dict:

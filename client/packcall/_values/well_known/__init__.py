@@ -50,6 +50,8 @@ _TYPES: dict[str, tuple[str, ...]] = {
     "torch_sparse": ("torch_sparse",),
 }
 NAMES = frozenset(PREFIX + name for name in _TYPES)
+# Each is a few scalars, so that many of them can be a column.
+SMALL = frozenset(PREFIX + name for name in ("datetime", "date", "time", "timedelta", "decimal", "uuid", "path"))
 # Their bulk is copied, checked or decompressed.
 SLOW_TO_BUILD = frozenset(
     PREFIX + name
@@ -83,9 +85,9 @@ def _name_for_class(cls: type) -> str | None:
     return None
 
 
-def pack(name: str, value: Any) -> Extension:
+def pack(name: str, value: Any) -> Any:
     try:
-        return Extension(name, _function("pack", name)(value))
+        return _function("pack", name)(value)
     except (ValueProblem, MemoryError):
         raise
     except ImportError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +30,10 @@ def of_kind(value: Any, kinds: Kinds, what: str = "its value") -> Any:
 def items(packed: Any, *kinds: Kinds) -> list[Any]:
     if len(of_kind(packed, SEQUENCE)) != len(kinds):
         raise ValueError(f"it has {len(packed)} items, not {len(kinds)}")
-    return [of_kind(packed[index], kind, f"item {index}") for index, kind in enumerate(kinds)]
+    for index, (item, kind) in enumerate(zip(packed, kinds, strict=True)):
+        if type(item) not in (kind if isinstance(kind, tuple) else (kind,)):
+            of_kind(item, kind, f"item {index}")
+    return list(packed)
 
 
 def entries(packed: Any, **kinds: Kinds) -> list[Any]:
@@ -46,10 +50,16 @@ def sizes(packed: Any, what: str) -> tuple[int, ...]:
 
 
 def matched(pattern: str, text: Any, what: str) -> re.Match[str]:
-    match = re.fullmatch(pattern, of_kind(text, str), re.ASCII)
+    match = _compiled(pattern).fullmatch(of_kind(text, str))
     if match is None:
         raise ValueError(f"{quoted(text)} is not {what}")
     return match
+
+
+@functools.cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """`re` has a cache too, but takes longer to look in it than to match."""
+    return re.compile(pattern, re.ASCII)
 
 
 def raw_bytes(packed: Any) -> Array:

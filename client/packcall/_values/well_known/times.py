@@ -12,6 +12,7 @@ from packcall._values.well_known.parts import NONE, Reserve, items, matched
 _DATE = r"(\d{4})-(\d\d)-(\d\d)"
 _SECONDS = r"([0-5]\d)(?:\.(\d{1,6}))?"
 _TIME = rf"(\d\d):(\d\d):{_SECONDS}(?:(Z)|([+-])(\d\d):([0-5]\d)(?::{_SECONDS})?)?"
+_DATETIME = f"{_DATE}T{_TIME}"
 _CLOCK_PARTS = (str, (str, NONE), bool, (str, NONE))
 
 
@@ -32,7 +33,7 @@ def pack_datetime(value: datetime) -> tuple[Any, ...]:
 
 def unpack_datetime(packed: Any, reserve: Reserve) -> datetime:
     text, zone, fold, label = items(packed, *_CLOCK_PARTS)
-    year, month, day, *clock = matched(f"{_DATE}T{_TIME}", text, "a date and time").groups()
+    year, month, day, *clock = matched(_DATETIME, text, "a date and time").groups()
     stated = datetime.combine(date(int(year), int(month), int(day)), _time(clock, fold, label))
     if zone is None:
         return stated

@@ -145,6 +145,7 @@ export function decodeValue(value: pb.Value | undefined, holdings: Holdings): un
       return readColumn(kind.value, 1, {
         value: (inner) => decodeValue(inner, holdings),
         tensor: (tensor) => decodeTensor(tensor, holdings),
+        extension: (name, inner) => unpack(new Extension(name, inner)),
         count: holdings.count,
       })[0];
     case "list":

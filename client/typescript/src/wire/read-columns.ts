@@ -11,11 +11,13 @@ import { readDict, readInteger, readTensor, readText } from "./elements.js";
 const LENGTHS = /^uint(8|16|32)$/;
 const NUMBERS = /^(bool|u?int(8|16|32|64)|float64)$/;
 const BYTES = /^uint8$/;
+const SMALL_TYPES = /^packcall\.(datetime|date|time|timedelta|decimal|uuid|path)$/;
 
 /** What a column needs of the payload that it is in. */
 export interface Parts {
   value(value: pb.Value): unknown;
   tensor(tensor: pb.Tensor): Tensor;
+  extension(name: string, value: unknown): unknown;
   /** Throws if this many more items are too many. A few bytes can ask for billions. */
   count(items: number): void;
 }
@@ -48,6 +50,8 @@ function itemsOf(column: Column, count: number, parts: Parts): unknown[] {
       return lists(column, count, parts).map((items) => Tuple.from(items));
     case ColumnKind.DICTS:
       return dicts(column, count, parts);
+    case ColumnKind.EXTENSIONS:
+      return extensions(column, count, parts);
     default:
       throw new UnsupportedValue("a column is of a kind that this client does not know");
   }
@@ -102,6 +106,12 @@ function dicts(column: Column, count: number, parts: Parts): unknown[] {
   const { keys, columns } = column;
   expect(keys.length === columns.length && new Set(keys).size === keys.length, "lacks one distinct key for each field");
   return lists(column, count, parts).map((row) => readDict(keys.map((key, place) => [key, row[place]])));
+}
+
+function extensions({ keys, columns }: Column, count: number, parts: Parts): unknown[] {
+  const [name, inner] = [keys.length === 1 && keys[0], columns.length === 1 && columns[0]];
+  expect(!!name && SMALL_TYPES.test(name) && !!inner, "has the wrong name or columns");
+  return readColumn(inner, count, parts).map((value) => parts.extension(name, value));
 }
 
 /** The items of each of its `width` columns, cut at its lengths. */

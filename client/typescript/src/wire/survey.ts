@@ -88,7 +88,7 @@ function walk(values: readonly (pb.Value | undefined)[], limits: ReceiveLimits):
 
   function visitColumn({ kind, data, lengths, columns, values }: pb.Column, depth: number, inKey: boolean): void {
     if (inKey && NO_KEYS.includes(kind)) throw new ProtocolError("a dict's key is or holds a list, a dict or a tensor");
-    const isContainer = CONTAINERS.includes(kind);
+    const isContainer = CONTAINERS.includes(kind) || kind === ColumnKind.EXTENSIONS;
     if (isContainer) checkDepth(depth);
     for (const tensor of [data, lengths]) if (tensor) visitTensor(tensor);
     for (const value of values) visit(value, depth, inKey);
