@@ -56,8 +56,8 @@ test("a job outlives its client, and is found by its id", async (t) => {
   assert.ok((await client.jobs()).some((job) => job.id === id));
   await assert.rejects(client.job(failing.id).result(), { name: "RemoteError", message: "oops" });
   for (const unknown of ["nothing", id.slice(0, -4) + "0000"].map((other) => client.job(other))) {
-    await assert.rejects(unknown.status(), packcall.NotFound);
-    await assert.rejects(unknown.result(), packcall.NotFound);
+    await assert.rejects(unknown.status(), { name: "NotFound", ran: undefined });
+    await assert.rejects(unknown.result(), { name: "NotFound", ran: undefined });
   }
 });
 

@@ -142,7 +142,7 @@ test("a replica that is mute delays no call, and one that freezes is left", asyn
 test("only a call that did not run goes to another replica", async (t) => {
   const calls: string[] = [];
   const errors = {
-    busy: { code: "ERROR_CODE_UNAVAILABLE", reason: "busy" },
+    busy: { code: "ERROR_CODE_UNAVAILABLE", reason: "busy", ran: false },
     crashed: { code: "ERROR_CODE_WORKER_CRASHED" },
     ran: { code: "ERROR_CODE_UNAVAILABLE", ran: true },
   };

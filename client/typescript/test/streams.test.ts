@@ -136,7 +136,7 @@ test("a call whose source has been read goes to no other replica", async (t) => 
     calls++;
     peer.send({ streamCredit: { stream: 1, items: 1, bytes: "1" } });
     await peer.receive("streamItems");
-    peer.send({ failure: { error: { code: "ERROR_CODE_UNAVAILABLE", reason: "busy" } } });
+    peer.send({ failure: { error: { code: "ERROR_CODE_UNAVAILABLE", reason: "busy", ran: false } } });
   };
   const replicas = await Promise.all([scriptedServer(t, script), scriptedServer(t, script)]);
   const both = clientFor(

@@ -181,5 +181,5 @@ function inDoubt(error: unknown): unknown {
 
 /** That is how a server says that the id is another store's. Every replica has said so. */
 function asNotFound(error: unknown): never {
-  throw error instanceof StaleRef ? new NotFound(error.message) : error;
+  throw error instanceof StaleRef ? Object.assign(new NotFound(error.message), { ran: undefined }) : error;
 }

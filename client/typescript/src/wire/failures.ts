@@ -39,7 +39,7 @@ export function readError(error: WireError | undefined, fullText: readonly unkno
     error.code === ErrorCode.REMOTE_ERROR
       ? new errors.RemoteError(error.kind, message, traceback, error.builtin)
       : new (CLASSES[error.finerCode] ?? CLASSES[error.code] ?? errors.OutcomeUnknown)(message);
-  read.ran = error.ran ?? read.ran;
+  if (!(read instanceof errors.RemoteError)) read.ran = error.ran;
   read.reason = error.reason;
   return read;
 }
