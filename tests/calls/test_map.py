@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 
 import packcall
-from packcall._calls import mapping
-from packcall._cluster.cluster import Cluster
 from packcall_server import current_call
 from tests.calls.either import PATIENCE, got, in_background, listed, step, until, using
 from tests.support import MIB
@@ -252,25 +250,3 @@ async def test_a_server_that_never_says_hello_costs_each_item_one_wait(server, c
     with pytest.raises(packcall.DeadlineExceeded):
         await step(connect(relay.address).function("echo").options(timeout=0.05).map(pulled))
     assert next(pulled) == 1
-
-
-def test_where_links_are_slow_to_open_a_map_reads_its_results_and_reuses_theirs(server, monkeypatch):
-    opened, open_link = [], Cluster.open
-
-    async def open_slowly(self, replica, *wishes):
-        opened.append(replica)
-        await asyncio.sleep(0.02)
-        await until(lambda: sum(not attempt.ended_at for attempt in replica.calls.copy()) == 1)
-        return await open_link(self, replica, *wishes)
-
-    def links_opened():
-        with packcall.connect(server.address) as client:
-            client.call("echo", 0)
-            opened.clear()
-            assert list(client.function("echo").map(range(3000))) == list(range(3000))
-        return len(opened)
-
-    monkeypatch.setattr(mapping, "_SLOW_LINK_SECONDS", 0.01)
-    monkeypatch.setattr(Cluster, "open", open_slowly)
-    # Filling the window would take seven. How far short of that it stays depends on when each result comes.
-    assert any(links_opened() < 7 for _ in range(5))

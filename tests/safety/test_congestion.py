@@ -14,6 +14,7 @@ from tests.support import on_link
 @pytest.mark.parametrize(
     ("hellos", "now", "lasts"),
     [
+        pytest.param([(100, 100.5), (100.6, 101.1)], 101.1, False, id="quick ones"),
         pytest.param([(100, 120)], 121, False, id="one gap"),
         pytest.param([(100, 120), (110, 120.1)], 121, False, id="two that waited out one gap"),
         pytest.param([(100, 102), (103, 105)], 114, True, id="two in a row"),
@@ -44,3 +45,16 @@ def test_no_client_dials_a_congested_server_again(server, ran, relay_to, link, b
         relay.thaw()
         assert [call.result(30) for call in calls] == [0, 1, 2]
         assert relay.connections_made == connections
+
+
+@pytest.mark.parametrize("source", [list, iter])
+def test_a_map_keeps_to_one_link_while_its_server_is_congested(server, ran, link, monkeypatch, source):
+    with on_link(packcall.connect(server.address), link) as client:
+        client.call("echo")
+        (only,) = client._core.session.cluster.up
+        monkeypatch.setattr(congestion_of(server.address), "lasts_at", lambda now: True)
+        calls_at_once = set()
+        for number, result in enumerate(client.function("echo").map(source(range(200)))):
+            assert result == number
+            calls_at_once.add(len(only.calls))
+        assert max(calls_at_once) <= 1

@@ -21,7 +21,8 @@ from tests.support import ROOT, ServerProcess
 
 # Each client has threads of gRPC's. With hundreds of those, a process does little but hand the global lock around.
 _CLIENTS_PER_PROCESS = 16
-_JOB_SECONDS = 60
+# Longer than an operation may take, so that a job which is not found was lost.
+_JOB_SECONDS = 100
 
 
 class ClientProcess:

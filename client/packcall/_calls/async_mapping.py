@@ -81,6 +81,8 @@ async def _next(iterator: Any) -> Any:
 
 
 class AsyncMapFeed(MapFeed):
+    _waits_for_source = False
+
     def __init__(self, core: ClientCore, target: Target, options: Options, iterables: Sequence[AnyIterable]) -> None:
         self._source = _Source(iterables)
         super().__init__(core, target, options, self._source)
@@ -91,16 +93,9 @@ class AsyncMapFeed(MapFeed):
             await asyncio.wait([self._source.arrival])
         return results
 
-    def interrupt(self) -> None:
-        super().interrupt()
+    def _stop_reading(self) -> None:
+        super()._stop_reading()
         self._source.close()
-
-    def close(self) -> None:
-        super().close()
-        self._source.close()
-
-    def _is_worth_waiting(self) -> bool:
-        return False  # Asking this source for an item holds nothing up.
 
     async def _comes_at_once(self) -> bool:
         # One turn of the loop wakes the source's task, and it has then run.

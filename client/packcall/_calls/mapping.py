@@ -40,7 +40,6 @@ _MOST_BYTES_AHEAD = 64 << 20
 # A frame holds about this much work, so slow calls travel alone and run side by side.
 _FRAME_SECONDS = 0.005
 _QUOTA_PAUSE_SECONDS = 0.02
-_SLOW_LINK_SECONDS = 0.2
 
 # After one of these, the calls behind the failed one did not run.
 _STOPS_AT_ITS_PLACE = (RemoteError, BadArgument, UnsupportedValue, StaleRef, LimitExceeded, FunctionNotFound)
@@ -87,6 +86,9 @@ class _Frame:
 
 
 class MapFeed:
+    # Or asking its source for an item holds nothing up.
+    _waits_for_source = True
+
     def __init__(
         self, core: ClientCore, target: Target, options: Options, arguments: Iterator[tuple[Any, ...]]
     ) -> None:
@@ -107,7 +109,7 @@ class MapFeed:
         self._most_window = _MOST_CALLS_AHEAD
         self._calls_ahead = _MOST_CALLS_AHEAD
         # In seconds: what the source last took for an item, and the server for a frame.
-        self._source_pace = self._longest_send = 0.0
+        self._source_pace = 0.0
         self._round_trip = math.inf
         # Results whose `on_stats` raised.
         self._undelivered: list[Any] = []
@@ -131,17 +133,21 @@ class MapFeed:
             raise
 
     def interrupt(self) -> None:
-        self._is_interrupted, self._arguments = True, None
+        self._is_interrupted = True
+        self._stop_reading()
         for frame in list(self._frames):
             if call := frame.call:
                 call.stop(iterator_closed())
 
     def close(self) -> None:
-        self._arguments = None
+        self._stop_reading()
         while self._frames:
             if call := self._frames[-1].call:
                 call.close(iterator_closed())
             self._frames.pop()
+
+    def _stop_reading(self) -> None:
+        self._arguments = None
 
     async def _fill_window(self) -> None:
         """It ends at a frame that cannot be sent, since each of those may have waited out a timeout."""
@@ -159,22 +165,17 @@ class MapFeed:
             self._source_pace = (time.perf_counter() - pulling_since) / frame.count
             self._frames.append(frame)
             # Callbacks are served only for the first frame, and until then theirs could hold the function's slot.
-            sending_since = time.perf_counter()
             if (len(self._frames) == 1 or not frame.references.callbacks) and not await self._send(frame):
                 return
-            self._longest_send = max(self._longest_send, time.perf_counter() - sending_since)
             # A slow source must not keep the caller from results that are already here.
             is_slow = time.perf_counter() - pulling_since > _FRAME_SECONDS
             if is_slow and self._frames and (self._frames[0].call is None or self._frames[0].call.is_ready()):
                 return
 
     def _is_worth_waiting(self) -> bool:
-        """Whether a result is due long before a live source, such as a camera, has its next item, or a link opens."""
-        if not self._frames:
-            return False
-        if self._longest_send > _SLOW_LINK_SECONDS and (call := self._frames[0].call) and call.is_ready():
-            return True
-        return self._source_pace > max(_FRAME_SECONDS, 4 * self._round_trip)
+        """Whether a result is due long before a live source, such as a camera, has its next item."""
+        is_slow = self._source_pace > max(_FRAME_SECONDS, 4 * self._round_trip)
+        return is_slow and self._waits_for_source and bool(self._frames)
 
     def _wants_more(self) -> bool:
         has_failed = any(frame.error is not None for frame in self._frames)
@@ -190,9 +191,10 @@ class MapFeed:
         )
 
     def _is_serial(self) -> bool:
-        """Calls on one object keep their order."""
+        """Calls on one object keep their order. An overloaded server is slow to give each frame a link."""
         window = itertools.islice(self._frames, self._window)
-        return self._target.handle is not None or any(frame.references.callbacks for frame in window)
+        is_congested = any(replica.endpoint.is_congested for replica in self._core.session.cluster.up)
+        return is_congested or self._target.handle is not None or any(frame.references.callbacks for frame in window)
 
     async def _comes_at_once(self) -> bool:
         """After NotYet: whether the item is there now."""
@@ -216,7 +218,7 @@ class MapFeed:
                     continue
                 break
             except StopIteration:
-                self._arguments = None
+                self._stop_reading()
                 break
             except Exception as error:
                 # It gets a frame of its own, where it either fails at its place or goes to another replica.

@@ -16,8 +16,8 @@ from packcall._calls.options import Options
 from packcall._errors import DeadlineExceeded, PackcallError
 from packcall._io import forks
 from packcall._io.waiter import deadline_after, only_waiting, seconds_until
+from packcall._values.scalars import SCALAR_TYPES
 
-_IMMUTABLE = frozenset((type(None), bool, int, float, str, bytes))
 _BRIEF_SECONDS = 0.002
 
 
@@ -90,10 +90,12 @@ class _Source:
     def _read_one(self) -> bool:
         self._arrived.put(item := next(self._items))
         self.ring()
-        return _IMMUTABLE.issuperset(map(type, item))
+        return SCALAR_TYPES.issuperset(map(type, item))
 
 
 class ThreadedMapFeed(MapFeed):
+    _waits_for_source = False
+
     def __init__(self, core: ClientCore, target: Target, options: Options, items: Iterator[tuple[Any, ...]]) -> None:
         self._source = _Source(items)
         super().__init__(core, target, options, self._source)
@@ -103,21 +105,11 @@ class ThreadedMapFeed(MapFeed):
         while not (results := await super().more()) and self._arguments is not None:
             if not self._source.wait(seconds_until(deadline)):
                 raise DeadlineExceeded("map's source gave no item within the timeout")
-        if self._arguments is None:
-            self._source.close()
         return results
 
-    def interrupt(self) -> None:
-        super().interrupt()
+    def _stop_reading(self) -> None:
+        super()._stop_reading()
         self._source.close()
-
-    def close(self) -> None:
-        super().close()
-        self._source.close()
-
-    def _is_worth_waiting(self) -> bool:
-        self._source_pace = 0.0  # Asking this source for an item holds nothing up.
-        return super()._is_worth_waiting()
 
     async def _comes_at_once(self) -> bool:
         self._source.frame_size = self._frame_size

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 
+_SLOW_SECONDS = 1.0
 # A slow Hello counts for this many times as long as it took, up to a limit, or until the next.
 _LASTING_FACTOR, _LONGEST_SECONDS = 5, 60.0
 
@@ -16,9 +17,10 @@ class Congestion:
         self._is_confirmed = False
 
     def note_hello(self, asked_at: float, now: float) -> None:
+        seconds = now - asked_at
         if asked_at > self._until:
             self._since = now
-        self._until = now + min(_LASTING_FACTOR * (now - asked_at), _LONGEST_SECONDS)
+        self._until = now + min(_LASTING_FACTOR * seconds, _LONGEST_SECONDS) if seconds >= _SLOW_SECONDS else 0.0
         self._is_confirmed = asked_at > self._since
 
     def lasts_at(self, now: float) -> bool:

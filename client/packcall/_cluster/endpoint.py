@@ -148,6 +148,8 @@ class Endpoint:
         channel = self._open_channel()
         had_worked, began_at, loop = bool(channel.heard_at), time.monotonic(), asyncio.get_running_loop()
 
+        timer: asyncio.TimerHandle
+
         def redial_if_silent() -> None:
             nonlocal timer
             if self.is_congested or time.monotonic() - channel.heard_at < _REDIAL_SECONDS:

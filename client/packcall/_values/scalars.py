@@ -7,6 +7,7 @@ from typing import Any
 
 from packcall.v1 import value_pb2 as pb
 
+SCALAR_TYPES = frozenset((type(None), bool, int, float, str, bytes))
 SCALAR_KINDS = frozenset(("boolean", "int64", "uint64", "float64", "text", "binary"))
 
 _MOST = 32
