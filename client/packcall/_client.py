@@ -48,16 +48,7 @@ class BaseClient:
         wait: float | None = None,
     ) -> None:
         addresses = tuple(each.strip() for each in ([address] if isinstance(address, str) else address))
-        self._open(Config(addresses, token, tls, insecure, shared_memory, tensors, timeout, direct, wait))
-
-    @classmethod
-    def _of_lane(cls, offer: bytes, name: str) -> Self:
-        """A client of a server that has only a lane. `name` stands for it in errors."""
-        client = cls.__new__(cls)
-        client._open(Config((f"unix:{name}",), only_lane=offer))
-        return client
-
-    def _open(self, config: Config) -> None:
+        config = Config(addresses, token, tls, insecure, shared_memory, tensors, timeout, direct, wait)
         if config.tensors == "torch":
             import torch  # noqa: F401  (Fail here, not after a call has run.)
         self._options = Options(config.timeout)

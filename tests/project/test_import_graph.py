@@ -1,6 +1,7 @@
 """Imports go down only."""
 
 import ast
+import collections
 import functools
 import graphlib
 import subprocess
@@ -108,6 +109,27 @@ def test_the_client_knows_nothing_of_the_server_which_sees_only_its_lower_layers
         offenders("packcall_server", lambda part, name: part not in may_call and part_of(name, "packcall") in upper)
         == []
     )
+
+
+def test_no_part_reaches_into_the_private_attributes_of_another():
+    owners, uses = collections.defaultdict(set), []
+    for package in LAYERS:
+        for module, file in modules(package).items():
+            part = package, part_of(module, package)
+            for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+                if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                    owners[node.name].add(part)
+                elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                    owners[node.id].add(part)
+                elif isinstance(node, ast.Attribute) and node.attr.startswith("_") and not node.attr.endswith("__"):
+                    if ast.unparse(node.value) not in ("self", "cls", "super()"):
+                        uses.append((part, node.attr, f"{module}: {ast.unparse(node)}"))
+                    elif isinstance(node.ctx, ast.Store):
+                        owners[node.attr].add(part)
+    # Of inspect's parameters, of futures and of torch's state_dicts. Some of our classes have such names too.
+    foreign = {"_name", "_state", "_metadata"}
+    assert uses
+    assert [use for part, name, use in uses if owners[name] and part not in owners[name] and name not in foreign] == []
 
 
 def test_the_protocol_has_no_io():

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from packcall import _tracing
-from packcall._calls import logs
+from packcall._calls import logs, nesting
 from packcall._calls.callbacks import Callbacks
 from packcall._calls.core import ClientCore
 from packcall._calls.destination import Destination
@@ -19,12 +19,11 @@ from packcall._calls.options import CallStats, Options
 from packcall._calls.order import Ticket
 from packcall._calls.progress import ProgressReporter
 from packcall._calls.readiness import wait_for_server
-from packcall._calls.streams import StreamSender
+from packcall._calls.streams import StreamArguments
 from packcall._cluster.pool import Pool
 from packcall._cluster.replica import Replica
 from packcall._errors import (
     Cancelled,
-    DeadlineExceeded,
     OutcomeUnknown,
     PackcallError,
     ProtocolError,
@@ -99,9 +98,7 @@ class Call:
     _series: Series | None = None
     _exporter: ArgumentExporter | None = None
     _encoder: Encoder | None = None
-    _senders: Sequence[StreamSender] = ()
-    # What a stream's source raised.
-    _source_errors: list[BaseException] | tuple[()] = ()
+    _streams: StreamArguments | None = None
     _leave_enclosing: Callable[[], None] | None = None
     _is_sent = False
     _repeats_left = _MOST_REPEATS
@@ -162,9 +159,7 @@ class Call:
             self.encoder.add_arguments(args, kwargs)
             exporter.sources = None
             if sources:
-                is_async = not self._core.is_blocking
-                self._senders = [StreamSender(number, each, is_async) for number, each in enumerate(sources, 1)]
-                self._source_errors = []
+                self._streams = StreamArguments(sources, not self._core.is_blocking)
         if options.latest:
             self._series, self.header.latest = join_series(self._session, self._target.name, self.header.ref)
 
@@ -174,7 +169,7 @@ class Call:
         Otherwise go on with `start`, which sends it unless this has.
         """
         session, exporter, encoder = self._session, self._exporter, self._encoder
-        is_special = self._senders or self._core.named.hooked_floors or (exporter is not None and exporter.floors)
+        is_special = self._streams or self._core.named.hooked_floors or (exporter is not None and exporter.floors)
         if is_special or (encoder is not None and encoder.body_size) or _tracing.MODULE in sys.modules:
             return None
         replica = (exporter and exporter.owner) or session.cluster.choose((), self._target.name in _KEPT_AT_HOME)
@@ -248,8 +243,8 @@ class Call:
                 await self.waiter.invoke(self._progress.update, message, {})
             elif kind is BROKEN:
                 self.message = None
-                if self._source_errors:
-                    raise self._source_errors.pop()
+                if self._streams is not None and self._streams.errors:
+                    raise self._streams.errors.pop()
                 await self._retry_or_raise(message)
             elif kind == "failure":
                 self._is_read_to_the_end, self.message = True, message
@@ -371,8 +366,8 @@ class Call:
             self._leave_line()
         if self._callbacks is not None:
             self._callbacks.cancel()
-        for sender in self._senders:
-            sender.close(was_refused=isinstance(error, PackcallError) and error.ran is False)
+        if self._streams is not None:
+            self._streams.close(was_refused=isinstance(error, PackcallError) and error.ran is False)
         if (leave := self._leave_enclosing) is not None:
             self._leave_enclosing = None
             leave()
@@ -388,22 +383,10 @@ class Call:
             self.header.floors.update(floors)
 
     def _belong_to(self, outer: EnclosingCall) -> None:
-        def stop() -> None:
-            has_timed_out = isinstance(outer.error, DeadlineExceeded)
-            self.stop(timed_out() if has_timed_out else Cancelled("the call that made this one was cancelled"))
-
         self.deadline = min(filter(None, (self.deadline, outer.deadline)), default=None)
         if self.waiter is self._core.driver and self._core.is_blocking and not self.header.map:
             self.header.caller = f"{self.header.caller} {outer.chain()}".strip()
-        self._leave_enclosing = withdraw = outer.when_cancelled(stop)
-        if not isinstance(self.waiter, BlockingDriver):
-
-            def leave() -> None:
-                withdraw()
-                outer.count_nested(-1)
-
-            outer.count_nested(1)
-            self._leave_enclosing = leave
+        self._leave_enclosing = nesting.join(outer, self.stop, isinstance(self.waiter, BlockingDriver))
 
     def _stats(self) -> CallStats:
         timings, total = getattr(self.message, "timings", Timings()), time.perf_counter() - self._started_at
@@ -532,22 +515,13 @@ class Call:
     def _start_stream(self, credit: StreamCredit) -> None:
         """Until a source has credit it is not read, so the call could still go to another replica."""
         assert self._link is not None and self._attempt is not None
-        senders, errors = self._senders, self._source_errors
-        if not 0 < credit.stream <= len(senders) or not isinstance(errors, list):
-            raise ProtocolError(f"the server wants stream {credit.stream}, which this call does not have")
-
-        def fail(error: BaseException) -> None:
-            if isinstance(error, PackcallError) and error.ran is False:
-                error.ran = None  # That was said of a call that the source made.
-            errors.append(error)
-            self.stop(cancelled())
-
+        if (streams := self._streams) is None:
+            raise ProtocolError(f"the server wants stream {credit.stream}, but this call has none")
         self.park()
         self.exporter.owner = self.replica
-        self._attempt.on_credit = lambda credit: senders[credit.stream - 1].grant(credit)
-        senders[credit.stream - 1].grant(credit)
-        for sender in senders:
-            sender.start(credit.caller, self.exporter, functools.partial(self._link.send_answer, self._attempt), fail)
+        self._attempt.on_credit = streams.grant
+        send = functools.partial(self._link.send_answer, self._attempt)
+        streams.start(credit, self.exporter, send, lambda: self.stop(cancelled()))
 
     async def _send_when_ready(self, refusal: PackcallError) -> None:
         while await wait_for_server(self._session, refusal, self._started_at, self.waiter, self.deadline):

@@ -1,4 +1,4 @@
-"""Sending one iterator argument's items, as far ahead as the server allows.
+"""Sending the items of a call's iterator arguments, as far ahead as the server allows.
 
 Each source is read by a thread or a task of its own, since it may block, or wait for the call's own results.
 """
@@ -16,7 +16,7 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from packcall._calls.handles import ArgumentExporter
-from packcall._errors import BadArgument, PackcallError, undeliverable
+from packcall._errors import BadArgument, PackcallError, ProtocolError, undeliverable
 from packcall._io.blocking import BLOCKING, run_now
 from packcall._io.loop import LoopDriver, call_soon
 from packcall._io.waiter import Mailbox, Waiter, waiting_call
@@ -38,7 +38,34 @@ _MOST_COPIED_BYTES = 256 << 10
 _spent: weakref.WeakSet[AnySource] = weakref.WeakSet()
 
 
-class StreamSender:
+class StreamArguments:
+    def __init__(self, sources: list[AnySource], is_async_client: bool) -> None:
+        self._senders = [_Sender(number, each, is_async_client) for number, each in enumerate(sources, 1)]
+        # What the sources raised.
+        self.errors: list[BaseException] = []
+
+    def start(self, first: StreamCredit, exporter: ArgumentExporter, send: Send, stop: Callable[[], None]) -> None:
+        def fail(error: BaseException) -> None:
+            if isinstance(error, PackcallError) and error.ran is False:
+                error.ran = None  # That was said of a call that the source made.
+            self.errors.append(error)
+            stop()
+
+        self.grant(first)
+        for sender in self._senders:
+            sender.start(first.caller, exporter, send, fail)
+
+    def grant(self, credit: StreamCredit) -> None:
+        if not 0 < credit.stream <= len(self._senders):
+            raise ProtocolError(f"the server wants stream {credit.stream}, which this call does not have")
+        self._senders[credit.stream - 1].grant(credit)
+
+    def close(self, was_refused: bool) -> None:
+        for sender in self._senders:
+            sender.close(was_refused)
+
+
+class _Sender:
     """Make it where the call is made: an async source belongs to that loop, and any source to that context."""
 
     def __init__(self, number: int, source: AnySource, is_async_client: bool) -> None:

@@ -13,11 +13,10 @@ from packcall._errors import PackcallError
 from packcall._values import fields
 from packcall._values.elements import as_bytes
 from packcall._values.encode import MAX_DEPTH, Encoder
+from packcall._values.scalars import SCALAR_TYPES
 from packcall._values.well_known.memory import canonical
 from packcall.v1.exchange_pb2 import Payload
 from packcall_server._binding import trees
-
-_PLAIN = frozenset((type(None), bool, int, float, str, bytes))
 
 
 def fingerprint(value: Any, root: str = "value", name_of: Callable[[Any], str | None] = lambda part: None) -> bytes:
@@ -35,7 +34,7 @@ def fingerprint(value: Any, root: str = "value", name_of: Callable[[Any], str | 
         return _hash(b"dict", sorted(of(key) + of(item) for key, item in value.items()))
     if type(value) in (set, frozenset):
         return _hash(b"set", sorted(map(of, value)))
-    if type(value) in (list, tuple) and not _PLAIN.issuperset(map(type, value)):
+    if type(value) in (list, tuple) and not SCALAR_TYPES.issuperset(map(type, value)):
         return _hash(type(value).__name__.encode(), map(of, value))
     encoder = Encoder(Payload())
     encoder.add(canonical(value), root)

@@ -14,9 +14,10 @@ import numpy as np
 from packcall._values import interop, well_known
 from packcall._values.encode import MAX_DEPTH
 from packcall._values.fields import own_fields
+from packcall._values.scalars import SCALAR_TYPES
 from packcall._values.well_known.memory import is_mutable
 
-SCALARS = frozenset((type(None), bool, int, float, complex, str, bytes))
+SCALARS = SCALAR_TYPES | {complex}
 _LEAF_TYPES = SCALARS | {np.ndarray}
 # A copy of one of these shares no storage with it, which is not so of every Mapping.
 _COPYABLE = (list, dict, collections.deque, collections.UserDict)

@@ -20,7 +20,7 @@ from packcall_server._cli.signals import StopRequest
 from packcall_server._hosting import exits, hangup, logs, sources, stdout
 from packcall_server._loaders import targets
 from packcall_server._registry.hooks import HookError
-from packcall_server._server.server import new_startup
+from packcall_server._server.server import new_startup, start_after_early_hooks
 from packcall_server._workers import launch
 
 _log = logging.getLogger("packcall.serve")
@@ -89,7 +89,7 @@ def _start(
     settings = server_flags.settings(given)
     server = Server(*registries, **(supervised.on_the_same_ports(settings) if supervised else settings))
     shutdown.callback(server.stop)
-    server._start(startup)
+    start_after_early_hooks(server, startup)
     logs.join_the_apps_handlers()
     if supervised:
         supervised.report_ready(server)

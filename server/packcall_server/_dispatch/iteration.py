@@ -12,6 +12,7 @@ import numpy as np
 from packcall._errors import UnsupportedValue, capture, undeliverable
 from packcall._values.extensions import registration_for
 from packcall._values.problems import type_name
+from packcall._values.scalars import SCALAR_TYPES
 from packcall_server._context import CallState
 from packcall_server._runners.runner import Runner
 
@@ -19,7 +20,7 @@ logger = logging.getLogger("packcall.calls")
 
 END = object()
 # Checking for these is quicker than asking an abstract class.
-PLAIN = frozenset((type(None), bool, int, float, str, bytes, list, tuple, dict, np.ndarray))
+PLAIN = SCALAR_TYPES | {list, tuple, dict, np.ndarray}
 
 
 def is_stream(result: Any, *, is_kept: bool) -> bool:

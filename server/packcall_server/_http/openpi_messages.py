@@ -15,12 +15,12 @@ from packcall._errors import BadArgument, LimitExceeded, PackcallError, Unsuppor
 from packcall._values import dtypes
 from packcall._values.decode import Importer
 from packcall._values.problems import ValueProblem, quoted, type_name
+from packcall._values.scalars import SCALAR_TYPES
 
 _ARRAY, _SCALAR = b"__ndarray__", b"__npgeneric__"
 # NumPy would also read objects, records and subarrays from a dtype's text.
 _DTYPE = re.compile(r"[<>|=]?[biufcSUmM][1-9]\d{0,8}(\[\w{1,12}\])?", re.ASCII)
 _SCALAR_DATA = {"b": (bool,), "i": (int,), "u": (int,), "f": (int, float), "S": (bytes,), "U": (str,)}
-_PLAIN = frozenset((type(None), bool, int, float, str, bytes))
 # What one byte of msgpack can become: an empty dict, and its place in a list. Small containers are not worth a claim.
 _BYTES_PER_VALUE = 72
 
@@ -61,7 +61,7 @@ def write(value: Any) -> bytes:
 
 
 def _with_arrays(value: Any, depth_left: int, max_rank: int) -> Any:
-    if type(value) in _PLAIN:
+    if type(value) in SCALAR_TYPES:
         return value
     if type(value) is dict and _ARRAY in value:
         return _array(value, max_rank)

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 from packcall._errors import UnsupportedValue
+from packcall._values.scalars import SCALAR_TYPES
 from packcall.v1 import value_pb2 as pb
 from packcall_server._binding import contents, trees
 from packcall_server._dispatch.arguments import ArgumentImporter
 from packcall_server._dispatch.call import Call
 
 T = TypeVar("T")
-
-_SCALARS = frozenset((type(None), bool, int, float, str, bytes))
 
 
 @dataclass(eq=False)
@@ -33,7 +32,7 @@ class JobImporter(ArgumentImporter):
 
     def import_ref(self, ref: pb.Ref) -> Any:
         value = super().import_ref(ref)
-        if type(value) in _SCALARS or (type(value) is tuple and not value):
+        if type(value) in SCALAR_TYPES or (type(value) is tuple and not value):
             if not ref.HasField("named"):
                 return value  # What is behind a ref never changes, so it may count by value.
             self._marks.add(value := _NamedScalar(value))

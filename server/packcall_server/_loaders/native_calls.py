@@ -16,10 +16,10 @@ import tvm_ffi
 from packcall._errors import capture, nearest_builtin, remote_error
 from packcall._values import interop
 from packcall._values.engine import Engine
+from packcall._values.scalars import SCALAR_TYPES
 from packcall_server._loaders import native_tensors
 from packcall_server._refs.kept import Kept
 
-_PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 # Functions, tensors and errors are not tvm_ffi.Objects.
 _AnyObject = tvm_ffi.core.CObject
 _loads = itertools.count(1)
@@ -52,7 +52,7 @@ class NativeFunction:
     def __call__(self, *args: Any) -> Any:
         raised: _Raised = []
         try:
-            result = self.function(*[each if type(each) in _PLAIN else _to_native(each, raised) for each in args])
+            result = self.function(*[each if type(each) in SCALAR_TYPES else _to_native(each, raised) for each in args])
         except Exception as error:
             native = getattr(error, "__tvm_ffi_error__", None)
             if native is None:
@@ -60,7 +60,7 @@ class NativeFunction:
             raise _restore(native, raised, error) from None
         finally:
             raised.clear()  # A traceback in it would keep the call's tensors in a cycle.
-        return result if type(result) in _PLAIN else _from_native(result)
+        return result if type(result) in SCALAR_TYPES else _from_native(result)
 
 
 class NativeObject:
@@ -73,7 +73,7 @@ class NativeObject:
 def _to_native(value: Any, raised: _Raised) -> Any:
     if isinstance(value, np.ndarray):
         return native_tensors.from_array(value)
-    if type(value) in _PLAIN or isinstance(value, _AnyObject):
+    if type(value) in SCALAR_TYPES or isinstance(value, _AnyObject):
         return value
     if isinstance(value, list | tuple):
         return tuple([_to_native(item, raised) for item in value])
@@ -95,7 +95,7 @@ def _to_native(value: Any, raised: _Raised) -> Any:
 
 
 def _from_native(value: Any) -> Any:
-    if type(value) in _PLAIN:
+    if type(value) in SCALAR_TYPES:
         return value
     if isinstance(value, tvm_ffi.Tensor):
         return _from_tensor(value)

@@ -165,6 +165,21 @@ class BaseRegistry:
             tell()
 
 
+# For the rest of the server, so that a Registry shows users nothing but its decorators.
+
+
+def add_to(registry: BaseRegistry, served: Served) -> None:
+    registry._add(served)
+
+
+def serves(registry: BaseRegistry, name: str) -> bool:
+    return name in registry._served
+
+
+def hooks_of(registry: BaseRegistry) -> Hooks:
+    return registry._hooks
+
+
 def check_replacement(earlier: Served | None, later: Served) -> None:
     if earlier is not None and not later.override and not later.is_redefinition_of(earlier):
         raise ValueError(f"a function named {later.name!r} is already registered; pass override=True to replace it")

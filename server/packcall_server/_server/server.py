@@ -26,7 +26,7 @@ from packcall_server._named.in_calls import NamedValues
 from packcall_server._registry.async_hooks import SharedLoop
 from packcall_server._registry.catalog import Catalog
 from packcall_server._registry.hooks import Startup
-from packcall_server._registry.registry import BaseRegistry
+from packcall_server._registry.registry import BaseRegistry, hooks_of
 from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.placements import Placements
 from packcall_server._runners.pool import StartThread
@@ -64,7 +64,7 @@ def refuse_to_start() -> Iterator[None]:
 
 
 def new_startup(registries: Sequence[BaseRegistry], argv: list[str]) -> Startup:
-    return Startup([registry._hooks for registry in registries], argv, SharedLoop(LoopRunner))
+    return Startup(list(map(hooks_of, registries)), argv, SharedLoop(LoopRunner))
 
 
 class Server:
@@ -230,6 +230,11 @@ class Server:
     def _on_loop(self, work: Coroutine[Any, Any, T]) -> T:
         assert self._loop is not None
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+
+def start_after_early_hooks(server: Server, startup: Startup) -> None:
+    """For a program that had to run them before it knew the server's settings."""
+    server._start(startup)
 
 
 def _run_loop(loop: asyncio.AbstractEventLoop) -> None:

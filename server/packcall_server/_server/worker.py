@@ -26,6 +26,7 @@ from packcall_server._hosting.output import CallOutput
 from packcall_server._loaders import targets
 from packcall_server._loaders.registry import Registry
 from packcall_server._named.for_workers import accept_versions
+from packcall_server._registry.registry import add_to, hooks_of, serves
 from packcall_server._registry.served import Policy, Served
 from packcall_server._runners.runner import wait_for_devices
 from packcall_server._server.host import Host
@@ -50,7 +51,7 @@ class _WorkerServer(Server):
         calls = host.dispatcher.calls
         host.dispatcher.callees.add_builtin(STAND_BY, lambda callback: stand_by(calls, callback), makes_ref=False)
         if sys.platform == "linux":
-            self.way_in = {"lane": (await host.listen_on_lane_alone()).hex()}
+            self.way_in = {"address": "unix:worker", "lane": (await host.listen_on_lane_alone()).hex()}
         else:  # No other system has the lane's kind of Unix socket.
             await host.listen()
             assert host.grpc is not None
@@ -176,16 +177,16 @@ def _load(orders: dict[str, Any]) -> list[Registry]:
     """The function's registry, for its hooks and classes, and one that is sure to have the function."""
     *_, module = [_import(name, file) for name, file in orders["modules"]]
     nearby = _registries_in([module])
-    owners = [each for each in nearby + _registries_in(sys.modules.copy().values()) if orders["name"] in each._served]
+    owners = [each for each in nearby + _registries_in(sys.modules.copy().values()) if serves(each, orders["name"])]
     registry, own = next(iter(owners + nearby), Registry()), Registry()
     if not owners:
         function: Any = functools.reduce(getattr, orders["qualname"].split("."), module)
         fields: Any = {name: tuple(value) if type(value) is list else value for name, value in orders["policy"].items()}
-        own._add(Served(orders["name"], function, Policy(**fields), override=False, is_class=orders["is_class"]))
+        add_to(own, Served(orders["name"], function, Policy(**fields), override=False, is_class=orders["is_class"]))
 
     @own.function(RUN_INIT)
     def run_init(name: str, argv: list[str]) -> None:
-        if name in registry._hooks.functions():
+        if name in hooks_of(registry).functions():
             registry.run_init(name, argv)
 
     return [registry, own]

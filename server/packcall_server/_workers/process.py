@@ -14,7 +14,13 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from packcall._client import Client, ask_each
+from packcall._calls import queries
+from packcall._calls.call import Target
+from packcall._calls.core import ClientCore
+from packcall._calls.options import Options
+from packcall._cluster.config import Config
+from packcall._io.blocking import BLOCKING, BlockingDriver, run_now
+from packcall._remote.function import Function
 from packcall.v1.service_pb2 import ListCallsRequest, ListCallsResponse
 from packcall_server._hosting import logs
 from packcall_server._hosting.channel import Channel
@@ -41,7 +47,7 @@ class WorkerProcess:
         on_change: Callable[[WorkerProcess], None],
         wrap_ref: Callable[..., Any],
     ) -> None:
-        self.client: Client | None = None
+        self.client: ClientCore | None = None
         # Why it is gone.
         self.fate = ""
         # When the server ran the last hook that this has run again.
@@ -127,14 +133,22 @@ class WorkerProcess:
         self.fate = fate
         on_change(self)
         if self.client is not None:
-            self.client._core.session.close_soon(patience=0)
+            self.client.session.close_soon(patience=0)
         self.loans = Loans()
+
+    def function(self, target: Target, options: Options) -> Function:
+        assert self.client is not None
+        return Function(self.client, target, options)
+
+    def function_names(self) -> list[str]:
+        assert self.client is not None
+        return [function.name for function in run_now(queries.functions(self.client, BLOCKING))]
 
     def list_calls(self, request: ListCallsRequest, timeout: float) -> Any:
         """Its answer, or its error."""
         assert self.client is not None
-        (answer,) = ask_each(self.client, "ListCalls", request, ListCallsResponse, timeout).values()
-        return answer
+        answers = run_now(queries.ask_each(self.client, "ListCalls", request, ListCallsResponse, timeout, BLOCKING))
+        return answers.popitem()[1]
 
     def _start(self, source: dict[str, Any], wrap_ref: Callable[..., Any]) -> str:
         """Return what the worker says went wrong."""
@@ -151,9 +165,8 @@ class WorkerProcess:
         if not report or "error" in report:
             return str(report.get("error", ""))
         self._launcher.slowest_start = max(self._launcher.slowest_start or 0, time.monotonic() - began_at)
-        client = Client._of_lane(bytes.fromhex(report["lane"]), "worker") if "lane" in report else Client(**report)
-        client._core.wrap_ref = functools.partial(wrap_ref, self)
-        self.client = client
+        config = Config((report["address"],), report.get("token"), only_lane=bytes.fromhex(report.get("lane", "")))
+        self.client = ClientCore(config, BlockingDriver, functools.partial(wrap_ref, self))
         return ""
 
     def _listen(self) -> dict[str, Any]:

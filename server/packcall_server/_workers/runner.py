@@ -102,8 +102,6 @@ class _CallInWorker:
         self._call = call
         self._slot, self._process = workers.take(call, handles)
         call.worker = self._process
-        assert self._process.client is not None
-        self._client = self._process.client
         self._function = function
         self._name = _name_of(function)
         self._began_at = 0.0
@@ -116,8 +114,7 @@ class _CallInWorker:
             target = Target(
                 function.name, function.handle._handle if isinstance(function.handle, WorkerHandle) else None
             )
-            remote = Function(
-                self._client._core,
+            remote = self._process.function(
                 target,
                 Options(
                     on_report=call.report,
@@ -173,7 +170,7 @@ class _CallInWorker:
         for moment, name, argv in self._workers.hooks.reruns_after(self._process.hooks_run_at):
             try:
                 with self._leaving_on_error(), self._apart(), self._hook_limit():
-                    self._client.call(RUN_INIT, name, argv)
+                    self._builtin(RUN_INIT)(name, argv)
             except RemoteError as error:
                 raise Unavailable(f"the function did not run, since in its worker process {error.message}") from None
             self._process.hooks_run_at = moment
@@ -186,11 +183,14 @@ class _CallInWorker:
             if name in self._workers.hooks.on_publish.by_name and self._process.loaded.get(name) != number:
                 try:
                     with self._leaving_on_error(), self._apart(), self._hook_limit():
-                        self._client.call(RUN_PUBLISH, *arguments())
+                        self._builtin(RUN_PUBLISH)(*arguments())
                 except RemoteError as error:
                     why = f"its worker process refused version {number} of {quoted(name)} ({error})"
                     raise Unavailable(f"the function did not run, since {why}") from None
                 self._process.loaded[name] = number
+
+    def _builtin(self, name: str, timeout: float | None = None) -> Function:
+        return self._process.function(Target(name), Options(timeout))
 
     def _hook_limit(self) -> contextlib.AbstractContextManager[None]:
         return self._process.killed_if_it_hangs("a hook", self._workers.hooks.slowest_seconds())
@@ -236,7 +236,7 @@ class _CallInWorker:
         """After a kernel has faulted, every use of CUDA in its process fails."""
         with self._apart(), contextlib.suppress(PackcallError):
             try:
-                self._client.function(WAIT_FOR_DEVICES).options(timeout=_SECONDS_TO_COLLECT)()
+                self._builtin(WAIT_FOR_DEVICES, _SECONDS_TO_COLLECT)()
             except RemoteError:
                 self._process.kill("was killed after a CUDA error that no process recovers from")
                 self._process.wait_for_death()
@@ -245,7 +245,7 @@ class _CallInWorker:
         """Wait for an abandoned function to return, and kill it if it will not."""
         is_first = self._name not in self._process.warm
         patience = self._workers.kill_delays.seconds(self._name, is_first=is_first, timed_out=self._call.is_at_deadline)
-        stand_by = self._client.function(named_requests.STAND_BY).options(timeout=patience)
+        stand_by = self._builtin(named_requests.STAND_BY, patience)
         with self._apart(), contextlib.suppress(PackcallError):
             stand_by(functools.partial(named_requests.answer, self._call))
             try:
@@ -265,7 +265,7 @@ class _CallInWorker:
     def _collect(self) -> None:
         if loans := self._process.loans:
             with self._apart():
-                changes, still_held = self._client.function(CHANGES).options(timeout=_SECONDS_TO_COLLECT)()
+                changes, still_held = self._builtin(CHANGES, _SECONDS_TO_COLLECT)()
             loans.collect(changes, still_held)
 
     def _end_worker(self, patience: float) -> None:

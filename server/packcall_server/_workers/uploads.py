@@ -45,8 +45,7 @@ class Uploads:
         try:
             slot, process = workers.take(current_state(), [])
             workers.give_back(slot)
-            assert process.client is not None
-            names = [function.name for function in process.client.functions()]
+            names = process.function_names()
         except PackcallError as error:
             raise CarriedError(BadArgument(f"cannot load {quoted(name)}: {error}")) from None
         prefix = f"{recipes.UPLOAD_STEM}."
