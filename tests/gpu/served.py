@@ -1,7 +1,5 @@
 """Functions that work on CUDA tensors, in a server and in its workers."""
 
-import os
-
 import numpy as np
 import torch
 
@@ -109,11 +107,6 @@ def project(x: torch.Tensor, weights: torch.Tensor):
     return {"y": y, "rows": torch.full((len(y),), len(y), device="cuda")}
 
 
-@app.function(batch=8, batch_wait=0.2, rows=("x",))
-def late_rows(x):
-    return late_on_a_side_stream()[: len(x)]
-
-
 @app.function
 def from_library(library: str):
     if library == "cupy":
@@ -129,17 +122,6 @@ def from_library(library: str):
 def increment_in_a_worker(tensor: torch.Tensor):
     tensor += 1
     return tensor.cuda() * 2
-
-
-@app.function(process=True, concurrency=1)
-def fail_an_assertion_on_the_device(fails: bool):
-    return torch.ones(2, device="cuda")[torch.tensor([5 if fails else 0], device="cuda")].item()
-
-
-@app.function(process=True, concurrency=1)
-def allocate_in_a_worker(size: int):
-    torch.empty(size, device="cuda")
-    return os.getpid()
 
 
 @app.function

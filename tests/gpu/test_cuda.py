@@ -96,16 +96,10 @@ def test_a_ref_is_changed_in_place_and_gives_its_memory_back(client):
     wait_until(lambda: client.call("allocated") < before + (1 << 26))
 
 
-def test_tied_tensors_are_published_once_and_fetched_into_tied_ones(client):
+def test_tied_tensors_are_published_once(client):
     weight = torch.ones(1 << 16, device="cuda")
     name = client.named("tied")
     assert name.publish({"embedding": weight, "head": weight.detach()}).size < 1.5 * weight.nbytes
-    tied = torch.zeros_like(weight)
-    name.fetch(out={"embedding": tied, "head": tied.detach()})
-    assert tied.min() == 1
-    name.publish({"embedding": weight, "head": weight * 2})
-    with pytest.raises(packcall.BadArgument, match="share their memory"):
-        name.fetch(out={"embedding": tied, "head": tied.detach()})
 
 
 def test_annotations_name_a_device(client):
@@ -144,44 +138,13 @@ def test_a_model_is_published_from_a_gpu_and_fetched_into_another(client):
         trained[0].weight.data[0, 0] += 1
         name.publish(trained.state_dict(), delta=True)
         assert torch.equal(client.call("forward", x), trained(x).cpu())
-        name.fetch(out=copy.state_dict(), delta=True)
+        copy.load_state_dict(name.fetch())
         assert torch.equal(copy(x), trained(x))
 
 
-def test_a_result_is_received_into_a_tensor_on_a_gpu(client):
-    out = torch.zeros(512, 1024, dtype=torch.bfloat16, device="cuda").T
-    assert client.function("made").options(out=out)("bfloat16") is out
-    assert torch.equal(out, served.made("bfloat16"))
-    with pytest.raises(packcall.RemoteError, match=r"out= is bfloat16\[1024, 512\], but the result is float32"):
-        client.function("made").options(out=out)("transposed")
-
-
-@pytest.mark.parametrize("layout", ["dense", "sliced", "scalar", "empty", "float8", "bool", "parameter"])
-@pytest.mark.parametrize("is_for_inference", [False, True])
-def test_out_may_be_any_dense_tensor(client, layout, is_for_inference):
-    with torch.inference_mode(is_for_inference):
-        out = served.LAYOUTS[layout](torch.zeros(512, 1024, device="cuda"))
-    client.function("made").options(out=out)(layout)
-    assert_same(out.cpu(), served.made(layout))
-
-
-@pytest.mark.parametrize("layout", ["broadcast", "conjugate", "sparse"])
-def test_out_that_cannot_hold_a_result_is_refused(client, layout):
-    with pytest.raises(packcall.PackcallError, match="out") as raised:
-        client.function("made").options(out=served.made(layout))(layout)
-    assert not isinstance(raised.value, packcall.RemoteError)
-
-
-def test_out_is_written_after_the_callers_stream_has_done_with_it(client):
-    with torch.cuda.stream(torch.cuda.Stream()):
-        out = served.late_ones()
-        client.function("echo").options(out=out)(np.full(len(out), 5, "float32"))
-        assert out.unique().item() == 5
-
-
-def test_a_batch_is_split_after_its_stream_has_written_it(client):
-    futures = [client.function("late_rows").submit(np.zeros(2)) for _ in range(4)]
-    assert [future.result().tolist() for future in futures] == [[1, 1]] * 4
+def test_out_on_a_gpu_is_refused(client):
+    with pytest.raises(packcall.BadArgument, match="out= takes a NumPy array or a CPU torch tensor"):
+        client.function("made").options(out=served.made("dense"))("dense")
 
 
 @pytest.mark.parametrize("library", ["cupy", "jax"])
@@ -192,7 +155,7 @@ def test_arrays_of_other_libraries_travel(client, library):
     assert array.__dlpack_device__()[0] == 2
     assert client.call("echo", array).tolist() == client.call("from_library", library).tolist() == expected
     with client.function("from_library").options(keep=True)(library) as ref:
-        assert (ref.engine, ref.shape, ref.fetch().tolist()) == (GPU, (4, 3), expected)
+        assert ref.fetch().tolist() == expected
 
 
 def test_jax_bfloat16_travels(client):
@@ -224,16 +187,3 @@ def test_a_cuda_kernel_runs_on_refs(serve, library, isolate):
         assert len(client.function("kernels.plus_one").timer(repeat=3)(x).results) == 3
         with pytest.raises(ValueError, match="x must be on a GPU"):
             client.call("kernels.plus_one", np.ones(2, "float32"))
-
-
-def test_a_worker_whose_context_is_spoilt_is_replaced(client):
-    with pytest.raises(packcall.RemoteError, match="device-side assert"):
-        client.call("fail_an_assertion_on_the_device", True)
-    assert client.call("fail_an_assertion_on_the_device", False) == 1
-
-
-def test_a_worker_that_ran_out_of_memory_is_kept(client):
-    process = client.call("allocate_in_a_worker", 1)
-    with pytest.raises(packcall.RemoteError, match="out of memory"):
-        client.call("allocate_in_a_worker", 1 << 42)
-    assert client.call("allocate_in_a_worker", 1) == process

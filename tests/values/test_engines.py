@@ -66,7 +66,7 @@ def test_the_cpu_is_always_listed(client):
     assert cpu.name
 
 
-@pytest.mark.skipif(engines.torch_may_find_a_gpu(), reason="this machine has a GPU driver")
+@pytest.mark.skipif(engines._torch_may_find_a_gpu(), reason="this machine has a GPU driver")
 def test_a_machine_without_a_gpu_lists_its_engines_without_importing_torch():
     program = (
         "import sys, packcall_server._hosting.engines as e; assert e.list_engines() and not sys.modules.get('torch')"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from typing import Any
 
@@ -11,25 +10,21 @@ import numpy as np
 from packcall._errors import BadArgument, Cancelled, undeliverable
 from packcall._values import dtypes, interop
 from packcall._values.elements import Array
+from packcall._values.engine import CPU
 from packcall._values.problems import ValueProblem, type_name
 from packcall.v1.exchange_pb2 import Payload
 
 
 class Destination:
     def __init__(self, out: Any) -> None:
-        if not (isinstance(out, np.ndarray) or (interop.is_torch(out) and (out.is_cpu or out.is_cuda))):
-            raise BadArgument(f"out= takes a NumPy array or a CPU or CUDA torch tensor, not {type_name(out)}")
-        self._is_on_gpu = interop.is_torch(out) and out.is_cuda and not (interop.is_sparse_torch(out) or out.is_nested)
+        if not (isinstance(out, np.ndarray) or (interop.is_torch(out) and interop.engine_of(out) == CPU)):
+            raise BadArgument(f"out= takes a NumPy array or a CPU torch tensor, not {type_name(out)}")
         try:
-            # The tensor's own memory; or for one on a GPU, an array like it from which it is copied.
-            self.array = np.empty(out.shape, interop.as_dtype(out.dtype)) if self._is_on_gpu else interop.to_numpy(out)
+            self._array = interop.to_numpy(out)
         except ValueProblem as problem:
             raise problem.at("out") from None
-        strides = out.stride() if self._is_on_gpu else self.array.strides
-        if not self.array.flags.writeable:
+        if not self._array.flags.writeable:
             raise BadArgument("out= is read-only")
-        if self.array.size and any(stride == 0 and size > 1 for stride, size in zip(strides, out.shape, strict=True)):
-            raise BadArgument("out= has an expanded tensor, whose elements share their memory")
         if interop.is_torch(out) and (out.is_conj() or out.is_neg()):
             raise BadArgument("out= is a conjugated or negated view, so its memory is not its values")
         interop.tell_autograd(out)  # A call that fails may have written a part.
@@ -44,7 +39,7 @@ class Destination:
 
     def bytes_for(self, payload: Payload) -> Array | None:
         """The array's memory, if the payload's body is exactly what belongs there."""
-        array = self.array
+        array = self._array
         is_plain = array.flags.c_contiguous and dtypes.is_number(array.dtype) and dtypes.element_bits(array.dtype) >= 8
         if not is_plain or len(payload.values) != 1 or not payload.values[0].HasField("tensor"):
             return None
@@ -56,7 +51,7 @@ class Destination:
         return array.ravel().view(np.uint8) if fits else None
 
     def fill(self, result: Any) -> Any:
-        array = self.array
+        array = self._array
         received = interop.to_numpy(result) if interop.is_torch(result) else result
         is_array = isinstance(received, np.ndarray)
         if not is_array or received.dtype != dtypes.native(array.dtype) or received.shape != array.shape:
@@ -67,9 +62,5 @@ class Destination:
                 raise Cancelled("the call was cancelled")
             if not np.may_share_memory(array, received):
                 array[...] = received
-            if self._is_on_gpu:
-                interop.wait_for_device(self._out)
-                with sys.modules["torch"].inference_mode():  # The one mode in which any tensor may be written.
-                    self._out.copy_(interop.to_torch(array))
         interop.tell_autograd(self._out)
         return self._out

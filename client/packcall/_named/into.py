@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from packcall._calls.destination import Destination
@@ -48,10 +48,6 @@ def memory_in(
         _match(out, root, found, may_have_more)
     except ValueProblem as problem:
         raise BadArgument(problem.describe("out")) from None
-    hashes_at: dict[Hashable, list[bytes]] = {}
-    for target in found:
-        if target.span and hashes_at.setdefault(_place(target), hashes[target.span]) != hashes[target.span]:
-            raise BadArgument("two tensors of out= share their memory, and the version has a value for each")
     # Runs of tensors whose addresses overlap.
     runs: list[list[_Target]] = []
     end = 0
@@ -62,9 +58,12 @@ def memory_in(
         end = max(end, high)
     direct = []
     for first, *others in runs:
+        twins = [each for each in others if each.array.__array_interface__ == first.array.__array_interface__]
         assert first.span is not None
+        if any(each.span and hashes[each.span] != hashes[first.span] for each in twins):
+            raise BadArgument("two tensors of out= share their memory, and the version has a value for each")
         # Other overlaps are filled at the end, in the value's order, as `load_state_dict` does it.
-        if first.memory is not None and all(_place(each) == _place(first) for each in others):
+        if first.memory is not None and len(twins) == len(others):
             direct.append((first.span, first.memory))
     for target in found:
         interop.tell_autograd(target.tensor)
@@ -119,18 +118,13 @@ def _match_tensor(out: Any, message: pb.Value, found: list[_Target]) -> None:
     dtype, shape = dtypes.read_dtype(message.tensor.dtype), list(message.tensor.shape)
     if not interop.is_tensor(out):
         raise ValueProblem(f"no tensor for the value's {dtype}{shape}")
-    destination = Destination(out)
-    array = destination.array
+    destination, array = Destination(out), interop.to_numpy(out)
     if dtypes.native(array.dtype) != dtype or list(array.shape) != shape:
         raise ValueProblem(f"{array.dtype}{list(array.shape)} where the value has {dtype}{shape}")
+    if any(stride == 0 and size > 1 for stride, size in zip(array.strides, shape, strict=True)) and array.size:
+        raise ValueProblem("an expanded tensor, whose elements share their memory,")
     span = span_of(message.tensor.segment) if message.tensor.HasField("segment") else None
     found.append(_Target(out, array, span, destination.bytes_for(Payload(values=[message]))))
-
-
-def _place(target: _Target) -> Hashable:
-    """What is equal for tied tensors."""
-    on_device = interop.is_torch(target.tensor) and interop.place_if_copied(target.tensor)
-    return on_device or str(target.array.__array_interface__)
 
 
 def _bounds(array: Array) -> tuple[int, int]:

@@ -49,7 +49,7 @@ def place(value: Any, engine: Engine) -> Any:
 def _present() -> dict[Engine, tuple[str, int]]:
     engines = {CPU: (_cpu_name(), _resources.memory_bytes())}
     # Importing torch takes seconds, so a machine with no GPU driver is spared it.
-    if "torch" in sys.modules or torch_may_find_a_gpu():
+    if "torch" in sys.modules or _torch_may_find_a_gpu():
         try:
             cuda = importlib.import_module("torch").cuda
         except (ImportError, OSError):
@@ -61,7 +61,7 @@ def _present() -> dict[Engine, tuple[str, int]]:
 
 
 @functools.cache
-def torch_may_find_a_gpu() -> bool:
+def _torch_may_find_a_gpu() -> bool:
     has_driver = any(map(os.path.exists, _GPU_DEVICE_FILES)) or shutil.which("nvidia-smi") is not None
     return has_driver and importlib.util.find_spec("torch") is not None
 

@@ -85,7 +85,7 @@ class Runner(abc.ABC):
         while len(seconds) <= repeat and not call.cancelled:
             started = time.perf_counter()
             result = await self.invoke(call, function, args, kwargs)
-            wait_for_devices()
+            _wait_for_devices()
             seconds.append(time.perf_counter() - started)
             discard(result)
             del result
@@ -125,7 +125,7 @@ class Placement:
         return tuple(gate for gate in (self.gate, self.threads if on_thread else None) if gate is not None)
 
 
-def wait_for_devices() -> None:
+def _wait_for_devices() -> None:
     torch = sys.modules.get("torch")
     if torch is not None and torch.cuda.is_initialized():
         torch.cuda.synchronize()

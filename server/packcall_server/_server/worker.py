@@ -28,12 +28,11 @@ from packcall_server._loaders.registry import Registry
 from packcall_server._named.for_workers import accept_versions
 from packcall_server._registry.registry import add_to, hooks_of, serves
 from packcall_server._registry.served import Policy, Served
-from packcall_server._runners.runner import wait_for_devices
 from packcall_server._server.host import Host
 from packcall_server._server.server import Server, new_startup, refuse_to_start
 from packcall_server._workers.borrowed import Borrowed
 from packcall_server._workers.named_requests import STAND_BY, stand_by
-from packcall_server._workers.recipes import CHANGES, RUN_INIT, RUN_PUBLISH, SCRIPT, WAIT_FOR_DEVICES
+from packcall_server._workers.recipes import CHANGES, RUN_INIT, RUN_PUBLISH, SCRIPT
 
 logger = logging.getLogger("packcall.workers")
 
@@ -114,7 +113,6 @@ def _start(orders: dict[str, Any], channel: Channel) -> _WorkerServer:
     borrowed.register_types()
     accept_versions(orders["lending_key"])
     own.function(CHANGES)(lambda: borrowed.changes())
-    own.function(WAIT_FOR_DEVICES)(wait_for_devices)
     # Other targets' hooks, which do not run here, may have been the ones to consume some arguments.
     own.init("other arguments")(lambda argv: argv.clear())
     server = _WorkerServer(

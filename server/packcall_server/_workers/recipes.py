@@ -20,9 +20,8 @@ UPLOAD_STEM = "uploaded"
 # Functions that every worker of Python code serves.
 RUN_INIT = "(run an init hook)"
 RUN_PUBLISH = "(load a named value)"
-# Those that every worker serves.
+# One that every worker serves.
 CHANGES = "(changes to stored values)"
-WAIT_FOR_DEVICES = "(wait for the devices)"
 # What a worker calls the server's __main__.
 SCRIPT = "__mp_main__"
 

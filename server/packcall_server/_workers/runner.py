@@ -25,7 +25,6 @@ from packcall._remote.function import Function
 from packcall._values.problems import quoted
 from packcall_server._binding import trees
 from packcall_server._context import CallState, CarriedError, running_call
-from packcall_server._hosting import engines
 from packcall_server._refs.remote import RemoteFunction
 from packcall_server._runners.loop import LoopRunner
 from packcall_server._runners.pool import ThreadPool
@@ -34,7 +33,7 @@ from packcall_server._workers import named_requests
 from packcall_server._workers.handles import WorkerHandle
 from packcall_server._workers.loans import Lender
 from packcall_server._workers.pool import WorkerPool
-from packcall_server._workers.recipes import CHANGES, RUN_INIT, RUN_PUBLISH, UPLOAD_STEM, WAIT_FOR_DEVICES
+from packcall_server._workers.recipes import CHANGES, RUN_INIT, RUN_PUBLISH, UPLOAD_STEM
 
 logger = logging.getLogger("packcall.workers")
 
@@ -228,18 +227,7 @@ class _CallInWorker:
         else:
             with contextlib.suppress(PackcallError):
                 self._collect()
-            if engines.torch_may_find_a_gpu():
-                self._end_worker_if_cuda_is_spoilt()
         return None
-
-    def _end_worker_if_cuda_is_spoilt(self) -> None:
-        """After a kernel has faulted, every use of CUDA in its process fails."""
-        with self._apart(), contextlib.suppress(PackcallError):
-            try:
-                self._builtin(WAIT_FOR_DEVICES, _SECONDS_TO_COLLECT)()
-            except RemoteError:
-                self._process.kill("was killed after a CUDA error that no process recovers from")
-                self._process.wait_for_death()
 
     def _settle(self) -> None:
         """Wait for an abandoned function to return, and kill it if it will not."""
