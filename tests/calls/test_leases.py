@@ -225,7 +225,12 @@ async def test_a_server_that_is_behind_gets_one_release_at_a_time():
     for ref in "abc":
         await tick(ref)
     assert asked == [("Release", "a")]
+    await asyncio.sleep(0.05)
     answers.set()
-    await asyncio.sleep(0.001)
-    await tick("d")
+    answered_at = time.monotonic()
+    lease.drop("d")
+    while len(asked) < 2:
+        lease.maintain(ask)
+        await asyncio.sleep(0.001)
     assert asked[1:] == [("Release", "b", "c", "d")]
+    assert time.monotonic() - answered_at > 0.15  # And only after a pause, which follows how slow the first was.

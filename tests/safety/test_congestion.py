@@ -7,6 +7,7 @@ import pytest
 import packcall
 from packcall._cluster import endpoint, replica
 from packcall._cluster.congestion import Congestion, congestion_of
+from packcall._named import servers
 from tests.support import on_link
 
 
@@ -58,3 +59,17 @@ def test_a_map_keeps_to_one_link_while_its_server_is_congested(server, ran, link
             assert result == number
             calls_at_once.add(len(only.calls))
         assert max(calls_at_once) <= 1
+
+
+@pytest.mark.one_link
+def test_a_publish_waits_for_a_congested_replica(serve, relay_to, background, monkeypatch):
+    monkeypatch.setattr(servers, "_COURTESY_SECONDS", 0.05)
+    quick, slow = serve(), relay_to(serve())
+    monkeypatch.setattr(congestion_of(slow.address), "lasts_at", lambda now: True)
+    slow.freeze()
+    with packcall.connect([quick.address, slow.address]) as both, packcall.connect(slow.address) as one:
+        publishing = background(both.named("weights").publish, 7)
+        time.sleep(0.5)
+        slow.thaw()
+        publishing.result(30)
+        assert one.named("weights").fetch() == 7
