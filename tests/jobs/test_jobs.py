@@ -29,13 +29,16 @@ def functions(app, latch):
         return x
 
 
-def test_a_result_is_waited_for_while_its_server_is_slow_to_answer(server, relay_to, monkeypatch):
-    monkeypatch.setattr(finding, "RPC_SECONDS", 0.2)
+def test_a_result_is_waited_for_while_its_server_is_slow_to_answer_but_not_for_ever(server, relay_to, monkeypatch):
+    monkeypatch.setattr(finding, "RPC_SECONDS", 0.05)
     relay = relay_to(server)
     with packcall.connect(relay.address) as client:
         job = client.function("echo").spawn(7)
         relay.freeze()
-        threading.Timer(0.8, relay.thaw).start()
+        with pytest.raises(packcall.OutcomeUnknown, match="cannot reach the job"):
+            job.result()
+        monkeypatch.setattr(finding, "_MOST_UNANSWERED", 10_000)
+        threading.Timer(0.3, relay.thaw).start()
         assert job.result() == 7
 
 

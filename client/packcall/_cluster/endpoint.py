@@ -146,20 +146,12 @@ class Endpoint:
         from packcall._io.grpc_link import GrpcLink
 
         channel = self._open_channel()
-        had_worked, began_at, loop = bool(channel.heard_at), time.monotonic(), asyncio.get_running_loop()
-
-        timer: asyncio.TimerHandle
-
-        def redial_if_silent() -> None:
-            nonlocal timer
-            if self.is_congested or time.monotonic() - channel.heard_at < _REDIAL_SECONDS:
-                timer = loop.call_later(_LOOK_SECONDS, redial_if_silent)
-            elif had_worked and channel is self._channel and (self._redialling is None or self._redialling.done()):
-                self._redialling = KEEPER.spawn(self._redial(channel, metadata, on_cut))
-
-        timer = loop.call_later(_REDIAL_SECONDS, redial_if_silent)
-        opened = await greeted(GrpcLink(channel, metadata))
-        timer.cancel()
+        had_worked, began_at = bool(channel.heard_at), time.monotonic()
+        watching = KEEPER.spawn(self._redial_once_silent(channel, metadata, on_cut))
+        try:
+            opened = await greeted(GrpcLink(channel, metadata))
+        finally:
+            watching.cancel()
         now = time.monotonic()
         if not isinstance(opened, Refusal) or opened.is_stated:
             self._congestion.note_hello(began_at, now)
@@ -168,6 +160,13 @@ class Endpoint:
         if had_worked and (channel is not self._channel or (channel.has_failed and now - began_at < _REDIAL_SECONDS)):
             return await self._open_stream(metadata, on_cut)
         return opened
+
+    async def _redial_once_silent(self, channel: Channel, metadata: Metadata, on_cut: OnCut) -> None:
+        await asyncio.sleep(_REDIAL_SECONDS)
+        while self.is_congested or time.monotonic() - channel.heard_at < _REDIAL_SECONDS:
+            await asyncio.sleep(_LOOK_SECONDS)
+        if channel.heard_at and channel is self._channel and (self._redialling is None or self._redialling.done()):
+            self._redialling = KEEPER.spawn(self._redial(channel, metadata, on_cut))
 
     async def _redial(self, old: Channel, metadata: Metadata, on_cut: OnCut) -> None:
         """Tell a dead connection from a busy server, which answers a new connection no sooner than the old."""

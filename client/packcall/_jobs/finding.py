@@ -40,6 +40,8 @@ Located = tuple[Replica, pb.GetJobResponse]
 
 # Even `result(timeout=0)` gives a server this long to say that the job has ended.
 _LEAST_ANSWER_SECONDS = 3.0
+# A server that is connected but does not answer may be overloaded, or in a function that holds the global lock.
+_MOST_UNANSWERED = 12
 _WATCH_SECONDS = 0.1
 # Waits have places of their own, so that many long ones do not hold up the client's calls.
 _WAITS = LoopDriver()
@@ -114,7 +116,7 @@ async def jobs(core: ClientCore, waiter: Waiter) -> list[JobStatus]:
 
 
 async def result(core: ClientCore, job_id: str, timeout: float | None, waiter: Waiter) -> Any:
-    deadline, backoff = deadline_after(timeout), None
+    deadline, backoff, unanswered = deadline_after(timeout), None, 0
     while True:
         problem: PackcallError
         try:
@@ -123,7 +125,7 @@ async def result(core: ClientCore, job_id: str, timeout: float | None, waiter: W
         except (Unavailable, DeadlineExceeded) as error:
             problem = copy_error(error)
         else:
-            info, backoff = found.job, backoff or backoff_for(core.session)
+            info, backoff, unanswered = found.job, backoff or backoff_for(core.session), 0
             # These two could as well come of the way to the job, so they are believed only from here.
             if info.HasField("error") and isinstance(own := _error_of(info), Unavailable | OutcomeUnknown):
                 raise own
@@ -139,8 +141,8 @@ async def result(core: ClientCore, job_id: str, timeout: float | None, waiter: W
                 backoff.reset()
         if seconds_until(deadline) == 0:
             raise TimeoutError(f"the job has not ended within {timeout} seconds; it goes on")
-        if isinstance(problem, DeadlineExceeded):
-            continue  # The server is slow. One that is gone is found out by its connection.
+        if isinstance(problem, DeadlineExceeded) and (unanswered := unanswered + 1) < _MOST_UNANSWERED:
+            continue
         if backoff is None or not await backoff.wait(waiter, deadline):
             raise _out_of_reach(problem)
         with contextlib.suppress(DeadlineExceeded, Unavailable):

@@ -138,12 +138,12 @@ async def _find(core: ClientCore, waiter: Waiter, deadline: float | None) -> lis
             up, down = await on_keeper(cluster.find_all, waiter, deadline_after(courtesy_seconds(deadline)))
             break
         except DeadlineExceeded:
-            up, has_time = cluster.up, courtesy_seconds(deadline) > 0
+            up = cluster.up
             silent = set(cluster.directory.current()) - {each.endpoint for each in up}
             if up and not (deadline is None and any(each.is_congested for each in silent)):
                 down = {each.address: Unavailable(f"{each.address} does not answer") for each in silent}
                 break
-            if not has_time:
+            if courtesy_seconds(deadline) <= 0:
                 raise
     found: list[tuple[str, Replica | PackcallError]] = [(replica.endpoint.address, replica) for replica in up]
     return sorted([*found, *down.items()], key=lambda each: each[0])
