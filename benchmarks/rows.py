@@ -100,6 +100,10 @@ LISTS = {
     EchoValue("records through a TypedDict", values.records, 10_000, function="echo_typed_dicts"): 3,
     EchoValue("records through a dataclass", values.instances, 10_000, function="echo_instances"): 3,
 }
+OTHER_LISTS = (
+    EchoValue("5,000 chat messages", values.chat, 5000),
+    EchoValue("10,000 records with a `datetime`", values.events, 10_000),
+)
 BULKY = {
     "a tensor": values.tensor,
     "a `bytearray`": bytearray,
@@ -152,7 +156,7 @@ ROWS = {
     ),
     "lists": Row(
         "Echoes of many small values",
-        on([TCP, "pickle"], *LISTS),
+        on([TCP, "pickle"], *LISTS, *OTHER_LISTS),
         [against(f"echo {echo.name} / pickle's", echo.name, TCP, "pickle", bound) for echo, bound in LISTS.items()],
         rounds=3,
     ),

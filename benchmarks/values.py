@@ -1,6 +1,7 @@
 """Echoes of values that are not one tensor."""
 
 import dataclasses
+import datetime
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -55,6 +56,19 @@ def gaps(count: int) -> list[float | None]:
 
 def steps(count: int) -> list[dict[str, Any]]:
     return [{"state": np.full(17, row, np.float32), "reward": random.random(), "done": False} for row in range(count)]
+
+
+def events(count: int) -> list[dict[str, Any]]:
+    start = datetime.datetime(2030, 1, 1)
+    return [{"at": start + datetime.timedelta(seconds=row), "value": random.random()} for row in range(count)]
+
+
+def chat(count: int) -> list[dict[str, Any]]:
+    def content(row: int) -> object:
+        text = "naïve café " * random.randrange(40)
+        return text if row % 3 else [{"type": "text", "text": text}, {"type": "tool", "arguments": {"row": row}}]
+
+    return [{"role": "user", "content": content(row)} for row in range(count)]
 
 
 def ints(count: int) -> list[int]:
