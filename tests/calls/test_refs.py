@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import packcall
 from tests.calls.either import finished, got, listed, until, using
-from tests.support import MIB
+from tests.support import MIB, on_link
 
 
 @pytest.fixture(autouse=True)
@@ -135,6 +135,16 @@ async def test_release_is_explicit_or_by_with_or_by_collection(server, client, s
     await until(lambda: (status(server).refs, status(server).stored_bytes) == (0, 0))
     with pytest.raises(TypeError, match="release takes a ref"):
         packcall.release(np.ones(1))
+
+
+def test_a_release_leaves_its_link_open(server, link, monkeypatch):
+    monkeypatch.setattr("packcall._remote.ref._LINK_SECONDS", 30)
+    with on_link(packcall.connect(server.address), link) as client:
+        ref = client.put(1)
+        used = ref._handle.replica.pool.take()
+        ref._handle.replica.pool.keep(used)
+        ref.release()
+        assert used.is_open and client.status().refs == 0
 
 
 async def test_a_released_ref_is_stale(client):

@@ -100,7 +100,7 @@ class Call:
     _encoder: Encoder | None = None
     _streams: StreamArguments | None = None
     _leave_enclosing: Callable[[], None] | None = None
-    _is_sent = False
+    is_sent = False
     _repeats_left = _MOST_REPEATS
 
     def __init__(self, core: ClientCore, waiter: Waiter, target: Target, options: Options, deadline: float | None):
@@ -184,13 +184,13 @@ class Call:
         replica.calls.add(attempt)
         result = link.round_trip(attempt, frame, replica.slots, self.deadline)
         if isinstance(result, bool):
-            self._is_sent = result
+            self.is_sent = result
             if not result:
                 self._let_go()
             return None
         values = read_scalars(result.payload.values, 1)
         if not values or result.versions:
-            self._is_sent, attempt.ended_at = True, time.perf_counter()
+            self.is_sent, attempt.ended_at = True, time.perf_counter()
             attempt.put(("result", result, Sink(result.payload)))
             return None
         self._link, replica.heard_at = None, time.monotonic()
@@ -216,7 +216,7 @@ class Call:
             await self._ticket.wait(self.waiter, self.deadline)
 
     async def start(self) -> None:
-        if self._is_sent:
+        if self.is_sent:
             return
         self._session.check_usable()
         if self.exporter.floors or self._core.named.hooked_floors:

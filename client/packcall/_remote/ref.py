@@ -9,6 +9,7 @@ from typing_extensions import Self
 
 from packcall._calls.call import Call, Target, cancelled
 from packcall._calls.handles import Handle, Referring
+from packcall._calls.invoke import conduct
 from packcall._calls.options import Options, Progress
 from packcall._errors import PackcallError
 from packcall._io.blocking import BLOCKING, BlockingDriver, run_now
@@ -20,7 +21,7 @@ from packcall._values.engine import Engine
 from packcall.v1 import value_pb2 as pb
 
 _PLAIN = Options()
-_LANE_SECONDS = 0.5
+_LINK_SECONDS = 0.5
 
 
 class RefOwner(Referring):
@@ -81,13 +82,13 @@ def release(ref: RefOwner) -> Any:
 
 
 async def _release(handle: Handle, waiter: Waiter) -> None:
-    """An open lane is several times quicker than the RPC, which is left for when that fails."""
+    """An open link is several times quicker than the RPC, which is left for when that fails."""
     if handle.is_held and isinstance(waiter, BlockingDriver):
         target = Target(names.RELEASE, replica=handle.replica)
-        call = Call(handle.core, waiter, target, _PLAIN, deadline_after(_LANE_SECONDS))
+        call = Call(handle.core, waiter, target, _PLAIN, deadline_after(_LINK_SECONDS))
         try:
             call.header.release.append(handle.id)
-            if call.result_at_once():
+            if call.result_at_once() or (call.is_sent and await conduct(call, handle.core) is None):
                 handle.is_released = True
                 return
         except PackcallError:
