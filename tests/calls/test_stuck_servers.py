@@ -119,9 +119,10 @@ async def test_a_generator_that_another_thread_has_taken_over_is_waited_for(clie
         time.sleep(0.2)
         list(items)
 
-    threading.Thread(target=read_slowly).start()
+    (reader := threading.Thread(target=read_slowly)).start()
     taken.wait()
     assert chat.usage() == "answered"
+    reader.join()
 
 
 @pytest.mark.parametrize("connect", [packcall.aio.connect], indirect=True)
