@@ -10,8 +10,9 @@ import pytest
 
 import packcall
 from packcall_server._jobs import queries
-from packcall_server._jobs.store import JobStore
+from packcall_server._jobs.store import JobStore, Record
 from packcall_server._store.folder import FolderBlobs
+from packcall_server._store.opening import open_blobs
 from tests.jobs import served
 from tests.support import MIB, wait_until
 
@@ -250,3 +251,62 @@ def test_another_replica_lists_a_long_job_behind_many_newer(serve, tmp_path, mon
         for number in range(5):
             second.function("echo").options(key=str(number))()
         wait_until(lambda: job.id in [each.id for each in second.jobs()])
+
+
+def test_a_crashed_jobs_key_holds_for_as_long_as_it_began_under(serve, tmp_path, latch, let_pass):
+    with packcall.connect(serve(store=tmp_path, job_seconds=6000).address) as client:
+        job = client.function("held").options(key="k").spawn()
+        wait_until(lambda: latch.arrived)
+        other = JobStore(FolderBlobs(tmp_path), "0" * 16, 1, 1)
+        other._is_alive = lambda run: False
+        assert other.find(None, job.id).ended
+        let_pass(5000)
+        assert other.find(None, job.id)
+
+
+def new_record(run, ticket):
+    return Record("0" * 48, None, "echo", ["echo"], "k", "", run, ticket * 32, time.time(), expires=time.time() + 600)
+
+
+@pytest.fixture
+def sweeper(store, let_pass):
+    """Of a store with one key, which has expired."""
+    sweeper, old = JobStore(open_blobs(store), "a" * 16, 0, 60), new_record("a" * 16, "1")
+    sweeper.claim(old)
+    sweeper.finish(old.ending(None), [b""], 0)
+    let_pass(1000)
+    return sweeper
+
+
+@pytest.mark.parametrize("remove", [JobStore.sweep, lambda store: store.clear(None)], ids=["sweep", "clear"])
+def test_a_key_that_is_claimed_again_once_its_record_was_read_is_not_removed(store, sweeper, remove):
+    other, new, read = JobStore(open_blobs(store), "b" * 16, 0, 60), new_record("b" * 16, "2"), sweeper._read
+
+    def read_and_lose_the_race(key):
+        found = read(key)
+        assert other.claim(new) is None
+        return found
+
+    sweeper._read = read_and_lose_the_race
+    remove(sweeper)
+    assert other.find(None, new.id) == new
+
+
+def test_a_key_whose_record_is_being_removed_is_claimed_after_that(store, sweeper, monkeypatch):
+    other, new, delete = JobStore(open_blobs(store), "b" * 16, 0, 60), new_record("b" * 16, "2"), sweeper._blobs.delete
+    delayed = []
+    sweeper._blobs.delete = delayed.append
+    sweeper.sweep()
+    other.sweep()
+    monkeypatch.setattr("packcall_server._jobs.store.time.sleep", lambda _: delete(delayed.pop(0)), raising=False)
+    assert other.claim(new) is None
+    for key in delayed:
+        delete(key)
+    assert other.find(None, new.id) == new
+
+
+def test_a_removal_that_was_cut_short_holds_its_key_for_a_minute(sweeper, let_pass):
+    sweeper._blobs.delete = lambda key: None
+    sweeper.sweep()
+    let_pass(60)
+    assert sweeper.claim(new_record("a" * 16, "2")) is None

@@ -200,7 +200,8 @@ class JobRequests:
             caller, label = request.identity.name, call.callee.label
             job_id, ticket = table.id_for(caller, label, asked.key), secrets.token_hex(16)
             rights, run = sorted(call.callee.makers or [label]), self._dispatcher.replica
-            record = Record(job_id, caller, label, rights, asked.key, digests[0], run, ticket, time.time())
+            expires = (now := time.time()) + self._dispatcher.settings.job_seconds
+            record = Record(job_id, caller, label, rights, asked.key, digests[0], run, ticket, now, expires=expires)
             found = await table.take(record, call, conversation)
             if _record_of(found).arguments not in digests:
                 raise BadArgument(

@@ -39,6 +39,8 @@ _INLINE_BYTES = 16 << 10
 _ERROR_TEXT_BYTES = 1 << 20
 # A result's file is written a little before its record, from which its time counts.
 _SWEEP_SLACK_SECONDS = 60.0
+# How long a server may take to delete a record that it has marked.
+_REMOVAL_SECONDS = 60.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +60,7 @@ class Record:
     state: str = WAITING
     started: float = 0.0
     ended: float = 0.0
+    # Until it has ended, this counts from `created`.
     expires: float = 0.0
     # If so, its key is free again.
     did_not_run: bool = False
@@ -76,13 +79,17 @@ class Record:
     def is_expired(self) -> bool:
         return bool(self.ended) and time.time() >= self.expires
 
-    def ending(self, error: PackcallError | None, keep_seconds: float, *, did_not_run: bool = False) -> Record:
+    @property
+    def is_being_removed(self) -> bool:
+        return not self.ticket and time.time() < self.ended + _REMOVAL_SECONDS
+
+    def ending(self, error: PackcallError | None, *, did_not_run: bool = False) -> Record:
         message, now = Error(), time.time()
         if error is not None:
             failures.write_error(error, message, _ERROR_TEXT_BYTES, tracebacks=True)
         state = DONE if error is None else CANCELLED if isinstance(error, Cancelled) else FAILED
         return dataclasses.replace(
-            self, state=state, ended=now, expires=now + keep_seconds, did_not_run=did_not_run,
+            self, state=state, ended=now, expires=now + self.expires - self.created, did_not_run=did_not_run,
             error=message.SerializeToString(),
         )  # fmt: skip
 
@@ -127,7 +134,9 @@ class JobStore:
                 break
             if found is not None and not (found.did_not_run or found.is_expired):
                 return found
-            if self._blobs.replace(key, _to_json(record), tag):
+            if found is not None and found.is_being_removed:
+                time.sleep(0.05)
+            elif self._blobs.replace(key, _to_json(record), tag):
                 break
         self._unfinished_keys.add(key)
         return None
@@ -223,10 +232,11 @@ class JobStore:
         for key in sorted(ages if strays else old):
             _, folder, first, *_ = key.split("/")
             try:
-                if folder == "callers" and (found := self._read_judged(key)[0]):
-                    strays.discard(_result_key(found))
-                    if found.is_expired:
-                        self._remove(found, "has expired")
+                if folder == "callers":
+                    found, tag = self._read_judged(key)
+                    if found is not None and found.is_expired:
+                        self._remove(found, tag, "has expired")
+                    strays.discard(_result_key(found) if found else "")
                 elif folder in ("runs", "cancels") and key in old and not self._is_alive(first.partition(".")[0]):
                     self._blobs.delete(key)
             except Unavailable as error:
@@ -239,10 +249,8 @@ class JobStore:
     def clear(self, caller: str | None) -> set[str]:
         """Remove a caller's ended jobs, and return their ids."""
         keys = filter(_OWN_KEY.fullmatch, self._blobs.list(_folder_of(caller)))
-        ended = [found for key in keys if (found := self._read_judged(key)[0]) and found.ended]
-        for record in ended:
-            self._remove(record, "was cleared")
-        return {record.id for record in ended}
+        records = map(self._read_judged, keys)
+        return {each.id for each, tag in records if each and each.ended and self._remove(each, tag, "was cleared")}
 
     def close(self) -> None:
         with self._renewing:
@@ -268,10 +276,18 @@ class JobStore:
         except (ValueError, TypeError, KeyError):
             return 0.0, []
 
-    def _remove(self, record: Record, why: str) -> None:
+    def _remove(self, record: Record, tag: str | None, why: str) -> bool:
+        """A delete takes no condition, so a mark first keeps the key from being claimed again meanwhile."""
+        key, now = _record_key(record.caller, record.id), time.time()
+        mark = dataclasses.replace(record, ticket="", ended=now, expires=0.0)
+        if record.is_being_removed or (record.key and not self._blobs.replace(key, _to_json(mark), tag)):
+            return False
         logger.info("removing the job %s of %s, which %s", record.id, record.function, why)
-        self._blobs.delete(_record_key(record.caller, record.id))
-        self._blobs.delete(_result_key(record))
+        if time.time() < now + _REMOVAL_SECONDS / 2:
+            self._blobs.delete(key)
+        if record.ticket:
+            self._blobs.delete(_result_key(record))
+        return True
 
     def _read_judged(self, key: str) -> tuple[Record | None, str | None]:
         """A job whose server is gone ends here."""
@@ -282,7 +298,9 @@ class JobStore:
             error: PackcallError = Unavailable("the job's server stopped before it began; the function did not run")
             if found.state == RUNNING:
                 error = OutcomeUnknown("the job's server stopped while it was running; it is not run again")
-            ended = found.ending(error, self._keep_seconds, did_not_run=found.state == WAITING)
+            if not found.expires:  # An earlier release wrote it.
+                found = dataclasses.replace(found, expires=found.created + self._keep_seconds)
+            ended = found.ending(error, did_not_run=found.state == WAITING)
             self._blobs.replace(key, _to_json(ended), tag)
 
     def _read(self, key: str) -> tuple[Record | None, str | None]:

@@ -188,7 +188,7 @@ class JobTable:
             return await self._background.run(self.store.claim, record)
         except PackcallError as error:
             # The write may have happened, and then other servers would wait for this job.
-            self._unsaved.add(Job(record.ending(error, self._settings.job_seconds, did_not_run=True), None, None))
+            self._unsaved.add(Job(record.ending(error, did_not_run=True), None, None))
             raise
 
     def _add(self, record: Record, call: Call) -> Job:
@@ -218,7 +218,7 @@ class JobTable:
             call.mark_sent(exporter, 0)
         # A job that was cancelled keeps its key, so that sending it again does not undo that.
         did_not_run = error is not None and error.ran is False and not isinstance(error, Cancelled)
-        job.record = job.current_record().ending(error, self._settings.job_seconds, did_not_run=did_not_run)
+        job.record = job.current_record().ending(error, did_not_run=did_not_run)
         job.call = job.tail = None
         self._dispatcher.finish(call, error)
         self._background.spawn(self._publish(job, call.identity))
