@@ -8,7 +8,9 @@ import pytest
 
 import packcall
 from packcall_server import Registry, Server
+from packcall_server._registry import hooks as hooks_module
 from packcall_server._registry.hooks import HookError, Hooks, Startup
+from tests.support import wait_until
 
 
 @pytest.fixture
@@ -284,3 +286,38 @@ def test_no_hook_starts_once_a_shutdown_is_asked_for(events):
         with pytest.raises(HookError, match="start-up was stopped"):
             startup.run_normal()
     assert events == []
+
+
+def test_a_hook_that_hangs_holds_up_no_other_call_and_no_shutdown(app, events, monkeypatch):
+    monkeypatch.setattr(hooks_module, "_SHUTDOWN_SECONDS", 0.1)
+    may_go_on = threading.Event()
+    add_resource(app, events, "pool")
+
+    @app.init
+    def weights(argv):
+        if argv:
+            events.append(argv.pop())
+            may_go_on.wait()
+        yield
+        events.append("close weights")
+
+    @app.function
+    def reload():
+        events.append("asked")
+        try:
+            app.run_init("weights", ["hangs"])
+        except packcall.PackcallError:
+            events.append("gave up")
+
+    app.function("ping")(lambda: "pong")
+    with serving(app, threads=2, grace=0) as server, packcall.connect(server.address, timeout=30) as client:
+        client.function("reload").submit()
+        wait_until(lambda: "hangs" in events)
+        second = client.function("reload").submit()
+        wait_until(lambda: events.count("asked") == 2)
+        assert client.call("ping") == "pong"
+        second.cancel()
+        wait_until(lambda: "gave up" in events)
+    assert events[-1] == "close pool"
+    may_go_on.set()
+    wait_until(lambda: events[-1] == "close weights")

@@ -19,6 +19,7 @@ from typing import Any
 
 from packcall.v1 import service_pb2
 from packcall_server._binding.reading import signature_of
+from packcall_server._context import current_state
 from packcall_server._registry import async_hooks
 from packcall_server._registry.async_hooks import SharedLoop
 from packcall_server._registry.publish_hooks import PublishHooks, is_run_again
@@ -27,6 +28,9 @@ logger = logging.getLogger("packcall.hooks")
 
 # Orders registrations, and runs, across all registries.
 _ticks = itertools.count()
+# How long a shutdown waits for a hook that another thread is running.
+_SHUTDOWN_SECONDS = 5.0
+_GLANCE_SECONDS = 0.1
 
 
 class HookError(RuntimeError):
@@ -46,13 +50,14 @@ class _Hook:
         # A plain def may turn out to return a coroutine.
         self.is_async = async_hooks.is_async(function)
         self._remainder: Generator[Any, Any, Any] | None = None
+        self._has_outlasted_shutdown = False
 
     def run(self, argv: list[str], loop: SharedLoop[Any] | None) -> None:
-        # What an earlier run set up goes first, or its remainder would later tear down this run's work.
-        self.finish()
-        self.state, self.ran_at = "running", next(_ticks)
-        began_at = time.monotonic()
+        self.state, self.ran_at, self._has_outlasted_shutdown = "running", next(_ticks), False
         try:
+            # What an earlier run set up goes first, or its remainder would later tear down this run's work.
+            self._run_remainder()
+            began_at = time.monotonic()
             outcome = self._start(argv, loop)
         except BaseException as error:
             self.state = "failed"
@@ -61,6 +66,8 @@ class _Hook:
             raise HookError(f"the init hook {self.name!r} raised {type(error).__name__}: {error}") from error
         self.slowest_seconds = max(self.slowest_seconds, time.monotonic() - began_at)
         self.state = "failed" if outcome is False else "done"
+        if self._has_outlasted_shutdown:
+            self._run_remainder()
         if outcome is False:
             raise HookError(f"the init hook {self.name!r} returned False")
 
@@ -83,6 +90,13 @@ class _Hook:
         return yielded
 
     def finish(self) -> None:
+        self._has_outlasted_shutdown = True
+        if self.state == "running":
+            logger.warning("stopping while the init hook %r still runs", self.name)
+        else:
+            self._run_remainder()
+
+    def _run_remainder(self) -> None:
         remainder, self._remainder = self._remainder, None
         if remainder is None:
             return
@@ -127,8 +141,7 @@ class Hooks:
             hook = self._by_name.setdefault(name, hook)
         if is_late and not early:
             try:
-                self._refuse_to_wait_on_a_loop(hook)
-                with self._turn:
+                with self._turn_for(hook):
                     hook.run([], self._loop)
             except HookError:
                 if earlier is None:
@@ -143,8 +156,7 @@ class Hooks:
             known = ", ".join(repr(each.name) for each in self._all()) or "none"
             raise HookError(f"no init hook is named {name!r}; this registry has {known}")
         words = list(argv or ())
-        self._refuse_to_wait_on_a_loop(hook)
-        with self._turn:
+        with self._turn_for(hook):
             if hook.state == "running":
                 raise HookError(f"the init hook {name!r} cannot run again from within itself")
             hook.run(words, self._loop)
@@ -181,13 +193,22 @@ class Hooks:
     def _async_hooks(self) -> list[_Hook]:
         return [hook for hook in self._all() if hook.is_async]
 
-    def _refuse_to_wait_on_a_loop(self, hook: _Hook) -> None:
+    @contextlib.contextmanager
+    def _turn_for(self, hook: _Hook) -> Iterator[None]:
+        """A call that waits for another's hook holds no place meanwhile, and waits no longer than its caller."""
         in_the_way = any(each is hook or each.state == "running" for each in self._async_hooks())
         if in_the_way and asyncio._get_running_loop() is not None:
             raise HookError(
                 f"running the init hook {hook.name!r} from here would block the event loop that it waits for; "
                 "do it with `await asyncio.to_thread(...)`, and not from another hook"
             )
+        with (call := current_state()).stepping_aside():
+            while not self._turn.acquire(timeout=_GLANCE_SECONDS):
+                call.check_wanted()
+        try:
+            yield
+        finally:
+            self._turn.release()
 
     def _join(self, loop: SharedLoop[Any] | None) -> None:
         self._startups += 1
@@ -235,16 +256,20 @@ class Startup:
         self._run_phase(early=False)
 
     def shut_down(self) -> None:
-        """Waits for a hook that another thread is running, and lets no further one start."""
+        """Waits a while for a hook that another thread is running, and lets no further one start."""
         self._stopped_because = self._stopped_because or "start-up was stopped before the init hooks had run"
-        with _holding(registry._turn for registry in self._registries):
+        if not self._has_joined:
+            return
+        with contextlib.ExitStack() as in_reverse:
+            for registry in self._registries:
+                if registry._turn.acquire(timeout=_SHUTDOWN_SECONDS):
+                    in_reverse.callback(registry._turn.release)
             if not self._has_joined:
                 return
             self._has_joined, self._loop = False, None
             hooks = [hook for registry in self._registries for hook in registry._leave()]
-            with contextlib.ExitStack() as in_reverse:
-                for hook in sorted(hooks, key=lambda hook: hook.ran_at):
-                    in_reverse.callback(hook.finish)
+            for hook in sorted(hooks, key=lambda hook: hook.ran_at):
+                in_reverse.callback(hook.finish)
 
     def _run_phase(self, early: bool) -> None:
         with _holding(registry._turn for registry in self._registries):
