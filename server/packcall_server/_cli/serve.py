@@ -87,6 +87,7 @@ def _start(
     _configure_logs(given)  # Again, since early hooks may have set the variables.
     _refuse_near_misses()
     settings = server_flags.settings(given)
+    stop_request.grace = settings["grace"]
     server = Server(*registries, **(supervised.on_the_same_ports(settings) if supervised else settings))
     shutdown.callback(server.stop)
     start_after_early_hooks(server, startup)
@@ -104,8 +105,9 @@ def _supervise(names: Sequence[str], given: Mapping[str, Any]) -> None:
         raise click.ClickException(f"--reload needs a file watcher; {advice}") from None
     _configure_logs(given)
     stop_request = StopRequest()
+    stop_request.grace = server_flags.settings(given)["grace"]
     stop_request.listen()
-    supervisor = Supervisor(names, server_flags.settings(given)["grace"])
+    supervisor = Supervisor(names, stop_request.grace)
     hangup.on_hangup(supervisor.hang_up)
 
     def stop_on_request() -> None:

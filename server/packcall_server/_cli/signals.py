@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import os
 import queue
 import signal
@@ -16,6 +17,8 @@ from packcall_server._hosting import forks, hangup
 INTERRUPTED_EXIT = 128 + signal.SIGINT
 _SIGHUP = getattr(signal, "SIGHUP", None)
 _SECONDS_TO_LEAVE_AN_IMPORT = 2.0
+# For objects, workers, hooks, threads and exit handlers to finish.
+_SECONDS_PAST_GRACE = 30.0
 # A signal that comes just before a wait begins, or to another thread, is not handled until the wait ends.
 _WAKE_SECONDS = 0.25
 
@@ -23,6 +26,7 @@ _WAKE_SECONDS = 0.25
 class StopRequest:
     def __init__(self) -> None:
         self.signal_name = ""
+        self.grace = 0.0
         self._interrupts = False
         # Unlike an Event, this may be set from a handler while the same thread is waiting on it.
         self._arrivals: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -102,5 +106,8 @@ class StopRequest:
             apps_own(number, frame)
 
     def _request(self, number: int) -> None:
+        if not self.signal_name:
+            # It shows what hangs and exits, even if that holds the global lock.
+            faulthandler.dump_traceback_later(min(self.grace + _SECONDS_PAST_GRACE, 1e9), exit=True, file=2)
         self.signal_name = self.signal_name or signal.Signals(number).name
         self._arrivals.put(None)
