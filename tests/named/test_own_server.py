@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import packcall
-from packcall_server import current_call
+from packcall_server import Registry, current_call
 from tests.named.values import save
 from tests.support import MIB, wait_until
 
@@ -72,3 +72,27 @@ def test_it_works_during_a_drain_from_any_thread(app, serve, tmp_path):
         is_draining.set(), training.result(), stopper.join()
     with packcall.connect(serve(store=tmp_path).address) as client:
         assert client.named("run").fetch().tolist() == [0, 1, 2]
+
+
+def test_a_function_that_waits_for_a_hook_holds_no_place(app, serve):
+    inside, may_go_on = threading.Event(), threading.Event()
+    app.on_publish("run")(lambda value, version: (inside.set(), may_go_on.wait(60)))
+    app.function("train")(lambda: current_call().named("run").publish(1).number)
+    app.function("let_go")(may_go_on.set)
+    with packcall.connect(serve(threads=1).address, timeout=30) as client:
+        training = client.function("train").submit()
+        assert inside.wait(30)
+        client.call("let_go")
+        assert training.result() == 1
+
+
+def test_a_hook_that_hangs_keeps_no_other_name_behind(app, serve, tmp_path):
+    seen, may_go_on = [], threading.Event()
+    app.on_publish("slow")(lambda value, version: (seen.append(value), may_go_on.wait(120)))
+    app.on_publish("quick")(lambda value, version: seen.append(value))
+    serve(store=str(tmp_path))
+    with packcall.connect(serve(Registry(), store=str(tmp_path)).address) as elsewhere:
+        for name in ("slow", "quick"):
+            elsewhere.named(name).publish(name)
+            wait_until(lambda name=name: name in seen)
+    may_go_on.set()

@@ -10,7 +10,7 @@ from typing import Any
 from packcall._calls.seen_versions import SeenVersions
 from packcall._errors import BadArgument, PackcallError
 from packcall._io.loop import LoopDriver
-from packcall._io.waiter import Start, T, Waiter, seconds_until, timed_out
+from packcall._io.waiter import Start, T, Waiter, only_waiting, seconds_until, timed_out
 from packcall._named.servers import OneServer, Servers
 from packcall._remote.named import Named
 
@@ -55,7 +55,7 @@ class _OwnServer(Servers):
         if asyncio._get_running_loop() is not None:
             return start(LoopDriver())
         # `asyncio.run` would change this thread's own loop, and wait for a thread that is past the timeout.
-        with contextlib.closing(asyncio.new_event_loop()) as loop:
+        with only_waiting(), contextlib.closing(asyncio.new_event_loop()) as loop:
             try:
                 return loop.run_until_complete(start(_InPlace()))
             finally:

@@ -111,7 +111,9 @@ class NamedValues:
         name = wanted.name
         call.identity.check_named("read", name)
         floor = max(wanted.floor, (call.request.floors or {}).get(name, 0))
-        pinned = self._table.pin(name, wanted.tag or wanted.number, wanted.digest, floor, call.identity, POLL_SECONDS)
+        with call.stepping_aside():
+            which = wanted.tag or wanted.number
+            pinned = self._table.pin(name, which, wanted.digest, floor, call.identity, POLL_SECONDS)
         if (reported := NamedVersion(name=name, number=pinned.version.number)) not in call.conversation.versions:
             call.conversation.versions = [*call.conversation.versions, reported]
         return pinned

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import logging
 import threading
 import time
@@ -16,6 +18,7 @@ from packcall_server._named.content import Pinned
 from packcall_server._named.history import History, HistoryConfig
 from packcall_server._named.index import Index
 from packcall_server._named.transfers import Transfers
+from packcall_server._runners.pool import ThreadPool
 
 logger = logging.getLogger("packcall.named")
 
@@ -25,6 +28,7 @@ _REST_SECONDS = 10.0
 # Callers' floors are remembered, so that their numbers are not given again, but only so far.
 _MOST_FLOORS_HEARD = 1024
 _HIGHEST_FLOOR_HEARD = 1 << 32
+_IDLE_THREADS = 8
 
 
 class NameTable:
@@ -171,12 +175,16 @@ class NameTable:
             follower.start()
 
     def _follow(self) -> None:
+        # A hook that hangs must keep no other name behind.
+        threads = ThreadPool(_IDLE_THREADS, "packcall-named", is_elastic=True)
         while not self._closed.is_set():
             self.transfers.expire()
             self.files.rest()
             for name in self._hooked_names():
-                self._try_catching_up(self.history(name, keep=True), 0)
+                with contextlib.suppress(RuntimeError):  # There is no thread to be had just now.
+                    threads.submit(functools.partial(self._try_catching_up, self.history(name, keep=True), 0))
             # However many calls are refused meanwhile, the store is asked only so often.
             self._closed.wait(POLL_SECONDS / 20)
             self._wake.wait(POLL_SECONDS)
             self._wake.clear()
+        threads.close()
