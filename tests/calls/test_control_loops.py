@@ -1,6 +1,7 @@
 """latest=, shedding, a failed call's stats, and metadata."""
 
 import asyncio
+import dataclasses
 import pickle
 import time
 from types import SimpleNamespace
@@ -219,3 +220,32 @@ def test_a_plain_grpc_client_has_metadata_within_the_same_size(app, server):
         assert call(CallRequest(function="read", metadata={"run": "7"})).result.text == "7"
         with pytest.raises(grpc.RpcError, match="the most is 8192"):
             call(CallRequest(function="read", metadata={"run": "7" * 9000}))
+
+
+async def test_latest_replaces_a_batched_call_that_is_still_being_bound(app, client, latch):
+    @dataclasses.dataclass
+    class Observation:
+        label: str
+
+        def __post_init__(self):
+            if self.label == "old":
+                latch.hold_regardless()
+
+    @app.function(batch=4, rows="rows")
+    def act(rows: list[Observation]):
+        return [row.label for row in rows]
+
+    act = client.function("act").options(latest=True)
+    old = act.submit([{"label": "old"}])
+    await latch.reached()
+    assert await got(act([{"label": "new"}])) == ["new"]
+    latch.open()
+    assert await outcomes([old]) == [packcall.Superseded]
+
+
+async def test_a_batchs_wait_does_not_start_over_with_each_latest_call(app, client):
+    ran = []
+    app.function("act", batch=4, batch_wait=1, rows="rows")(lambda rows: ran.append(rows) or rows)
+    act, futures = client.function("act").options(latest=True), []
+    await until(lambda: futures.append(act.submit([0])) or ran)
+    await outcomes(futures)

@@ -152,3 +152,30 @@ def test_a_scripts_worker_has_its_pools_and_logs_and_not_its_working_directory(t
     outcome = run_script(tmp_path, "bin/app.py")
     assert (outcome.returncode, outcome.stdout, outcome.stderr) == (0, "[9]\n", "mine: once\n")
     assert (tmp_path / "model.log").read_text() == "once\n"
+
+
+@pytest.mark.slow
+def test_neither_a_close_that_hangs_nor_a_constructors_callback_wedges_a_worker(tmp_path, write):
+    write("""
+        from packcall_server._dispatch import closing
+        closing._HUNG_SECONDS = 0.2
+
+        @app.object(process=True, concurrency=2)
+        class Model:
+            def __init__(self, callback=lambda: None):
+                callback()
+
+            def ping(self):
+                return "pong"
+
+            def close(self):
+                print("closing")
+                time.sleep(1000)
+    """)
+    with serving(tmp_path, "app.py") as server, packcall.connect(server.address, timeout=PATIENCE) as client:
+        one_in_each = [client.call("Model") for _ in range(2)]
+        with pytest.raises(packcall.RemoteError, match=r"Model\.ping would deadlock"):
+            client.call("Model", lambda: [model.ping() for model in one_in_each])
+        client.call("Model").close()
+        server.wait_for("closing")
+        assert [model.ping() for model in one_in_each] == ["pong", "pong"]

@@ -83,7 +83,7 @@ class BatchRunner(ThreadRunner):
         self.batch_gate = self._gate = Gate(concurrency, batch=served.policy.batch or 1)
         self._members: dict[Entrant, _Member] = {}
         self._evidence = Evidence(served.name, served.policy.rows is not None)
-        self._longest_run = 0.0
+        self._longest_run = self._taken_at = 0.0
         # Whether the function reads its caller's name or metadata, so that only calls with the same may join.
         self._asks_who = False
 
@@ -95,10 +95,17 @@ class BatchRunner(ThreadRunner):
             raise CarriedError(BadArgument(f"{self._name} is batched, and a stream cannot be joined or read twice"))
         arguments = (list(args), dict(sorted(kwargs.items())))
         wait = self._policy.batch_wait if call.time_left is None else min(self._policy.batch_wait, call.time_left / 2)
+        if call.waits_since:  # Or a client that replaces its call within each wait would never have one run.
+            wait -= time.perf_counter() - call.waits_since
         member = _Member(call, function, arguments, self._describe(call, arguments), time.monotonic() + wait)
         with self._changed:
             self._members[call] = member
             self._queue.enter(call, (self._gate,))
+            if call.dropped_for is not None:
+                # It was replaced while it was bound. It may still run first, since the next may fare the same.
+                member.waits_until = 0
+                if len(self._gate.line) > 1 or self._gate.is_full() or self._taken_at > call.received_at:
+                    self._queue.drop(call, call.dropped_for)
             self._changed.notify_all()
         withdraw = call.when_cancelled(lambda: self._leave(member))
         self._threads.submit(self._run_next)
@@ -147,6 +154,7 @@ class BatchRunner(ThreadRunner):
                 self._queue.step_out(member.call)
                 del self._members[member.call]
                 member.call.begin()
+                self._taken_at = time.perf_counter()
             self._gate.inside.update(member.call for member in batch[:1])
             self._changed.notify_all()
             return batch

@@ -63,6 +63,8 @@ class Entrant(CallState):
     callers: tuple[Entrant, ...] = ()
     # Since when it has waited, and since when the older calls did whose place it takes.
     received_at = waits_since = 0.0
+    # Why it was to be dropped, at a moment when it stood in no line.
+    dropped_for: PackcallError | None = None
     # Those with the same keep their order.
     order: object = None
     # The generators that its caller will not read on until it has ended.
@@ -123,7 +125,10 @@ class Queue:
 
     def drop(self, call: Entrant, error: PackcallError) -> bool:
         """End a call that waits to begin, and return whether it did. It then never will."""
-        if call.error is not None or call.has_run or (call.received_at and call.waits_at is None):
+        if call.error is not None or call.has_run:
+            return False
+        if call.received_at and call.waits_at is None:
+            call.dropped_for = error
             return False
         self.step_out(call)
         call.abort(error)

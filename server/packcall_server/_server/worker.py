@@ -41,10 +41,16 @@ _main_threads_work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQ
 
 
 class _WorkerServer(Server):
-    # Only there can a function set a signal handler, and it keeps what the hooks have set for the thread.
-    _worker_thread = _main_threads_work.put
+    _has_taken_main_thread = False
     # What lets our server in, and nobody else.
     way_in: dict[str, str]
+
+    def _worker_thread(self, work: Callable[[], None]) -> None:  # type: ignore[override]
+        if self._has_taken_main_thread:  # An object's `close` hangs there.
+            return threading.Thread(target=work, name="packcall-worker", daemon=True).start()
+        # Only there can a function set a signal handler, and it keeps what the hooks have set for the thread.
+        self._has_taken_main_thread = True
+        return _main_threads_work.put(work)
 
     async def _open_listeners(self, host: Host) -> None:
         calls = host.dispatcher.calls

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 from packcall._calls.core import ClientCore
 from packcall._calls.handles import Handle
 from packcall._cluster.replica import Replica
-from packcall._errors import BadArgument, Cancelled, StaleRef, Unavailable, copy_error
+from packcall._errors import BadArgument, Cancelled, StaleRef, Unavailable, copy_error, refused
+from packcall._protocol import names
 from packcall._remote.wrapping import wrap_ref
 from packcall._values.manifest import Version
 from packcall.v1 import value_pb2 as pb
 from packcall_server._context import CallState
 from packcall_server._registry.hooks import Hooks
-from packcall_server._runners.queue import Gate
+from packcall_server._runners.queue import Entrant, Gate
 from packcall_server._runners.runner import Placement
 from packcall_server._workers.handles import WorkerHandle
 from packcall_server._workers.kill_delays import KillDelays
@@ -40,7 +41,7 @@ class WorkerSlot:
     """A place for a worker, which outlasts the processes that fill it."""
 
     process: WorkerProcess | None = None
-    is_busy: bool = False
+    taken_by: CallState | None = None
     turn: Gate = field(default_factory=lambda: Gate(1))
     handles: weakref.WeakSet[WorkerHandle] = field(default_factory=weakref.WeakSet)
 
@@ -74,16 +75,16 @@ class WorkerPool:
     def take(self, call: CallState, handles: list[WorkerHandle]) -> tuple[WorkerSlot, WorkerProcess]:
         """Wait for a worker that is free and ready: the one that holds `handles`, if there are any."""
         with self._changed:
-            slot = self._choose(handles)
+            slot = self._choose(call, handles)
             if slot is not None and (process := slot.process) and process.client is not None and not process.fate:
-                slot.is_busy = True
+                slot.taken_by = call
                 return slot, process
         withdraw = call.when_cancelled(self._announce)
         try:
             with call.stepping_aside(), self._changed:
-                while (slot := self._choose(handles)) is None:
+                while (slot := self._choose(call, handles)) is None:
                     self._wait(call)
-                slot.is_busy = True
+                slot.taken_by = call
                 try:
                     return slot, self._ready_process(slot, call)
                 except BaseException:
@@ -93,7 +94,7 @@ class WorkerPool:
             withdraw()
 
     def give_back(self, slot: WorkerSlot) -> None:
-        slot.is_busy = False
+        slot.taken_by = None
         self._announce()
 
     def close(self) -> None:
@@ -109,7 +110,7 @@ class WorkerPool:
             if slot.process is not None:
                 slot.process.wait_for_death()
 
-    def _choose(self, handles: list[WorkerHandle]) -> WorkerSlot | None:
+    def _choose(self, call: CallState, handles: list[WorkerHandle]) -> WorkerSlot | None:
         slots = self._slots
         for handle in handles:
             if handle.process.fate:
@@ -117,7 +118,10 @@ class WorkerPool:
             slots = [slot for slot in slots if slot.process is handle.process]
             if not slots:
                 raise BadArgument(f"this {handle.type_name} lives in another worker process than the call would run in")
-        return min((slot for slot in slots if not slot.is_busy), key=self._cost, default=None)
+        if isinstance(call, Entrant) and all(slot.taken_by in call.callers for slot in slots):
+            why = "its worker process is busy with a call that is waiting for this very callback or call"
+            raise refused(BadArgument(f"{call.label} would deadlock: {why}"), names.DEADLOCK)
+        return min((slot for slot in slots if slot.taken_by is None), key=self._cost, default=None)
 
     def _cost(self, slot: WorkerSlot) -> tuple[int, bool, bool]:
         is_ready = slot.process is not None and slot.process.client is not None and not slot.process.fate
