@@ -127,6 +127,24 @@ def test_models_tables_and_registered_types_can_be_sent_again(web, app):
         assert cls is Pose or received == [fingerprint(value)]
 
 
+@pytest.mark.slow
+def test_an_arrow_table_keeps_its_every_digit_in_json(web, app):
+    pyarrow = pytest.importorskip("pyarrow")
+    serve_cases(app, {"take": [pyarrow.Table]})
+    columns = {"at": pyarrow.array([1], "time64[ns]"), "count": pyarrow.array([2**63 + 1], "uint64")}
+    app.function("get")(lambda: pyarrow.table(columns))
+    result = web.call("get").result
+    assert result == {"at": ["00:00:00.000000001"], "count": [2**63 + 1]} == web.call("take", [result]).result
+
+
+@pytest.mark.slow
+def test_a_sparse_torch_tensor_can_be_sent_again(web, app):
+    torch = pytest.importorskip("torch")
+    serve_cases(app, {"take": [torch.Tensor]})
+    app.function("get")(lambda: torch.eye(2).to_sparse())
+    assert web.call("take", [result := web.call("get").result]).result == result
+
+
 def deep_png():
     def chunk(kind, data):
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))

@@ -67,6 +67,8 @@ def make_column(cells: Any, package: str, scope: Scope) -> Any:
     if package == "pandas" and int in kinds and len(kinds) > 1:
         fits = kinds == {int, _NONE} and all(cell is None or -(1 << 63) <= cell < 1 << 63 for cell in cells)
         return make(cells, dtype="Int64" if fits else object)
+    if package == "pyarrow" and kinds - {_NONE} == {int} and max(filter(None, cells), default=0) >= 1 << 63:
+        return make(cells, "uint64")
     try:
         column = make(cells)
     except (TypeError, ValueError, OverflowError) as error:

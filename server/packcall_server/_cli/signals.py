@@ -107,7 +107,7 @@ class StopRequest:
 
     def _request(self, number: int) -> None:
         if not self.signal_name:
-            # It shows what hangs and exits, even if that holds the global lock.
-            faulthandler.dump_traceback_later(min(self.grace + _SECONDS_PAST_GRACE, 1e9), exit=True, file=2)
+            # This works even if what hangs holds the global lock. To exit might cut short a hook that is saving work.
+            faulthandler.dump_traceback_later(min(self.grace + _SECONDS_PAST_GRACE, 1e9), file=2)
         self.signal_name = self.signal_name or signal.Signals(number).name
         self._arrivals.put(None)

@@ -122,5 +122,14 @@ def _of_a_library(name: str, value: Any) -> Any:
             [(label, each.astype(object).where(each.notna(), None).tolist()) for label, each in frame.items()]
         )
     if name in ("packcall.table", "packcall.record_batch"):
-        return _entries([*zip(value.column_names, (column.to_pylist() for column in value.columns), strict=True)])
+        return _entries([*zip(value.column_names, map(_arrow_cells, value.columns), strict=True)])
     return _spelled(Extension(name, as_received(well_known.pack(name, value))))
+
+
+def _arrow_cells(column: Any) -> Any:
+    # Python's time would drop the nanoseconds.
+    if str(column.type) == "time64[ns]":
+        texts = column.cast("string").to_pylist()
+        if any(text and not text.endswith("000") for text in texts):
+            return texts
+    return column.to_pylist()

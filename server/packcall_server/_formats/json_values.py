@@ -45,7 +45,7 @@ _TAKERS: dict[type, tuple[str, ...]] = {
     str: ("any", "str", "choice", "float", "timedelta", "decimal", "text"),
     Digits: ("any", "float", "decimal"),
     list: ("any", "list", "tuple", "tensor", "dict"),
-    dict: ("any", "dict", "record", "tuple", "bytes", "image", "complex", "other", "table"),
+    dict: ("any", "dict", "record", "tuple", "bytes", "image", "complex", "other", "table", "tensor"),
 }
 
 
@@ -120,9 +120,9 @@ def _may_be(value: Any, option: Option, depth: int = 2) -> bool:
             return value in _NOT_FINITE
         case "timedelta", _:
             return bool(_DURATION.fullmatch(value))
-        case "bytes" | "image" | "complex" | "other", _:
-            names = {"complex": {"real", "imag"}, "other": {"type", "value"}}.get(option.kind, {"base64"})
-            return bool(value.keys() - {"type"} == names - {"type"})
+        case "bytes" | "image" | "complex" | "other" | "tensor", dict():
+            names = {"complex": {"real", "imag"}, "other": {"value"}, "tensor": {"value"}}.get(option.kind, {"base64"})
+            return value.keys() - {"type"} == names
         case "list", [first, *_]:
             return may_be(first, option.parts[0])
         case "dict", _:
@@ -199,6 +199,8 @@ def _elements(value: Any) -> Any:
 
 
 def _tensor(value: Any, option: Option, importer: Importer) -> Any:
+    if isinstance(value, dict):
+        return _other(value, option, importer)
     try:
         return value if option.is_text else _elements(value)
     except (LookupError, ValueError, TypeError):
