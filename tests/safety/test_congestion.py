@@ -62,10 +62,11 @@ def test_a_map_keeps_to_one_link_while_its_server_is_congested(server, ran, link
 
 
 @pytest.mark.one_link
-def test_a_publish_waits_for_a_congested_replica(serve, relay_to, background, monkeypatch):
+def test_a_publish_waits_for_a_silent_replica_after_any_was_slow(serve, relay_to, background, monkeypatch):
     monkeypatch.setattr(servers, "_COURTESY_SECONDS", 0.05)
     quick, slow = serve(), relay_to(serve())
-    monkeypatch.setattr(congestion_of(slow.address), "lasts_at", lambda now: True)
+    congestion, now = congestion_of(quick.address), time.monotonic()
+    congestion.note_hello(now - 2, now)
     slow.freeze()
     with packcall.connect([quick.address, slow.address]) as both, packcall.connect(slow.address) as one:
         publishing = background(both.named("weights").publish, 7)

@@ -13,7 +13,7 @@ class Congestion:
     """One slow Hello may be a gap in the network. It takes another, asked for after that one came."""
 
     def __init__(self) -> None:
-        self._since = self._until = 0.0
+        self._since = self._until = self._remembered_until = 0.0
         self._is_confirmed = False
 
     def note_hello(self, asked_at: float, now: float) -> None:
@@ -22,9 +22,14 @@ class Congestion:
             self._since = now
         self._until = now + min(_LASTING_FACTOR * seconds, _LONGEST_SECONDS) if seconds >= _SLOW_SECONDS else 0.0
         self._is_confirmed = asked_at > self._since
+        self._remembered_until = now + _LONGEST_SECONDS if self._until else self._remembered_until
 
     def lasts_at(self, now: float) -> bool:
         return self._is_confirmed and now < self._until
+
+    def is_possible_at(self, now: float) -> bool:
+        """Load comes in waves, so a quick Hello does not show that the next will be."""
+        return now < self._remembered_until
 
 
 _by_address: weakref.WeakValueDictionary[str, Congestion] = weakref.WeakValueDictionary()

@@ -94,6 +94,10 @@ class Endpoint:
         return self._congestion.lasts_at(time.monotonic())
 
     @property
+    def was_slow_lately(self) -> bool:
+        return self._congestion.is_possible_at(time.monotonic())
+
+    @property
     def uses_grpc(self) -> bool:
         return self._channel is not None
 

@@ -138,9 +138,10 @@ async def _find(core: ClientCore, waiter: Waiter, deadline: float | None) -> lis
             up, down = await on_keeper(cluster.find_all, waiter, deadline_after(courtesy_seconds(deadline)))
             break
         except DeadlineExceeded:
-            up = cluster.up
-            silent = set(cluster.directory.current()) - {each.endpoint for each in up}
-            if up and not (deadline is None and any(each.is_congested for each in silent)):
+            up, endpoints = cluster.up, set(cluster.directory.current())
+            silent = endpoints - {each.endpoint for each in up}
+            # It may be this process that is slow, whichever replica showed it.
+            if up and not (deadline is None and any(each.was_slow_lately for each in endpoints)):
                 down = {each.address: Unavailable(f"{each.address} does not answer") for each in silent}
                 break
             if courtesy_seconds(deadline) <= 0:
