@@ -24,21 +24,26 @@ def fingerprint(value: Any, root: str = "value", name_of: Callable[[Any], str | 
 
     A part for which `name_of` gives a name counts by that. Stores keep these, so they must never change.
     """
-    if (name := name_of(value)) is not None:
-        return _hash(b"ref", [name.encode()])
+    # Keys and small ints come again and again.
+    known: dict[str | int, bytes] = {}
 
     def of(part: Any) -> bytes:
-        return fingerprint(part, root, name_of)
+        if (name := name_of(part)) is not None:
+            return _hash(b"ref", [name.encode()])
+        if (cls := type(part)) is str or cls is int:
+            return known.get(part) or known.setdefault(part, _of_a_leaf(part, root))
+        if isinstance(part, dict):
+            return _hash(b"dict", sorted([of(key) + of(item) for key, item in part.items()]))
+        if cls in (set, frozenset):
+            return _hash(b"set", sorted(map(of, part)))
+        if cls in (list, tuple) and not SCALAR_TYPES.issuperset(map(type, part)):
+            return _hash(cls.__name__.encode(), map(of, part))
+        return _of_a_leaf(part, root)
 
-    if isinstance(value, dict):
-        return _hash(b"dict", sorted(of(key) + of(item) for key, item in value.items()))
-    if type(value) in (set, frozenset):
-        return _hash(b"set", sorted(map(of, value)))
-    if type(value) in (list, tuple) and not SCALAR_TYPES.issuperset(map(type, value)):
-        return _hash(type(value).__name__.encode(), map(of, value))
-    encoder = Encoder(Payload())
-    encoder.add(canonical(value), root)
-    return _hash(b"value", [encoder.payload.SerializeToString(), *map(as_bytes, encoder.parts)])
+    try:
+        return of(value)
+    finally:
+        del of  # It refers to itself.
 
 
 def digest(leaf: Any) -> Hashable:
@@ -64,6 +69,12 @@ def meaning(value: Any, depth: int = 0) -> Hashable:
     if depth > MAX_DEPTH or (items := trees.children(value)) is None:
         return digest(value)
     return frozenset((meaning(name, depth + 1), meaning(item, depth + 1)) for name, item in items.items())
+
+
+def _of_a_leaf(value: Any, root: str) -> bytes:
+    encoder = Encoder(Payload())
+    encoder.add(value if type(value) in SCALAR_TYPES else canonical(value), root)
+    return _hash(b"value", [encoder.payload.SerializeToString(), *map(as_bytes, encoder.parts)])
 
 
 def _hash(kind: bytes, pieces: Iterable[Any]) -> bytes:

@@ -85,12 +85,13 @@ def leaves(value: Any, is_leaf: Callable[[Any], object] = lambda value: False) -
     pending, entered = [value], {}
     while pending:
         item = pending.pop()
-        inside = None if type(item) in _LEAF_TYPES or is_leaf(item) else children(item)
-        if inside is None:
+        if (cls := type(item)) in _LEAF_TYPES or is_leaf(item):
+            yield item
+        elif (inside := item if cls in (list, tuple, dict) else children(item)) is None:
             yield item
         elif id(item) not in entered:
             entered[id(item)] = item
-            pending += inside.values()
+            pending += inside if cls in (list, tuple) else inside.values()
 
 
 def map_leaves(
