@@ -7,12 +7,12 @@ import enum
 import pickle
 import uuid
 from decimal import Decimal
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, Generic, Literal, TypedDict, TypeVar
 
 import numpy as np
 import pytest
 
-from packcall import BadArgument
+from packcall import BadArgument, RemoteError
 
 pydantic = pytest.importorskip("pydantic", "2.11")
 BaseModel, Field = pydantic.BaseModel, pydantic.Field
@@ -119,6 +119,40 @@ def test_a_result_is_not_constructed_twice_and_is_saved_as_a_dict(returned, pass
         with pytest.raises(BadArgument, match='would change the field "cents"'):
             passed(Price, again)
     assert type(pickle.loads(pickle.dumps(result))) is dict
+
+
+def test_an_instance_is_not_decoded_twice(passed):
+    class Upload(BaseModel):
+        parts: list[pydantic.Base64Bytes]
+
+    assert passed(Upload, {"parts": [b"YWJjZA=="]}).parts == [b"abcd"]
+    with pytest.raises(BadArgument, match='would change the field "parts"'):
+        passed(Upload, Upload(parts=[b"YWJjZA=="]))
+
+
+def test_a_field_keeps_its_class_or_is_refused(passed):
+    Question, Answer = (pydantic.create_model(name, text=str) for name in ("Question", "Answer"))
+    Count = pydantic.create_model("Count", text=int)
+    Yes, No = (pydantic.create_model(name, text=Literal[name]) for name in ("Yes", "No"))
+    Chat = pydantic.create_model("Chat", turns=list[Question | Answer])
+    Poll = pydantic.create_model("Poll", votes=list[Yes | No], note=Count | Question)
+
+    with pytest.raises(BadArgument, match="cannot tell Question from Answer"):
+        passed(Chat, Chat(turns=[Answer(text="a")]))
+    poll = Poll(votes=[No(text="No"), Yes(text="Yes")], note=Question(text="1"))
+    assert passed(Poll, poll) == poll
+
+
+def test_a_generic_model_is_returned_without_its_subscript(returned):
+    T = TypeVar("T")
+
+    class Page(BaseModel, Generic[T]):
+        items: list[T]
+
+    for page in (Page(items=[ADA]), Page[StoredUser](items=[ADA]), Page(items=[{"name": "ada", "key": "secret"}])):
+        assert returned(Page[User], page) == {"items": [PUBLIC]}
+    with pytest.raises(RemoteError, match="not a valid Page"):
+        returned(Page[User], Page(items=[1]))
 
 
 class Patch(BaseModel):

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
+import itertools
 import sys
+import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Union, get_args, get_origin
 
-from packcall._values.fields import Fields
+from packcall._values.fields import Fields, is_model, own_fields
 from packcall._values.problems import ValueProblem
 from packcall_server._binding import contents, trees
 from packcall_server._binding.converter import Converter, Scope, Wrapper
 from packcall_server._binding.description import Kind
-from packcall_server._binding.records import Record, rebuilt_differently
+from packcall_server._binding.records import Record, meanings, rebuilt_differently
+from packcall_server._binding.unions import cannot_tell
 
 # Pydantic's names for a value of the wrong class where it has no conversion, or is told to use none.
 _WRONG_CLASS = ("is_instance_of", "dataclass_exact_type")
@@ -67,29 +71,32 @@ class Model(Record):
         self._is_root = cls.__pydantic_root_model__
         self._kind = Kind.ROOT_MODEL if self._is_root else Kind.MODEL
         self._knows_names = "by_name" in inspect.signature(cls.model_validate).parameters  # From pydantic 2.11.
+        self._unsubscripted = cls.__pydantic_generic_metadata__["origin"] or ()
         self._names = {field.alias or name: name for name, field in cls.model_fields.items()}
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if isinstance(value, self.cls):
             return self._as_declared(value, scope)
+        if isinstance(value, self._unsubscripted) and not self._is_root:  # Page(...), for Page[User].
+            value = own_fields(value)
         if scope.exact or not (self._is_root or isinstance(value, Mapping)):
             raise self.mismatch(value)
         # What the fields mean is noted before any validator has touched them.
-        sent = [(path, each.unset, _meanings(each)) for path, each in _instances_in(value, ())]
-        if any(unset for _, unset, _ in sent):
+        sent = [(path, each, meanings(each)) for path, each in _instances_in(value, ())]
+        if any(each.unset for _, each, _ in sent):
             with contextlib.suppress(ValueProblem):  # A default may differ from call to call, or have been changed.
                 return self._rebuild(_without_unset(value, lambda item: True), sent, scope)
             value = _without_unset(value, lambda item: item is None)  # `x: int = None` is common.
         return self._rebuild(value, sent, scope)
 
-    def _rebuild(self, value: Any, sent: list[tuple[Path, Any, dict[Any, Any]]], scope: Scope) -> Any:
+    def _rebuild(self, value: Any, sent: list[tuple[Path, Fields, dict[Any, Any]]], scope: Scope) -> Any:
         model = self._validate(value, scope)
-        for path, unset, meanings in sent:
+        for path, given, meant in sent:
             built = _at(model, path)
-            if problem := rebuilt_differently(meanings, built):
+            if problem := rebuilt_differently(given, meant, built) or _guessed_class(built):
                 problem.steps = list(reversed(path))
                 raise problem
-            getattr(built, "model_fields_set", set()).difference_update(unset)
+            getattr(built, "model_fields_set", set()).difference_update(given.unset)
         return model
 
     def _validate(self, value: Any, scope: Scope) -> Any:
@@ -150,8 +157,32 @@ def _invalid(text: str, errors: list[Any]) -> Invalid:
     return invalid
 
 
-def _meanings(fields: Fields) -> dict[Any, Any]:
-    return {name: contents.meaning(item) for name, item in fields.items()}
+def _alike_in(annotation: Any) -> Iterator[tuple[Any, Any]]:
+    parts = get_args(annotation)
+    if get_origin(annotation) in (Union, types.UnionType):
+        for one, other in itertools.permutations((each for each in parts if hasattr(each, "model_fields")), 2):
+            if one.model_fields.keys() == other.model_fields.keys():
+                yield one, other
+    for part in parts:
+        yield from _alike_in(part)
+
+
+@functools.lru_cache(maxsize=1024)
+def _twins(cls: Any) -> list[tuple[str, Any, Any]]:
+    """The fields that have a union of two models with the same fields, and those two."""
+    fields = cls.model_fields.items() if is_model_class(cls) else ()
+    return [(name, *pair) for name, field in fields if not field.discriminator for pair in _alike_in(field.annotation)]
+
+
+def _guessed_class(model: Any) -> ValueProblem | None:
+    """An instance travels without its class, and pydantic has taken the first that fits."""
+    for name, cls, twin in _twins(type(model)):
+        for each in trees.leaves(getattr(model, name), is_model):
+            if type(each) is cls:
+                with contextlib.suppress(ValueProblem):
+                    _run("", twin.model_validate, own_fields(each), strict=True)
+                    return cannot_tell(cls.__name__, twin.__name__)
+    return None
 
 
 def _instances_in(value: Any, path: Path) -> Iterator[tuple[Path, Fields]]:

@@ -118,9 +118,9 @@ class Dataclass(Record):
         if self._is_plain or type(value) is not fields.Fields:
             return self._build(**{name: item for name, item in given.items() if name not in self._derived})
         # The constructor always runs, so that nobody skips its checks. It must then give the instance that was sent.
-        sent = {name: contents.meaning(item) for name, item in given.items()}
+        sent = meanings(given)
         built = self._build(**{name: item for name, item in given.items() if name in self.taken})
-        if problem := rebuilt_differently(sent, built):
+        if problem := rebuilt_differently(given, sent, built):
             raise problem
         return built
 
@@ -148,16 +148,25 @@ class NamedTuple(Record):
         return value if is_instance and items is value else self._build(*items)
 
 
-def rebuilt_differently(sent: Mapping[Any, Any], built: Any) -> ValueProblem | None:
-    """`sent` has the meaning of each field of the caller's instance, or of a result that pydantic serialized."""
-    changed = _changed(sent, trees.children(built) or {})
-    if changed and fields.is_pydantic(type(built)):
-        changed = _changed(changed, trees.children(fields.serialized(built, type(built))) or {})
-    for name in changed:
+def meanings(given: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {name: contents.meaning(item) for name, item in given.items()}
+
+
+def rebuilt_differently(given: Mapping[Any, Any], sent: Mapping[Any, Any], built: Any) -> ValueProblem | None:
+    """`given` is the caller's instance, or a result that pydantic serialized. `sent` is what it meant on arrival."""
+    own = trees.children(built) or {}
+    for name, meaning in sent.items():
+        if name in own and contents.meaning(own[name]) == meaning:
+            continue
+        # Only its classes tell a serialized field from an instance's own, which a validator has now decoded twice.
+        if fields.is_pydantic(type(built)) and (name not in own or _classes(own[name]) != _classes(given.get(name))):
+            again = trees.children(fields.serialized(built, type(built))) or {}
+            if name in again and contents.meaning(again[name]) == meaning:
+                continue
         what = f"the constructor of {type(built).__name__} would change the field {shown(name)} of the instance"
         return WouldChange(what, "send a dict of the constructor's arguments, or use packcall.register_type")
     return None
 
 
-def _changed(sent: Mapping[Any, Any], built: Mapping[Any, Any]) -> dict[Any, Any]:
-    return {name: each for name, each in sent.items() if name not in built or contents.meaning(built[name]) != each}
+def _classes(value: Any) -> list[type]:
+    return list(map(type, trees.leaves(value)))

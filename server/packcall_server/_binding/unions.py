@@ -35,6 +35,11 @@ class _Refusal(NamedTuple):
         return problem
 
 
+def cannot_tell(one: str, other: str) -> WouldChange:
+    what = f"cannot tell {one} from {other}, which has the same fields,"
+    return WouldChange(what, "give each a field whose type is a Literal of its own")
+
+
 class Union(Converter):
     def __init__(self, members: Sequence[Converter]) -> None:
         super().__init__(" | ".join(member.text for member in members))
@@ -85,9 +90,7 @@ class Union(Converter):
                     converted = member.convert(value, scope)
                     rivals = namesakes[namesakes.index(member) + 1 :] if member in namesakes else ()
                     if rival := next((each for each in rivals if each.fits(value, scope)), None):
-                        what = f"cannot tell {member.text} from {rival.text}, which has the same fields,"
-                        advice = "give each a field whose type is a Literal of its own"
-                        return _Refusal((True, 0), ValueProblem, what, advice, [])
+                        raise cannot_tell(member.text, rival.text)
                     return converted
                 except ValueProblem as problem:
                     scope.sizes = sizes
