@@ -81,6 +81,19 @@ def test_ordinary_columns_are_taken_and_other_shapes_are_not(package):
 def test_a_frames_index_becomes_a_column():
     frame = table_class("pandas")({"x": [1]}, ["ada"]).rename_axis("name")
     assert bound(table_class("polars"), frame).to_dicts() == [{"x": 1, "name": "ada"}]
+    frame = table_class("pandas")({"id": [7, 8], "x": [1, 2]}).set_index("id")
+    assert bound(table_class("pyarrow"), frame).to_pydict() == {"x": [1, 2], "id": [7, 8]}
+    with pytest.raises(BadArgument, match="would change"):
+        bound(table_class("pyarrow"), frame.set_axis([NOON.replace(tzinfo=EAST), NOON]))
+
+
+def test_a_column_that_arrow_has_cast_stays_cast():
+    frame = table_class("pandas")({"n": ["1"], "at": [NOON.replace(tzinfo=dt.timezone.utc)], "ok": [None]}, ["ada"])
+    table = table_class("pyarrow").from_pandas(frame.astype({"n": "string", "ok": "boolean"}))
+    table = table.set_column(0, "n", table["n"].cast("int64"))
+    table = table.set_column(1, "at", table["at"].cast(pytest.importorskip("pyarrow").timestamp("us", "+09:00")))
+    made = bound(table_class("pandas"), table)
+    assert (made["n"]["ada"], made["at"]["ada"].hour, made["ok"].dtype) == (1, 21, "boolean")
 
 
 @pytest.mark.parametrize("annotation", [float, complex, np.float32, NDArray[np.float16], NDArray[np.float64]])
@@ -107,6 +120,8 @@ def test_an_int_keeps_its_digits(annotation):
         ("pandas.Timestamp", "now"),
         ("pandas.Timestamp", "2026-01-02T03:04:05.1234567891"),
         ("pandas.Series", np.array([1], "m8[ps]")),
+        ("pyarrow.Array", np.array([3], "m8[10ms]")),
+        ("polars.Series", np.array([3], "m8[10ms]")),
         ("numpy.ndarray", [BIG, 0.5]),
     ],
 )

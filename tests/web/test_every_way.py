@@ -128,6 +128,13 @@ def test_models_tables_and_registered_types_can_be_sent_again(web, app):
 
 
 @pytest.mark.slow
+def test_a_nan_in_a_column_of_lists_can_be_sent_again(web, app):
+    received = serve_cases(app, {"take": [(pandas := pytest.importorskip("pandas")).DataFrame]})
+    web.call("take", [{"vector": [[0.5, "NaN"]]}])
+    assert received == [fingerprint(pandas.DataFrame({"vector": [[0.5, np.nan]]}))]
+
+
+@pytest.mark.slow
 def test_an_arrow_table_keeps_its_every_digit_in_json(web, app):
     pyarrow = pytest.importorskip("pyarrow")
     serve_cases(app, {"take": [pyarrow.Table]})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import json
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -56,7 +57,7 @@ def make_column(cells: Any, package: str, scope: Scope) -> Any:
     if isinstance(cells, np.ndarray):
         is_number = cells.dtype.kind in "biufc" or cells.dtype.name.endswith(("[s]", "[ms]", "[us]", "[ns]", "[D]"))
         scope.reserve(max(cells.size, len(cells)) * (2 * cells.itemsize + (0 if is_number else _OBJECT_BYTES)))
-        if cells.dtype.kind in "Mm" and not is_number and package == "pandas":
+        if cells.dtype.kind in "Mm" and not is_number:
             return _checked(make(cells), list(cells), lambda column: list(column.to_numpy()))
         if cells.dtype.kind not in "OSUT":
             return make(cells)
@@ -90,8 +91,11 @@ def _to_arrow(table: Any, scope: Scope) -> Any:
     if not type(table).__module__.startswith("pandas"):
         return pa.table(table)
     scope.reserve(2 * int(table.memory_usage(deep=True).sum()))
-    made = pa.Table.from_pandas(table)
-    for column, (name, cells) in zip(made.columns, table.items(), strict=False):
+    # Of evenly spaced ids `set_index` makes a range, which would be left out.
+    index = table.index
+    made = pa.Table.from_pandas(table, preserve_index=None if index.names == [None] else True)
+    levels = zip(index.names, map(index.get_level_values, range(index.nlevels)), strict=True)
+    for column, (name, cells) in zip(made.columns, [*table.items(), *levels], strict=False):
         if cells.dtype == object or hasattr(cells.dtype, "tz"):
             _checked(column, cells.tolist(), name=name)
     return made
@@ -118,6 +122,16 @@ def _to_pandas(table: Any) -> Any:
         stays = kind.num_fields and any(word in str(kind) for word in ("[ns", "list_view<", "run_end", "dictionary<"))
         return pandas.ArrowDtype(kind) if stays else None
 
+    def is_stale(note: dict[str, Any]) -> bool:
+        """pandas' note on a column outlives a cast, and would make text of numbers, or bring back the old zone."""
+        kind = str(kinds.get(note.get("field_name")))
+        is_doubtful = kind.startswith("timestamp") or (note["numpy_type"] in ("str", "string") and "string" not in kind)
+        return is_doubtful and note.get("field_name") not in notes["index_columns"]
+
+    if notes := table.schema.pandas_metadata:
+        kinds = {field.name: field.type for field in table.schema}
+        notes["columns"] = [note for note in notes["columns"] if not is_stale(note)]
+        table = table.replace_schema_metadata({**table.schema.metadata, b"pandas": json.dumps(notes)})
     with_nulls = {column.type for column in table.columns if types.is_integer(column.type) and column.null_count}
     return table.to_pandas(integer_object_nulls=True, types_mapper=dtype_for)
 

@@ -209,9 +209,11 @@ def _tensor(value: Any, option: Option, importer: Importer) -> Any:
 
 def _table(value: dict[str, Any], option: Option, importer: Importer) -> dict[str, Any]:
     def is_not_text(cell: Any) -> bool:
+        if isinstance(cell, list):
+            return any(map(is_not_text, cell))
         return isinstance(cell, float) or (isinstance(cell, dict) and cell.keys() == {"base64"})
 
-    spelled = {name for name, cells in value.items() if isinstance(cells, list) and any(map(is_not_text, cells))}
+    spelled = {name for name, cells in value.items() if isinstance(cells, list) and is_not_text(cells)}
     return value | {name: _tensor(value[name], option, importer) for name in spelled}
 
 
