@@ -265,6 +265,14 @@ async def test_an_item_that_is_wrong_or_cannot_travel_fails_a_call_that_ran(clie
             await got(client.call("total", iter(items)))
 
 
+@pytest.mark.slow
+async def test_a_reader_of_chunks_is_no_file(app, client):
+    reader = pytest.importorskip("pandas").read_csv(io.StringIO("n\n1\n2\n3\n"), chunksize=2)
+    pytest.importorskip("pyarrow")
+    app.function("sums")(lambda frames: [frame["n"].sum() for frame in frames])
+    assert await got(client.call("sums", reader)) == [3, 3]
+
+
 async def test_what_cannot_take_a_stream_says_why(app, client):
     app.function("batched", batch=4)(lambda values: values)
 

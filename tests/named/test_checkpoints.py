@@ -60,6 +60,13 @@ def test_a_wrong_index_publishes_nothing(command, client, shards, places, messag
     assert "not 2" in command("publish", "policy", shards.parent, status=1) and client.names() == []
 
 
+def test_a_folder_whose_first_shard_is_all_that_was_saved_is_refused(command, client, tmp_path):
+    safetensors.numpy.save_file(WEIGHTS, shard := tmp_path / "model-00001-of-00011.safetensors")
+    assert "one of several shards" in command("publish", "policy", tmp_path, status=1) and client.names() == []
+    shard.rename(tmp_path / "model-00001-of-00001.safetensors")
+    command("publish", "policy", tmp_path)
+
+
 def test_the_weights_of_a_nested_checkpoint_by_its_tag(command, client, tmp_path):
     client.named("run").publish({"model": WEIGHTS, "step": 7}), client.named("run").publish(None)
     command("tag", "run", "best", 1)

@@ -364,7 +364,7 @@ class Encoder:
         if callable(value):
             return not isinstance(value, type) and self._exporter.export_callable(value, message)
         # A file is an iterator too, but its sender seldom means its lines.
-        is_stream = isinstance(value, Iterator | AsyncIterator) and not hasattr(value, "read")
+        is_stream = isinstance(value, Iterator | AsyncIterator) and not hasattr(value, "readline")
         return is_stream and self._exporter.export_stream(value, message)
 
     def _on_host(self, tensor: Any) -> Array:

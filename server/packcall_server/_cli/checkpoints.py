@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import re
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ def read(path: Path) -> Any:
         if len(found) != 1:
             raise click.ClickException(f"{path} must have one .safetensors file or index of them, not {len(found)}")
         [path] = found
+        if re.search(r"-\d+-of-(?!0*1\.)\d+\.safetensors$", path.name):  # The index is the last file to be saved.
+            raise click.ClickException(f"{path} is one of several shards, and the others and their index are missing")
     value = files.read(path)
     if path.suffix.lower() == ".safetensors":
         return _with_header(value, [path])

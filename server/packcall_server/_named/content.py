@@ -19,7 +19,6 @@ from packcall._errors import BadArgument, LimitExceeded, PackcallError, Unavaila
 from packcall._values import buffers
 from packcall._values.decode import Importer, ValueLimits
 from packcall._values.elements import Array
-from packcall._values.fields import Fields
 from packcall._values.manifest import SLICE_BYTES, Manifest, Version, hash_of, hash_of_all
 from packcall._values.mappings import PrivateMapping
 from packcall._values.patches import Patch
@@ -43,9 +42,6 @@ class _StoredImporter(Importer):
     def __init__(self, limits: ValueLimits, reserve: Callable[[int], object]) -> None:
         self.limits = limits
         self._reserve = reserve
-
-    def import_fields(self, fields: dict[Any, Any]) -> dict[Any, Any]:
-        return Fields(fields)
 
     def reserve(self, size: int) -> None:
         self._reserve(size)
