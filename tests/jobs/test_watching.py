@@ -98,3 +98,13 @@ def test_the_command_line_draws_a_bar_on_a_terminal(server, client, latch):
 def test_what_needs_a_connection_is_refused(client, options):
     with pytest.raises(ValueError, match="spawn"):
         client.function("train").options(**options).spawn(1)
+
+
+def test_a_job_may_have_both_a_key_and_logs(client):
+    train = client.function("train").options(key="run-1", logs=True)
+    for call in (train, lambda steps: train.submit(steps).result()):
+        with pytest.raises(ValueError, match="only for spawn"):
+            call(1)
+    job = train.spawn(1)
+    assert job.result() == 1 and job.logs().startswith("step 1\n")
+    assert train.spawn(1).id == job.id

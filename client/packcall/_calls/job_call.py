@@ -39,6 +39,8 @@ class JobCall(Call):
 
     async def start(self) -> None:
         """`job.scope` is set once the call may have run, and keeps it from running anywhere else."""
+        if self._options.logs and not self._options.spawn:
+            raise ValueError("key= goes with logs=True only for spawn; `job.logs()` then has the output")
         job = self.header.job
         job.key, job.spawn = self._options.key or "", self._options.spawn
         job.scope = self._core.key_scopes.get(self._key, "")

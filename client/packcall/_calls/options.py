@@ -89,7 +89,7 @@ class Options:
             raise ValueError(f"key= takes from 1 to {MOST_KEY_BYTES} bytes, not {len(key.encode())}")
         if self.latest or self.on_report or self.time_repeat:
             raise ValueError(f"{'spawn' if self.spawn else 'key='} does not go with latest=, on_report= or timer")
-        if self.logs and not (self.spawn and self.logs is True):
+        if callable(self.logs):
             raise ValueError("a job takes only logs=True, and only with spawn; `job.logs()` then has its output")
         if self.spawn and self.out is not None:
             raise ValueError("spawn receives no result, so there is nothing to receive into out=")
