@@ -153,6 +153,8 @@ def test_a_generic_model_is_returned_without_its_subscript(returned):
         assert returned(Page[User], page) == {"items": [PUBLIC]}
     with pytest.raises(RemoteError, match="not a valid Page"):
         returned(Page[User], Page(items=[1]))
+    with pytest.raises(RemoteError, match="expected BaseModel"):
+        returned(BaseModel, 1)
 
 
 class Patch(BaseModel):

@@ -71,7 +71,7 @@ class Model(Record):
         self._is_root = cls.__pydantic_root_model__
         self._kind = Kind.ROOT_MODEL if self._is_root else Kind.MODEL
         self._knows_names = "by_name" in inspect.signature(cls.model_validate).parameters  # From pydantic 2.11.
-        self._unsubscripted = cls.__pydantic_generic_metadata__["origin"] or ()
+        self._unsubscripted = getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or ()
         self._names = {field.alias or name: name for name, field in cls.model_fields.items()}
 
     def convert(self, value: Any, scope: Scope) -> Any:
@@ -176,7 +176,7 @@ def _twins(cls: Any) -> list[tuple[str, Any, Any]]:
 
 def _guessed_class(model: Any) -> ValueProblem | None:
     """An instance travels without its class, and pydantic has taken the first that fits."""
-    for name, cls, twin in _twins(type(model)):
+    for name, cls, twin in _twins(model.__class__):
         for each in trees.leaves(getattr(model, name), is_model):
             if type(each) is cls:
                 with contextlib.suppress(ValueProblem):
