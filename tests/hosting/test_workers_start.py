@@ -62,6 +62,39 @@ def test_a_replacement_runs_the_same_source_in_the_same_surroundings(tmp_path, w
 
 
 @pytest.mark.slow
+def test_a_replacement_keeps_an_editable_installs_source_and_tells_of_another_loaders(tmp_path, write):
+    write("""
+        from importlib import machinery, util
+
+        class Editable:
+            def find_spec(self, name, path, target=None):
+                return util.spec_from_file_location(name, "project/own.py") if name == "own" else None
+
+        sys.meta_path.append(Editable())
+        import own
+
+        spec = util.spec_from_file_location("plugin", "project/plugin.py")
+        spec.loader.exec_module(plugin := sys.modules.setdefault("plugin", util.module_from_spec(spec)))
+
+        @app.function(process=True, concurrency=1)
+        def about(crash=False):
+            is_untouched = machinery.SourceFileLoader.get_code.__module__.endswith("_external")
+            return os.abort() if crash else (own.WORD, plugin.WORD, is_untouched)
+    """)
+    (tmp_path / "project").mkdir()
+    files = [tmp_path / "project" / name for name in ("own.py", "plugin.py")]
+    for file in files:
+        file.write_text("WORD = 'old'")
+    with serving(tmp_path, "app.py") as server, packcall.connect(server.address, timeout=PATIENCE) as client:
+        for file in files:
+            file.write_text("WORD = 'edited'")
+        with pytest.raises(packcall.WorkerCrashed):
+            client.call("about", crash=True)
+        assert client.call("about") == ("old", "edited", True)
+        server.wait_for("WARNING .*plugin.py changed on disk")
+
+
+@pytest.mark.slow
 def test_a_slow_first_call_gets_its_worker_warm_in_the_end(tmp_path, write):
     write("""
         import functools

@@ -11,9 +11,10 @@ import os
 import site
 import sys
 from collections.abc import Callable
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType
+from typing import Any
 
 import packcall
 
@@ -21,6 +22,7 @@ import packcall
 listeners: list[Callable[[str, tuple[int, ...]], object]] = []
 # As they were imported, once `remember_imports` has been called.
 _imported: dict[str, bytes] = {}
+_choose: Callable[[str, bytes | None], bytes | None] | None = None
 
 
 def stamp(path: str) -> tuple[int, ...]:
@@ -70,23 +72,37 @@ def remember_imports() -> None:
 
 def choose_sources(choose: Callable[[str, bytes | None], bytes | None]) -> None:
     """From now on, `choose` is given each of the user's modules as it is on disk, and returns the source to run."""
-    get_code = SourceFileLoader.get_code
+    global _choose
+    if _choose is None:
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder())
+    _choose = choose
 
-    def get_chosen_code(self: SourceFileLoader, fullname: str) -> CodeType | None:
-        path = os.path.abspath(self.path)
-        if not is_users_source(path):
-            return get_code(self, fullname)
-        announce(path)
+
+def with_chosen_source(spec: ModuleSpec | None) -> ModuleSpec | None:
+    loader = spec and spec.loader
+    if spec and _choose and type(loader) is SourceFileLoader and is_users_source(os.path.abspath(loader.path)):
+        spec.loader = _Loader(loader.name, loader.path)
+    return spec
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        # Not only the path's: an editable install has a finder of its own.
+        later = (each for each in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(each, "find_spec"))
+        return with_chosen_source(next(filter(None, (each.find_spec(name, path, target) for each in later)), None))
+
+
+class _Loader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType | None:
+        announce(path := os.path.abspath(self.path))
         on_disk = _read(path)
-        chosen = choose(path, on_disk)
+        chosen = _choose(path, on_disk) if _choose else None
         if chosen is None or chosen == on_disk:
-            return get_code(self, fullname)
+            return super().get_code(fullname)
         # For tracebacks, and for compilers that read a function's source.
         lines = importlib.util.decode_source(chosen).splitlines(keepends=True)
         linecache.cache[self.path] = len(chosen), None, lines, self.path
         return self.source_to_code(chosen, self.path)
-
-    SourceFileLoader.get_code = get_chosen_code  # type: ignore[assignment, method-assign]
 
 
 def own_folders() -> list[str]:

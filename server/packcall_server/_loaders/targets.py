@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 
 from packcall._values.problems import type_name
+from packcall_server._hosting import sources
 from packcall_server._loaders.registry import Registry
 
 _LIBRARY = re.compile(r".+\.(so(\.\d+)*|dylib|dll)")
@@ -79,7 +80,7 @@ def _import_file(source: str) -> ModuleType:
     name = stem if stem not in sys.modules or came_from(sys.modules[stem], path) else f"{stem}_{digest}"
     if name in sys.modules:
         return sys.modules[name]
-    spec = importlib.util.spec_from_file_location(name, path)
+    spec = sources.with_chosen_source(importlib.util.spec_from_file_location(name, path))
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:

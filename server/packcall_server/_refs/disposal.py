@@ -78,18 +78,18 @@ class Disposer:
 
     def _collect(self, survivors: list[Any]) -> None:
         """Left to itself, Python collects a cycle on whichever thread allocates next."""
-        may_be_in_cycle = any(is_referred_to_elsewhere(survivors[n : n + 1], known=1) for n in range(len(survivors)))
-        survivors.clear()
-        if may_be_in_cycle:
+        may_be_in_cycle = [is_referred_to_elsewhere([survivors.pop()]) for _ in range(len(survivors))]
+        if any(may_be_in_cycle):
             started = time.thread_time()
             gc.collect()
             delay = (time.thread_time() - started) / _COLLECTING_SHARE
             self._delay = min(max(delay, _LEAST_DELAY_SECONDS), _MOST_DELAY_SECONDS)
 
 
-def is_referred_to_elsewhere(box: Box, known: int = 0) -> bool:
-    """Whether the object has references beyond the box's and `known` others."""
-    return sys.getrefcount(box[0]) > 2 + known
+def is_referred_to_elsewhere(box: Box) -> bool:
+    """A list, or a class with `__slots__`, has no weak references. A count means something only beside another."""
+    alone = [object()]
+    return sys.getrefcount(box[0]) > sys.getrefcount(alone[0])
 
 
 def has_destructor(value: Any) -> bool:

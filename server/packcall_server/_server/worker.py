@@ -125,6 +125,9 @@ def _start(orders: dict[str, Any], channel: Channel) -> _WorkerServer:
         *registries, own, argv=orders["argv"], listen="127.0.0.1:0", token=secrets.token_urlsafe(24), **orders["limits"]
     )
     server.start()
+    # The server warns if what another loader has read is not what it runs itself.
+    for path in filter(orders["sources"].get, sources.loaded_files()):
+        channel.send(imported=path, text=(sources.text_of(path) or b"").decode("latin-1"))
     own.function(RUN_PUBLISH)(server._named.load_in_worker)
     if os.path.samestat(directory, os.stat(".")):
         _enter(orders["cwd"])
@@ -205,7 +208,7 @@ def _registries_in(modules: Iterable[Any]) -> list[Registry]:
 def _import(name: str, file: str) -> ModuleType:
     is_loaded = name in sys.modules and targets.came_from(sys.modules[name], Path(file))
     spec = None if "." in name or is_loaded else importlib.util.spec_from_file_location(name, file)
-    if spec is None or spec.loader is None:
+    if (spec := sources.with_chosen_source(spec)) is None or spec.loader is None:
         return importlib.import_module(name)
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     if name == SCRIPT:
