@@ -235,10 +235,10 @@ async def test_latest_replaces_a_batched_call_that_is_still_being_bound(app, cli
     def act(rows: list[Observation]):
         return [row.label for row in rows]
 
-    act = client.function("act").options(latest=True)
-    old = act.submit([{"label": "old"}])
+    newest = client.function("act").options(latest=True)
+    old = newest.submit([{"label": "old"}])
     await latch.reached()
-    assert await got(act([{"label": "new"}])) == ["new"]
+    assert await got(newest([{"label": "new"}])) == ["new"]
     latch.open()
     assert await outcomes([old]) == [packcall.Superseded]
 

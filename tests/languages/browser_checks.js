@@ -56,6 +56,17 @@ const checks = {
     return [await counter.call("visit", later), await failure(counter.call("visit", () => counter.call("increment")))];
   },
 
+  async deadlocks(client) {
+    const counter = await client.call("Counter", 5);
+    const own = async () => failure(Promise.resolve().then(() => counter.call("increment")));
+    let beside;
+    const bystander = async () => {
+      await client.call("add", 1, 2);
+      beside = counter.call("increment");
+    };
+    return [await counter.call("visit", own), await counter.call("visit", bystander).then(() => beside)];
+  },
+
   async cancelling(client) {
     const controller = new AbortController();
     const call = failure(client.function("sleep").options({ signal: controller.signal }).call(600, "cancel"));

@@ -170,6 +170,7 @@ BROWSER_CHECKS = {
     "generators": [100, ["RemoteError", True]],
     "objects": [11, ["StaleRef", False]],
     "callbacks": [115, ["RemoteError", True]],
+    "deadlocks": [["BadArgument", False], 6],
     "cancelling": [["Cancelled", None], ["DeadlineExceeded", None]],
     "crowds": [True, True],
     "features": [3, 3, "done"],

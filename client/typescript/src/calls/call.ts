@@ -33,6 +33,8 @@ import { StreamArgument } from "./stream-argument.js";
 
 /** How often a call may find that its stream has died unnoticed, besides once for each replica. */
 const SPARE_RETRIES = 1;
+/** How long a call waits for an object's callback, if it may be that callback's own. */
+const CALLBACK_PATIENCE_MS = 5000;
 
 /** What all of a client's calls share. */
 export interface Session extends Host {
@@ -85,6 +87,9 @@ export interface Settle {
 }
 
 export class Call implements Listener {
+  /** The answer to each open callback, and the call that waits for it. */
+  static readonly #answers = new Map<Promise<void>, Call>();
+
   readonly #session: Session;
   readonly #request: Request;
   /** Taken at once, since it tells the server which of two calls is the newer. */
@@ -142,8 +147,25 @@ export class Call implements Listener {
       this.#cleanups.push(() => clearTimeout(timer));
     }
     // A callback's call must not queue behind the call that is waiting for it.
-    if (this.#caller) this.#dispatch();
+    if (this.#caller) void this.#dispatchForCallback();
     else this.#session.queue.join(this.#dispatch);
+  }
+
+  /** The server sees no deadlock in a call that names no caller. One that is refused here has surely not run. */
+  async #dispatchForCallback(): Promise<void> {
+    const { function: method, ref } = this.#request.target;
+    const isInTheWay = ([answer, call]: [Promise<void>, Call]) =>
+      Call.#answers.has(answer) && !call.#finished && call.#request.target.ref === ref;
+    const open = this.#caller?.id === "" && method && ref ? [...Call.#answers].filter(isInTheWay) : [];
+    if (open.length > 0) {
+      const patience = new Promise((resolve) => setTimeout(resolve, CALLBACK_PATIENCE_MS));
+      await Promise.race([Promise.all(open.map(([answer]) => answer)), patience]);
+    }
+    if (open.some(isInTheWay)) {
+      const error = new BadArgument(`${method} would deadlock: its object waits for a callback, which may wait for it`);
+      this.abort(Object.assign(error, { reason: "deadlock" }));
+    }
+    if (!this.#finished) this.#dispatch();
   }
 
   /** Ends the call now, whatever items have arrived and not been read. */
@@ -237,8 +259,11 @@ export class Call implements Listener {
         if (!this.#iteration?.hasCredit) throw new ProtocolError("an item came without credit");
         this.#iteration.push({ value: values[0], refs });
         break;
-      case "callbackCall":
-        void this.#answer(reply.value, handles.callbacks.run(reply.value, values, sent.hello.replica));
+      case "callbackCall": {
+        const running = handles.callbacks.run(reply.value, values, sent.hello.replica);
+        const answer: Promise<void> = this.#answer(reply.value, running).finally(() => Call.#answers.delete(answer));
+        Call.#answers.set(answer, this);
+      }
     }
     sent.payloadsReceived++;
   }
