@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import dataclasses
+import decimal
 import io
 import itertools
 import json
@@ -245,3 +246,17 @@ async def test_a_drain_lets_a_call_end_and_still_hears_a_cancellation(serve_web,
     may_end.set()
     assert b'"text":"true"' in (await calls[1]).body
     await stopping
+
+
+def test_numbers_are_read_as_over_http(web, app):
+    @app.function
+    def show(amount: decimal.Decimal) -> str:
+        return str(amount)
+
+    def answer_to(arguments):
+        message = '{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "show", "arguments": %s}}'
+        return web.send("POST", "/mcp", (message % arguments).encode(), **ACCEPT).body.decode()
+
+    assert "1234567890123456789.10" in answer_to('{"amount": 1234567890123456789.10}')
+    assert "too large for a float" in answer_to('{"amount": 1e400}')
+    assert "twice in one object" in answer_to('{"amount": 1, "amount": 2}')

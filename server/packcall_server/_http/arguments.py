@@ -34,10 +34,12 @@ Arguments = dict[int | str, Any]
 
 
 class Body:
-    __slots__ = ("_content_type", "_media_type", "data", "is_json")
+    """`pick` finds the arguments in JSON that has more than those."""
 
-    def __init__(self, content_type: str) -> None:
-        self.data = b""
+    __slots__ = ("_content_type", "_media_type", "_pick", "data", "is_json")
+
+    def __init__(self, content_type: str, pick: Callable[[Any], Any] = lambda value: value) -> None:
+        self.data, self._pick = b"", pick
         self._content_type = content_type
         self._media_type = media_type = content_type.partition(";")[0].strip().lower()
         self.is_json = media_type in (JSON, "", TEXT, _URLENCODED) or media_type.endswith("+json")
@@ -55,7 +57,7 @@ class Body:
         return as_arguments(args, kwargs, importer)
 
     def _read_json(self, expected: Expectations, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
-        value = json_text.parse(self.data, "the body", importer, expected.has_decimals) if self.data else []
+        value = self._pick(json_text.parse(self.data, "the body", importer, expected.has_decimals)) if self.data else []
         if not isinstance(value, list | dict):
             raise BadArgument("the body must be a JSON object of keywords, or an array of positional arguments")
         if json_values.PLAIN.issuperset(map(type, value if isinstance(value, list) else value.values())):

@@ -47,7 +47,7 @@ class _Post:
 
     http: HttpRequest
     identity: Identity
-    size: int
+    body: bytes
     # Its JSON-RPC id, which for a large message is known only once the SDK has read it.
     id: object
     abandoned: asyncio.Future[None] = field(default_factory=asyncio.Future)
@@ -81,18 +81,18 @@ class Mcp:
             if method == "notifications/cancelled" and isinstance(params, dict):
                 self._cancel(identity, http.headers.get(_SESSION_HEADER), params.get("requestId"))
                 return await http.reply(202, replies.JSON, b"")
-            post = http.scope[_SCOPE_KEY] = _Post(http, identity, len(body), message.get("id"))
+            post = http.scope[_SCOPE_KEY] = _Post(http, identity, body, message.get("id"))
             self._posts.add(post)
             try:
                 with self._streams.admitted():
-                    await self._pass_to_sdk(post, body, send, opens_session=method == "initialize")
+                    await self._pass_to_sdk(post, send, opens_session=method == "initialize")
             finally:
                 post.abandon()
                 self._posts.remove(post)
                 del http.scope[_SCOPE_KEY]
 
-    async def _pass_to_sdk(self, post: _Post, body: bytes, send: Send, opens_session: bool) -> None:
-        http, unread, is_lost = post.http, [body], asyncio.Event()
+    async def _pass_to_sdk(self, post: _Post, send: Send, opens_session: bool) -> None:
+        http, unread, is_lost = post.http, [post.body], asyncio.Event()
 
         async def receive() -> Message:
             if unread:
@@ -140,12 +140,10 @@ class Mcp:
         self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         post, dispatcher = _post_of(context), self._dispatcher
-        request = Request(params.name, wire_size=post.size, identity=post.identity, transport="mcp")
+        request = Request(params.name, wire_size=len(post.body), identity=post.identity, transport="mcp")
         request.trace_context = _tracing.context_in(post.http.headers.items())
         call = dispatcher.admit(request)
-        conversation = mcp_tools.ToolCall(
-            call.callee.routine, params.arguments or {}, "progress_token" in (context.meta or ())
-        )
+        conversation = mcp_tools.ToolCall(call.callee.routine, post.body, "progress_token" in (context.meta or ()))
 
         def abort(abandoned: object) -> None:
             call.abort(Cancelled(GONE))

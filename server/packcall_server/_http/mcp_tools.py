@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import json
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from mcp import types
@@ -65,9 +65,9 @@ class ToolCall(Conversation):
     # The result, if it was stopped so.
     cut_short: types.CallToolResult | None = None
 
-    def __init__(self, routine: Routine, arguments: Mapping[str, Any], wants_progress: bool) -> None:
+    def __init__(self, routine: Routine, message: bytes, wants_progress: bool) -> None:
         self._routine = routine
-        self._arguments = arguments
+        self._message = message
         self._items: list[Any] | None = None
         self._characters = self._pictures = 0
         self._wants_progress = wants_progress
@@ -77,14 +77,18 @@ class ToolCall(Conversation):
         self._sent_report: Progress = self._report
 
     def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
-        given: Any = self._arguments
-        if _needs_positions(self._routine):
-            given = given.get("args", [])
-            if self._arguments.keys() - {"args"} or not isinstance(given, list):
-                raise BadArgument(f"{self._routine.name} takes its arguments by position, as a list named args")
-        body = Body("")
-        body.data = json.dumps(given).encode()
+        """From the message itself, since the SDK's parser rounds what a Decimal could hold."""
+        body = Body("", self._arguments_in)
+        body.data = self._message
         return body.read(self._routine, importer)
+
+    def _arguments_in(self, message: Any) -> Any:
+        given = message["params"].get("arguments") or {}
+        if not _needs_positions(self._routine):
+            return given
+        if given.keys() - {"args"} or not isinstance(row := given.get("args", []), list):
+            raise BadArgument(f"{self._routine.name} takes its arguments by position, as a list named args")
+        return row
 
     def new_reply(self, exporter: Exporter) -> ReceivedReply:
         return ReceivedReply(exporter, lambda value: value)
