@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import contextvars
+import threading
 import time
 import types
 from collections.abc import Callable, Collection, Hashable, Mapping
@@ -14,8 +16,6 @@ from packcall._io.waiter import enclosing_call, timed_out
 from packcall_server._access.identity import ANYONE, Identity
 
 if TYPE_CHECKING:
-    import asyncio
-
     from packcall_server._hosting.output import CallOutput
 
 _NEAR_DEADLINE_SECONDS = 0.1
@@ -106,9 +106,14 @@ class CallState:
     def count_nested(self, change: int) -> None:
         """A call that it has made on an event loop has begun, or has ended."""
 
-    def chain(self) -> str:
-        """The `caller` of a call that this one's own thread makes and waits for."""
-        return ""
+    def chain(self, blocks: bool) -> str:
+        """The `caller` of a call that is made now. Only for its own thread's, or task's, does this one surely wait."""
+        is_own = self.code_thread == threading.get_ident() if blocks else self.code_task is asyncio.current_task()
+        return " ".join(self.tokens()) if is_own else ""
+
+    def tokens(self) -> list[str]:
+        """Of this call and those that wait for it."""
+        return []
 
     def report(self, fields: dict[str, Any]) -> None:
         pass

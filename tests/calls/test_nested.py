@@ -9,7 +9,7 @@ import pytest
 
 import packcall
 from packcall_server import Registry, current_call
-from tests.calls.either import PATIENCE
+from tests.calls.either import PATIENCE, until
 from tests.support import wait_until
 
 WAYS = {
@@ -119,6 +119,40 @@ def test_one_that_comes_back_to_its_callers_only_slot_is_refused(app, serve, cli
         app.function("only", concurrency=1)(lambda goes_on: goes_on and bouncer.call("bounce"))
         with pytest.raises(packcall.RemoteError, match="only would deadlock"):
             client.function("only").options(timeout=PATIENCE)(True)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("policy", [{}, {"batch": 3, "rows": "rows", "batch_wait": PATIENCE}], ids=["alone", "batched"])
+def test_one_that_needs_its_own_batchs_or_tasks_slot_is_refused(app, server, client, policy, is_async):
+    def plain(rows):
+        return client.call("only", [0, 0, 0]) if any(rows) else rows
+
+    async def on_a_loop(rows):
+        async with packcall.aio.connect(server.address) as own:
+            return await own.call("only", [0, 0, 0]) if any(rows) else rows
+
+    app.function("only", concurrency=1, **policy)(on_a_loop if is_async else plain)
+    harmless, *others = (client.function("only").options(timeout=PATIENCE).submit([row]) for row in (0, 1, 2))
+    for future in others:
+        with pytest.raises(packcall.RemoteError, match="only would deadlock"):
+            future.result()
+    assert harmless.result() == [0]
+
+
+def test_one_that_its_caller_does_not_await_may_wait_for_that_callers_slot(app, server, client):
+    tasks, own = [], packcall.aio.connect(server.address)
+
+    @app.function(concurrency=1)
+    async def only(step):
+        if step == "start":
+            tasks.append(own.function("only").submit("later"))
+            await until(lambda: client.status().queued_calls)
+        elif step == "collect":
+            async with own:
+                return await tasks[0]
+        return step
+
+    assert [client.call("only", step) for step in ("start", "collect")] == ["start", "later"]
 
 
 def test_a_done_callback_or_an_observer_that_blocks_stops_no_future(app, server, client, latch):

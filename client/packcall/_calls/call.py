@@ -384,8 +384,8 @@ class Call:
 
     def _belong_to(self, outer: EnclosingCall) -> None:
         self.deadline = min(filter(None, (self.deadline, outer.deadline)), default=None)
-        if self.waiter is self._core.driver and self._core.is_blocking and not self.header.map:
-            self.header.caller = f"{self.header.caller} {outer.chain()}".strip()
+        if self.waiter is self._core.driver and not self.header.map:
+            self.header.caller = f"{self.header.caller} {outer.chain(self._core.is_blocking)}".strip()
         self._leave_enclosing = nesting.join(outer, self.stop, isinstance(self.waiter, BlockingDriver))
 
     def _stats(self) -> CallStats:

@@ -210,12 +210,10 @@ class Call(Entrant):
             self.admission.resources.waiting_calls[token] = self
         return self.token
 
-    def chain(self) -> str:
+    def tokens(self) -> list[str]:
         """Only a call that holds a turn or a slot can be in another's way."""
-        if self.thread != threading.get_ident():
-            return ""
-        holds_gate = any(not gate.is_for_threads for gate in self.gates)
-        return " ".join([*self.request.caller.split()[-_MOST_CALLERS_NAMED:], *([self.own_token()] * holds_gate)])
+        holds_gate = self.runs_in is not None or any(not gate.is_for_threads for gate in self.gates)
+        return [*self.request.caller.split()[-_MOST_CALLERS_NAMED:], *([self.own_token()] if holds_gate else [])]
 
     def report(self, fields: dict[str, Any]) -> None:
         encoder = Encoder(Payload())

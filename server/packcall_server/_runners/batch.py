@@ -155,6 +155,8 @@ class BatchRunner(ThreadRunner):
                 del self._members[member.call]
                 member.call.begin()
                 self._taken_at = time.perf_counter()
+            for member in batch[1:]:  # The first holds the slot for as long as any of them runs.
+                member.call.callers += (batch[0].call,)
             self._gate.inside.update(member.call for member in batch[:1])
             self._changed.notify_all()
             return batch
@@ -262,8 +264,9 @@ class BatchRunner(ThreadRunner):
     ) -> Any:
         self._on_batch(self._name, count)
         variables.run(running_call.set, context)
+        context.code_thread = threading.get_ident()
         for member in members:
-            member.call.code_thread, member.call.runs_in = threading.get_ident(), context
+            member.call.code_thread, member.call.runs_in = context.code_thread, context
         timers, patience = [], max(_STUCK_SECONDS, _STUCK_RUNS * self._longest_run)
         withdraw = context.when_cancelled(lambda: timers.append(start_timer(patience, give_up)))
         started_at = time.monotonic()

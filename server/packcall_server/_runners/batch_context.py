@@ -63,6 +63,9 @@ class BatchContext(CallState):
         names = {call.caller for call in self._calls}
         return names.pop() if len(names) == 1 else None
 
+    def tokens(self) -> list[str]:
+        return [token for call in reversed(self._calls) for token in call.tokens()]
+
     def report(self, fields: dict[str, Any]) -> None:
         for call in self._calls:
             call.report(fields)
