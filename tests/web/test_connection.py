@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import wait_until
 from tests.web.client import head, read_from
 
 OFFER = "connection: Upgrade, HTTP2-Settings", "upgrade: h2c", "http2-settings: AAEAAEAA"
@@ -42,3 +43,17 @@ def test_a_refusal_of_a_body_that_waits_for_permission_ends_the_connection(web):
     with web.socket() as socket:
         socket.sendall(head("/call/nothing", 1000, "expect: 100-continue"))
         assert (read_from(socket).status, socket.recv(1)) == (404, b"")
+
+
+@pytest.mark.parametrize("is_item", [False, True])
+def test_replies_that_nobody_reads_count_against_the_budget(serve_web, app, is_item):
+    web, text = serve_web(max_inflight_bytes=8 << 20), "x" * (24 << 20)
+    app.function("large")(lambda: iter([text]) if is_item else text)
+    app.function("small")(lambda: "x")
+    with web.socket() as idle:
+        idle.sendall(head("/call/large", 0))
+        assert idle.recv(12) == b"HTTP/1.1 200"
+        refused = web.call("large").json
+        assert (refused["kind"], refused["ran"]) == ("LimitExceeded", True)
+        assert "--max-inflight-bytes" in refused["message"] and web.call("small").result == "x"
+    wait_until(lambda: web.call("large").json == text)

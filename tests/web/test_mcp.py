@@ -260,3 +260,22 @@ def test_numbers_are_read_as_over_http(web, app):
     assert "1234567890123456789.10" in answer_to('{"amount": 1234567890123456789.10}')
     assert "too large for a float" in answer_to('{"amount": 1e400}')
     assert "twice in one object" in answer_to('{"amount": 1, "amount": 2}')
+
+
+@pytest.mark.parametrize("package", ["pandas", "pyarrow"])
+async def test_a_large_table_is_cut_before_it_is_written(web, app, package):
+    library, columns = pytest.importorskip(package), {"id": np.arange(200_000), "twice": 2 * np.arange(200_000)}
+    app.function("table")(lambda: (library.DataFrame if package == "pandas" else library.table)(columns))
+    async with agent(web) as client:
+        found = value_of(await client.call_tool("table"))
+    rows = len(found["first"]["id"])
+    assert rows > 100 and found["first"] == {name: column[:rows].tolist() for name, column in columns.items()}
+    assert (found["shape"], found["rest"]) == ([200_000, 2], f"[cut: {200_000 - rows} more rows]")
+
+
+async def test_a_large_sparse_tensor_counts_as_its_elements(serve_web, app):
+    sparse, web = pytest.importorskip("scipy.sparse"), serve_web(mcp=True, max_call_bytes=1 << 20)
+    app.function("eye")(lambda: sparse.eye(100_000, format="csr"))
+    assert "300001 elements are too many for JSON" in web.call("eye").json["message"]
+    async with agent(web) as client:
+        assert value_of(await client.call_tool("eye"))["rest"] == "[cut: 300001 elements]"

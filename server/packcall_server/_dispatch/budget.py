@@ -50,6 +50,10 @@ class Claim:
                 self._size += size
                 self._buffers += buffers
 
+    def room_beside(self) -> int:
+        """The most that another claim can have while this one lasts."""
+        return min(self._budget._per_call, self._budget._total - self._size)
+
     def end_streaming(self) -> None:
         with self._budget._lock:
             self._budget.used -= self._buffers

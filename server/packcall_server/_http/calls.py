@@ -68,14 +68,14 @@ class Calls:
 
     async def _answer(self, http: HttpRequest, call: Call, conversation: HttpConversation) -> None:
         (media_type, data, timings), _ = await self._dispatcher.run(call, conversation)
-        call.bytes_sent += len(data)
-        if (job := call.request.job) is not None and job.spawn:
-            await http.reply_json({"id": data.decode()}, 202, [(b"location", b"/jobs/" + data)])
-        elif conversation.stream is None:
-            await http.reply(200, media_type, data, [(b"server-timing", replies.server_timing(timings).encode())])
-        else:
-            http.expect_reader(len(data))
-            await http.stream(media_type, data, is_last=True)
+        with conversation.sending(data):
+            if (job := call.request.job) is not None and job.spawn:
+                await http.reply_json({"id": data.decode()}, 202, [(b"location", b"/jobs/" + data)])
+            elif conversation.stream is None:
+                await http.reply(200, media_type, data, [(b"server-timing", replies.server_timing(timings).encode())])
+            else:
+                http.expect_reader(len(data))
+                await http.stream(media_type, data, is_last=True)
 
     async def _break_off(self, http: HttpRequest, conversation: HttpConversation, error: PackcallError) -> None:
         """uvicorn closes the connection of a response that is left unfinished, and every HTTP client reports that."""

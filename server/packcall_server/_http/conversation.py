@@ -5,10 +5,10 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from packcall._errors import Cancelled, PackcallError
+from packcall._errors import Cancelled, LimitExceeded, PackcallError, Unavailable, undeliverable
 from packcall._values.decode import Importer
 from packcall._values.encode import Exporter
 from packcall.v1.exchange_pb2 import Timings
@@ -21,6 +21,7 @@ from packcall_server._http.payloads import ReceivedReply
 from packcall_server._refs.exporter import ResultExporter
 
 _LARGE_BYTES = 32 << 10
+_UNCOUNTED_BYTES = 1 << 20
 
 _GO_ON: Signal = concurrent.futures.Future()
 _GO_ON.set_result(None)
@@ -87,10 +88,8 @@ class HttpConversation(Conversation):
         sent: Signal = pending()
 
         def settle(writing: concurrent.futures.Future[None]) -> None:
-            error: PackcallError | None = None
-            if writing.cancelled() or writing.exception() is not None:
-                error = Cancelled("the call has ended")
-            sent.set_result(error)
+            error = Cancelled("the call has ended") if writing.cancelled() else writing.exception()
+            sent.set_result(error if isinstance(error, PackcallError | None) else Cancelled("the call has ended"))
 
         sending = self._send(*reply.written)
         try:
@@ -108,7 +107,20 @@ class HttpConversation(Conversation):
         if self._writing is not None:
             self._writing.cancel()
 
+    @contextlib.contextmanager
+    def sending(self, data: bytes) -> Iterator[None]:
+        """It is a copy, which stays for as long as its reader takes. One that is small, or alone, is never refused."""
+        with contextlib.closing(Claim(self._budget)) as claim:
+            try:
+                if len(data) > _UNCOUNTED_BYTES:
+                    claim.add(min(len(data), self._call.claim.room_beside()))
+            except Unavailable:
+                why = f"a reply of {len(data)} bytes does not fit --max-inflight-bytes beside the other calls"
+                raise undeliverable(LimitExceeded(why)) from None
+            self._call.bytes_sent += len(data)
+            yield
+
     async def _send(self, media_type: str, data: bytes) -> None:
         if not self._is_ended:
-            self._call.bytes_sent += len(data)
-            await self._write(media_type, data)
+            with self.sending(data):
+                await self._write(media_type, data)

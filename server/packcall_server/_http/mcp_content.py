@@ -16,6 +16,7 @@ from PIL import Image
 
 from packcall_server._formats import images
 from packcall_server._formats.json_form import to_json
+from packcall_server._http import views
 
 MOST_CHARACTERS = 40_000
 MOST_PICTURES = 8
@@ -28,6 +29,7 @@ _FEW_PIXELS = 1024
 # A text may keep this many characters for each item that a list may.
 _CHARACTERS_PER_ITEM = 16
 _LONGEST_KEY = 10_000
+_MOST_WRITTEN = 1 << 18
 
 
 class _TooLong(Exception): ...
@@ -66,6 +68,12 @@ class Excerpt:
             if value.dtype.kind in "biuf":
                 self._count(value.size)
                 return value
+        elif hasattr(value, "shape") and (count := views.count_elements(value)) > _MOST_WRITTEN:
+            # A table or a sparse tensor, whose whole JSON would take ten times its memory.
+            rows = most // value.shape[1] if views.is_table(value) else 0
+            first = self._shortened(json.loads(to_json(value[:rows]))) if rows else []
+            rest = self._left_out(f"{len(value) - rows} more rows" if rows else f"{count} elements")
+            return {"shape": tuple(value.shape), "first": first, "rest": rest}
         if isinstance(value, list | tuple | set | frozenset) and (len(value) > most or isinstance(value, list | tuple)):
             items = [self._shortened(item) for item in itertools.islice(value, most)]
             return [*items, self._left_out(f"{len(value) - most} more items")] if len(value) > most else items

@@ -49,11 +49,16 @@ def message(key: str, value: Any) -> bytes:
 
 def count_elements(value: Any) -> int:
     """Of its tensors and tables. A row of no elements counts, since it is written."""
-    shapes = (leaf.shape for leaf in trees.leaves(value) if type(leaf) is np.ndarray or _is_table(leaf))
-    return sum(math.prod(itertools.takewhile(bool, shape)) for shape in shapes)
+    return sum(map(_elements_in, trees.leaves(value)))
 
 
-def _is_table(value: Any) -> bool:
+def _elements_in(leaf: Any) -> int:
+    if hasattr(leaf, "shape") and (name := well_known.name_for(leaf)) and name.endswith("_sparse"):
+        return count_elements(well_known.pack(name, leaf))
+    return math.prod(itertools.takewhile(bool, leaf.shape)) if trees.is_array(leaf) or is_table(leaf) else 0
+
+
+def is_table(value: Any) -> bool:
     return hasattr(value, "columns") and well_known.name_for(value) in _TABLES
 
 
@@ -85,7 +90,7 @@ class _Viewer:
             return self._image(value)
         if (isinstance(value, dict) and not well_known.name_for(value)) or type(value) in _BRACKETS:
             return self._collection(value)
-        if _is_table(value):  # Its own text would round the numbers.
+        if is_table(value):  # Its own text would round the numbers.
             title = f"{type(value).__name__}, {len(value):,} rows"
             title += f", the first {_MOST_ITEMS} shown" if len(value) > _MOST_ITEMS else ""
             return self.view(json.loads(to_json(value[:_MOST_ITEMS]))) | {"title": title}
