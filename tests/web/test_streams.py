@@ -156,3 +156,24 @@ def test_a_drain_finishes_calls_refuses_new_ones_and_cuts_endless_streams(serve_
     stopping.join()
     with pytest.raises(ConnectionRefusedError):
         web.socket()
+
+
+@pytest.mark.parametrize("accept", ["text/event-stream", "application/x-ndjson"])
+def test_an_item_that_is_half_sent_when_its_call_ends_still_arrives_whole(web, app, accept):
+    text, closed = "x" * (24 * MIB), threading.Event()
+
+    @app.function
+    def large():
+        try:
+            yield text
+        finally:
+            closed.set()
+
+    with contextlib.closing(web.connect()) as connection:
+        connection.request("POST", "/call/large", headers={"accept": accept})
+        response = connection.getresponse()
+        assert web.send("DELETE", f"/calls/{web.get('/calls').json[0]['id']}").status < 300
+        assert closed.wait(60)
+        lines = [line.removeprefix(b"data: ") for line in read(response).body.splitlines()]
+    item, error = (json.loads(line) for line in lines if line not in (b"", b"event: error"))
+    assert (item == text, error["error"]) == (True, "Cancelled")

@@ -58,8 +58,11 @@ class Calls:
                 http.connection.watch(lambda: call.abort(Cancelled(GONE)))
                 await self._answer(http, call, conversation)
             except BaseException as error:
-                conversation.end()
+                writing = conversation.end()
                 self._dispatcher.finish(call, error)
+                if writing is not None and isinstance(error, PackcallError):
+                    http.expect_reader(0)
+                    await writing
                 if not (isinstance(error, PackcallError) and http.has_begun_reply):
                     raise
                 await self._break_off(http, conversation, error)

@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from packcall._errors import Cancelled, LimitExceeded, PackcallError, Unavailable, undeliverable
+from packcall._errors import Cancelled, LimitExceeded, PackcallError, Unavailable, copy_error, undeliverable
 from packcall._values.decode import Importer
 from packcall._values.encode import Exporter
 from packcall.v1.exchange_pb2 import Timings
@@ -22,6 +22,7 @@ from packcall_server._refs.exporter import ResultExporter
 
 _LARGE_BYTES = 32 << 10
 _UNCOUNTED_BYTES = 1 << 20
+_ENDED = "the call has ended"
 
 _GO_ON: Signal = concurrent.futures.Future()
 _GO_ON.set_result(None)
@@ -33,7 +34,8 @@ class HttpConversation(Conversation):
     is_duplex = True
     # Set once the result has turned out to be a generator's items.
     stream: replies.Stream | None = None
-    _writing: concurrent.futures.Future[None] | None = None
+    _writing: asyncio.Task[None] | None = None
+    _sent = _GO_ON
     _is_ended = False
 
     def __init__(
@@ -85,27 +87,18 @@ class HttpConversation(Conversation):
 
     def send_items(self, reply: ReceivedReply, exporter: ResultExporter, cut_short: bool = False) -> Signal:
         self._call.mark_sent(exporter, 0)
-        sent: Signal = pending()
-
-        def settle(writing: concurrent.futures.Future[None]) -> None:
-            error = Cancelled("the call has ended") if writing.cancelled() else writing.exception()
-            sent.set_result(error if isinstance(error, PackcallError | None) else Cancelled("the call has ended"))
-
-        sending = self._send(*reply.written)
+        self._sent = sent = pending()
         try:
-            self._writing = asyncio.run_coroutine_threadsafe(sending, self._loop)
+            self._loop.call_soon_threadsafe(self._start_writing, *reply.written)
         except RuntimeError:
-            sending.close()
             sent.set_result(Cancelled("the server has stopped"))
-        else:
-            self._writing.add_done_callback(settle)
         return sent
 
-    def end(self) -> None:
-        """On the loop. Nothing more goes out for the function, and it waits no longer."""
+    def end(self) -> asyncio.Task[None] | None:
+        """On the loop. The function waits no longer. Return what still writes an item, which is never cut in two."""
         self._is_ended = True
-        if self._writing is not None:
-            self._writing.cancel()
+        self._settle(Cancelled(_ENDED))
+        return self._writing
 
     @contextlib.contextmanager
     def sending(self, data: bytes) -> Iterator[None]:
@@ -120,7 +113,24 @@ class HttpConversation(Conversation):
             self._call.bytes_sent += len(data)
             yield
 
+    def _start_writing(self, media_type: str, data: bytes) -> None:
+        if self._is_ended:
+            self.end()
+        else:
+            self._writing = self._loop.create_task(self._send(media_type, data))
+
     async def _send(self, media_type: str, data: bytes) -> None:
-        if not self._is_ended:
+        error: PackcallError | None = Cancelled(_ENDED)
+        try:
             with self.sending(data):
                 await self._write(media_type, data)
+            error = None
+        except PackcallError as refusal:
+            error = copy_error(refusal)
+        finally:
+            self._writing = None
+            self._settle(error)
+
+    def _settle(self, error: PackcallError | None) -> None:
+        if not self._sent.done():
+            self._sent.set_result(error)

@@ -45,7 +45,7 @@ class _WorkerServer(Server):
     # What lets our server in, and nobody else.
     way_in: dict[str, str]
 
-    def _worker_thread(self, work: Callable[[], None]) -> None:  # type: ignore[override]
+    def _worker_thread(self, work: Callable[[], None]) -> None:
         if self._has_taken_main_thread:  # An object's `close` hangs there.
             return threading.Thread(target=work, name="packcall-worker", daemon=True).start()
         # Only there can a function set a signal handler, and it keeps what the hooks have set for the thread.
