@@ -24,26 +24,32 @@ def fingerprint(value: Any, root: str = "value", name_of: Callable[[Any], str | 
 
     A part for which `name_of` gives a name counts by that. Stores keep these, so they must never change.
     """
-    # Keys and small ints come again and again.
-    known: dict[str | int, bytes] = {}
+    return _Fingerprints(root, name_of).of(value)
 
-    def of(part: Any) -> bytes:
-        if (name := name_of(part)) is not None:
+
+class _Fingerprints:
+    def __init__(self, root: str, name_of: Callable[[Any], str | None]) -> None:
+        self._root, self._name_of = root, name_of
+        # Keys and small ints come again and again.
+        self._known: dict[str | int, bytes] = {}
+
+    def of(self, part: Any) -> bytes:
+        if (name := self._name_of(part)) is not None:
             return _hash(b"ref", [name.encode()])
         if (cls := type(part)) is str or cls is int:
-            return known.get(part) or known.setdefault(part, _of_a_leaf(part, root))
+            return self._known.get(part) or self._known.setdefault(part, self._of_a_leaf(part))
         if isinstance(part, dict):
-            return _hash(b"dict", sorted([of(key) + of(item) for key, item in part.items()]))
+            return _hash(b"dict", sorted([self.of(key) + self.of(item) for key, item in part.items()]))
         if cls in (set, frozenset):
-            return _hash(b"set", sorted(map(of, part)))
+            return _hash(b"set", sorted(map(self.of, part)))
         if cls in (list, tuple) and not SCALAR_TYPES.issuperset(map(type, part)):
-            return _hash(cls.__name__.encode(), map(of, part))
-        return _of_a_leaf(part, root)
+            return _hash(cls.__name__.encode(), map(self.of, part))
+        return self._of_a_leaf(part)
 
-    try:
-        return of(value)
-    finally:
-        del of  # It refers to itself.
+    def _of_a_leaf(self, value: Any) -> bytes:
+        encoder = Encoder(Payload())
+        encoder.add(value if type(value) in SCALAR_TYPES else canonical(value), self._root)
+        return _hash(b"value", [encoder.payload.SerializeToString(), *map(as_bytes, encoder.parts)])
 
 
 def digest(leaf: Any) -> Hashable:
@@ -69,12 +75,6 @@ def meaning(value: Any, depth: int = 0) -> Hashable:
     if depth > MAX_DEPTH or (items := trees.children(value)) is None:
         return digest(value)
     return frozenset((meaning(name, depth + 1), meaning(item, depth + 1)) for name, item in items.items())
-
-
-def _of_a_leaf(value: Any, root: str) -> bytes:
-    encoder = Encoder(Payload())
-    encoder.add(value if type(value) in SCALAR_TYPES else canonical(value), root)
-    return _hash(b"value", [encoder.payload.SerializeToString(), *map(as_bytes, encoder.parts)])
 
 
 def _hash(kind: bytes, pieces: Iterable[Any]) -> bytes:

@@ -85,9 +85,8 @@ def leaves(value: Any, is_leaf: Callable[[Any], object] = lambda value: False) -
     pending, entered = [value], {}
     while pending:
         item = pending.pop()
-        if (cls := type(item)) in _LEAF_TYPES or is_leaf(item):
-            yield item
-        elif (inside := item if cls in (list, tuple, dict) else children(item)) is None:
+        is_whole = (cls := type(item)) in _LEAF_TYPES or is_leaf(item)
+        if is_whole or (inside := item if cls in (list, tuple, dict) else children(item)) is None:
             yield item
         elif id(item) not in entered:
             entered[id(item)] = item
