@@ -220,3 +220,43 @@ def test_a_field_gives_a_parameter_its_default_and_its_constraints(app, client):
     ]:
         with pytest.raises(BadArgument, match=message):
             client.call("save", **kwargs)
+
+
+DOUBLED = Annotated[int, pydantic.AfterValidator(lambda number: 2 * number)]
+WORDS = Annotated[list[str], pydantic.BeforeValidator(str.split), Field(max_length=2)]
+UUID4 = uuid.uuid4()
+
+
+@pytest.mark.parametrize(
+    ("annotation", "sent", "got", "wrong"),
+    [
+        (pydantic.PositiveInt, 1, 1, 0),
+        (pydantic.PositiveInt | None, None, None, "1"),
+        (list[pydantic.conint(lt=5)], [4] * 40, [4] * 40, [4] * 40 + [5]),
+        (pydantic.constr(to_lower=True, pattern="^[aA]"), "Ab", "ab", "b"),
+        (Annotated[int | None, pytest.importorskip("annotated_types").Gt(0)], None, None, 0),
+        (pydantic.FiniteFloat, 1, 1.0, float("inf")),
+        (pydantic.UUID4, str(UUID4), UUID4, uuid.UUID(int=1)),
+        (pydantic.Base64Bytes, b"YWJjZA==", b"abcd", b"a"),
+        (pydantic.Json[list[int]], "[1]", [1], '["a"]'),
+        (Annotated[list[DOUBLED], Field(max_length=1)], [1], [2], [1, 2]),
+        (Annotated[int | None, pydantic.AfterValidator(lambda number: number or 7)], None, 7, "a"),
+        (Annotated[int | str, Field(union_mode="left_to_right")], "1", "1", 0.5),
+        (WORDS, "a b", ["a", "b"], "a b c"),
+    ],
+)
+def test_constraints_and_validators_hold_outside_a_model(passed, annotation, sent, got, wrong):
+    assert repr(passed(annotation, sent)) == repr(got)
+    with pytest.raises(BadArgument, match=r"at args\[0\]"):
+        passed(annotation, wrong)
+
+
+def test_a_validator_runs_once_and_not_on_a_result(passed, returned):
+    @pydantic.dataclasses.dataclass
+    class Order:
+        count: DOUBLED
+
+    order, count = passed(tuple[Order, DOUBLED], ({"count": 1}, 1))
+    assert (order.count, count, returned(DOUBLED, 1), returned(WORDS, ["a"])) == (2, 2, 1, ["a"])
+    with pytest.raises(RemoteError, match="greater than 0"):
+        returned(pydantic.PositiveInt, 0)

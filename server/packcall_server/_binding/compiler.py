@@ -139,7 +139,7 @@ class Compiler:
             inner = self.compile(arguments[0], namespace)
             specs = [note for note in arguments[1:] if isinstance(note, TensorSpec)]
             inner = inner.narrowed(specs[-1]) if specs else inner
-            return functools.reduce(models.constrained, filter(models.is_field, arguments[1:]), inner)
+            return functools.reduce(models.constrained, arguments[1:], inner)
         if is_union_origin(origin):
             return self._compile_union(arguments, namespace)
         if arguments and typing_objects.is_literal(origin):

@@ -6,6 +6,7 @@ be converted. Containers rely on this to tell whether they need a copy.
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import operator
 import reprlib
@@ -23,7 +24,8 @@ from packcall_server._binding.tensor_spec import TensorSpec
 class Scope:
     """The state of converting one call's arguments, or one result."""
 
-    __slots__ = ("exact", "has_streams", "in_place", "is_result", "one_by_one", "reserve", "sizes", "verdicts")
+    # Set within what pydantic will validate, so that no validator runs twice.
+    is_for_pydantic = False
 
     def __init__(self, in_place: Collection[int] = (), reserve: Reserve | None = None, is_result: bool = False) -> None:
         self.in_place = in_place
@@ -38,6 +40,14 @@ class Scope:
         # Of named dimensions. Replaced and never changed, so that a union can take back a failed member's.
         self.sizes: dict[str, int] = {}
         self.verdicts: dict[object, Any] = {}
+
+    @contextlib.contextmanager
+    def for_pydantic(self) -> Iterator[None]:
+        was, self.is_for_pydantic = self.is_for_pydantic, not self.is_result
+        try:
+            yield
+        finally:
+            self.is_for_pydantic = was
 
 
 def _allow(size: int) -> None: ...

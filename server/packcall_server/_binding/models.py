@@ -1,4 +1,4 @@
-"""Converters for pydantic's models and its `Field(...)`. Pydantic validates and serializes, by its own rules."""
+"""Converters for pydantic's models and constraints. Pydantic validates and serializes, by its own rules."""
 
 from __future__ import annotations
 
@@ -22,6 +22,9 @@ from packcall_server._binding.unions import cannot_tell
 # Pydantic's names for a value of the wrong class where it has no conversion, or is told to use none.
 _WRONG_CLASS = ("is_instance_of", "dataclass_exact_type")
 _JSON_SCALARS = (type(None), bool, int, float, str)
+# Notes in `Annotated` that take a value as it was sent, and those that say how to convert, which converters do.
+_READS_INPUT = ("BeforeValidator", "WrapValidator", "PlainValidator", "Json")
+_OURS_TO_DECIDE = ("Strict", "Discriminator", "FailFast")
 
 Path = tuple[Any, ...]
 
@@ -44,23 +47,42 @@ class Invalid(ValueProblem):
 
 
 class Constrained(Wrapper):
-    """An annotation, held to the constraints of a `Field`."""
+    """An annotation, held to one constraint or validator of pydantic's."""
 
-    def __init__(self, inner: Converter, constraints: list[Any]) -> None:
+    def __init__(self, inner: Converter, note: Any) -> None:
         from pydantic import TypeAdapter
 
         super().__init__(inner)
-        self._validate = TypeAdapter[Any](Annotated[(Any, *constraints)]).validate_python
+        self._is_validator = hasattr(note, "__get_pydantic_core_schema__")
+        self._reads_input = type(note).__name__ in _READS_INPUT
+        # Some validators need the class. The whole annotation would run those inside it again.
+        described = inner.describe()
+        cls = described.cls if self._is_validator and described.kind is Kind.CLASS else Any
+        self._adapter = TypeAdapter[Any](Annotated[cls, note], config={"arbitrary_types_allowed": True})
 
     def convert(self, value: Any, scope: Scope) -> Any:
-        if (converted := self._inner.convert(value, scope)) is not None:
-            _run(self.text or "value", self._validate, converted)
-        return converted
+        if scope.is_for_pydantic or (scope.is_result and self._is_validator):
+            return self._inner.convert(value, scope)
+        if self._reads_input:
+            return self._inner.convert(self._validate(value), scope)
+        converted = self._inner.convert(value, scope)
+        valid = None if converted is None and not self._is_validator else self._validate(converted)
+        return converted if scope.is_result else valid
+
+    def _validate(self, value: Any) -> Any:
+        return _run(self.text or "value", self._adapter.validate_python, value)
 
 
-def constrained(inner: Converter, field: Any) -> Converter:
-    constraints = [each for each in field.metadata if type(each).__name__ != "Strict"]  # It means nothing for Any.
-    return Constrained(inner, constraints) if constraints else inner
+def constrained(inner: Converter, note: Any) -> Converter:
+    """`note` is a `Field`, or anything else that `Annotated` holds."""
+    if is_field(note):
+        return functools.reduce(constrained, note.metadata, inner)
+    packages = {base.__module__.partition(".")[0] for base in type(note).__mro__}
+    is_known = hasattr(note, "__get_pydantic_core_schema__") or packages & {"pydantic", "annotated_types"}
+    if is_known and type(note).__name__ not in _OURS_TO_DECIDE and not hasattr(note, "union_mode"):
+        with contextlib.suppress(ImportError):
+            return Constrained(inner, note)
+    return inner
 
 
 class Model(Record):
@@ -134,7 +156,8 @@ class Model(Record):
     def _convert_field(self, key: str, item: Any, scope: Scope) -> Any:
         converter = self.fields.get(self._names.get(key, key))
         try:
-            return converter.convert(item, scope) if converter else item
+            with scope.for_pydantic():
+                return converter.convert(item, scope) if converter else item
         except ValueProblem as problem:
             problem.within(key)
             raise

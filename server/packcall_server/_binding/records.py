@@ -101,18 +101,23 @@ class Dataclass(Record):
         # These travel with the rest, but the constructor sets them.
         self._derived = [field.name for field in dataclasses.fields(cls) if not field.init]
         self._is_plain = fields.plain_names(cls) is not None
+        self._is_pydantic = fields.is_pydantic(cls)
         # The fields that may hold a model, which is sent as its annotation declares it.
         self.with_models: list[str] = []
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if isinstance(value, self.cls):
-            if not (scope.is_result and self.with_models) or fields.is_pydantic(self.cls):
+            if not (scope.is_result and self.with_models) or self._is_pydantic:
                 return self._as_declared(value, scope)
             hinted = {name: Preferred(self.fields[name]) for name in self.with_models}
             return trees.rebuild(value, {name: hinted[name].convert(getattr(value, name), scope) for name in hinted})
         if scope.exact or not isinstance(value, Mapping):
             raise self.mismatch(value)
-        given = self._convert_fields(value, scope)
+        if self._is_pydantic:
+            with scope.for_pydantic():
+                given = self._convert_fields(value, scope)
+        else:
+            given = self._convert_fields(value, scope)
         if scope.is_result:
             return given
         if self._is_plain or type(value) is not fields.Fields:
