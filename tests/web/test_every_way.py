@@ -127,6 +127,20 @@ def test_models_tables_and_registered_types_can_be_sent_again(web, app):
         assert cls is Pose or received == [fingerprint(value)]
 
 
+def test_a_field_is_read_alike_under_each_of_its_aliases(web, app):
+    pydantic, digits = pytest.importorskip("pydantic", "2.11"), "0.12345678901234567890123"
+    aliases = pydantic.AliasChoices("cost", pydantic.AliasPath("offers", 1, "net"))
+
+    class Price(pydantic.BaseModel, serialize_by_alias=True):
+        amount: Decimal = pydantic.Field(Decimal(0), validation_alias=aliases, serialization_alias="Amount")
+
+    received = serve_cases(app, {"take": [list[Price]]})
+    for spelling in ('{"amount": %s}', '{"cost": %s}', '{"offers": [0, {"net": %s}]}', '{"Amount": %s}'):
+        result = web.call("take", f"[[{spelling % digits}]]".encode()).result
+        assert web.call("take", [result]).result == result == [{"Amount": digits}]
+    assert set(received) == {fingerprint([Price(cost=digits)])}
+
+
 @pytest.mark.slow
 def test_a_nan_in_a_column_of_lists_can_be_sent_again(web, app):
     received = serve_cases(app, {"take": [(pandas := pytest.importorskip("pandas")).DataFrame]})

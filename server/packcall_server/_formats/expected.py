@@ -48,6 +48,8 @@ class Option:
     values: Sequence[Any] = ()
     # Of a tensor: that its elements are text.
     is_text: bool = False
+    # Of a record: the fields' names, by the aliases that only results have.
+    names: Mapping[str, str] = field(default_factory=dict)
 
 
 class Expected:

@@ -161,6 +161,9 @@ def _record(value: dict[str, Any], option: Option, importer: Importer) -> dict[s
             [fields[name]] = _each([(name, value[name], option.fields[name])], importer)
         except _Misspelt:
             continue  # pydantic has spellings of its own.
+    for alias, name in option.names.items():
+        if alias in fields and name not in fields:
+            fields[name] = fields.pop(alias)
     return fields
 
 
