@@ -99,3 +99,18 @@ def test_a_state_dict_keeps_its_metadata_and_autograd_sees_a_fetch(client):
         assert fetched._metadata == state._metadata
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+@pytest.mark.slow
+def test_out_refuses_a_sparse_tensor_before_anything_is_written(app, client):
+    torch = pytest.importorskip("torch")
+    policy, sparse, out = client.named("policy"), torch.eye(2).to_sparse(), torch.zeros(2, 2)
+    policy.publish({"dense": torch.ones(2, 2), "sparse": sparse})
+    with pytest.raises(packcall.BadArgument, match=r'a sparse one at out\["sparse"\]'):
+        policy.fetch(out={"dense": out, "sparse": torch.zeros(2, 2)})
+    assert not out.any()
+    assert policy.fetch(out={"dense": out, "sparse": None})["sparse"].to_dense().equal(torch.eye(2)) and out.all()
+    app.function("get")(lambda: sparse)
+    with pytest.raises(packcall.PackcallError, match="the result is a sparse tensor") as caught:
+        client.function("get").options(out=out)()
+    assert caught.value.ran

@@ -52,10 +52,12 @@ class Destination:
 
     def fill(self, result: Any) -> Any:
         array = self._array
-        received = interop.to_numpy(result) if interop.is_torch(result) else result
+        is_dense = interop.is_torch(result) and not interop.is_sparse_torch(result)
+        received = interop.to_numpy(result) if is_dense else result
         is_array = isinstance(received, np.ndarray)
         if not is_array or received.dtype != dtypes.native(array.dtype) or received.shape != array.shape:
             got = f"{received.dtype}{list(received.shape)}" if is_array else type_name(result)
+            got = "a sparse tensor" if interop.is_sparse_torch(result) else got
             raise undeliverable(BadArgument(f"out= is {array.dtype}{list(array.shape)}, but the result is {got}"))
         with self._lock:
             if self._is_withdrawn:

@@ -95,6 +95,8 @@ def _match(out: Any, message: pb.Value, found: list[_Target], may_have_more: boo
     if kind not in ("dict", "list", "tuple"):
         if interop.is_tensor(out) and kind != "extension":
             raise ValueProblem("a tensor where the value has none")
+        if interop.is_tensor(out) and message.extension.name in _SPARSE:
+            raise ValueProblem("a tensor where the value has a sparse one", "put None there, and it is returned")
         return None
     if kind == "dict":
         inside = {key: entry.value for key, entry in _entries(message).items()}
@@ -133,4 +135,5 @@ def _bounds(array: Array) -> tuple[int, int]:
     return low, low + sum(map(abs, reaches)) + array.itemsize
 
 
+_SPARSE = ("packcall.torch_sparse", "packcall.scipy_sparse")
 _NO_VALUE = pb.Value(none=pb.NoneValue())
