@@ -78,6 +78,12 @@ def test_ordinary_columns_are_taken_and_other_shapes_are_not(package):
             bound(cls, sent)
 
 
+def test_a_column_that_polars_lacks_is_refused():
+    cls, pa = table_class("polars"), pytest.importorskip("pyarrow")
+    with pytest.raises(BadArgument, match='decimal256, in the column "x"'):
+        bound(cls, pa.table({"x": [[Decimal(10**50)]]}))
+
+
 def test_a_frames_index_becomes_a_column():
     frame = table_class("pandas")({"x": [1]}, ["ada"]).rename_axis("name")
     assert bound(table_class("polars"), frame).to_dicts() == [{"x": 1, "name": "ada"}]

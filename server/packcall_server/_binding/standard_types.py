@@ -43,9 +43,9 @@ class Made(Instance):
             return value  # It travels as it is, so there is no need to take the memory.
         try:
             made = self._make(value, scope)
-        except (ValueProblem, PackcallError, MemoryError):
+        except (ValueProblem, PackcallError, MemoryError, KeyboardInterrupt):
             raise
-        except Exception as error:  # Each library has its own.
+        except BaseException as error:  # Each library has its own, and a panic of polars' is no Exception.
             raise ValueProblem(f"cannot make a {self.text} of {shown(value)} ({str(error)[:200]})") from None
         return value if scope.is_result else made
 

@@ -105,6 +105,9 @@ def _from_arrow(table: Any, package: str, scope: Scope) -> Any:
     if package == "pyarrow":
         return table
     scope.reserve(sum(_converted_size(chunk) for column in table.columns for chunk in column.chunks))
+    for field in table.schema if package == "polars" else ():
+        if "decimal256(" in str(field.type):
+            raise ValueProblem(f"polars has no decimal256, in the column {shown(field.name)},", "cast it to decimal128")
     made = _to_pandas(table) if package == "pandas" else sys.modules[package].DataFrame(table)
     for name, column in zip(table.column_names, table.columns, strict=True):
         if package == "polars" and "tz=" in str(column.type):  # It has no fixed offsets.
