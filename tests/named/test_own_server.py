@@ -21,6 +21,17 @@ def test_a_function_publishes_tags_and_fetches(app, client):
     check_saving(client, "save")
 
 
+def test_a_version_that_a_function_returns_means_those_bytes(app, client):
+    app.function("train")(lambda value: current_call().named("run").publish(value))
+    run, first, _ = client.named("run"), client.call("train", "first"), client.call("train", "second")
+    assert run.at(first).fetch() == "first"
+    assert (run.tag("best", first).number, run.rollback(first).digest) == (1, first["digest"])
+    with pytest.raises(packcall.NotFound, match="another value"):
+        run.at(first | {"number": 2}).fetch()
+    with pytest.raises(packcall.BadArgument, match="no Version"):
+        run.at({"number": 1})
+
+
 @pytest.mark.slow
 def test_so_does_one_in_a_worker(serve_process):
     with packcall.connect(serve_process("tests/named/served.py").address) as client:

@@ -78,7 +78,7 @@ class Named(NamedAt):
 
     def tag(self, tag: str, version: int | Version, *, timeout: float | None = None) -> Any:
         """Give a version a tag, which leaves any other version, and return it. A tagged version is kept."""
-        number, digest = self._read(version if isinstance(version, Version) else operator.index(version))
+        number, digest = self._read(version if isinstance(version, Version | dict) else operator.index(version))
         return self._operation(timeout).run(Operation.tag, check_tag(tag), number, digest)
 
     def untag(self, tag: str, *, timeout: float | None = None) -> Any:
@@ -101,10 +101,14 @@ class Named(NamedAt):
         """Return a number or a tag, and the digest that goes with it, if any."""
         if isinstance(number, str):
             return check_tag(number), ""
-        if isinstance(number, Version):
-            if number.name != self.name:
-                raise BadArgument(f"this version is of {number.name!r}, not {self.name!r}")
-            return number.number, number.digest
-        if not 0 < (whole := operator.index(number)) <= HIGHEST_NUMBER:
+        # A Version that a function returns arrives as a dict, as any dataclass does.
+        fields = vars(number) if isinstance(number, Version) else number
+        if not isinstance(fields, dict):
+            fields = {"name": self.name, "number": number, "digest": ""}
+        if not fields.keys() >= {"name", "number", "digest"}:
+            raise BadArgument("this dict is no Version: it needs a name, a number and a digest")
+        if fields["name"] != self.name:
+            raise BadArgument(f"this version is of {fields['name']!r}, not {self.name!r}")
+        if not 0 < (whole := operator.index(fields["number"])) <= HIGHEST_NUMBER:
             raise BadArgument(f"versions are numbered from 1, so there is no {whole}")
-        return whole, ""
+        return whole, fields["digest"]
