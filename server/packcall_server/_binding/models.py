@@ -24,7 +24,7 @@ _WRONG_CLASS = ("is_instance_of", "dataclass_exact_type")
 _JSON_SCALARS = (type(None), bool, int, float, str)
 # Notes in `Annotated` that take a value as it was sent, and those that say how to convert, which converters do.
 _READS_INPUT = ("BeforeValidator", "WrapValidator", "PlainValidator", "Json")
-_OURS_TO_DECIDE = ("Strict", "Discriminator", "FailFast")
+_OURS_TO_DECIDE = ("Strict", "Discriminator")
 
 Path = tuple[Any, ...]
 
@@ -55,9 +55,9 @@ class Constrained(Wrapper):
         super().__init__(inner)
         self._is_validator = hasattr(note, "__get_pydantic_core_schema__")
         self._reads_input = type(note).__name__ in _READS_INPUT
-        # Some validators need the class. The whole annotation would run those inside it again.
+        # Some notes need the class. The whole annotation would run the validators inside it again.
         described = inner.describe()
-        cls = described.cls if self._is_validator and described.kind is Kind.CLASS else Any
+        cls = described.cls if described.kind is Kind.CLASS else Any
         self._adapter = TypeAdapter[Any](Annotated[cls, note], config={"arbitrary_types_allowed": True})
 
     def convert(self, value: Any, scope: Scope) -> Any:
@@ -79,8 +79,8 @@ def constrained(inner: Converter, note: Any) -> Converter:
         return functools.reduce(constrained, note.metadata, inner)
     packages = {base.__module__.partition(".")[0] for base in type(note).__mro__}
     is_known = hasattr(note, "__get_pydantic_core_schema__") or packages & {"pydantic", "annotated_types"}
-    if is_known and type(note).__name__ not in _OURS_TO_DECIDE and not hasattr(note, "union_mode"):
-        with contextlib.suppress(ImportError):
+    if is_known and type(note).__name__ not in _OURS_TO_DECIDE:
+        with contextlib.suppress(ImportError, RuntimeError):  # Such as a `union_mode`, which is no constraint.
             return Constrained(inner, note)
     return inner
 
