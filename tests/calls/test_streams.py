@@ -288,6 +288,7 @@ async def test_what_cannot_take_a_stream_says_why(app, client):
         (lambda: got(total.timer()(source)), "timer"),
         (lambda: got(client.put(source)), "put"),
         (lambda: got(total(source, source)), "twice"),
+        (lambda: got(total([[iter([1]), 1] for _ in range(20)] + [[1, range(1)]])), r"range at args\[0\]\[20\]\[1\]"),
         (lambda: got(total(io.BytesIO())), "BytesIO"),
         (lambda: got(client.call("batched", iter([1]))), "batched"),
         (lambda: got(client.call("wants_list", iter([1]))), "stream"),

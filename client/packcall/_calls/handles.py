@@ -188,6 +188,10 @@ class ArgumentExporter(Exporter):
         message.stream.id = len(self.sources)
         return True
 
+    def forget_streams(self) -> None:
+        if self.sources:
+            self.sources.clear()
+
     def for_item(self) -> ArgumentExporter:
         """One that holds only the refs of a stream's next item."""
         other = ArgumentExporter(self._core)

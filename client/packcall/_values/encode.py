@@ -58,6 +58,9 @@ class Exporter:
     def export_stream(self, value: Iterator[Any] | AsyncIterator[Any], message: pb.Value) -> bool:
         return False
 
+    def forget_streams(self) -> None:
+        """The payload has failed, and a part of it is written again to find where."""
+
 
 NO_EXPORTS = Exporter()
 
@@ -222,6 +225,7 @@ class Encoder:
         except ValueProblem:
             # An item at a time, it fails with the path of its first fault.
             del self._open[depth:]
+            self._exporter.forget_streams()
             self._writes_columns = False
             try:
                 self._write(value, pb.Value())
