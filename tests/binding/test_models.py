@@ -242,6 +242,8 @@ UUID4 = uuid.uuid4()
         (Annotated[list[DOUBLED], Field(max_length=1)], [1], [2], [1, 2]),
         (Annotated[int | None, pydantic.AfterValidator(lambda number: number or 7)], None, 7, "a"),
         (Annotated[int | str, Field(union_mode="left_to_right")], "1", "1", 0.5),
+        (list[DOUBLED | str], [1, "a"] * 20, [2, "a"] * 20, [0.5]),
+        (list[DOUBLED | int], [1], [1], [0.5]),
         (WORDS, "a b", ["a", "b"], "a b c"),
     ],
 )

@@ -64,13 +64,17 @@ class Constrained(Wrapper):
         if scope.is_for_pydantic or (scope.is_result and self._is_validator):
             return self._inner.convert(value, scope)
         if self._reads_input:
-            return self._inner.convert(self._validate(value), scope)
+            return self._inner.convert(self._validate(value, scope), scope)
         converted = self._inner.convert(value, scope)
-        valid = None if converted is None and not self._is_validator else self._validate(converted)
-        return converted if scope.is_result else valid
+        return None if converted is None and not self._is_validator else self._validate(converted, scope)
 
-    def _validate(self, value: Any) -> Any:
-        return _run(self.text or "value", self._adapter.validate_python, value)
+    def _validate(self, value: Any, scope: Scope) -> Any:
+        valid = _run(self.text or "value", self._adapter.validate_python, value)
+        if scope.is_result:
+            return value
+        if scope.exact and valid is not value:
+            raise self.mismatch(value)
+        return valid
 
 
 def constrained(inner: Converter, note: Any) -> Converter:
