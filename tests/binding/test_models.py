@@ -262,3 +262,14 @@ def test_a_validator_runs_once_and_not_on_a_result(passed, returned):
     assert (order.count, count, returned(DOUBLED, 1), returned(WORDS, ["a"])) == (2, 2, 1, ["a"])
     with pytest.raises(RemoteError, match="greater than 0"):
         returned(pydantic.PositiveInt, 0)
+
+
+def test_a_write_to_what_a_validator_made_does_not_land_in_the_stored_value(app, client):
+    @app.function
+    def replace_least(numbers: Annotated[list[int], pydantic.AfterValidator(sorted)]):
+        numbers[0] = 9
+
+    ref = client.put([3, 1, 2])
+    with pytest.raises(RemoteError, match="which is unchanged"):
+        client.call("replace_least", ref)
+    assert ref.fetch() == [3, 1, 2]

@@ -95,6 +95,7 @@ class Compiler:
 
     def __init__(self, tensors: str = "numpy") -> None:
         self.tensors = tensors
+        self.has_validators = False
         self._seen: dict[object, Converter] = {}
 
     def anything(self, text: str = "") -> Converter:
@@ -139,6 +140,7 @@ class Compiler:
             inner = self.compile(arguments[0], namespace)
             specs = [note for note in arguments[1:] if isinstance(note, TensorSpec)]
             inner = inner.narrowed(specs[-1]) if specs else inner
+            self.has_validators |= any(map(models.is_validator, arguments[1:]))
             return functools.reduce(models.constrained, arguments[1:], inner)
         if is_union_origin(origin):
             return self._compile_union(arguments, namespace)

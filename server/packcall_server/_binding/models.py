@@ -41,6 +41,10 @@ def is_field(value: object) -> bool:
     )
 
 
+def is_validator(note: object) -> bool:
+    return hasattr(note, "__get_pydantic_core_schema__")
+
+
 class Invalid(ValueProblem):
     # The kind and the place of each thing that pydantic found wrong.
     kinds: Sequence[tuple[str, Path]] = ()
@@ -53,7 +57,7 @@ class Constrained(Wrapper):
         from pydantic import TypeAdapter
 
         super().__init__(inner)
-        self._is_validator = hasattr(note, "__get_pydantic_core_schema__")
+        self._is_validator = is_validator(note)
         self._reads_input = type(note).__name__ in _READS_INPUT
         # Some notes need the class. The whole annotation would run the validators inside it again.
         described = inner.describe()
@@ -82,7 +86,7 @@ def constrained(inner: Converter, note: Any) -> Converter:
     if is_field(note):
         return functools.reduce(constrained, note.metadata, inner)
     packages = {base.__module__.partition(".")[0] for base in type(note).__mro__}
-    is_known = hasattr(note, "__get_pydantic_core_schema__") or packages & {"pydantic", "annotated_types"}
+    is_known = is_validator(note) or packages & {"pydantic", "annotated_types"}
     if is_known and type(note).__name__ not in _OURS_TO_DECIDE:
         with contextlib.suppress(ImportError, RuntimeError):  # Such as a `union_mode`, which is no constraint.
             return Constrained(inner, note)

@@ -88,6 +88,7 @@ class Parameters:
             del sources[0]
         compiler, namespace = Compiler(tensors), namespace_of(function)
         self.all = [each for source in sources for each in _compile(source, function, compiler, namespace)]
+        self.has_validators = compiler.has_validators
         if isinstance(function, type):
             self.result = Converter(function.__name__)
         else:

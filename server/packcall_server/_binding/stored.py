@@ -29,14 +29,16 @@ writing = threading.RLock()
 class StoredCopies:
     """The copies among one call's arguments."""
 
-    def __init__(self, name: str, given: tuple[Any, Any], bound: tuple[Any, Any], in_place: Collection[int]) -> None:
+    def __init__(
+        self, name: str, given: tuple[Any, Any], bound: tuple[Any, Any], in_place: Collection[int], has_validators: bool
+    ) -> None:
         self._name = name
         self._in_place = in_place
         self._copies: dict[int, _Copy] = {}
         # By the id of each converted part: that part, which keeps the id its own, and what is stored in its place.
         self.originals: dict[int, tuple[Any, Any]] = {}
         for root, before, after in zip(("args", "kwargs"), given, bound, strict=True):
-            self._find(before, after, (root,), is_stored=False, is_faithful=True)
+            self._find(before, after, (root,), is_stored=False, is_faithful=not has_validators)
 
     def write_back(self) -> None:
         """Raises if some write cannot stand. It may be called again, as for each item of a generator."""

@@ -128,7 +128,9 @@ class Execution:
         if not callee.placement.is_remote:
             bound_args, bound_kwargs = signature.bind(args, kwargs, call.in_place, reserve=call.reserve)
             if call.in_place:
-                self._copies = StoredCopies(callee.label, (args, kwargs), (bound_args, bound_kwargs), call.in_place)
+                given, bound = (args, kwargs), (bound_args, bound_kwargs)
+                has_validators = signature.parameters.has_validators
+                self._copies = StoredCopies(callee.label, given, bound, call.in_place, has_validators)
                 call.originals = self._copies.originals
         if call.error is not None or call.deadline is not None:
             call.check_wanted()
