@@ -102,6 +102,7 @@ def test_a_state_dict_keeps_its_metadata_and_autograd_sees_a_fetch(client):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error:The given NumPy array is not writable")
 def test_out_refuses_a_sparse_tensor_before_anything_is_written(app, client):
     torch = pytest.importorskip("torch")
     policy, sparse, out = client.named("policy"), torch.eye(2).to_sparse(), torch.zeros(2, 2)

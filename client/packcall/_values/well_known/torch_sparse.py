@@ -50,7 +50,7 @@ def unpack_torch_sparse(packed: Any, reserve: Reserve) -> Any:
         raise ValueError(f"{quoted(layout)} is not a format")
     if (offsets is None) != (layout == "coo"):
         raise ValueError("offsets belong to every format but coo")
-    shape, where, stored = sizes(shape, "shape"), torch.from_numpy(indices(where, "indices")), interop.to_torch(values)
+    shape, where, stored = sizes(shape, "shape"), interop.to_torch(indices(where, "indices")), interop.to_torch(values)
     if stored is None:
         raise ValueError(f"torch has no dtype {values.dtype}")
     if layout == "coo":
@@ -58,5 +58,5 @@ def unpack_torch_sparse(packed: Any, reserve: Reserve) -> Any:
     check_offsets(offsets, where.shape[-1])
     kind = getattr(torch, f"sparse_{layout}")
     return torch.sparse_compressed_tensor(
-        torch.from_numpy(offsets), where, stored, shape, layout=kind, check_invariants=True
+        interop.to_torch(offsets), where, stored, shape, layout=kind, check_invariants=True
     )
