@@ -139,6 +139,8 @@ def test_a_field_keeps_its_class_or_is_refused(passed):
 
     with pytest.raises(BadArgument, match="cannot tell Question from Answer"):
         passed(Chat, Chat(turns=[Answer(text="a")]))
+    with pytest.raises(BadArgument, match="cannot tell Question from Answer"):
+        passed(Annotated[Question, pydantic.AfterValidator(copy.copy)] | Answer, Answer(text="a"))
     poll = Poll(votes=[No(text="No"), Yes(text="Yes")], note=Question(text="1"))
     assert passed(Poll, poll) == poll
 

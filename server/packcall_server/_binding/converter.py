@@ -66,6 +66,8 @@ class Converter:
 
     # Instances of exactly these classes are right as they are, so a caller may skip `convert`.
     passes: frozenset[type] = frozenset()
+    # What an instance travels with, for a class whose instances travel as dicts.
+    sent_fields: set[str] | None = None
 
     def __init__(self, text: str) -> None:
         self.text = text

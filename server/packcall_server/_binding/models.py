@@ -17,6 +17,7 @@ from packcall_server._binding import contents, trees
 from packcall_server._binding.converter import Converter, Scope, Wrapper
 from packcall_server._binding.description import Kind
 from packcall_server._binding.records import Record, meanings, rebuilt_differently
+from packcall_server._binding.tensor_spec import TensorSpec
 from packcall_server._binding.unions import cannot_tell
 
 # Pydantic's names for a value of the wrong class where it has no conversion, or is told to use none.
@@ -57,12 +58,18 @@ class Constrained(Wrapper):
         from pydantic import TypeAdapter
 
         super().__init__(inner)
+        self.sent_fields = inner.sent_fields
+        self._note = note
         self._is_validator = is_validator(note)
         self._reads_input = type(note).__name__ in _READS_INPUT
         # Some notes need the class. The whole annotation would run the validators inside it again.
         described = inner.describe()
         cls = described.cls if described.kind is Kind.CLASS else Any
-        self._adapter = TypeAdapter[Any](Annotated[cls, note], config={"arbitrary_types_allowed": True})
+        annotation: Any = Annotated[cls, note]
+        self._adapter = TypeAdapter[Any](annotation, config={"arbitrary_types_allowed": True})
+
+    def narrowed(self, spec: TensorSpec) -> Converter:
+        return Constrained(self._inner.narrowed(spec), self._note)
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if scope.is_for_pydantic or (scope.is_result and self._is_validator):

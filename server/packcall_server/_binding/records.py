@@ -19,8 +19,6 @@ class Record(Converter):
     """A TypedDict. Its fields are added after it is built, since they may refer to it."""
 
     _kind = Kind.TYPED_DICT
-    # What an instance travels with, for a class whose instances travel as dicts.
-    sent_fields: set[str] | None = None
     # The names that its constructor takes.
     taken: frozenset[str] = frozenset()
 

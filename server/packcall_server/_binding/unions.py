@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 from packcall._values.problems import ValueProblem
 from packcall_server._binding.converter import Converter, Mismatch, Scope, WouldChange
 from packcall_server._binding.description import Description, Kind
-from packcall_server._binding.records import Record
 from packcall_server._binding.scalars import WrongChoice
 from packcall_server._binding.tensor_spec import TensorSpec
 
@@ -109,8 +108,8 @@ class Union(Converter):
     def _dataclasses_with_the_keys_of(self, value: Any, scope: Scope) -> list[Converter]:
         if scope.is_result or not isinstance(value, Mapping):
             return []
-        members = dict.fromkeys(self._besides_none)
-        return [each for each in members if isinstance(each, Record) and each.sent_fields == set(value)]
+        keys = set(value)
+        return [each for each in dict.fromkeys(self._besides_none) if each.sent_fields == keys]
 
     def narrowed(self, spec: TensorSpec) -> Converter:
         return Union([member.narrowed(spec) for member in self._members])
