@@ -226,7 +226,7 @@ def test_a_field_gives_a_parameter_its_default_and_its_constraints(app, client):
 
 DOUBLED = Annotated[int, pydantic.AfterValidator(lambda number: 2 * number)]
 WORDS = Annotated[list[str], pydantic.BeforeValidator(str.split), Field(max_length=2)]
-UUID4 = uuid.uuid4()
+UUID4 = uuid.UUID(int=7, version=4)
 
 
 @pytest.mark.parametrize(
