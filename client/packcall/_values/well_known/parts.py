@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -28,12 +29,17 @@ def of_kind(value: Any, kinds: Kinds, what: str = "its value") -> Any:
 
 
 def items(packed: Any, *kinds: Kinds) -> list[Any]:
-    if len(of_kind(packed, SEQUENCE)) != len(kinds):
-        raise ValueError(f"it has {len(packed)} items, not {len(kinds)}")
-    for index, (item, kind) in enumerate(zip(packed, kinds, strict=True)):
-        if type(item) not in (kind if isinstance(kind, tuple) else (kind,)):
+    if tuple(map(type, of_kind(packed, SEQUENCE))) not in _rows_of(kinds):
+        if len(packed) != len(kinds):
+            raise ValueError(f"it has {len(packed)} items, not {len(kinds)}")
+        for index, (item, kind) in enumerate(zip(packed, kinds, strict=True)):
             of_kind(item, kind, f"item {index}")
     return list(packed)
+
+
+@functools.cache
+def _rows_of(kinds: tuple[Kinds, ...]) -> frozenset[tuple[type, ...]]:
+    return frozenset(itertools.product(*(kind if isinstance(kind, tuple) else (kind,) for kind in kinds)))
 
 
 def entries(packed: Any, **kinds: Kinds) -> list[Any]:

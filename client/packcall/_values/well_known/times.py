@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import re
+import sys
 import zoneinfo
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
-from typing import Any
+from typing import Any, TypeVar
 
 from packcall._values.problems import ValueProblem, quoted, type_name
 from packcall._values.well_known.parts import NONE, Reserve, items, matched
 
-_DATE = r"(\d{4})-(\d\d)-(\d\d)"
-_SECONDS = r"([0-5]\d)(?:\.(\d{1,6}))?"
-_TIME = rf"(\d\d):(\d\d):{_SECONDS}(?:(Z)|([+-])(\d\d):([0-5]\d)(?::{_SECONDS})?)?"
+# `fromisoformat` takes more spellings with each Python, so these say which are the protocol's.
+_DATE = r"\d{4}-\d\d-\d\d"
+_FRACTION = r"\.\d{1,6}"
+_SECONDS = rf"[0-5]\d(?:{_FRACTION})?"
+# It takes an offset of under a second for none, so that is a group.
+_TIME = rf"(?!24)\d\d:\d\d:{_SECONDS}(?:Z|([+-])00:00:00({_FRACTION})|[+-]\d\d:[0-5]\d(?::{_SECONDS})?)?"
 _DATETIME = f"{_DATE}T{_TIME}"
 _CLOCK_PARTS = (str, (str, NONE), bool, (str, NONE))
+
+Clock = TypeVar("Clock", datetime, time)
 
 
 def pack_date(value: date) -> str:
@@ -21,7 +28,7 @@ def pack_date(value: date) -> str:
 
 
 def unpack_date(packed: Any, reserve: Reserve) -> date:
-    return date(*map(int, matched(_DATE, packed, "a date").groups()))
+    return date.fromisoformat(matched(_DATE, packed, "a date")[0])
 
 
 def pack_datetime(value: datetime) -> tuple[Any, ...]:
@@ -33,15 +40,13 @@ def pack_datetime(value: datetime) -> tuple[Any, ...]:
 
 def unpack_datetime(packed: Any, reserve: Reserve) -> datetime:
     text, zone, fold, label = items(packed, *_CLOCK_PARTS)
-    year, month, day, *clock = matched(_DATETIME, text, "a date and time").groups()
-    stated = datetime.combine(date(int(year), int(month), int(day)), _time(clock, fold, label))
+    stated = _stated(datetime, matched(_DATETIME, text, "a date and time"), fold, label)
     if zone is None:
         return stated
-    local = stated.replace(tzinfo=_zone(zone))
     # A sender that has no notion of fold says which hour it means by the offset alone.
-    for candidate in (local, local.replace(fold=1 - local.fold)):
-        if candidate.utcoffset() == stated.utcoffset():
-            return candidate
+    for each in (fold, not fold):
+        if (local := stated.replace(tzinfo=_zone(zone), fold=each)).utcoffset() == stated.utcoffset():
+            return local
     raise ValueError(f"{text} is not a time in {zone} by this end's rules; update tzdata on both ends")
 
 
@@ -51,7 +56,7 @@ def pack_time(value: time) -> tuple[Any, ...]:
 
 def unpack_time(packed: Any, reserve: Reserve) -> time:
     text, zone, fold, label = items(packed, *_CLOCK_PARTS)
-    stated = _time(matched(_TIME, text, "a time").groups(), fold, label)
+    stated = _stated(time, matched(_TIME, text, "a time"), fold, label)
     return stated if zone is None else stated.replace(tzinfo=_zone(zone))
 
 
@@ -71,7 +76,7 @@ def unpack_timedelta(packed: Any, reserve: Reserve) -> timedelta:
 def zone_parts(value: datetime | time) -> tuple[str | None, bool, str | None]:
     """The zone's key, the fold, and the name of a fixed offset."""
     zone, fold = value.tzinfo, bool(value.fold)
-    if zone is None:
+    if zone is None or zone is timezone.utc:
         return None, fold, None
     offset = zone.utcoffset(None)
     # The key is zoneinfo's, or pytz's. UTC by pytz needs no database.
@@ -87,20 +92,15 @@ def zone_parts(value: datetime | time) -> tuple[str | None, bool, str | None]:
     return None, fold, None if label == timezone(offset).tzname(None) else label
 
 
-def _time(groups: Any, fold: bool, label: str | None) -> time:
-    hour, minute, second, fraction, is_utc, sign, hours, minutes, seconds, offset_fraction = groups
-    zone = None
-    if is_utc or sign:
-        offset = timedelta(
-            0, int(seconds or 0), _micro(offset_fraction), minutes=int(minutes or 0), hours=int(hours or 0)
-        )
-        offset *= -1 if sign == "-" else 1
-        zone = timezone(offset) if label is None else timezone(offset, label)
-    return time(int(hour), int(minute), int(second), _micro(fraction), zone, fold=int(fold))
-
-
-def _micro(fraction: str | None) -> int:
-    return int(fraction.ljust(6, "0")) if fraction else 0
+def _stated(cls: type[Clock], match: re.Match[str], fold: bool, label: str | None) -> Clock:
+    text, (sign, fraction) = match[0], match.groups()
+    if sys.version_info < (3, 11):
+        text = re.sub(_FRACTION, lambda digits: digits[0].ljust(7, "0"), text).replace("Z", "+00:00")
+    stated = cls.fromisoformat(text)
+    if (sign or label is not None) and (offset := stated.utcoffset()) is not None:
+        offset = timedelta(seconds=float(sign + fraction)) if sign else offset
+        stated = stated.replace(tzinfo=timezone(offset) if label is None else timezone(offset, label))
+    return stated.replace(fold=1) if fold else stated
 
 
 def _zone(key: str) -> tzinfo:
