@@ -1,5 +1,8 @@
 """What clients do to a connection, whatever they ask for."""
 
+import io
+
+import numpy as np
 import pytest
 
 from tests.support import wait_until
@@ -47,7 +50,7 @@ def test_a_refusal_of_a_body_that_waits_for_permission_ends_the_connection(web):
 
 @pytest.mark.parametrize("is_item", [False, True])
 def test_replies_that_nobody_reads_count_against_the_budget(serve_web, app, is_item):
-    web, text = serve_web(max_inflight_bytes=8 << 20), "x" * (24 << 20)
+    web, text = serve_web(max_inflight_bytes=8 << 20, max_call_bytes=1 << 20), "x" * (24 << 20)
     app.function("large")(lambda: iter([text]) if is_item else text)
     app.function("small")(lambda: "x")
     with web.socket() as idle:
@@ -57,3 +60,27 @@ def test_replies_that_nobody_reads_count_against_the_budget(serve_web, app, is_i
         assert (refused["kind"], refused["ran"]) == ("LimitExceeded", True)
         assert "--max-inflight-bytes" in refused["message"] and web.call("small").result == "x"
     wait_until(lambda: web.call("large").json == text)
+
+
+@pytest.mark.parametrize("form", ["result", "item", "async item"])
+def test_a_result_is_counted_before_it_is_copied(serve_web, app, form):
+    web = serve_web(max_inflight_bytes=8 << 20, max_call_bytes=1 << 20)
+
+    def result(rows):
+        return {"x": np.broadcast_to(np.arange(1024, dtype=">i4"), (rows, 1024))}
+
+    async def items(rows):
+        yield result(rows)
+
+    app.function("rows")({"result": result, "item": lambda rows: iter([result(rows)]), "async item": items}[form])
+    refused = web.call("rows", [1 << 40]).json
+    assert (refused["kind"], refused["ran"]) == ("LimitExceeded", True)
+    assert f"a reply of {1 << 52} bytes does not fit --max-inflight-bytes" in refused["message"]
+
+
+def test_a_strided_result_within_the_budget_arrives_whole(serve_web, app):
+    web = serve_web(max_inflight_bytes=8 << 20, max_call_bytes=1 << 20)
+    rows = np.broadcast_to(np.arange(1024, dtype=">i4"), (1280, 1024))
+    app.function("rows")(lambda: rows)
+    for _ in range(2):  # The first gives its share back.
+        assert np.array_equal(np.load(io.BytesIO(web.call("rows", accept="application/x-npy").body)), rows)

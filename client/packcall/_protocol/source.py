@@ -54,7 +54,7 @@ class Source:
         for size, parts in self._bodies:
             if size <= CHUNK_BYTES and not slots:
                 done += size
-                message, header = framing.write_chunk(header, 0, size, _views(parts)), b""
+                message, header = framing.write_chunk(header, 0, size, views_of(parts)), b""
                 yield message, done
                 continue
             cursor = _Cursor(parts)
@@ -83,7 +83,7 @@ _BYTE = np.dtype(np.uint8)
 
 class _Cursor:
     def __init__(self, parts: Iterable[Part]) -> None:
-        self._views = _views(parts)
+        self._views = views_of(parts)
         self._rest = _NOTHING
 
     def take(self, size: int) -> Iterator[memoryview]:
@@ -95,7 +95,7 @@ class _Cursor:
             yield piece
 
 
-def _views(parts: Iterable[Part]) -> Iterator[memoryview]:
+def views_of(parts: Iterable[Part]) -> Iterator[memoryview]:
     for part in parts:
         if isinstance(part, bytes):
             yield memoryview(part)
@@ -104,8 +104,8 @@ def _views(parts: Iterable[Part]) -> Iterator[memoryview]:
         elif part.nbytes <= CHUNK_BYTES:
             yield elements.as_bytes(part).data
         elif len(part) == 1:
-            yield from _views([part[0]])
+            yield from views_of([part[0]])
         else:
             # A strided array is put in order a piece at a time, never all at once.
             rows = max(1, CHUNK_BYTES * len(part) // part.nbytes)
-            yield from _views(part[start : start + rows] for start in range(0, len(part), rows))
+            yield from views_of(part[start : start + rows] for start in range(0, len(part), rows))

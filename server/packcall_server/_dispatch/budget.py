@@ -1,8 +1,10 @@
-"""The memory that calls' arguments may take, claimed before it is taken."""
+"""The memory that calls' arguments and the copies of their results may take, claimed before it is taken."""
 
 from __future__ import annotations
 
+import contextlib
 import threading
+from collections.abc import Iterator
 
 from packcall._errors import LimitExceeded, Unavailable, refused
 from packcall._protocol import names
@@ -10,6 +12,7 @@ from packcall_server._settings import Settings
 
 # The most that gRPC was seen to buffer for a stream that is receiving.
 _STREAM_BUFFER_BYTES = 16 << 20
+_UNCOUNTED_BYTES = 1 << 20
 
 
 class Budget:
@@ -50,9 +53,21 @@ class Claim:
                 self._size += size
                 self._buffers += buffers
 
-    def room_beside(self) -> int:
-        """The most that another claim can have while this one lasts."""
-        return min(self._budget._per_call, self._budget._total - self._size)
+    @contextlib.contextmanager
+    def copy_of_result(self, size: int, *, is_made: bool = False) -> Iterator[None]:
+        """Count it during the block. One that is small, or is made already and alone, is never refused."""
+        budget = self._budget
+        share = 0 if size <= _UNCOUNTED_BYTES else min(size, budget._total - self._size) if is_made else size
+        with budget._lock:
+            if budget.used + share > budget._total:
+                limit = f"--max-inflight-bytes ({budget._total})"
+                raise LimitExceeded(f"a reply of {size} bytes does not fit {limit} beside the calls that are open")
+            budget.used += share
+        try:
+            yield
+        finally:
+            with budget._lock:
+                budget.used -= share
 
     def end_streaming(self) -> None:
         with self._budget._lock:

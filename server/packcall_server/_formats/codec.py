@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from packcall._protocol.sink import Sink
+from packcall._protocol.source import views_of
 from packcall._values.decode import Decoder, Importer, ValueLimits
-from packcall._values.elements import as_bytes
-from packcall._values.encode import NO_EXPORTS, Encoder, Exporter, Part
+from packcall._values.encode import Encoder, Part
 from packcall.v1.exchange_pb2 import Payload
 
 
@@ -26,12 +26,12 @@ def decoder_of(payload: Payload, parts: Sequence[Part], importer: Importer) -> D
     payload.body_size = sum(len(part) if isinstance(part, bytes) else part.nbytes for part in parts)
     sink = Sink(payload)
     sink.plan()
-    for part in parts:
-        sink.append(as_bytes(part).data)
+    for view in views_of(parts):
+        sink.append(view)
     return sink.decoder(importer)
 
 
-def as_received(value: Any, root: str = "value", exporter: Exporter = NO_EXPORTS) -> Any:
-    encoder = Encoder(Payload(), exporter, columns=True)
-    encoder.add(value, root)
-    return decoder_of(encoder.payload, encoder.parts, Trusting()).only_value(root)
+def as_received(value: Any) -> Any:
+    encoder = Encoder(Payload(), columns=True)
+    encoder.add(value, "value")
+    return decoder_of(encoder.payload, encoder.parts, Trusting()).only_value("value")

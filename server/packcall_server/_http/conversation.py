@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from packcall._errors import Cancelled, LimitExceeded, PackcallError, Unavailable, copy_error, undeliverable
+from packcall._errors import Cancelled, LimitExceeded, PackcallError, copy_error, undeliverable
 from packcall._values.decode import Importer
 from packcall._values.encode import Exporter
 from packcall.v1.exchange_pb2 import Timings
@@ -21,7 +21,6 @@ from packcall_server._http.payloads import ReceivedReply
 from packcall_server._refs.exporter import ResultExporter
 
 _LARGE_BYTES = 32 << 10
-_UNCOUNTED_BYTES = 1 << 20
 _ENDED = "the call has ended"
 
 _GO_ON: Signal = concurrent.futures.Future()
@@ -102,14 +101,12 @@ class HttpConversation(Conversation):
 
     @contextlib.contextmanager
     def sending(self, data: bytes) -> Iterator[None]:
-        """It is a copy, which stays for as long as its reader takes. One that is small, or alone, is never refused."""
-        with contextlib.closing(Claim(self._budget)) as claim:
+        """It is a copy, which stays for as long as its reader takes."""
+        with contextlib.ExitStack() as counted:
             try:
-                if len(data) > _UNCOUNTED_BYTES:
-                    claim.add(min(len(data), self._call.claim.room_beside()))
-            except Unavailable:
-                why = f"a reply of {len(data)} bytes does not fit --max-inflight-bytes beside the other calls"
-                raise undeliverable(LimitExceeded(why)) from None
+                counted.enter_context(self._call.claim.copy_of_result(len(data), is_made=True))
+            except LimitExceeded as error:
+                raise undeliverable(error) from None
             self._call.bytes_sent += len(data)
             yield
 

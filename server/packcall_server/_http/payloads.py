@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,8 @@ from packcall._values.encode import Encoder, Exporter
 from packcall._values.problems import ValueProblem, type_name
 from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
+from packcall_server._context import running_call
+from packcall_server._dispatch.call import Call
 from packcall_server._formats import codec
 from packcall_server._formats.json_values import PLAIN
 
@@ -39,8 +42,16 @@ class ReceivedReply:
         self._write = write
 
     def add(self, value: Any, root: str) -> None:
-        received = value if type(value) in _SCALARS else codec.as_received(value, root, _NoRefs(self._exporter))
-        self.written = self._write(received)
+        if type(value) in _SCALARS:
+            self.written = self._write(value)
+            return
+        encoder = Encoder(Payload(), _NoRefs(self._exporter), columns=True)
+        encoder.add(value, root)
+        # A broadcast or repeated array is far larger as a copy. A job's result, which has no call, was counted already.
+        call = running_call.get(None) if encoder.body_size else None
+        with call.claim.copy_of_result(encoder.body_size) if isinstance(call, Call) else contextlib.nullcontext():
+            received = codec.decoder_of(encoder.payload, encoder.parts, codec.Trusting()).only_value(root)
+            self.written = self._write(received)
 
     def snapshot(self) -> None:
         pass
