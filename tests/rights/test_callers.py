@@ -169,6 +169,26 @@ def test_a_caller_at_its_quota_of_calls_is_refused_and_leaves_others_the_threads
     assert robot.call("echo", 2) == 2
 
 
+@pytest.mark.both_links
+def test_a_latest_call_at_the_quota_replaces_the_one_that_waits(app, team, connect_as):
+    go, ran = threading.Event(), []
+    app.function("act", concurrency=1)(lambda command: ran.append(command) or go.wait(60))
+    server = team({**TWO, "robot": {**EVERYTHING, "max_calls": 2}})
+    robot, ann = connect_as(server, "robot"), connect_as(server, "ann")
+    act = robot.function("act").options(latest=True)
+    act.submit("start")
+    wait_until(lambda: ran)
+    stale = act.submit("forward")
+    wait_until(lambda: ann.status().queued_calls == 1)
+    newest = act.submit("stop")
+    wait_until(lambda: stale.done() or newest.done())
+    with pytest.raises(packcall.Unavailable, match="max_calls"):
+        robot.call("act", "other")
+    go.set()
+    assert newest.result() and isinstance(stale.exception(), packcall.Superseded)
+    assert ran == ["start", "stop"]
+
+
 @pytest.mark.slow
 @pytest.mark.both_links
 def test_a_quota_of_one_is_enough_for_calls_in_turn_and_for_a_map(team, connect_as, hold):

@@ -110,10 +110,11 @@ class Identity:
         if self.is_revoked:
             raise revoked()
 
-    def count_call(self, call: object) -> None:
+    def count_call(self, call: object, replaced: int = 0) -> None:
+        """It takes the place of `replaced` calls that are counted already."""
         self.check_valid()
         most = self.rights.max_calls
-        if most is not None and len(self.calls) >= most:
+        if most is not None and len(self.calls) - replaced >= most:
             why = f"the server is busy: {self.name} has {most} calls in flight, its max_calls; try again"
             raise refused(Unavailable(why), names.QUOTA)
         self.calls.add(call)

@@ -79,7 +79,7 @@ class Admission:
             call.label = callee.label
             if identity.is_limited and not request.is_repeat:
                 with self._lock:
-                    identity.count_call(call)
+                    identity.count_call(call, self._latest.count_replaced_by(call) if request.latest else 0)
             if not request.is_plain or callee.makes_ref or not 16 <= len(request.lease) <= 128:
                 self._check_request(call)
             if request.size > self._uncounted:

@@ -20,7 +20,7 @@ class _Series:
 
 
 class LatestCalls:
-    """Hold the queue's lock for `arrive` and `remove`."""
+    """Hold the queue's lock for all but `add`."""
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
@@ -36,6 +36,11 @@ class LatestCalls:
                 self._series.popitem(last=False)
             elif len(self._series) > _REMEMBERED_SERIES:
                 self._series.move_to_end(next(iter(self._series)))
+
+    def count_replaced_by(self, call: Call) -> int:
+        """Those that wait, or have just been dropped. If a quota refused this one for them, a stale call would run."""
+        older = self._series.get(_key(call), _Series()).calls & call.identity.calls
+        return sum(not each.has_run and (each.waits_at is not None or each.error is not None) for each in older)
 
     def arrive(self, call: Call) -> None:
         series, rank = self._series[_key(call)], call.request.latest
