@@ -114,6 +114,8 @@ class Settings:
             is_quantity = field.metadata.get("kind") in ("seconds", "count", "bytes") and value is not None
             if is_quantity and not (0 < value < math.inf or (value == 0 and field.name == "grace")):
                 raise ValueError(f"{flag(field.name)} must be a positive number, not {value}")
+            if field.metadata.get("kind") == "file" and value == "":
+                raise ValueError(f"{flag(field.name)} is empty; name a file, or leave it out")
         for name in ("max_depth", "max_rank"):
             if getattr(self, name) > getattr(_VALUE_LIMITS, name):
                 raise ValueError(f"{flag(name)} can be at most {getattr(_VALUE_LIMITS, name)}")

@@ -70,7 +70,7 @@ def test_tls_needs_the_right_authority_and_name(serve, ran, pki):
     for tls in (None, True, packcall.TLS(ca=pki.other_ca)):
         with pytest.raises(packcall.Unavailable, match=address):
             echoes(address, tls=tls)
-    with pytest.raises(packcall.Unavailable):
+    with pytest.raises(packcall.Unavailable, match=r"another name; give that as TLS\(server_name=\)"):
         echoes(serve(**pki.named).address, tls=packcall.TLS(ca=pki.ca))
 
 
@@ -98,6 +98,17 @@ def test_bad_certificate_files_are_named_at_the_start(serve, pki, tmp_path):
     (tmp_path / "notes").write_text("hello")
     with pytest.raises(ValueError, match="notes is not in PEM format"):
         packcall.connect("127.0.0.1:0", tls=packcall.TLS(ca=tmp_path / "notes"))
+
+
+@pytest.mark.parametrize("name", ["tls_client_ca", "token_file", "access_file"])
+def test_a_file_named_by_an_unset_shell_variable_is_refused(serve, name):
+    with pytest.raises(ValueError, match=f"--{name.replace('_', '-')} is empty"):
+        serve(**{name: ""})
+
+
+def test_a_path_is_no_token(tmp_path):
+    with pytest.raises(TypeError, match="token= takes the token's own text"):
+        packcall.connect("127.0.0.1:0", token=tmp_path / "token")
 
 
 def test_a_clients_tls_slips_are_named_before_it_connects(pki):

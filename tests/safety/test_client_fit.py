@@ -110,6 +110,17 @@ def test_a_client_may_wait_for_a_server_that_is_not_there_or_not_ready(app, serv
         packcall.connect(address, wait=True)
 
 
+def test_a_timeout_that_went_on_waiting_for_a_server_says_why(monkeypatch):
+    async def refuse(call):
+        call.deadline = time.monotonic()
+        raise packcall.Unavailable("the server is starting")
+
+    monkeypatch.setattr("packcall._calls.call.Call._send", refuse)
+    client = packcall.connect("127.0.0.1:0", wait=100, timeout=100)
+    with client, pytest.raises(packcall.DeadlineExceeded, match="spent waiting: the server is starting"):
+        client.call("echo")
+
+
 def test_a_pickled_client_is_its_settings(serve, ran):
     with packcall.connect(serve().address, timeout=30) as client:
         ref, echo = client.put(1), client.function("echo").options(timeout=20)

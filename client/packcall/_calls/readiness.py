@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from packcall._cluster.session import Session
-from packcall._errors import PackcallError, Unavailable
+from packcall._errors import DeadlineExceeded, PackcallError, Unavailable
 from packcall._io.keeper_work import on_keeper
 from packcall._io.waiter import T, Waiter, Work, pause, seconds_until
 from packcall._protocol import names
@@ -25,6 +25,8 @@ async def wait_for_server(
     if time.perf_counter() - since >= wait:
         return False
     await pause(waiter, min(_POLL_SECONDS, math.inf if deadline is None else seconds_until(deadline) or 0.0))
+    if seconds_until(deadline) == 0:
+        raise DeadlineExceeded(f"the call did not finish within its timeout, which it spent waiting: {refusal}")
     return True
 
 

@@ -103,6 +103,8 @@ def path_of(source: Pem) -> Path | None:
 
 
 def checked_token(token: str) -> str:
+    if not isinstance(token, str):
+        raise TypeError(f"token= takes the token's own text, not {type(token).__name__}; read its file as text")
     token = token.strip()
     if not re.fullmatch(r"[!-~]{1,4096}", token):
         raise ValueError("a token must be 1 to 4096 printable ASCII characters, with no spaces")

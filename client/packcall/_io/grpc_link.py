@@ -147,9 +147,7 @@ class Channel:
         if code == grpc.StatusCode.NOT_FOUND:
             return FunctionNotFound(f"{self.address} has no service of that name")
         self.has_failed = True
-        # A server that wants TLS, or another certificate, only hangs up.
-        hint = "; if it is up, it may want TLS or a client certificate" if _is_hang_up(details or "") else ""
-        return Unavailable(f"cannot reach a server at {self.address}: {details or code.name}{hint}")
+        return Unavailable(f"cannot reach a server at {self.address}: {details or code.name}{_hint(details or '')}")
 
 
 class GrpcLink(Link):
@@ -234,8 +232,12 @@ class GrpcLink(Link):
                 self._send_more()
 
 
-def _is_hang_up(details: str) -> bool:
-    return "failed to connect" in details and ("Socket closed" in details or "reset by peer" in details)
+def _hint(details: str) -> str:
+    if "Hostname Verification" in details:
+        return " Its certificate has another name; give that as TLS(server_name=) or --tls-server-name"
+    # A server that wants TLS, or another certificate, only hangs up.
+    is_hang_up = "failed to connect" in details and ("Socket closed" in details or "reset by peer" in details)
+    return "; if it is up, it may want TLS or a client certificate" if is_hang_up else ""
 
 
 def _stated_error(rpc: Any) -> PackcallError | None:
