@@ -221,6 +221,7 @@ def test_a_result_gives_the_outputs(peer, app):
         ([x, x[0]], {"output_0": x.tolist(), "output_1": [0, 3]}),
         ({"label": "é\0", "top": [[1, 2]], "none": None}, {"label": "é\0".encode(), "top": [[1, 2]]}),
         ({"a": np.array(["x", "yz"]), "b": np.float16(1), "c": []}, {"a": [b"x", b"yz"], "b": 1, "c": []}),
+        ({"a": np.empty((0, 3), ">f4"), "b": np.array(7, ">i2")}, {"a": [], "b": 7}),
         (None, {}),
     ]:
         app.function("f", override=True)(lambda result=result: result)
@@ -233,6 +234,7 @@ def test_a_result_that_is_no_tensor_is_named(peer, app, client):
         (np.ones(1, np.complex64), "no datatype for complex64"),
         ({1: 2}, "each must be a str"),
         ([[1], [1, 2]], "ragged"),
+        (np.broadcast_to(np.float32(1), (1 << 50,)), "do not fit in one message"),
         (print, "cannot send builtin_function"),
         (Verdict, "cannot send type"),
     ]:

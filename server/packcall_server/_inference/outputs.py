@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from packcall._errors import BadArgument, LimitExceeded, UnsupportedValue
+from packcall._protocol.source import views_of
 from packcall._values import dtypes, elements, interop
 from packcall._values.elements import Array
 from packcall._values.problems import ValueProblem, quoted, type_name
@@ -49,14 +50,15 @@ class Response:
                 if not array.size and isinstance(outputs[name], list | tuple):
                     datatype = self._datatype_of(name) or datatype
                 self._header.outputs.add(name=name, datatype=datatype, shape=array.shape)
-                contents = _raw_contents(array)
+                is_string = dtypes.is_string(dtypes.native(array.dtype))
+                contents = elements.pack_strings(array)[0] if is_string else array
             except ValueProblem as problem:
                 raise problem.at(f"output {quoted(name)}") from None
-            pieces += (fields.prefix(_RAW, len(contents)), contents)
+            pieces += (fields.prefix(_RAW, _size_of(contents)), contents)
         pieces.insert(0, self._header.SerializeToString())
-        if (size := sum(map(len, pieces))) > _LARGEST_MESSAGE:
+        if (size := sum(map(_size_of, pieces))) > _LARGEST_MESSAGE:
             raise LimitExceeded(f"outputs of {size} bytes do not fit in one message; use a packcall client")
-        self.data = b"".join(pieces)
+        self.data = b"".join(views_of(pieces))
 
     def snapshot(self) -> None:
         pass
@@ -99,5 +101,5 @@ def _as_array(value: Any) -> Array:
     return own if isinstance(first, np.number) and (own := np.array(value)).dtype == first.dtype else array
 
 
-def _raw_contents(array: Array) -> bytes | Array:
-    return elements.pack_strings(array)[0] if dtypes.is_string(dtypes.native(array.dtype)) else elements.as_bytes(array)
+def _size_of(piece: bytes | Array) -> int:
+    return len(piece) if isinstance(piece, bytes) else piece.nbytes
