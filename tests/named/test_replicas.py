@@ -3,12 +3,13 @@
 import contextlib
 import signal
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
 
 import packcall
+from packcall._calls import readiness
 from packcall._values import patches
 from packcall._values.manifest import Manifest
 from packcall.v1 import value_pb2 as pb
@@ -82,7 +83,8 @@ def test_the_error_says_which_replicas_have_it(serve):
 
 
 @pytest.mark.both_links
-def test_a_restarted_replica_runs_nothing_stale_until_it_is_level(serve):
+def test_a_restarted_replica_runs_nothing_stale_until_it_is_level(serve, monkeypatch):
+    monkeypatch.setattr(readiness, "_CATCHING_UP_SECONDS", 0.1)
     stays, leaves = serve(replica_app()), serve(replica_app())
     with connect(stays, leaves) as client, connect(leaves) as reader:
         policy, other = client.named("policy"), client.named("unhooked")
@@ -105,6 +107,22 @@ def test_a_restarted_replica_runs_nothing_stale_until_it_is_level(serve):
                 return policy.publish("c")
 
         assert wait_until(is_published) == kept(back)[-1] and reader.call("loaded") == "c"
+
+
+@pytest.mark.both_links
+def test_a_call_waits_for_its_last_replica_to_catch_up(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(readiness, "_CATCHING_UP_SECONDS", 60)
+    slow, may_load = replica_app(), threading.Event()
+    slow.on_publish("policy")(lambda value, version: may_load.wait(60) and None)
+    leaves, stays = serve(replica_app(), store=tmp_path), serve(slow, store=tmp_path)
+    with connect(leaves, stays) as client, ThreadPoolExecutor() as threads:
+        ask(leaves, lambda trainer: trainer.named("policy").publish("a"))
+        wait_until(client.named("policy").versions)
+        leaves.stop()
+        loaded = threads.submit(client.call, "loaded")
+        assert not wait([loaded], 0.2).done
+        may_load.set()
+        assert loaded.result() == "a"
 
 
 def test_a_floor_holds_for_a_name_that_is_passed(serve, app):

@@ -102,6 +102,8 @@ class Call:
     _leave_enclosing: Callable[[], None] | None = None
     is_sent = False
     _repeats_left = _MOST_REPEATS
+    # From a replica that may soon take this call after all, whatever the others have said since.
+    _behind: PackcallError | None = None
 
     def __init__(self, core: ClientCore, waiter: Waiter, target: Target, options: Options, deadline: float | None):
         self.waiter = waiter
@@ -482,13 +484,14 @@ class Call:
         self._last_transport = self._link.transport if self._link else self._last_transport
         self._let_go()
         self._tried += (self.replica,)
+        self._behind = error if error.reason == names.BEHIND else self._behind
         stays = self._target.name in _KEPT_AT_HOME and self._session.cluster.stays_home(self.replica, error)
         if self.exporter.owner is None and len(self._tried) < _MOST_REPLICAS_TRIED and not stays:
             try:
                 return await self._send()
             except Unavailable:
                 pass
-        await self._send_when_ready(error)
+        await self._send_when_ready(self._behind or error)
 
     async def _repeat(self, cut: PackcallError) -> None:
         """If that fails too, the outcome is still unknown."""

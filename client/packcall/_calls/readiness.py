@@ -1,4 +1,4 @@
-"""`connect(wait=)`."""
+"""Waiting for a server that is not ready: by `connect(wait=)`, or briefly for one that is behind on a name."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from packcall._io.waiter import T, Waiter, Work, pause, seconds_until
 from packcall._protocol import names
 
 _POLL_SECONDS = 0.05
+# A replica that refuses a call for being behind then reads its store at once.
+_CATCHING_UP_SECONDS = 2.0
 
 
 async def wait_for_server(
@@ -20,6 +22,8 @@ async def wait_for_server(
 ) -> bool:
     """Return whether to try again, after a pause. `since` is by `perf_counter`. A busy server is ready."""
     wait = session.config.wait
+    if not wait and refusal.reason == names.BEHIND and (deadline or math.inf) - time.monotonic() > 4 * _POLL_SECONDS:
+        wait = _CATCHING_UP_SECONDS
     if not wait or not isinstance(refusal, Unavailable) or refusal.reason in names.OVERLOADED:
         return False
     if time.perf_counter() - since >= wait:
