@@ -47,7 +47,10 @@ class BaseClient:
         direct: bool = True,
         wait: float | None = None,
     ) -> None:
-        addresses = tuple(each.strip() for each in ([address] if isinstance(address, str) else address))
+        given = [address] if isinstance(address, str) else list(address)
+        if not all(isinstance(each, str) for each in given):
+            raise TypeError(f'an address is a text, such as "host:50051", and several are a list, not {address!r}')
+        addresses = tuple(each.strip() for each in given)
         config = Config(addresses, token, tls, insecure, shared_memory, tensors, timeout, direct, wait)
         if config.tensors == "torch":
             import torch  # noqa: F401  (Fail here, not after a call has run.)

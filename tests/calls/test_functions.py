@@ -185,3 +185,8 @@ async def test_tensors_torch_returns_torch_tensors_everywhere(app, server, conne
     assert (await got(client.call("echo", np.array(["text"])))).tolist() == ["text"]
     with pytest.raises(ValueError, match="'numpy' or 'torch'"):
         connect(server.address, tensors="jax")
+
+
+def test_a_host_and_a_port_are_not_two_addresses():
+    with pytest.raises(TypeError, match='such as "host:50051"'):
+        packcall.connect(("127.0.0.1", 1))

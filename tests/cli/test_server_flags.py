@@ -146,6 +146,8 @@ def test_a_bad_file_stops_the_start(tmp_path, text, message):
         *((slip, "TLS_CERT") for slip in ("TLS_CRT", "TLSCERT", "TLS_CERT_FILE", "SSL_CERT", "CERT", "tls_cert")),
         ("TLS_CA", "TLS_CLIENT_CA"),
         ("TOKENS", "TOKEN"),
+        ("AUTH_TOKEN", "TOKEN"),
+        ("ACCESS", "ACCESS_FILE"),
         ("TOKEN_PATH", "TOKEN_FILE"),
         ("STORE_DIR", "STORE"),
         ("MAX_STREAM", "MAX_STREAMS"),

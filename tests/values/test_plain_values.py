@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import enum
+import io
 import struct
 import types
 
@@ -342,6 +343,11 @@ async def test_a_value_travels_as_argument_keyword_and_result(call, name):
     assert_same(argument, expected)
     assert_same(keywords, {"key": expected})
     assert_same(await call("give", name), expected)
+
+
+def test_a_file_object_is_told_to_send_its_contents(client):
+    with pytest.raises(packcall.UnsupportedValue, match=r"BytesIO at args\[0\]; send what its read\(\) returns"):
+        client.call("take", io.BytesIO(b"a"))
 
 
 @pytest.mark.parametrize("name", REFUSED)

@@ -340,7 +340,8 @@ class Encoder:
         elif not self._export(value, message):
             name = type_name(value)
             general = "convert it to plain values, or teach both ends its type with packcall.register_type"
-            raise ValueProblem(f"cannot send {name}", _ADVICE.get(name, general))
+            advice = "send what its read() returns" if hasattr(value, "readline") else _ADVICE.get(name, general)
+            raise ValueProblem(f"cannot send {name}", advice)
 
     def small_type_of(self, value: Any) -> str | None:
         """The name of the small well-known type that `_write_other` would write each instance of its class as."""

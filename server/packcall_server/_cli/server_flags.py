@@ -140,9 +140,9 @@ def refuse_near_misses(others: Iterable[str]) -> None:
         prefix, name = variable[:9].upper(), variable[9:].upper()
         if prefix != "PACKCALL_" or variable in known or not text.strip() or _SERVICE_LINK.fullmatch(name):
             continue
-        is_of_tls = {"TLS", "SSL", "CERT"}.intersection(name.split("_"))
+        is_a_guard = {"TLS", "SSL", "CERT", "AUTH", "TOKEN", "ACCESS"}.intersection(name.split("_"))
         stem = re.sub("_(FILE|PATH|DIR|ADDR|ADDRESS)$", "", name)
-        if is_of_tls or any(difflib.get_close_matches(each, ours, cutoff=_NEAR_MISS) for each in (name, stem)):
+        if is_a_guard or any(difflib.get_close_matches(each, ours, cutoff=_NEAR_MISS) for each in (name, stem)):
             advice = _near_names(name, ours, "PACKCALL_")
             raise click.UsageError(f"the variable {variable} is not one of packcall's{advice}")
 
