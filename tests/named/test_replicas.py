@@ -116,8 +116,8 @@ def test_a_call_waits_for_its_last_replica_to_catch_up(serve, tmp_path, monkeypa
     slow.on_publish("policy")(lambda value, version: may_load.wait(60) and None)
     leaves, stays = serve(replica_app(), store=tmp_path), serve(slow, store=tmp_path)
     with connect(leaves, stays) as client, ThreadPoolExecutor() as threads:
-        ask(leaves, lambda trainer: trainer.named("policy").publish("a"))
-        wait_until(client.named("policy").versions)
+        version = ask(leaves, lambda trainer: trainer.named("policy").publish("a"))
+        client._core.named.saw("policy", version.number, is_hooked=True)
         leaves.stop()
         loaded = threads.submit(client.call, "loaded")
         assert not wait([loaded], 0.2).done
