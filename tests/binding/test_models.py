@@ -227,6 +227,7 @@ def test_a_field_gives_a_parameter_its_default_and_its_constraints(app, client):
 DOUBLED = Annotated[int, pydantic.AfterValidator(lambda number: 2 * number)]
 WORDS = Annotated[list[str], pydantic.BeforeValidator(str.split), Field(max_length=2)]
 UUID4 = uuid.UUID(int=7, version=4)
+NOON = dt.datetime(2024, 5, 6, 12, tzinfo=dt.timezone.utc)
 
 
 @pytest.mark.parametrize(
@@ -247,6 +248,10 @@ UUID4 = uuid.UUID(int=7, version=4)
         (list[DOUBLED | str], [1, "a"] * 20, [2, "a"] * 20, [0.5]),
         (list[DOUBLED | int], [1], [1], [0.5]),
         (WORDS, "a b", ["a", "b"], "a b c"),
+        (pydantic.HttpUrl, "http://a.test", pydantic.HttpUrl("http://a.test"), "a"),
+        (pydantic.SecretStr | None, "key", pydantic.SecretStr("key"), 1),
+        (pydantic.SecretStr | str, "key", "key", 1),
+        (pydantic.AwareDatetime, NOON, NOON, NOON.replace(tzinfo=None)),
     ],
 )
 def test_constraints_and_validators_hold_outside_a_model(passed, annotation, sent, got, wrong):

@@ -1,5 +1,6 @@
 """One table of values and files, through Python, JSON, a form and the command line. test_page.py adds the page."""
 
+import collections
 import dataclasses
 import io
 import json
@@ -7,6 +8,7 @@ import struct
 import urllib.parse
 import zlib
 from decimal import Decimal
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -68,6 +70,27 @@ def test_a_field_and_a_word_are_read_alike(web, app, annotation, word, value):
     web.call("take", urllib.parse.urlencode({"x": word}).encode(), content_type="application/x-www-form-urlencoded")
     output("call", "take", f"x={word}", "--server", web.server.address)
     assert received == [fingerprint(value)] * 3
+
+
+class Line(NamedTuple):
+    price: Decimal
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text", "value"),
+    [
+        (Line, '{"price": 0.10}', Line(Decimal("0.10"))),
+        (collections.deque[Decimal], "[0.10]", collections.deque([Decimal("0.10")])),
+    ],
+)
+def test_a_word_keeps_its_digits_inside_a_class_that_travels_as_another(web, app, annotation, text, value):
+    def take(x):
+        return repr(x)
+
+    take.__annotations__["x"] = annotation
+    app.function(take)
+    printed = output("call", "take", text, "--json", "--server", web.server.address)
+    assert json.loads(printed) == web.call("take", f"[{text}]".encode()).result == repr(value)
 
 
 @dataclasses.dataclass
@@ -138,6 +161,7 @@ def test_a_field_is_read_alike_under_each_of_its_aliases(web, app):
     for spelling in ('{"amount": %s}', '{"cost": %s}', '{"offers": [0, {"net": %s}]}', '{"Amount": %s}'):
         result = web.call("take", f"[[{spelling % digits}]]".encode()).result
         assert web.call("take", [result]).result == result == [{"Amount": digits}]
+        output("call", "take", f"[{spelling % digits}]", "--server", web.server.address)
     assert set(received) == {fingerprint([Price(cost=digits)])}
 
 

@@ -135,14 +135,24 @@ class RecordInfo(_message.Message):
     def __init__(self, name: _Optional[str] = ..., fields: _Optional[_Iterable[_Union[RecordField, _Mapping]]] = ..., is_class: bool = ...) -> None: ...
 
 class RecordField(_message.Message):
-    __slots__ = ("name", "type", "is_optional")
+    __slots__ = ("name", "type", "is_optional", "aliases", "result_name")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     IS_OPTIONAL_FIELD_NUMBER: _ClassVar[int]
+    ALIASES_FIELD_NUMBER: _ClassVar[int]
+    RESULT_NAME_FIELD_NUMBER: _ClassVar[int]
     name: str
     type: Type
     is_optional: bool
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[Type, _Mapping]] = ..., is_optional: bool = ...) -> None: ...
+    aliases: _containers.RepeatedCompositeFieldContainer[FieldAlias]
+    result_name: str
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[Type, _Mapping]] = ..., is_optional: bool = ..., aliases: _Optional[_Iterable[_Union[FieldAlias, _Mapping]]] = ..., result_name: _Optional[str] = ...) -> None: ...
+
+class FieldAlias(_message.Message):
+    __slots__ = ("steps",)
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    steps: _containers.RepeatedCompositeFieldContainer[_value_pb2.Value]
+    def __init__(self, steps: _Optional[_Iterable[_Union[_value_pb2.Value, _Mapping]]] = ...) -> None: ...
 
 class Parameter(_message.Message):
     __slots__ = ("name", "kind", "annotation", "default_text", "default_value", "type")

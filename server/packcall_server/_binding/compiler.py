@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import collections.abc as abc
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -226,6 +227,10 @@ class Compiler:
         if record := self._compile_record(cls, namespace):
             _finish(record)
             return record
+        if cls.__module__.startswith("pydantic") and models.is_validator(cls):
+            self.has_validators = True
+            with contextlib.suppress(ImportError):  # EmailStr needs a package. Without it, no text passes unchecked.
+                return models.Validated(_spell(annotation), cls)
         try:
             isinstance(None, cls)
         except TypeError:  # A Protocol that is not runtime_checkable.

@@ -51,5 +51,8 @@ class Description:
     parts: Sequence[Converter] = ()
     fields: Mapping[str, Converter] = field(default_factory=dict)
     required: Collection[str] = ()
+    # Of a model's fields: the other places at which each is read, as keys and indexes, and its other key in a result.
+    aliases: Mapping[str, Sequence[Sequence[str | int]]] = field(default_factory=dict)
+    result_names: Mapping[str, str] = field(default_factory=dict)
     choices: Sequence[Any] = ()
     spec: TensorSpec = field(default_factory=TensorSpec)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 import itertools
@@ -15,8 +16,9 @@ from packcall._values.fields import Fields, is_model, own_fields
 from packcall._values.problems import ValueProblem
 from packcall_server._binding import contents, trees
 from packcall_server._binding.converter import Converter, Scope, Wrapper
-from packcall_server._binding.description import Kind
+from packcall_server._binding.description import Description, Kind
 from packcall_server._binding.records import Record, meanings, rebuilt_differently
+from packcall_server._binding.scalars import Instance
 from packcall_server._binding.tensor_spec import TensorSpec
 from packcall_server._binding.unions import cannot_tell
 
@@ -88,6 +90,26 @@ class Constrained(Wrapper):
         return valid
 
 
+class Validated(Instance):
+    """A class that tells pydantic how to make it, such as `HttpUrl`, `SecretStr` or `AwareDatetime`."""
+
+    def __init__(self, text: str, cls: type) -> None:
+        from pydantic import TypeAdapter
+
+        super().__init__(text, cls)
+        self._adapter = TypeAdapter[Any](cls)
+
+    def convert(self, value: Any, scope: Scope) -> Any:
+        if scope.is_for_pydantic or isinstance(value, self._cls):
+            return value
+        valid = _run(self.text, self._adapter.validate_python, value)
+        if scope.is_result:
+            return value
+        if scope.exact and valid is not value:
+            raise self.mismatch(value)
+        return valid
+
+
 def constrained(inner: Converter, note: Any) -> Converter:
     """`note` is a `Field`, or anything else that `Annotated` holds."""
     if is_field(note):
@@ -110,6 +132,13 @@ class Model(Record):
         self._knows_names = "by_name" in inspect.signature(cls.model_validate).parameters  # From pydantic 2.11.
         self._unsubscripted = getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or ()
         self._names = {field.alias or name: name for name, field in cls.model_fields.items()}
+
+    def describe(self) -> Description:
+        fields = self.cls.model_fields.items()
+        aliases = {name: _alias_paths(field.validation_alias) for name, field in fields if field.validation_alias}
+        written = fields if self.cls.model_config.get("serialize_by_alias") else ()
+        result_names = {name: field.serialization_alias for name, field in written if field.serialization_alias}
+        return dataclasses.replace(super().describe(), aliases=aliases, result_names=result_names)
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if isinstance(value, self.cls):
@@ -176,6 +205,10 @@ class Model(Record):
         except ValueProblem as problem:
             problem.within(key)
             raise
+
+
+def _alias_paths(alias: Any) -> list[list[str | int]]:
+    return [getattr(each, "path", [each]) for each in getattr(alias, "choices", [alias])]
 
 
 def _run(text: str, validate: Callable[..., Any], value: Any, **options: bool) -> Any:

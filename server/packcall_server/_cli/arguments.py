@@ -15,11 +15,12 @@ import packcall
 from packcall._client import listing
 from packcall._values.problems import ValueProblem, quoted
 from packcall.v1 import service_pb2 as pb
+from packcall.v1.value_pb2 import Value
 from packcall_server._binding.converter import suggestion
 from packcall_server._cli import files
 from packcall_server._formats import json_text, json_values
 from packcall_server._formats.codec import Trusting
-from packcall_server._formats.expected import ANYTHING, KINDS_OF_CLASSES, Expected, Option
+from packcall_server._formats.expected import ANYTHING, KINDS_OF_CLASSES, Expected, Option, record
 
 # Models name their inputs "input.1" or "x:0". Any other name can be written as a JSON string.
 _STRING = r'"(?:[^"\\]|\\.)*"'
@@ -28,7 +29,7 @@ _KINDS = {
     **KINDS_OF_CLASSES,
     **dict.fromkeys(("list", "tuple of", "sequence", "iterable", "iterator", "set", "frozenset"), "list"),
     **dict.fromkeys(("literal", "enum"), "choice"),
-    **{kind: kind for kind in ("tuple", "dict", "record", "tensor")},
+    **{kind: kind for kind in ("dict", "tensor")},
     "": "any",
 }
 
@@ -75,9 +76,7 @@ def _read(word: str, expected: Expected) -> Any:
 class _Expectations:
     def __init__(self, function: pb.FunctionInfo) -> None:
         self._parameters = function.parameters
-        self._records = {
-            record.name: {each.name: self._of(each.type) for each in record.fields} for record in function.records
-        }
+        self._records = {each.name: self._record(each.fields) for each in function.records}
 
     def has(self, keyword: str) -> bool:
         return any(each.name == keyword or each.kind == pb.PARAMETER_KIND_VAR_KEYWORD for each in self._parameters)
@@ -103,6 +102,19 @@ class _Expectations:
         parts = [self._of(each) for each in listed.parts]
         if listed.kind == "union":
             return [option for part in parts for option in part.options]
-        values = [None if each.HasField("none") else getattr(each, each.WhichOneof("kind")) for each in listed.values]
-        fields = self._records.get(listed.name, {}) if listed.kind == "record" else {}
-        return [Option(_KINDS.get(listed.kind, "other"), parts, fields, values)]
+        if listed.kind == "record":
+            return [self._records[listed.name]]
+        if listed.kind == "tuple":
+            return [Option("tuple", parts, dict(zip(_constants(listed.values), parts, strict=False)))]
+        return [Option(_KINDS.get(listed.kind, "other"), parts, values=_constants(listed.values))]
+
+    def _record(self, fields: Sequence[pb.RecordField]) -> Option:
+        return record(
+            {each.name: self._of(each.type) for each in fields},
+            {each.name: [_constants(alias.steps) for alias in each.aliases] for each in fields},
+            {each.name: each.result_name for each in fields if each.result_name},
+        )
+
+
+def _constants(values: Sequence[Value]) -> list[Any]:
+    return [None if each.HasField("none") else getattr(each, each.WhichOneof("kind")) for each in values]

@@ -19,7 +19,7 @@ KINDS_OF_CLASSES = {
         "int": "int numpy.integer",
         "float": "float numpy.floating",
         "complex": "complex numpy.complexfloating",
-        "str": "str",
+        "str": "str pydantic.SecretStr",
         "bytes": "bytes bytearray",
         "decimal": "decimal.Decimal",
         "timedelta": "datetime.timedelta pandas.Timedelta",
@@ -100,3 +100,23 @@ class Expected:
 
 
 ANYTHING = Expected(lambda: [Option("any")])
+
+
+def record(
+    fields: Mapping[str, Expected], aliases: Mapping[str, Sequence[Sequence[Any]]], result_names: Mapping[str, str]
+) -> Option:
+    """A field may come under its name, under any alias that pydantic reads, or under the one that a result has."""
+    paths: list[tuple[Sequence[Any], Expected]] = [([name], expected) for name, expected in fields.items()]
+    read = _by_first_step(paths + [(path, fields[name]) for name, others in aliases.items() for path in others])
+    names = {alias: name for name, alias in result_names.items() if alias not in read}
+    return Option("record", fields=read | {alias: fields[name] for alias, name in names.items()}, names=names)
+
+
+def _by_first_step(paths: list[tuple[Sequence[Any], Expected]]) -> dict[Any, Expected]:
+    def inside(step: Any) -> list[Option]:
+        fields = _by_first_step([(path[1:], expected) for path, expected in paths if path[0] == step])
+        count = 1 + max((key for key in fields if isinstance(key, int)), default=-1)
+        return [Option("tuple", [fields.get(index, ANYTHING) for index in range(count)], fields)]
+
+    deep = {path[0]: Expected(functools.partial(inside, path[0])) for path, _ in paths if len(path) > 1}
+    return deep | {path[0]: expected for path, expected in paths if len(path) == 1}

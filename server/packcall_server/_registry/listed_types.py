@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import collections.abc as abc
 import enum
 import os
@@ -20,7 +19,7 @@ from packcall_server._registry.served import Routine, Served
 
 # Protobuf parses 100 nested messages.
 _MAX_DEPTH = 30
-_COLLECTIONS = {list: "list", tuple: "tuple of", frozenset: "frozenset", collections.deque: ""}
+_COLLECTIONS = {list: "list", tuple: "tuple of", frozenset: "frozenset"}
 _NAMED_OTHERWISE = {type(None): "None", os.PathLike: "Path", np.dtype: "dtype", Engine: "Engine"}
 
 
@@ -57,9 +56,9 @@ class ListedTypes:
         described = converter.describe()
         cls = described.cls
 
-        def of(kind: str) -> pb.Type:
-            parts = described.parts or described.fields.values()
-            return pb.Type(kind=kind, parts=[self._type(part, (*outer, converter)) for part in parts if kind])
+        def of(kind: str, names: abc.Iterable[str] = ()) -> pb.Type:
+            parts = [self._type(part, (*outer, converter)) for part in described.parts or described.fields.values()]
+            return pb.Type(kind=kind, parts=parts, values=_constants(names))
 
         if cls is not None and (served := self._catalog.class_of(cls)):
             return pb.Type(kind="object", name=served.name)
@@ -71,7 +70,7 @@ class ListedTypes:
             case Kind.STREAM:
                 return of("iterable" if cls is abc.Iterable else "iterator")
             case Kind.TUPLE | Kind.NAMED_TUPLE:
-                return of("tuple")
+                return of("tuple", described.fields)
             case Kind.DICT:
                 return of("dict")
             case Kind.FUNCTION:
@@ -79,9 +78,9 @@ class ListedTypes:
             case Kind.TYPED_DICT | Kind.DATACLASS | Kind.MODEL:
                 return self._reference(described)
             case Kind.CHOICE if cls is None:
-                return _literal("literal", described.choices)
+                return pb.Type(kind="literal", values=_constants(described.choices))
             case Kind.CHOICE:
-                return _literal("enum", [] if issubclass(cls, enum.Flag) else described.choices)
+                return pb.Type(kind="enum", values=_constants(() if issubclass(cls, enum.Flag) else described.choices))
             case Kind.CLASS:
                 return pb.Type(kind=_kind_of_class(cls))
             case Kind.TENSOR:
@@ -97,7 +96,13 @@ class ListedTypes:
 
     def _record(self, record: Description) -> pb.RecordInfo:
         fields = [
-            pb.RecordField(name=sendable(name), type=self._type(field), is_optional=name not in record.required)
+            pb.RecordField(
+                name=sendable(name),
+                type=self._type(field),
+                is_optional=name not in record.required,
+                aliases=[pb.FieldAlias(steps=_constants(path)) for path in record.aliases.get(name, ())],
+                result_name=record.result_names.get(name),
+            )
             for name, field in record.fields.items()
         ]
         return pb.RecordInfo(name=_full_name(record.cls), fields=fields, is_class=record.kind is not Kind.TYPED_DICT)
@@ -117,8 +122,8 @@ def _kind_of_class(cls: type) -> str:
     return sendable(cls.__name__ if package == "builtins" else f"{package}.{cls.__name__}")
 
 
-def _literal(kind: str, choices: abc.Sequence[object]) -> pb.Type:
-    """With no values, if any of them is more than a Literal can hold."""
+def _constants(choices: abc.Iterable[object]) -> list[Value]:
+    """Empty, if any of them is more than a Literal can hold."""
     values = []
     for choice in choices:
         if choice is None:
@@ -130,5 +135,5 @@ def _literal(kind: str, choices: abc.Sequence[object]) -> pb.Type:
         elif isinstance(choice, str) and sendable(choice) == choice:
             values.append(Value(text=choice))
         else:
-            return pb.Type(kind=kind)
-    return pb.Type(kind=kind, values=values)
+            return []
+    return values
