@@ -174,12 +174,12 @@ def test_a_slow_link_succeeds_but_a_trickle_cannot_hold_the_budget(serve, ran, r
 
 @pytest.mark.slow
 def test_a_link_near_the_default_rate_outlasts_the_keepalive(server, ran, relay_to, link):
-    """Pings wait behind the data in the kernel's buffers, here for half a minute."""
+    """Pings wait behind the data in the kernel's buffers, here for half a minute. In an echo one may wait twice."""
     relay = relay_to(server)
     relay.up.rate = relay.down.rate = 96 * KIB
     array = np.arange(3 * MIB, dtype=np.uint8)
     with packcall.connect(relay.address, shared_memory=False) as client:
-        assert np.array_equal(on_link(client, link).call("echo", array), array)
+        assert np.array_equal(on_link(client, link).put(array).fetch(), array)
 
 
 @pytest.mark.parametrize("algorithm", [grpc.Compression.Gzip, grpc.Compression.Deflate])
