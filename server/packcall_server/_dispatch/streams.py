@@ -23,19 +23,22 @@ MOST_ITEMS_AHEAD, MOST_BYTES_AHEAD = 64, 16 << 20
 
 
 class Inbox:
-    """The way in puts frames here, and the function's thread takes them. `grant` gives the caller credit."""
+    """The way in puts frames here, and the function's thread takes them."""
 
-    def __init__(self, grant: Callable[[int, int], None]) -> None:
+    def __init__(self) -> None:
         self.frames: collections.deque[tuple[Sink, Claim]] = collections.deque()
         self.is_whole = False
         self.error: PackcallError | None = None
-        self._grant = grant
+        self._grant: Callable[[int, int], None] | None = None
         self._lock = threading.Lock()
         self._waiting: list[Signal] = []
         self._frames_allowed = self._bytes_allowed = self._items_read = self._bytes_read = self._bytes_ahead = 0
 
-    def open(self, budget_bytes: int) -> None:
-        """What it lets the source send must not be refused for filling the budget."""
+    def open(self, grant: Callable[[int, int], None], budget_bytes: int) -> None:
+        """`grant` gives the caller credit. What that lets it send must not be refused for filling the budget."""
+        if self._grant is not None:
+            raise ProtocolError("two streams with one id")
+        self._grant = grant
         self._bytes_ahead = min(MOST_BYTES_AHEAD, budget_bytes // 4 + 1)
         self.note_read(MOST_ITEMS_AHEAD, self._bytes_ahead)
 
@@ -77,7 +80,7 @@ class Inbox:
             self._items_read, self._bytes_read = (0, 0) if is_due else (items, size)
             self._frames_allowed += items * is_due
             self._bytes_allowed += size * is_due
-        if is_due and not self.is_whole:
+        if is_due and self._grant is not None and not self.is_whole:
             self._grant(items, size)
 
     def _wake(self) -> None:
@@ -93,7 +96,6 @@ class StreamArgument(IncomingStream):
         self._inbox = inbox
         self._decode = decode
         self._items: collections.deque[Any] = collections.deque()
-        inbox.open(call.admission.resources.settings.max_inflight_bytes)
 
     def __next__(self) -> Any:
         if asyncio._get_running_loop() is not None and self._call.callee.routine.is_async:

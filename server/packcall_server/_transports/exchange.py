@@ -260,7 +260,7 @@ class Exchange:
             current.answer(message.number, error)
 
     def _start_items(self, message: pb.StreamItems, sink: Sink) -> None:
-        if self._current is None or (inbox := self._current.inboxes.get(message.stream)) is None or inbox.error:
+        if self._current is None or (inbox := self._current.inbox(message.stream)) is None or inbox.error:
             return sink.discard()
         inbox.expect(sink.size, message.end)
         if (error := self._receive(sink, lambda claim: inbox.put(sink, claim, message.end))) is not None:

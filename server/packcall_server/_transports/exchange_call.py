@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import math
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -36,6 +37,7 @@ Answer = concurrent.futures.Future[Sink | PackcallError]
 _ITEMS_PER_WAIT = 16
 _SECONDS_BETWEEN_REPORTS = 0.02
 _MOST_STREAMS = 64
+_adding_an_inbox = threading.Lock()
 # A short field's tag and length.
 _FIELD_BYTES = 2
 # The fields of a Call that a Request has too, beside those that every call has.
@@ -74,13 +76,13 @@ class ExchangeCall(Conversation):
 
     is_duplex = True
     is_ended = False
-    inboxes: Mapping[int, Inbox] = {}
     payloads_sent = 0
 
     # The link's owner writes what was granted, and the function's thread what was used. No bytes means no bound.
     _items_granted = _items_used = _bytes_granted = _bytes_used = 0
     _wants_credit: Signal | None = None
     _answers: Mapping[int, Answer] = {}
+    _inboxes: Mapping[int, Inbox] = {}
     _report_sent: object = None
     _is_report_due = False
 
@@ -174,10 +176,16 @@ class ExchangeCall(Conversation):
             encoder.add_arguments(args, kwargs)
         return self._post_for_signal(self._ask, message.number, *self._complete(frame, encoder), exporter)
 
+    def inbox(self, stream: int) -> Inbox | None:
+        """None past the limit. The link's owner may be the first to ask, since a stream's end needs no credit."""
+        if stream not in self._inboxes:
+            with _adding_an_inbox:
+                if len(self._inboxes) < _MOST_STREAMS:
+                    self._inboxes = {stream: Inbox(), **self._inboxes}
+        return self._inboxes.get(stream)
+
     def open_stream(self, stream: int) -> Inbox:
-        if stream in self.inboxes:
-            raise ProtocolError("two streams with one id")
-        if len(self.inboxes) >= _MOST_STREAMS:
+        if (inbox := self.inbox(stream)) is None:
             raise LimitExceeded(f"a call takes at most {_MOST_STREAMS} streams")
         post, token = weakref.WeakMethod(self._post), self.call.own_token()
 
@@ -186,10 +194,10 @@ class ExchangeCall(Conversation):
                 credit = pb.StreamCredit(stream=stream, items=items, bytes=size, caller=token)
                 method(ExchangeResponse(stream_credit=credit).SerializeToString())
 
-        self.inboxes = {**self.inboxes, stream: Inbox(grant)}
         if self.is_ended:
-            self.inboxes[stream].fail(self._why_ended())
-        return self.inboxes[stream]
+            inbox.fail(self._why_ended())
+        inbox.open(grant, self.call.admission.resources.settings.max_inflight_bytes)
+        return inbox
 
     def report(self, fields: dict[str, Any]) -> None:
         if self.call.request.reports and not self._is_report_due:
@@ -264,7 +272,7 @@ class ExchangeCall(Conversation):
             self.add_credit(0, 0)
         for number in self._answers:
             self.answer(number, self._why_ended())
-        for inbox in self.inboxes.values():
+        for inbox in self._inboxes.values():
             inbox.fail(self._why_ended())
 
     def _why_ended(self) -> PackcallError:
