@@ -77,17 +77,11 @@ class Constrained(Wrapper):
         if scope.is_for_pydantic or (scope.is_result and self._is_validator):
             return self._inner.convert(value, scope)
         if self._reads_input:
-            return self._inner.convert(self._validate(value, scope), scope)
+            return self._inner.convert(_validated(self, self._adapter, value, scope), scope)
         converted = self._inner.convert(value, scope)
-        return None if converted is None and not self._is_validator else self._validate(converted, scope)
-
-    def _validate(self, value: Any, scope: Scope) -> Any:
-        valid = _run(self.text or "value", self._adapter.validate_python, value)
-        if scope.is_result:
-            return value
-        if scope.exact and valid is not value:
-            raise self.mismatch(value)
-        return valid
+        if converted is None and not self._is_validator:
+            return None
+        return _validated(self, self._adapter, converted, scope)
 
 
 class Validated(Instance):
@@ -102,12 +96,16 @@ class Validated(Instance):
     def convert(self, value: Any, scope: Scope) -> Any:
         if scope.is_for_pydantic or isinstance(value, self._cls):
             return value
-        valid = _run(self.text, self._adapter.validate_python, value)
-        if scope.is_result:
-            return value
-        if scope.exact and valid is not value:
-            raise self.mismatch(value)
-        return valid
+        return _validated(self, self._adapter, value, scope)
+
+
+def _validated(converter: Converter, adapter: Any, value: Any, scope: Scope) -> Any:
+    valid = _run(converter.text or "value", adapter.validate_python, value)
+    if scope.is_result:
+        return value
+    if scope.exact and valid is not value:
+        raise converter.mismatch(value)
+    return valid
 
 
 def constrained(inner: Converter, note: Any) -> Converter:

@@ -13,8 +13,10 @@ import click
 
 import packcall
 from packcall._client import listing
+from packcall._values.decode import Decoder
 from packcall._values.problems import ValueProblem, quoted
 from packcall.v1 import service_pb2 as pb
+from packcall.v1.exchange_pb2 import Payload
 from packcall.v1.value_pb2 import Value
 from packcall_server._binding.converter import suggestion
 from packcall_server._cli import files
@@ -117,4 +119,4 @@ class _Expectations:
 
 
 def _constants(values: Sequence[Value]) -> list[Any]:
-    return [None if each.HasField("none") else getattr(each, each.WhichOneof("kind")) for each in values]
+    return Decoder(Payload(), {}).values(values, "listing")
