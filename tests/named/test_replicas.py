@@ -114,7 +114,9 @@ def test_a_call_waits_for_its_last_replica_to_catch_up(serve, tmp_path, monkeypa
     monkeypatch.setattr(readiness, "_CATCHING_UP_SECONDS", 60)
     slow, may_load = replica_app(), threading.Event()
     slow.on_publish("policy")(lambda value, version: may_load.wait(60) and None)
-    leaves, stays = serve(replica_app(), store=tmp_path), serve(slow, store=tmp_path)
+    # Once a port was free, another test's server could take it.
+    leaves = serve(replica_app(), store=tmp_path / "store", listen=f"unix:{tmp_path}/s")
+    stays = serve(slow, store=tmp_path / "store")
     with connect(leaves, stays) as client, ThreadPoolExecutor() as threads:
         version = ask(leaves, lambda trainer: trainer.named("policy").publish("a"))
         client._core.named.saw("policy", version.number, is_hooked=True)
