@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from typing_extensions import Unpack
 
-    from packcall._calls.async_mapping import AnyIterable
+    from packcall._calls.live_mapping import AnyIterable
     from packcall._io.loop import AsyncItems
     from packcall._remote import function as blocking
     from packcall._remote.job import Job

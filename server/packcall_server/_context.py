@@ -34,7 +34,7 @@ class CallState:
     metadata: Mapping[str, str] = types.MappingProxyType({})
     # Set if its caller has asked for what it prints and logs.
     output: CallOutput | None = None
-    has_callbacks = has_streams = is_in_forked_child = False
+    has_callbacks = is_in_forked_child = False
     # Set once its function has returned.
     is_over = False
 

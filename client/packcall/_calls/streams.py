@@ -1,15 +1,9 @@
-"""Sending the items of a call's iterator arguments, as far ahead as the server allows.
-
-Each source is read by a thread or a task of its own, since it may block, or wait for the call's own results.
-"""
+"""Sending the items of a call's iterator arguments, as far ahead as the server allows."""
 
 from __future__ import annotations
 
-import asyncio
 import collections
 import contextlib
-import contextvars
-import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from types import AsyncGeneratorType, GeneratorType
@@ -17,9 +11,8 @@ from typing import Any
 
 from packcall._calls.handles import ArgumentExporter
 from packcall._errors import BadArgument, PackcallError, ProtocolError, undeliverable
-from packcall._io.blocking import BLOCKING, run_now
-from packcall._io.loop import LoopDriver, call_soon
-from packcall._io.waiter import Mailbox, Waiter, waiting_call
+from packcall._io.beside import END, Beside
+from packcall._io.waiter import Mailbox, Start, Waiter, waiting_call
 from packcall._protocol import names
 from packcall._protocol.source import NO_BODY, Source
 from packcall._values.encode import Encoder
@@ -30,7 +23,6 @@ AnySource = Iterator[Any] | AsyncIterator[Any]
 Send = Callable[[bytes, Source, Callable[[], object] | None], None]
 Fail = Callable[[BaseException], None]
 
-_END = object()
 # A source may reuse its buffer. A smaller item is copied, and a larger one is waited for until it has gone.
 _MOST_COPIED_BYTES = 256 << 10
 
@@ -66,8 +58,6 @@ class StreamArguments:
 
 
 class _Sender:
-    """Make it where the call is made: an async source belongs to that loop, and any source to that context."""
-
     def __init__(self, number: int, source: AnySource, is_async_client: bool) -> None:
         self._is_generator = isinstance(source, GeneratorType | AsyncGeneratorType)
         if self._is_generator and source in _spent:
@@ -75,13 +65,10 @@ class _Sender:
         self._number = number
         self._source = source
         self._is_async = isinstance(source, AsyncIterator) and (is_async_client or not isinstance(source, Iterator))
-        self._loop = asyncio._get_running_loop() if self._is_async and is_async_client else None
-        self._context = contextvars.copy_context()
+        self._beside = Beside(self._is_async, on_callers_loop=self._is_async and is_async_client)
         self._credits, self._gone = Mailbox(), Mailbox()
         # What holds the refs of the items that the server may have yet to read.
         self._held: collections.deque[ArgumentExporter] = collections.deque()
-        self._started = threading.Lock()
-        self._task: asyncio.Task[Any] | None = None
         self._is_over = False
 
     def grant(self, credit: StreamCredit) -> None:
@@ -100,25 +87,15 @@ class _Sender:
         self._gone.put(None)
         if not was_refused:
             self._start(lambda waiter: self._close_source())
-        if (task := self._task) is not None:
-            call_soon(task.get_loop(), lambda: self._task and self._task.cancel())
+        self._beside.interrupt()
 
-    def _start(self, work: Callable[[Waiter], Any]) -> None:
-        def on_a_thread() -> None:
-            asyncio.run(work(LoopDriver())) if self._is_async else run_now(work(BLOCKING))
-
-        if not self._started.acquire(blocking=False):
-            return
+    def _start(self, work: Start) -> None:
         if self._is_generator:
             _spent.add(self._source)
-        if (loop := self._loop) is not None:
-            call_soon(loop, self._context.run, lambda: _hold(loop.create_task(work(LoopDriver()))))
-        else:
-            threading.Thread(target=self._context.run, args=[on_a_thread], name="packcall-source", daemon=True).start()
+        self._beside.start(work)
 
     async def _send_all(self, waiter: Waiter, caller: str, exporter: ArgumentExporter, send: Send, fail: Fail) -> None:
         source: Any = self._source
-        self._task = asyncio.current_task() if self._is_async else None
         waiting_call.set(f"{waiting_call.get()} {caller}".strip())
         items = size = count = 0
         try:
@@ -128,28 +105,27 @@ class _Sender:
                         items, size = items + credit.items, size + credit.bytes
                         self._held = collections.deque(self._held, max(items, self._held.maxlen or 0))
                     continue
-                item = await anext(source, _END) if self._is_async else next(source, _END)
+                item = await anext(source, END) if self._is_async else next(source, END)
                 frame, body, is_borrowed = self._encode(item, count, exporter)
                 if is_borrowed:
                     send(frame, body, lambda: self._gone.put(None))
                     await waiter.next_event(self._gone, None)
                 else:
                     send(frame, body, None)
-                if item is _END:
+                if item is END:
                     break
                 items, size, count = items - 1, size - body.size, count + 1
         except BaseException as error:
             if not self._is_over:
                 fail(error)
         finally:
-            self._task = None
             await self._close_source()
 
     def _encode(self, item: Any, count: int, exporter: ArgumentExporter) -> tuple[bytes, Source, bool]:
         frame, body, is_borrowed = ExchangeRequest(), NO_BODY, False
         message = frame.stream_items
-        message.stream, message.end = self._number, item is _END
-        if item is not _END and not write_scalars((item,), message.payload.values):
+        message.stream, message.end = self._number, item is END
+        if item is not END and not write_scalars((item,), message.payload.values):
             self._held.append(exporter := exporter.for_item())
             encoder = Encoder(message.payload, exporter, columns=True)
             try:
@@ -163,16 +139,9 @@ class _Sender:
 
     async def _close_source(self) -> None:
         source: Any = self._source
+        self._beside.task = None  # Its clean-up is not to be interrupted.
         with contextlib.suppress(Exception):  # Nobody is there to be told.
             if self._is_async and hasattr(source, "aclose"):
                 await source.aclose()
             elif hasattr(source, "close"):
                 source.close()
-
-
-_tasks: set[asyncio.Task[Any]] = set()
-
-
-def _hold(task: asyncio.Task[Any]) -> None:
-    _tasks.add(task)
-    task.add_done_callback(_tasks.discard)

@@ -9,9 +9,9 @@ from packcall import _addresses
 from packcall._cluster.config import Config
 from packcall._cluster.endpoint import Endpoint
 from packcall._errors import Unavailable
-from packcall._io import resolver
 from packcall._io.credentials import Credentials
 from packcall._io.keeper import KEEPER
+from packcall._io.keeper_work import resolve
 
 _DNS = "dns:///"
 _RESOLVE_SECONDS = 2.0
@@ -79,7 +79,7 @@ class Directory:
         for name in self._resolved:
             host, port = _addresses.split(name)
             try:
-                found = await resolver.resolve(host, port)
+                found = await resolve(host, port)
             except OSError as error:
                 # The last answer stands: a resolver's outage should not take the replicas away.
                 self._problem = str(error)

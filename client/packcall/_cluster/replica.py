@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import secrets
+import socket
 import time
 from typing import Any
 
@@ -13,9 +15,9 @@ from packcall._cluster.pool import Pool, Usage
 from packcall._errors import StaleRef
 from packcall._io import shared_memory
 from packcall._io.keeper import KEEPER
+from packcall._io.keeper_work import off_keeper
 from packcall._io.link import Attempt
-from packcall._io.loop import next_event
-from packcall._io.waiter import Mailbox, deadline_after, seconds_until
+from packcall._io.waiter import deadline_after, seconds_until
 from packcall._protocol.framing import M
 from packcall._protocol.slots import Slots
 from packcall.v1.exchange_pb2 import Hello, SharedMemoryOffer
@@ -45,7 +47,8 @@ class Replica:
         # Another server answers in its place, whatever the key.
         self.is_replaced = False
         self.slots: Slots | None = None
-        self._mapping: shared_memory.SharedMapping | None = None
+        # The server keeps its side of the mapping for as long as this is open.
+        self._sharing_socket: socket.socket | None = None
         self._sharing: asyncio.Task[None] | None = None
 
     @property
@@ -93,24 +96,13 @@ class Replica:
         return self.pool.look_after(now, bool(self.calls)) & self.lease.maintain(self.ask) and not self.calls
 
     async def _share_memory(self, offer: SharedMemoryOffer) -> None:
-        answer = Mailbox()
-
-        def attach() -> None:
-            mapping = None
-            try:
-                mapping = shared_memory.attach(offer)
-            finally:
-                answer.put(mapping)
-
-        KEEPER.aside(attach)
-        self._mapping = await next_event(answer, None)
-        self.slots = self._mapping.slots if self._mapping else None
+        with contextlib.suppress(OSError):  # The stream then carries the bytes.
+            self.slots, self._sharing_socket = await off_keeper(lambda: shared_memory.attach(offer))
 
     def stop_sharing(self) -> None:
         self.slots = None
-        mapping, self._mapping = self._mapping, None
-        if mapping is not None:
-            mapping.close()
+        if self._sharing_socket is not None:
+            self._sharing_socket.close()
 
     def __del__(self) -> None:
         self.stop_sharing()

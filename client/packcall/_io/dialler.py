@@ -10,7 +10,8 @@ import sys
 from typing import Any
 
 from packcall._errors import PackcallError, Unavailable
-from packcall._io import handshake, resolver
+from packcall._io import handshake
+from packcall._io.keeper_work import resolve
 from packcall._io.link import Link, Refusal
 from packcall._io.loop import next_event
 from packcall._io.socket_link import SocketLink
@@ -61,7 +62,7 @@ class Dialler:
                 return await self._shake_hands((socket.AF_UNIX, "\0" + self.offer.socket), purpose)
             except OSError as error:
                 failure = error
-        for place in await resolver.resolve(self._host, self.offer.port) if self._host else ():
+        for place in await resolve(self._host, self.offer.port) if self._host else ():
             try:
                 return await self._shake_hands(place, purpose)
             except OSError as error:

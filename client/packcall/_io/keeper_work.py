@@ -1,13 +1,15 @@
-"""Work that a caller has the keeper do for it."""
+"""Work that a caller has the keeper do for it, and that the keeper has a thread do."""
 
 from __future__ import annotations
 
 import asyncio
+import socket
 from collections.abc import Callable
 from typing import Any
 
 from packcall._errors import Cancelled, PackcallError, copy_error
 from packcall._io.keeper import KEEPER
+from packcall._io.loop import next_event
 from packcall._io.waiter import Mailbox, T, Waiter, Work
 
 
@@ -45,3 +47,27 @@ async def _run(start: Callable[[], Work[Any]], mailbox: Mailbox) -> tuple[Any, P
         outcome = None, PackcallError(f"packcall failed while it was reaching the server: {error!r}")
     mailbox.put(outcome)
     return outcome
+
+
+async def off_keeper(work: Callable[[], T]) -> T:
+    """For work that may block for ever, so not in a pool that Python waits for at exit. Any failure is an OSError."""
+    answer = Mailbox()
+
+    def run() -> None:
+        try:
+            answer.put((work(), None))
+        except Exception as error:
+            answer.put((None, str(error)))
+
+    KEEPER.aside(run)
+    result: T
+    result, problem = await next_event(answer, None)
+    if problem is not None:
+        raise OSError(problem)
+    return result
+
+
+async def resolve(host: str, port: int) -> list[tuple[int, Any]]:
+    """Each of a name's addresses, with its family."""
+    places = await off_keeper(lambda: socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+    return [(place[0], place[4]) for place in places]

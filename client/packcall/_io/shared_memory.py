@@ -1,4 +1,4 @@
-"""The client's side of agreeing on a shared mapping. Any failure just means that the stream carries the bytes."""
+"""The client's side of agreeing on a shared mapping."""
 
 from __future__ import annotations
 
@@ -18,24 +18,14 @@ _LARGEST_MAPPING = 1 << 30
 _HANDSHAKE_SECONDS = 2.0
 
 
-class SharedMapping:
-    def __init__(self, slots: Slots, connection: socket.socket) -> None:
-        self.slots = slots
-        # The server keeps its side of the mapping for as long as this is open.
-        self._connection = connection
-
-    def close(self) -> None:
-        self._connection.close()
-
-
-def attach(offer: SharedMemoryOffer) -> SharedMapping | None:
+def attach(offer: SharedMemoryOffer) -> tuple[Slots, socket.socket]:
     size = mapping_size(offer.slots, offer.slot_size)
     is_sound = STAMP_BYTES < size <= _LARGEST_MAPPING and offer.slots * 16 <= STAMP_BYTES
     # A server must not be able to point us at some other program's socket.
     if sys.platform != "linux" or not is_sound or not re.fullmatch(names.SOCKET_PATTERN, offer.socket):
-        return None
+        raise ConnectionError("the offer cannot be taken here")
 
-    with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure, contextlib.ExitStack() as always:
+    with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as always:
         connection = on_failure.enter_context(forks.not_inherited(socket.socket(socket.AF_UNIX)))
         connection.settimeout(_HANDSHAKE_SECONDS)
         connection.connect("\0" + offer.socket)
@@ -44,8 +34,7 @@ def attach(offer: SharedMemoryOffer) -> SharedMapping | None:
         for descriptor in descriptors:
             always.callback(os.close, descriptor)
         if answer != offer.mapping.encode() or not descriptors or not memfd.has_fixed_size(descriptors[0], size):
-            return None
+            raise ConnectionError("what answered is not the offer's server")
         memory = memoryview(mmap.mmap(descriptors[0], size))
         on_failure.pop_all()
-        return SharedMapping(Slots(offer.mapping, memory, offer.slots, offer.slot_size, is_client=True), connection)
-    return None
+        return Slots(offer.mapping, memory, offer.slots, offer.slot_size, is_client=True), connection

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import inspect
 import statistics
-from collections.abc import AsyncIterable, Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypedDict
@@ -15,15 +15,13 @@ from typing import Any, TypedDict
 from typing_extensions import Self, Unpack
 
 from packcall._calls import queries
-from packcall._calls.async_mapping import AnyIterable, AsyncMapFeed
 from packcall._calls.call import Call, Target
 from packcall._calls.core import ClientCore
 from packcall._calls.invoke import SubmittedCall, conduct, invoke
+from packcall._calls.live_mapping import AnyIterable, new_feed
 from packcall._calls.logs import Logs
-from packcall._calls.mapping import MapFeed
 from packcall._calls.options import CallStats, Options, Progress
 from packcall._calls.reading import open_readings
-from packcall._calls.threaded_mapping import ThreadedMapFeed, may_wait
 from packcall._errors import FunctionNotFound, PackcallError
 from packcall._io.blocking import BLOCKING, BlockingItems, run_now
 from packcall._io.loop import LoopDriver
@@ -125,13 +123,7 @@ class Function:
         """Like the builtin, lazy and in order, but it reads a bounded way ahead and runs calls side by side."""
         if self._options.key is not None:
             raise ValueError("key= stands for one call, so it does not go with map")
-        iterables: list[Any] = [first, *others]
-        feed: MapFeed
-        if isinstance(self._core.driver, LoopDriver) and any(isinstance(each, AsyncIterable) for each in iterables):
-            feed = AsyncMapFeed(self._core, self._target, self._options, iterables)
-        else:
-            kind = ThreadedMapFeed if self._core.is_blocking and any(map(may_wait, iterables)) else MapFeed
-            feed = kind(self._core, self._target, self._options, zip(*iterables, strict=False))
+        feed = new_feed(self._core, self._target, self._options, [first, *others])
         results: BlockingItems = self._core.driver.iterate(feed)
         return results
 

@@ -59,7 +59,8 @@ class ArgumentImporter(Importer):
             raise ValueProblem("a stream", "only a call's own arguments may hold one", UnsupportedValue)
         if call.request.is_map or call.request.time_repeat or call.callee.is_builtin:
             raise ValueProblem("a stream", "it is read once, so it does not go with map, timer or put", BadArgument)
-        call.has_streams = True
+        if call.callee.runner.batch_gate is not None:
+            raise ValueProblem("a stream", f"{call.label} is batched, and a stream cannot be joined", BadArgument)
         return StreamArgument(call, call.conversation.open_stream(stream.id), functools.partial(_read_items, call))
 
     def reserve(self, size: int) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from packcall._errors import BadArgument, Cancelled, PackcallError, copy_error
+from packcall._errors import Cancelled, PackcallError, copy_error
 from packcall._io.blocking import run_now
 from packcall._io.waiter import timed_out
 from packcall_server._binding import trees
@@ -91,8 +91,6 @@ class BatchRunner(ThreadRunner):
         self, call: CallState, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         assert isinstance(call, Entrant)
-        if call.has_streams:
-            raise CarriedError(BadArgument(f"{self._name} is batched, and a stream cannot be joined or read twice"))
         arguments = (list(args), dict(sorted(kwargs.items())))
         wait = self._policy.batch_wait if call.time_left is None else min(self._policy.batch_wait, call.time_left / 2)
         if call.waits_since:  # Or a client that replaces its call within each wait would never have one run.

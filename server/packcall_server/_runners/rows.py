@@ -104,12 +104,6 @@ def each_argument(arguments: Arguments) -> Iterator[tuple[Path, Any]]:
         yield from (((half, place), value) for place, value in values)
 
 
-def at(value: Any, path: Path) -> Any:
-    for name in path:
-        value = (trees.children(value) or {})[name]
-    return value
-
-
 def _lengths(value: Any, path: Path, is_named: bool, stored_id: StoredId) -> Iterator[tuple[Path, int]]:
     if stored_id(value) is not None:
         # It is passed in place. So it is shared, or if it was named as rows, it cannot be joined.
