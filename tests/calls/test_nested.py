@@ -139,6 +139,36 @@ def test_one_that_needs_its_own_batchs_or_tasks_slot_is_refused(app, server, cli
     assert harmless.result() == [0]
 
 
+@pytest.mark.parametrize("size", [1, 1 << 23], ids=["small", "large"])
+@pytest.mark.parametrize("way", ["submit", "key"])
+def test_one_that_is_submitted_or_has_a_key_is_refused_when_its_caller_waits_for_it(app, client, way, size):
+    inner = client.function("only").options(timeout=PATIENCE, key="k" if way == "key" else None)
+
+    @app.function(concurrency=1)
+    def only(data):
+        if data is None:
+            return inner.submit(bytes(size)).result() if way == "submit" else inner(bytes(size))
+        return len(data)
+
+    with pytest.raises(packcall.RemoteError, match="only would deadlock"):
+        client.call("only", None)
+    assert inner(bytes(size)) == size
+
+
+def test_one_that_its_caller_waits_for_only_a_while_is_not_refused(app, client):
+    futures = []
+
+    @app.function(concurrency=1)
+    def only(is_first):
+        if is_first:
+            futures.append(client.function("only").submit(False))
+            with pytest.raises(concurrent.futures.TimeoutError):
+                futures[0].result(0.5)
+        return is_first
+
+    assert client.call("only", True) is True and futures[0].result(PATIENCE) is False
+
+
 def test_one_that_its_caller_does_not_await_may_wait_for_that_callers_slot(app, server, client):
     tasks, own = [], packcall.aio.connect(server.address)
 

@@ -200,12 +200,14 @@ class Call:
         replica.pool.keep(link)
         return values
 
-    def declare(self, readings: Sequence[OpenIteration]) -> None:
-        """Its caller has begun, or has ceased, to wait for it while it reads these generators."""
+    def declare(self, readings: Sequence[OpenIteration], callers: str = "") -> None:
+        """Its caller has begun, or ceased, to wait for it while it reads these generators. `callers` never cease."""
         del self.header.reading[:]
         self.header.reading.extend(readings)
+        self._add_callers(callers)
         if self._link is not None and self._attempt is not None:
-            self._link.send_reading(self._attempt, Reading(iterations=readings))
+            frame = ExchangeRequest(reading=Reading(iterations=readings, caller=callers))
+            self._link.send_answer(self._attempt, frame.SerializeToString(), NO_BODY)
 
     def join_line(self) -> None:
         """Run after the earlier calls to the same object. A callback's call may be what those are waiting for."""
@@ -223,7 +225,7 @@ class Call:
         self._session.check_usable()
         if self.exporter.floors or self._core.named.hooked_floors:
             self._carry_floors()
-        if (outer := enclosing_call.get(None)) is not None and not outer.is_over and self._options.key is None:
+        if (outer := enclosing_call.get(None)) is not None and not outer.is_over:
             self._belong_to(outer)
         self._source = Source(self._encoder, names.SERVER_FEATURES)
         if _tracing.is_active():
@@ -385,10 +387,14 @@ class Call:
             self.header.floors.update(floors)
 
     def _belong_to(self, outer: EnclosingCall) -> None:
-        self.deadline = min(filter(None, (self.deadline, outer.deadline)), default=None)
-        if self.waiter is self._core.driver and not self.header.map:
-            self.header.caller = f"{self.header.caller} {outer.chain(self._core.is_blocking)}".strip()
-        self._leave_enclosing = nesting.join(outer, self.stop, isinstance(self.waiter, BlockingDriver))
+        if self.waiter is self._core.driver and not (self.header.map or self._options.spawn):
+            self._add_callers(outer.chain(self._core.is_blocking))
+        if self._options.key is None:
+            self.deadline = min(filter(None, (self.deadline, outer.deadline)), default=None)
+            self._leave_enclosing = nesting.join(outer, self.stop, isinstance(self.waiter, BlockingDriver))
+
+    def _add_callers(self, tokens: str) -> None:
+        self.header.caller = f"{self.header.caller} {tokens}".strip()
 
     def _stats(self) -> CallStats:
         timings, total = getattr(self.message, "timings", Timings()), time.perf_counter() - self._started_at

@@ -13,7 +13,7 @@ from packcall._calls.options import Options
 from packcall._calls.reading import Reading, current_reader, declare_readings, open_readings
 from packcall._errors import Cancelled, PackcallError, ProtocolError
 from packcall._io.keeper import SUBMITTED
-from packcall._io.waiter import Waiter
+from packcall._io.waiter import Waiter, enclosing_call
 
 _USUAL_AHEAD, _MOST_AHEAD = 16, 4096
 _BACKLOG_BYTES = 32 << 20
@@ -77,13 +77,15 @@ class SubmittedCall:
             error.__context__ = None
 
     @contextlib.contextmanager
-    def while_awaited(self) -> Iterator[None]:
+    def while_awaited(self, to_its_end: bool) -> Iterator[None]:
         call, readings = self._call, open_readings and declare_readings(self._core.session, self._core.driver)
-        if call is None or not readings:
+        outer = enclosing_call.get(None) if to_its_end else None
+        callers = "" if outer is None or outer.is_over else outer.chain(True)
+        if call is None or not (readings or callers):
             yield
             return
         try:
-            SUBMITTED.later(call.declare, list(readings))
+            SUBMITTED.later(call.declare, list(readings), callers)
             yield
         finally:
             SUBMITTED.later(call.declare, [])

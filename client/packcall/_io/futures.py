@@ -5,13 +5,13 @@ from __future__ import annotations
 import _thread
 import asyncio
 import concurrent.futures
-import contextlib
 import contextvars
 import functools
 import logging
 import queue
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 from packcall._errors import PackcallError
@@ -104,17 +104,15 @@ class CallFuture(concurrent.futures.Future[Any]):
         alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._sleepers.append(alarm)
         try:
+            submission = self._submission
             if not self.done():
-                with self._while_awaited(), only_waiting():
+                with submission.while_awaited(timeout is None) if submission else nullcontext(), only_waiting():
+                    del submission  # It holds the call's arguments.
                     alarm.get(True, None if timeout is None else min(max(0.0, timeout), threading.TIMEOUT_MAX))
         except queue.Empty:
             raise concurrent.futures.TimeoutError from None
         finally:
             self._sleepers.remove(alarm)
-
-    def _while_awaited(self) -> contextlib.AbstractContextManager[None]:
-        """A call may have to say that its caller does nothing but wait for it."""
-        return getattr(self._submission, "while_awaited", contextlib.nullcontext)()
 
     def _wake_sleepers(self) -> None:
         for alarm in self._sleepers.copy():

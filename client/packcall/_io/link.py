@@ -18,7 +18,7 @@ from packcall._protocol.sink import Sink
 from packcall._protocol.slots import Slots
 from packcall._protocol.source import NO_BODY, Source
 from packcall._values.elements import Array
-from packcall.v1.exchange_pb2 import Payload, Reading, Result, StreamCredit
+from packcall.v1.exchange_pb2 import Payload, Result, StreamCredit
 
 # What an event in a mailbox costs beside its payload.
 EVENT_BYTES = 2048
@@ -86,12 +86,6 @@ class Link(abc.ABC):
     def round_trip(self, attempt: Attempt, frame: bytes, slots: Slots | None, deadline: float | None) -> Result | bool:
         """As `begin`, for a call with no body whose thread will wait for it. A lane may give the Result at once."""
         return self.begin(attempt, frame, NO_BODY, slots)
-
-    def send_reading(self, attempt: Attempt, reading: Reading) -> None:
-        with self._lock:
-            if self._attempt is attempt:
-                self._connection.send_reading(reading)
-                self._send_more()
 
     def send_credit(self, attempt: Attempt, items: int, size: int) -> None:
         with self._lock:

@@ -95,6 +95,9 @@ class Submission(Protocol):
 
     deadline: float | None
 
+    def while_awaited(self, to_its_end: bool) -> AbstractContextManager[None]:
+        """A thread does nothing but wait for it, which its server must know to see a deadlock."""
+
     async def wait_for_turn(self, waiter: Waiter) -> None: ...
 
     async def run(self, waiter: Waiter) -> Any: ...

@@ -25,7 +25,7 @@ from packcall._protocol.slots import Slots
 from packcall._protocol.source import NO_BODY, Source
 from packcall._version import PROTOCOL_VERSION
 from packcall.v1.error_pb2 import ERROR_CODE_PROTOCOL_ERROR
-from packcall.v1.exchange_pb2 import Credit, ExchangeRequest, ExchangeResponse, Reading, Result
+from packcall.v1.exchange_pb2 import Credit, ExchangeRequest, ExchangeResponse, Result
 
 # The server sends one a second. A proxy also times out a request that has gone quiet.
 _HEARTBEATS_PER_ANSWER = 2
@@ -66,11 +66,6 @@ class ClientConnection(Connection[Callable[[], object]]):
         self._calls_started: int | None = None
         self._heartbeats = 0
 
-    @property
-    def phase(self) -> State:
-        """The state, where WAITING has begun only with the call's last message."""
-        return SENDING if self.is_sending and self.state is WAITING else self.state
-
     def send_call(self, frame: bytes, source: Source = NO_BODY, slots: Slots | None = None) -> None:
         """Send a Call or a Query."""
         if self.state is not IDLE:
@@ -102,23 +97,20 @@ class ClientConnection(Connection[Callable[[], object]]):
         self.state = IDLE
         return result
 
-    def send_reading(self, reading: Reading) -> None:
-        if self.phase is WAITING:
-            self.send_control(ExchangeRequest(reading=reading).SerializeToString())
-
     def send_credit(self, items: int, size: int) -> None:
         if self.state is ITERATING:
             self.send_control(ExchangeRequest(credit=Credit(items=items, bytes=size)).SerializeToString())
 
     def send_answer(self, frame: bytes, source: Source, on_gone: Callable[[], object] | None = None) -> None:
-        """Send a CallbackReturn or StreamItems, unless its call has ended."""
+        """Send a CallbackReturn, StreamItems or Reading, unless its call has ended."""
         if self.state is WAITING or self.state is ITERATING:
             self._outbox.append((frame, source, on_gone))
             self.has_output = True
 
     def lost(self, why: str) -> PackcallError:
         """The stream has ended, after Goodbye or without. Close it, and return what that means for its call."""
-        state, started = self.phase, self._calls_started
+        # WAITING begins only with the call's last message.
+        state, started = SENDING if self.is_sending and self.state is WAITING else self.state, self._calls_started
         self.close()
         if state is WAITING or state is ITERATING:
             if started is None:

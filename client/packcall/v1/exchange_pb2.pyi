@@ -205,10 +205,12 @@ class JobRequest(_message.Message):
     def __init__(self, key: _Optional[str] = ..., spawn: bool = ..., timeout_seconds: _Optional[float] = ..., scope: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
 
 class Reading(_message.Message):
-    __slots__ = ("iterations",)
+    __slots__ = ("iterations", "caller")
     ITERATIONS_FIELD_NUMBER: _ClassVar[int]
+    CALLER_FIELD_NUMBER: _ClassVar[int]
     iterations: _containers.RepeatedCompositeFieldContainer[OpenIteration]
-    def __init__(self, iterations: _Optional[_Iterable[_Union[OpenIteration, _Mapping]]] = ...) -> None: ...
+    caller: str
+    def __init__(self, iterations: _Optional[_Iterable[_Union[OpenIteration, _Mapping]]] = ..., caller: _Optional[str] = ...) -> None: ...
 
 class OpenIteration(_message.Message):
     __slots__ = ("number", "credit")

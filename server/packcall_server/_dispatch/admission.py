@@ -177,9 +177,7 @@ class Admission:
             resources.named.check_floors(request.floors, request.identity)
         if request.ref:
             call.order = request.lease, request.ref
-        for token in request.caller.split() if request.caller else ():
-            if (caller := resources.waiting_calls.get(token)) is not None:
-                call.callers = (*call.callers, *caller.callers, caller)
+        call.add_callers(request.caller)
 
     def _launch(self, call: Call) -> None:
         execution = Execution(call, self._executed)

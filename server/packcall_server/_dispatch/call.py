@@ -210,6 +210,11 @@ class Call(Entrant):
             self.admission.resources.waiting_calls[token] = self
         return self.token
 
+    def add_callers(self, tokens: str) -> None:
+        for token in tokens.split():
+            if (caller := self.admission.resources.waiting_calls.get(token)) is not None:
+                self.callers = tuple({*self.callers, *caller.callers, caller})
+
     def tokens(self) -> list[str]:
         """Only a call that holds a turn or a slot can be in another's way."""
         holds_gate = self.runs_in is not None or any(not gate.is_for_threads for gate in self.gates)

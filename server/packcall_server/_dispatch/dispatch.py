@@ -134,10 +134,10 @@ class Dispatcher:
             for gate in {call.waits_at for call in queue.waiting if call.timeout is not None and call.waits_at}:
                 queue.shed(gate)
             long_ago = time.perf_counter() - _LEAST_PAUSE_SECONDS
-            readers = [call for call in queue.waiting if call.reading and call.received_at < long_ago]
-            if readers:
+            held_up = (call for call in queue.waiting if call.waits_at and not call.waits_at.is_for_threads)
+            if suspects := [call for call in held_up if (call.reading or call.callers) and call.received_at < long_ago]:
                 by_number = {(call.request.lease, call.request.number): call for call in self.calls.copy()}
-                queue.refuse_deadlocked(readers, lambda call: _paused_for(call, by_number, long_ago))
+                queue.refuse_deadlocked(suspects, lambda call: _paused_for(call, by_number, long_ago))
         now = time.monotonic()
         for call in self.calls | self.jobs.waiting:
             if call.deadline is not None and call.deadline <= now and call.error is None:

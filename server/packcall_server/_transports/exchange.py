@@ -269,6 +269,7 @@ class Exchange:
     def _take_reading(self, message: pb.Reading, sink: None) -> None:
         if self._current is not None:
             self._current.call.reading = message.iterations
+            self._current.call.add_callers(message.caller)
 
     def _receive(self, sink: Sink, deliver: Callable[[Claim], None]) -> PackcallError | None:
         """A payload that comes during a call. Return why it is refused, if it is."""
