@@ -63,6 +63,12 @@ def test_a_view_counts_what_it_keeps_alive(app, client):
         keep(client, "row")
 
 
+def test_a_result_that_must_be_copied_is_refused_before_that(app, client):
+    app.function("vast", concurrency=1)(lambda: {"w": np.broadcast_to(np.uint8(1), 1 << 50)})
+    with pytest.raises(packcall.RemoteError, match="LimitExceeded.*--max-stored-bytes"):
+        keep(client, "vast")
+
+
 def test_a_torch_tensor_and_the_array_under_it_count_once(app, client):
     torch = pytest.importorskip("torch")
     app.function("as_torch")(lambda array: [torch.from_numpy(array), torch.from_numpy(array)[5:].numpy()])

@@ -14,7 +14,7 @@ from typing import Any
 from packcall import _tracing
 from packcall._errors import PackcallError, ProtocolError, capture, copy_error, own_or_captured, undeliverable
 from packcall.v1.exchange_pb2 import Timings
-from packcall_server._binding import StoredCopies, trees
+from packcall_server._binding import StoredCopies
 from packcall_server._context import CarriedError, running_call
 from packcall_server._dispatch.arguments import ArgumentImporter
 from packcall_server._dispatch.call import Call, Outcome
@@ -159,13 +159,12 @@ class Execution:
             if role is not None and not callee.placement.is_remote:
                 signature = callee.routine.signature
                 value = signature.check_item(value) if role == "item" else signature.check_result(value)
+            if call.request.keep and not isinstance(value, Kept):
+                may_be_reused = role == "item" or callee.owner is not None or callee.placement.gate is not None
+                return Kept(call.admission.resources.ref_maker.copy(value, call.identity) if may_be_reused else value)
         except PackcallError:
             call.admission.resources.ref_maker.close_objects_in(value)
             raise
-        if call.request.keep and not isinstance(value, Kept):
-            may_be_reused = role == "item" or callee.owner is not None or callee.placement.gate is not None
-            is_object = call.admission.resources.ref_maker.is_object
-            return Kept(trees.copy_arrays(value, is_object) if may_be_reused else value)
         return value
 
     def _marshal(self, value: Any, reply: Reply, exporter: ResultExporter) -> None:

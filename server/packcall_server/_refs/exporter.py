@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from packcall._errors import LimitExceeded
+from packcall._errors import LimitExceeded, undeliverable
 from packcall._values import dtypes, interop, well_known
 from packcall._values.encode import MAX_DEPTH, Exporter
 from packcall._values.extensions import registration_for
@@ -58,6 +58,17 @@ class RefMaker:
         for leaf in trees.leaves(result, self.is_object) if self._catalog.has_classes() else ():
             if entry := self.object_entry(leaf):
                 self.refs.give_back(entry.objects)
+
+    def copy(self, result: Any, caller: Identity) -> Any:
+        """For a ref to a result whose memory the function may use again. One with no room is refused uncopied."""
+        arrays = filter(trees.is_array, trees.leaves(result, self.is_object))
+        size = sum(each.nbytes for each in arrays if isinstance(each, np.ndarray) or _is_plain_tensor(each))
+        try:
+            self.refs.check_quota(caller, size)
+            self.refs.check_room(size)
+        except LimitExceeded as error:
+            raise undeliverable(LimitExceeded(f"cannot keep {type_name(result)} at result; {error}")) from None
+        return trees.copy_arrays(result, self.is_object)
 
     def _handle_entry(self, handle: RemoteValue) -> Entry:
         served = self._catalog.all().get(handle.type_name)
