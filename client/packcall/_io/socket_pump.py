@@ -53,7 +53,7 @@ class SocketPump:
 
     def read(self) -> bool:
         """Receive once. Return whether to do so again at once; raise OSError at the end."""
-        buffer = self._framing.buffer(self._connection.sink)
+        buffer = self._framing.buffer(sink := self._connection.sink)
         try:
             size = self.socket.recv_into(buffer)
         except WOULD_BLOCK:
@@ -63,7 +63,9 @@ class SocketPump:
         self._framing.filled(size)
         if self._tls is not None and self._tls.pending():  # No poll would report what has been decrypted.
             return True
-        if size == len(buffer) or (self._tls is not None and size >= _TLS_RECORD_BYTES):
+        # After a body's last byte there is seldom more, and whoever polls the socket finds it.
+        is_at_end = self._framing.is_drained and not (sink and sink.missing)
+        if not is_at_end and (size == len(buffer) or (self._tls is not None and size >= _TLS_RECORD_BYTES)):
             self._read_in_turn += size
             if self._read_in_turn < _TURN_BYTES:
                 return True

@@ -41,6 +41,7 @@ class EnclosingCall(Protocol):
 enclosing_call: contextvars.ContextVar[EnclosingCall] = contextvars.ContextVar("packcall_running_call")
 
 _LONGEST_TIMEOUT = 1e8
+_NOTHING_TO_DO = nullcontext()
 
 
 class Mailbox:
@@ -119,7 +120,7 @@ class Driver(Waiter, Protocol):
 def only_waiting() -> AbstractContextManager[None]:
     """Inside a served function, this lets another call have the thread's place."""
     outer = enclosing_call.get(None)
-    return nullcontext() if outer is None else outer.stepping_aside()
+    return _NOTHING_TO_DO if outer is None else outer.stepping_aside()
 
 
 async def pause(waiter: Waiter, seconds: float) -> None:

@@ -70,6 +70,7 @@ class LaneFraming(Framing):
             self._lent_to = None
             sink.filled(size)
             self._data_left -= size
+            self.is_drained = not self._data_left
         elif not self._is_ignoring:
             self._end += size
             self.is_drained = False

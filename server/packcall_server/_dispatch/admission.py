@@ -151,9 +151,7 @@ class Admission:
             self._release(call)
 
     def check_queue(self, call: Call) -> None:
-        callee = call.callee
-        if any(gate is not None and gate.is_full() for gate in (*callee.gates, callee.runner.batch_gate)):
-            self.queue.check_room()
+        self.queue.check_room((*call.callee.gates, call.callee.runner.batch_gate))
 
     def _check_request(self, call: Call) -> None:
         request, callee, resources = call.request, call.callee, self.resources

@@ -134,8 +134,9 @@ class Queue:
         call.abort(error)
         return True
 
-    def check_room(self) -> None:
-        if len(self.waiting) >= self._most_waiting:
+    def check_room(self, gates: Sequence[Gate | None]) -> None:
+        """For a call that would pass these."""
+        if len(self.waiting) >= self._most_waiting and any(gate and gate.is_full() for gate in gates):
             raise self._busy()
 
     def shed(self, gate: Gate) -> None:
