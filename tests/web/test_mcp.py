@@ -15,7 +15,7 @@ import pytest
 
 from packcall_server import current_call
 from tests.support import wait_until
-from tests.web.client import image_file
+from tests.web.client import head, image_file, read_from
 
 mcp = pytest.importorskip("mcp")
 httpx2 = pytest.importorskip("httpx2")
@@ -279,3 +279,16 @@ async def test_a_large_sparse_tensor_counts_as_its_elements(serve_web, app):
     assert "300001 elements are too many for JSON" in web.call("eye").json["message"]
     async with agent(web) as client:
         assert value_of(await client.call_tool("eye"))["rest"] == "[cut: 300001 elements]"
+
+
+def test_the_end_of_a_message_leaves_the_next_request_of_its_connection_alone(web, app):
+    calls = []
+    app.function("spin")(lambda: calls.append(current_call()) or wait_until(lambda: current_call().cancelled, 60))
+    ping = b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}'
+    start = head("/mcp", len(ping), f"accept: {ACCEPT['accept']}", "content-type: application/json")
+    with web.socket() as peer:
+        peer.sendall(start + ping + head("/call/spin", 0))
+        assert read_from(peer).status == 200
+        [call] = wait_until(lambda: calls)
+        assert post(web, "ping", {}, 2).status == 200
+    wait_until(lambda: call.cancelled, 10)

@@ -7,14 +7,13 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from packcall._errors import BadArgument, LimitExceeded
+from packcall._errors import BadArgument, LimitExceeded, UnsupportedValue
 from packcall._values.decode import Importer
 from packcall._values.problems import ValueProblem, quoted
 from packcall_server._formats import files, json_text, json_values
 from packcall_server._formats.expected import ANYTHING, Expected
 from packcall_server._formats.files import JSON
-from packcall_server._http import multipart
-from packcall_server._http.errors import WrongMediaType
+from packcall_server._http import errors, multipart
 from packcall_server._http.expectations import Expectations, expectations_of
 from packcall_server._http.multipart import Part
 from packcall_server._http.payloads import as_arguments
@@ -44,7 +43,8 @@ class Body:
         self._media_type = media_type = content_type.partition(";")[0].strip().lower()
         self.is_json = media_type in (JSON, "", TEXT, _URLENCODED) or media_type.endswith("+json")
         if not (self.is_json or media_type in (FORM, BYTES) or files.format_of("", media_type)):
-            raise WrongMediaType(f"cannot read a body of {quoted(media_type)}; send {JSON} or {FORM}")
+            why = f"cannot read a body of {quoted(media_type)}; send {JSON} or {FORM}"
+            raise errors.with_status(415, UnsupportedValue(why))
 
     def read(self, routine: Routine, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
         """Only once, so that the bytes live no longer than they must."""

@@ -11,7 +11,7 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from packcall._errors import BadArgument, PackcallError
+from packcall._errors import BadArgument, LimitExceeded, PackcallError
 from packcall_server._http import errors
 
 SCOPE_KEY = "packcall.connection"
@@ -19,7 +19,10 @@ SCOPE_KEY = "packcall.connection"
 IDLE_SECONDS = 75
 # Anyone can make a protocol's library warn, and what it would say of the app is logged where it happens.
 SILENT = logging.Logger("silent", logging.CRITICAL + 1)
+# What may be on its way at any moment. A client gets time for it, and bytes that came early pay for no more.
+SLACK_BYTES = 1 << 20
 
+_GRACE_SECONDS = 3.0
 _FIRST_REQUEST_SECONDS = 10.0
 _LINGER_SECONDS = 30.0
 _MOST_HEAD_BYTES = 64 << 10
@@ -30,7 +33,8 @@ class Connection(HttpToolsProtocol):
 
     # Counted down by `tick`, so that the time in which the server itself stood still is not held against a client.
     seconds_left = _FIRST_REQUEST_SECONDS
-    is_busy = False
+    # The request that is being answered.
+    request: object | None = None
     # The answer if the time runs out. With none, the connection is just dropped.
     if_late: PackcallError | None = None
     on_lost: Callable[[], object] | None = None
@@ -40,8 +44,9 @@ class Connection(HttpToolsProtocol):
     _is_amid_request = _is_lingering = False
     _other_protocol: Callable[[bytes], None] | None = None
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self, least_rate: int, *args: Any) -> None:
+        super().__init__(*args)
+        self._least_rate = least_rate
         self.logger = SILENT
         self.access_log = False
 
@@ -54,6 +59,14 @@ class Connection(HttpToolsProtocol):
             else:
                 self._refuse(self.if_late)
                 self.transport.close()
+
+    def seconds_for(self, size: float) -> float:
+        return _GRACE_SECONDS + size / self._least_rate
+
+    def note_upload(self, size: int) -> None:
+        """Start the clock if it stands, and give the client the time that these bytes have earned."""
+        left = _GRACE_SECONDS if self.seconds_left == math.inf else self.seconds_left
+        self.seconds_left = min(left + size / self._least_rate, self.seconds_for(SLACK_BYTES))
 
     def watch(self, on_lost: Callable[[], object]) -> None:
         """uvicorn stops reading after a large body, and would not notice that the client has left."""
@@ -70,9 +83,9 @@ class Connection(HttpToolsProtocol):
         if not self.is_closing():
             self.transport.write(data)
 
-    def expect_reading(self, seconds: float) -> None:
-        """Drop the client unless it has read all, or left, by then."""
-        self._seconds_to_read = seconds
+    def expect_reading(self, size: float) -> None:
+        """Drop the client unless it has read all, or left, in the time for so many bytes."""
+        self._seconds_to_read = self.seconds_for(size)
 
     def is_closing(self) -> bool:
         return self._is_lingering or self.transport.is_closing()
@@ -109,7 +122,8 @@ class Connection(HttpToolsProtocol):
         while data:
             data = self._parse(data)
         if self._unparsed > _MOST_HEAD_BYTES:
-            self._refuse(errors.HeadTooLarge(f"the request's headers take over {_MOST_HEAD_BYTES} bytes"))
+            error = LimitExceeded(f"the request's headers take over {_MOST_HEAD_BYTES} bytes")
+            self._refuse(errors.with_status(431, error))
 
     def on_headers_complete(self) -> None:
         self._unparsed, self._is_amid_request = 0, True
@@ -157,7 +171,7 @@ class Connection(HttpToolsProtocol):
         return b"upgrade" in headers and bool(has_body or headers[b"upgrade"].lower() != b"websocket")
 
     def _refuse(self, error: PackcallError) -> None:
-        if self.is_busy and self.if_late is None:
+        if self.request and self.if_late is None:
             self.transport.abort()  # An answer now would pass for that of the call in progress.
         else:
             status, body = HTTPStatus(errors.status_of(error)), errors.body_of(error)

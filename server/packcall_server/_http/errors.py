@@ -8,22 +8,7 @@ from typing import Any
 from packcall import _errors as errors
 
 
-class NoSuchPath(errors.FunctionNotFound): ...
-
-
-class WrongMethod(errors.BadArgument): ...
-
-
 class NotAcceptable(errors.UnsupportedValue): ...
-
-
-class WrongMediaType(errors.UnsupportedValue): ...
-
-
-class TooSlow(errors.LimitExceeded): ...
-
-
-class HeadTooLarge(errors.LimitExceeded): ...
 
 
 # Proxies retry a 502 or a 503, so only what did not run gets one.
@@ -34,14 +19,10 @@ _STATUSES: dict[type[errors.PackcallError], int] = {
     errors.PermissionDenied: 403,
     errors.FunctionNotFound: 404,
     errors.NotFound: 404,
-    WrongMethod: 405,
     NotAcceptable: 406,
-    TooSlow: 408,
     errors.Superseded: 409,
     errors.StaleRef: 410,
     errors.LimitExceeded: 413,
-    WrongMediaType: 415,
-    HeadTooLarge: 431,
     errors.Cancelled: 499,
     errors.RemoteError: 500,
     errors.Unavailable: 503,
@@ -50,10 +31,17 @@ _STATUSES: dict[type[errors.PackcallError], int] = {
 }
 
 
+def with_status(status: int, error: errors.PackcallError) -> errors.PackcallError:
+    """Where HTTP has a more exact status than that of the error's class."""
+    vars(error)["http_status"] = status
+    return error
+
+
 def status_of(error: errors.PackcallError) -> int:
     if isinstance(error, errors.RemoteError) and error.kind == NotAcceptable.__name__ and not error.traceback:
         return 406  # Found out only once the result was there.
-    return next(_STATUSES[base] for base in type(error).__mro__ if base in _STATUSES)
+    usual = next(_STATUSES[base] for base in type(error).__mro__ if base in _STATUSES)
+    return getattr(error, "http_status", usual)
 
 
 def describe(error: errors.PackcallError, tracebacks: bool) -> dict[str, Any]:

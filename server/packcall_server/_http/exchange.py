@@ -13,22 +13,18 @@ from packcall.v1.exchange_pb2 import ExchangeResponse
 from packcall_server._access.identity import Identity
 from packcall_server._http.request import HttpRequest
 from packcall_server._http.websocket import WebSocket
-from packcall_server._settings import Settings
 from packcall_server._transports.message_link import MessageLink
-from packcall_server._transports.streams import Streams
 
 _FOR_CALLS, _FOR_QUERIES, _TOKEN_PREFIX = "packcall.v1", "packcall.v1.queries", "packcall.bearer."
 
 
-async def serve_exchange(
-    streams: Streams, settings: Settings, identify: Callable[[str | None], Identity], http: HttpRequest
-) -> None:
+async def serve_exchange(identify: Callable[[str | None], Identity], http: HttpRequest) -> None:
     """A browser shows a script nothing of a refused handshake, so a refusal is a frame in place of Hello."""
     offered = [each.strip() for each in http.headers.get("sec-websocket-protocol", "").split(",")]
     chosen = next((each for each in offered if each in (_FOR_CALLS, _FOR_QUERIES)), None)
     if chosen is None:
         raise BadArgument(f"/ws takes a WebSocket with the subprotocol {_FOR_CALLS} or {_FOR_QUERIES}")
-    socket = WebSocket(http.connection, http.headers, MAX_FRAME_BYTES, settings.min_upload_rate, chosen)
+    socket, streams = WebSocket(http, MAX_FRAME_BYTES, chosen), http.streams
     link = MessageLink("websocket", socket.receive, socket.send, lambda error: isinstance(error, ConnectionError))
     socket.on_closed = lambda: link.close(is_orderly=False)
     try:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import collections.abc as abc
 import weakref
+from typing import TypeVar
 
 from packcall_server._binding import Converter, Kind
 from packcall_server._formats.expected import ANYTHING, KINDS_OF_CLASSES, Expected, Option, record
 from packcall_server._registry.served import Routine
+
+T = TypeVar("T")
 
 _KINDS = {
     Kind.CHOICE: "choice",
@@ -59,8 +62,10 @@ def kind_of_class(cls: type) -> str:
     return next(filter(None, map(KINDS_OF_CLASSES.get, names)), "other")
 
 
-_known: weakref.WeakKeyDictionary[Routine, Expectations] = weakref.WeakKeyDictionary()
+def once_for_each(make: abc.Callable[[Routine], T]) -> abc.Callable[[Routine], T]:
+    """Keep what it makes of a routine for as long as that lives."""
+    known: weakref.WeakKeyDictionary[Routine, T] = weakref.WeakKeyDictionary()
+    return lambda routine: known.get(routine) or known.setdefault(routine, make(routine))
 
 
-def expectations_of(routine: Routine) -> Expectations:
-    return _known.get(routine) or _known.setdefault(routine, Expectations(routine))
+expectations_of = once_for_each(Expectations)

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import enum
 import json
-import weakref
+from collections.abc import Mapping
 from typing import Any
 
 from packcall._errors import PackcallError
@@ -17,7 +17,7 @@ from packcall_server._formats.codec import as_received
 from packcall_server._formats.expected import FILE_KINDS, Expected
 from packcall_server._formats.json_form import to_json
 from packcall_server._http import replies
-from packcall_server._http.expectations import Expectations, expectations_of
+from packcall_server._http.expectations import Expectations, expectations_of, once_for_each
 from packcall_server._registry.served import Routine
 
 _PASSING = {
@@ -43,14 +43,12 @@ _SAVED_AS = {"image": (replies.PNG, ".png"), "bytes": (replies.BYTES, ".bin")}
 _MOST_RECORD_DEPTH = 3
 _UNKNOWN: Any = dataclasses.MISSING
 
-# The page asks every few seconds.
-_known: weakref.WeakKeyDictionary[Routine, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+def describe(routines: Mapping[str, Routine]) -> list[dict[str, Any]]:
+    return [{"name": name, **_describe(routine)} for name, routine in routines.items()]
 
 
-def describe(name: str, routine: Routine) -> dict[str, Any]:
-    return {"name": name, **(_known.get(routine) or _known.setdefault(routine, _describe(routine)))}
-
-
+@once_for_each  # The page asks every few seconds.
 def _describe(routine: Routine) -> dict[str, Any]:
     expected = expectations_of(routine)
     seen: set[Expected] = set()

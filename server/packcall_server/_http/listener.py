@@ -6,9 +6,11 @@ import asyncio
 import logging
 import socket
 import ssl
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Coroutine
+from typing import cast
 
 import uvicorn
+from starlette.middleware.cors import CORSMiddleware
 from uvicorn.server import ServerState
 
 from packcall import _addresses
@@ -16,12 +18,9 @@ from packcall._io.socket_pump import tune
 from packcall_server._access.tls import Certificates
 from packcall_server._access.tokens import Access
 from packcall_server._dispatch.dispatch import Dispatcher
-from packcall_server._http.app import application
+from packcall_server._http.app import App
 from packcall_server._http.connection import IDLE_SECONDS, Connection
 from packcall_server._transports.streams import Streams
-
-if TYPE_CHECKING:
-    from packcall_server._http.mcp import Mcp
 
 logger = logging.getLogger("packcall.http")
 
@@ -29,6 +28,7 @@ _TICK_SECONDS = 0.25
 _HANDSHAKE_SECONDS = 10.0
 _LAST_WORDS_SECONDS = 0.5
 _BACKLOG = 2048
+_EXPOSED_HEADERS = ["Location", "Retry-After", "Server-Timing", "Mcp-Session-Id"]
 
 
 class HttpListener:
@@ -45,9 +45,15 @@ class HttpListener:
         self._settings = dispatcher.settings
         self._certificates = certificates
         self._state = ServerState()
-        self._mcp = _mcp(dispatcher, streams) if self._settings.mcp else None
+        self._connections = cast(set[Connection], self._state.connections)
+        self._chores: list[Callable[[], Coroutine[None, None, None]]] = [self._keep_time]
+        app = App(dispatcher, streams, access, grpc_address)
+        if self._settings.mcp:
+            self._add_mcp(app)
+        origins = self._settings.allowed_origins()
+        with_cors = CORSMiddleware(app, origins, ["GET", "POST", "DELETE"], ["*"], expose_headers=_EXPOSED_HEADERS)
         self._config = uvicorn.Config(
-            application(dispatcher, streams, access, grpc_address, self._mcp),
+            with_cors if origins else app,
             http=Connection,
             interface="asgi3",
             ws="none",
@@ -64,9 +70,7 @@ class HttpListener:
         context = self._certificates.context() if self._certificates else None
         self._server = await self._accept_on(_bind(host, port), context)
         self.address = _addresses.join(host, self._server.sockets[0].getsockname()[1])
-        self._tasks.append(asyncio.create_task(self._keep_time()))
-        if self._mcp is not None:
-            self._tasks.append(asyncio.create_task(self._mcp.run()))
+        self._tasks = [asyncio.create_task(chore()) for chore in self._chores]
         logger.info("serving HTTP and the page at %s://%s", "https" if context else "http", self.address)
 
     async def use_certificates(self, certificates: Certificates) -> None:
@@ -79,11 +83,11 @@ class HttpListener:
         if self._server is None:
             return
         self._server.close()
-        for connection in self._connections():
+        for connection in self._connections.copy():
             connection.transport.close()
         for _ in range(50):
-            await asyncio.sleep(_LAST_WORDS_SECONDS / 50 if self._state.connections else 0)
-        for connection in self._connections():
+            await asyncio.sleep(_LAST_WORDS_SECONDS / 50 if self._connections else 0)
+        for connection in self._connections.copy():
             connection.transport.abort()
         for task in self._tasks:
             task.cancel()
@@ -100,30 +104,26 @@ class HttpListener:
 
     def _connect(self) -> Connection:
         """Calls count in --max-streams. As many connections again may be idle, and then the oldest give way."""
-        if len(self._state.connections) >= 2 * self._settings.max_streams:
-            idle = sorted(
-                (each for each in self._connections() if not each.is_busy), key=lambda each: each.seconds_left
-            )
+        if len(self._connections) >= 2 * self._settings.max_streams:
+            idle = sorted((each for each in self._connections if not each.request), key=lambda each: each.seconds_left)
             for connection in idle[: 1 + len(idle) // 8]:
                 connection.transport.abort()
-        return Connection(self._config, self._state, {})
-
-    def _connections(self) -> list[Connection]:
-        return [each for each in self._state.connections if isinstance(each, Connection)]
+        return Connection(self._settings.min_upload_rate, self._config, self._state, {})
 
     async def _keep_time(self) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            for connection in self._connections():
+            for connection in self._connections.copy():
                 connection.tick(_TICK_SECONDS)
 
-
-def _mcp(dispatcher: Dispatcher, streams: Streams) -> Mcp:
-    try:
-        from packcall_server._http.mcp import Mcp
-    except ImportError as error:
-        raise ValueError(f"--mcp needs more than is installed ({error}); install the extra packcall[mcp]") from None
-    return Mcp(dispatcher, streams)
+    def _add_mcp(self, app: App) -> None:
+        try:
+            from packcall_server._http.mcp import Mcp
+        except ImportError as error:
+            raise ValueError(f"--mcp needs more than is installed ({error}); install the extra packcall[mcp]") from None
+        mcp = Mcp()
+        app.add("POST", "/mcp", mcp.serve)
+        self._chores.append(mcp.run)
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import json
 import math
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, cast
 
 from mcp import types
 
@@ -15,34 +14,38 @@ from packcall._errors import BadArgument, Cancelled, PackcallError
 from packcall._values.decode import Importer
 from packcall._values.encode import Exporter
 from packcall.v1.exchange_pb2 import Timings
+from packcall_server._dispatch.call import GONE, Request
 from packcall_server._dispatch.conversation import Conversation, Signal, pending
 from packcall_server._formats import codec
-from packcall_server._http import openapi
+from packcall_server._http import errors
 from packcall_server._http.arguments import Body
+from packcall_server._http.expectations import once_for_each
 from packcall_server._http.mcp_content import MOST_CHARACTERS, MOST_PICTURES, Excerpt, result_of
-from packcall_server._http.payloads import ReceivedReply
-from packcall_server._http.schemas import DEFINITIONS, Schema, schemas_of
+from packcall_server._http.payloads import ReceivedReply, refuse_objects
+from packcall_server._http.request import HttpRequest
+from packcall_server._http.schemas import Schemas
 from packcall_server._refs.exporter import ResultExporter
 from packcall_server._registry.served import Routine
 
 _REPORT_CHARACTERS = 1000
-_REPORT_SECONDS = 0.05
-
-# How far a call has come, of how much, and its report as text.
-Progress = tuple[float, float | None, str]
 
 
-def describe(name: str, routine: Routine) -> types.Tool:
-    schemas = schemas_of(routine)
-    schema = openapi.keywords_schema(schemas)
+def describe(routines: Mapping[str, Routine]) -> list[types.Tool]:
+    return [types.Tool(name=name, **_describe(routine)) for name, routine in routines.items()]
+
+
+@once_for_each
+def _describe(routine: Routine) -> dict[str, Any]:
+    schemas = Schemas(routine, "#/$defs/")
     if _needs_positions(routine):
-        items = [schemas.arguments[each.name] for each in schemas.parameters.positional]
-        row = {"type": "array", "items": schemas.of_argument(len(items))} | ({"prefixItems": items} if items else {})
+        row = schemas.row()
+        row["items"] = row["items"] or {}  # Not every model takes `false` for a schema.
         schema = {"type": "object", "properties": {"args": row}, "additionalProperties": False}
+    else:
+        schema = schemas.keywords()
     if schemas.definitions:
-        schema = schema | {"$defs": schemas.definitions}
-    description = routine.signature.describe().doc or str(routine.signature)
-    return types.Tool(name=name, description=description, input_schema=_with_own_definitions(schema))
+        schema["$defs"] = schemas.definitions
+    return {"description": routine.signature.describe().doc or str(routine.signature), "input_schema": schema}
 
 
 def _needs_positions(routine: Routine) -> bool:
@@ -53,28 +56,44 @@ def _needs_positions(routine: Routine) -> bool:
     return parameters.more_args is not None and not parameters.by_name and parameters.more_kwargs is None
 
 
-def _with_own_definitions(schema: Schema) -> Any:
-    text = json.dumps(schema).replace(f'"$ref": "{DEFINITIONS}', '"$ref": "#/$defs/')
-    return json.loads(text)
-
-
 class ToolCall(Conversation):
     """A generator's items are gathered in a list, and it is stopped once they are more than a model can read."""
 
     is_duplex = is_large = True
+    # How far the call has come, of how much, and its newest report as text.
+    progress: tuple[float, float | None, str] | None = None
+    _routine: Routine
+    _items: list[Any] | None = None
+    _characters = _pictures = 0
     # The result, if it was stopped so.
-    cut_short: types.CallToolResult | None = None
+    _cut_short: types.CallToolResult | None = None
 
-    def __init__(self, routine: Routine, message: bytes, wants_progress: bool) -> None:
-        self._routine = routine
+    def __init__(self, http: HttpRequest, message: bytes, wants_progress: bool) -> None:
+        self._http = http
         self._message = message
-        self._items: list[Any] | None = None
-        self._characters = self._pictures = 0
         self._wants_progress = wants_progress
-        self._loop = asyncio.get_running_loop()
-        self._has_news = asyncio.Event()
-        self._report: Progress = (0.0, None, "")
-        self._sent_report: Progress = self._report
+
+    async def run(self, name: str, abandoned: asyncio.Future[None]) -> types.CallToolResult:
+        def abort(abandoned: object) -> None:
+            call.abort(Cancelled(GONE))
+
+        http = self._http
+        try:
+            with http.admitted(Request(name, wire_size=len(self._message), transport="mcp")) as call:
+                refuse_objects(call)
+                self._routine = call.callee.routine
+                abandoned.add_done_callback(abort)
+                try:
+                    return cast(types.CallToolResult, (await http.dispatcher.run(call, self))[0])
+                except PackcallError:
+                    if self._cut_short is None:
+                        raise
+                    return self._cut_short
+                finally:
+                    abandoned.remove_done_callback(abort)
+        except PackcallError as error:
+            text = Excerpt(errors.describe(error, http.settings.tracebacks)).text
+            return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
 
     def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
         """From the message itself, since the SDK's parser rounds what a Decimal could hold."""
@@ -112,7 +131,7 @@ class ToolCall(Conversation):
             self._items.append(reply.written)
         if not is_full:
             return None
-        self.cut_short, refusal = result_of(self._items, was_stopped=True), pending()
+        self._cut_short, refusal = result_of(self._items, was_stopped=True), pending()
         refusal.set_result(Cancelled("the caller can read no more items"))
         return refusal
 
@@ -120,28 +139,12 @@ class ToolCall(Conversation):
         """MCP's progress must rise. It is the field `progress` or `step`, or else it counts the reports."""
         if not self._wants_progress:
             return
-        last, given = self._report[0], _number(fields.get("progress", fields.get("step")))
-        least = math.nextafter(last, math.inf) if self._report[2] else -math.inf
-        progress = last + 1 if given is None else max(given, least)
-        with contextlib.suppress(PackcallError, RuntimeError):  # A value that cannot be sent, or a closed loop.
+        last, given = self.progress[0] if self.progress else None, _number(fields.get("progress", fields.get("step")))
+        least = -math.inf if last is None else math.nextafter(last, math.inf)
+        number = (last or 0.0) + 1 if given is None else max(given, least)
+        with contextlib.suppress(PackcallError):  # A value that cannot be sent.
             text = Excerpt(codec.as_received(fields), _REPORT_CHARACTERS).text
-            self._report = progress, _number(fields.get("total")), text
-            self._loop.call_soon_threadsafe(self._has_news.set)
-
-    async def send_reports(self, send: Callable[[float, float | None, str], Awaitable[None]]) -> None:
-        """Until `end_reports`, and the last for sure."""
-        while self._wants_progress or self._report is not self._sent_report:
-            await self._has_news.wait()
-            if self._wants_progress:
-                self._has_news.clear()
-            if self._report is not self._sent_report:
-                self._sent_report = self._report
-                await send(*self._sent_report)
-                await asyncio.sleep(_REPORT_SECONDS if self._wants_progress else 0)
-
-    def end_reports(self) -> None:
-        self._wants_progress = False
-        self._has_news.set()
+            self.progress = number, _number(fields.get("total")), text
 
 
 def _number(value: Any) -> float | None:

@@ -8,37 +8,33 @@ from typing import Any
 
 from websockets.frames import CloseCode
 
-from packcall._errors import BadArgument, Cancelled, PackcallError, RemoteError, UnsupportedValue, copy_error
+from packcall._errors import BadArgument, Cancelled, PackcallError, RemoteError, UnsupportedValue
 from packcall._protocol.source import LARGE_TREE_BYTES
 from packcall._values.decode import Importer
 from packcall._values.encode import Encoder, Exporter
 from packcall.v1.exchange_pb2 import Payload, Timings
-from packcall_server._access.identity import Identity
 from packcall_server._binding import Kind
 from packcall_server._dispatch.budget import Claim
 from packcall_server._dispatch.call import GONE, Call, Request
 from packcall_server._dispatch.conversation import Conversation
-from packcall_server._dispatch.dispatch import Dispatcher, State
+from packcall_server._dispatch.dispatch import State
 from packcall_server._http import errors, openpi_messages
 from packcall_server._http.payloads import ReceivedReply
 from packcall_server._http.request import HttpRequest
 from packcall_server._http.websocket import WebSocket
 from packcall_server._registry.served import Served
-from packcall_server._transports.streams import Streams
 
 _TICK_SECONDS = 0.25
 
 
-async def serve_openpi(
-    dispatcher: Dispatcher, streams: Streams, http: HttpRequest, identity: Identity, name: str
-) -> None:
+async def serve_openpi(http: HttpRequest, name: str) -> None:
     """What a proxy should know is an HTTP status. The client shows no body, so the rest is a reason for closing."""
-    settings, timeout = dispatcher.settings, http.seconds("timeout")
-    identity.check_call(name)
+    dispatcher, streams, timeout = http.dispatcher, http.streams, http.seconds("timeout")
+    http.identity.check_call(name)
     if dispatcher.is_draining:
         dispatcher.check_serving()
-    socket = WebSocket(http.connection, http.headers, settings.max_message_bytes, settings.min_upload_rate)
-    session = _Session(dispatcher, socket, identity, timeout)
+    socket = WebSocket(http, http.settings.max_message_bytes)
+    session = _Session(http, socket, timeout)
     try:
         # The client waits for as long as the metadata takes, as it does while openpi's own server loads a model.
         with streams.admitted_for_queries():
@@ -61,19 +57,19 @@ class _Session:
     # Whether the client waits for an answer, which is the only time that it reads an error's text.
     _is_asked = False
 
-    def __init__(self, dispatcher: Dispatcher, socket: WebSocket, identity: Identity, timeout: float | None) -> None:
-        self._dispatcher = dispatcher
+    def __init__(self, http: HttpRequest, socket: WebSocket, timeout: float | None) -> None:
+        self._http = http
+        self._dispatcher = http.dispatcher
         self._socket = socket
-        self._identity = identity
         self._timeout = timeout
         self._lease = secrets.token_urlsafe(16)
         # With its lease's name in it, so that a step needs no lease, and so can leave no object behind.
         self._ref = ""
-        self._arriving = Claim(dispatcher.budget)
+        self._arriving = Claim(http.dispatcher.budget)
         socket.on_arriving, socket.on_closed = self._claim, self._abort
 
     async def run(self, name: str) -> None:
-        served = self._dispatcher.callees.find_served(self._identity, name)
+        served = self._dispatcher.callees.find_served(self._http.identity, name)
         watcher = asyncio.create_task(self._watch())
         try:
             await self._socket.send(await (self._make_object(served) if served.is_class else self._metadata(served)))
@@ -88,7 +84,7 @@ class _Session:
         finally:
             watcher.cancel()
             self._arriving.close()
-            self._dispatcher.refs.close_lease(self._identity, self._lease)
+            self._dispatcher.refs.close_lease(self._http.identity, self._lease)
 
     def fail(self, error: PackcallError) -> None:
         found = errors.describe(error, self._dispatcher.settings.tracebacks)
@@ -123,31 +119,26 @@ class _Session:
     async def _run(self, request: Request, conversation: Conversation) -> Any:
         if not self._socket.is_open:
             raise ConnectionError
-        request.identity, request.transport = self._identity, "openpi"
-        self._call = call = self._dispatcher.admit(request)
-        failure: PackcallError | None = Cancelled(GONE)
+        request.transport = "openpi"
         try:
-            reply, exporter = await self._dispatcher.run(call, conversation)
-            call.mark_sent(exporter, 0)
-            call.bytes_sent += len(reply) if isinstance(reply, bytes) else 0
-            failure = None
-            return reply
-        except PackcallError as error:
-            failure = copy_error(error)
-            raise
+            with self._http.admitted(request) as call:
+                self._call = call
+                reply, exporter = await self._dispatcher.run(call, conversation)
+                call.mark_sent(exporter, 0)
+                call.bytes_sent += len(reply) if isinstance(reply, bytes) else 0
+                return reply
         finally:
             self._call = None
-            self._dispatcher.finish(call, failure)
 
     async def _watch(self) -> None:
         try:
             while True:
                 await asyncio.sleep(min(_TICK_SECONDS, self._dispatcher.settings.lease_seconds / 4))
                 if self._call is None:
-                    self._identity.check_valid()
+                    self._http.identity.check_valid()
                     self._close_if_drained()
                 if self._ref:
-                    self._dispatcher.refs.renew(self._identity, self._lease)
+                    self._dispatcher.refs.renew(self._http.identity, self._lease)
         except PackcallError as error:
             self.fail(error)
 

@@ -6,9 +6,10 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+from packcall._errors import BadArgument
 from packcall._values.decode import Importer
 from packcall._values.encode import Encoder, Exporter
-from packcall._values.problems import ValueProblem, type_name
+from packcall._values.problems import ValueProblem, quoted, type_name
 from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 from packcall_server._context import running_call
@@ -16,10 +17,15 @@ from packcall_server._dispatch.call import Call
 from packcall_server._formats import codec
 from packcall_server._formats.json_values import PLAIN
 
-NEEDS_A_CLIENT = "it would stay on the server, behind a ref, and only a packcall client can hold one"
+_NEEDS_A_CLIENT = "it would stay on the server, behind a ref, and only a packcall client can hold one"
 
 # These arrive as they are, so a small call is spared the codec.
 _SCALARS = PLAIN | {str, bytes}
+
+
+def refuse_objects(call: Call) -> None:
+    if call.callee.makes_ref:
+        raise BadArgument(f"{quoted(call.callee.label)} makes an object: {_NEEDS_A_CLIENT}")
 
 
 def as_arguments(args: list[Any], kwargs: dict[str, Any], importer: Importer) -> tuple[list[Any], dict[str, Any]]:
@@ -70,7 +76,7 @@ class _NoRefs(Exporter):
         try:
             return self._exporter.export_owned(value, message)
         except ValueProblem:
-            raise ValueProblem(f"cannot send {type_name(value)} over HTTP", NEEDS_A_CLIENT) from None
+            raise ValueProblem(f"cannot send {type_name(value)} over HTTP", _NEEDS_A_CLIENT) from None
 
     def export_callable(self, value: Callable[..., Any], message: pb.Value) -> bool:
-        raise ValueProblem("cannot send a function over HTTP", NEEDS_A_CLIENT)
+        raise ValueProblem("cannot send a function over HTTP", _NEEDS_A_CLIENT)

@@ -11,37 +11,36 @@ from packcall._protocol import failures
 from packcall._values.decode import Decoder
 from packcall.v1 import service_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
-from packcall_server._access.identity import Identity
 from packcall_server._formats.json_form import to_json
 from packcall_server._http import errors
 from packcall_server._http.request import HttpRequest
-from packcall_server._transports.streams import Streams
 
 
-class Queries:
-    def __init__(self, streams: Streams) -> None:
-        self._methods = streams.queries.methods
+async def jobs(http: HttpRequest) -> None:
+    await http.reply_json([_job(each) for each in (await _ask(http, "ListJobs")).jobs])
 
-    async def jobs(self, http: HttpRequest, identity: Identity) -> None:
-        await http.reply_json([_job(each) for each in (await self._ask("ListJobs", identity)).jobs])
 
-    async def job(self, http: HttpRequest, identity: Identity, job_id: str) -> None:
-        answer = await self._ask("GetJob", identity, id=job_id, logs=True)
-        report = Decoder(Payload(), {}).value(answer.job.report, "report") if answer.job.HasField("report") else None
-        await http.reply_json(_job(answer.job) | {"report": json.loads(to_json(report)), "logs": answer.logs})
+async def job(http: HttpRequest, job_id: str) -> None:
+    answer = await _ask(http, "GetJob", id=job_id, logs=True)
+    report = Decoder(Payload(), {}).value(answer.job.report, "report") if answer.job.HasField("report") else None
+    await http.reply_json(_job(answer.job) | {"report": json.loads(to_json(report)), "logs": answer.logs})
 
-    async def cancel_job(self, http: HttpRequest, identity: Identity, job_id: str) -> None:
-        await http.reply_json(_job((await self._ask("CancelJob", identity, id=job_id)).job))
 
-    async def calls(self, http: HttpRequest, identity: Identity) -> None:
-        await http.reply_json([_scalars(each) for each in (await self._ask("ListCalls", identity)).calls])
+async def cancel_job(http: HttpRequest, job_id: str) -> None:
+    await http.reply_json(_job((await _ask(http, "CancelJob", id=job_id)).job))
 
-    async def cancel_call(self, http: HttpRequest, identity: Identity, call_id: str) -> None:
-        await http.reply_json(_scalars((await self._ask("CancelCall", identity, id=call_id)).call))
 
-    async def _ask(self, method: str, identity: Identity, **fields: object) -> Any:
-        request_class, answer = self._methods[method]
-        return await answer(request_class(**fields), identity)
+async def calls(http: HttpRequest) -> None:
+    await http.reply_json([_scalars(each) for each in (await _ask(http, "ListCalls")).calls])
+
+
+async def cancel_call(http: HttpRequest, call_id: str) -> None:
+    await http.reply_json(_scalars((await _ask(http, "CancelCall", id=call_id)).call))
+
+
+async def _ask(http: HttpRequest, method: str, **fields: object) -> Any:
+    request_class, answer = http.streams.queries.methods[method]
+    return await answer(request_class(**fields), http.identity)
 
 
 def _scalars(message: Message) -> dict[str, Any]:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from packcall._errors import LimitExceeded, PackcallError, Unavailable
+from packcall._errors import LimitExceeded, Unavailable
 from packcall._values.problems import quoted, type_name
 from packcall.v1.exchange_pb2 import Timings
 from packcall_server._formats import images, tensor_files
@@ -37,80 +36,41 @@ _FEW_ELEMENTS = 1 << 16
 _QUALITY = re.compile(r";\s*q=(\d*\.?\d+)")
 
 
-class Stream:
-    """A generator's items, one on each line."""
-
-    media_type = NDJSON
-    # Whether the last line tells how it ended. If not, only a missing last chunk can tell of a failure.
-    has_trailer = False
-
-    def item(self, value: Any) -> bytes:
-        return _json(value) + b"\n"
-
-    def end(self, timings: Timings) -> bytes:
-        return b""
-
-    def failure(self, error: PackcallError, tracebacks: bool) -> bytes:
-        return errors.body_of(error, tracebacks)
-
-
-class _Array(Stream):
-    """For a client that reads only JSON."""
-
-    media_type = JSON
-    _before_item = b"["
-
-    def item(self, value: Any) -> bytes:
-        text, self._before_item = self._before_item + super().item(value), b","
-        return text
-
-    def end(self, timings: Timings) -> bytes:
-        return b"[]" if self._before_item == b"[" else b"]"
-
-
-class _Events(Stream):
-    """Server-sent events. A browser drops what it has buffered of a broken reply, so this one always ends well."""
-
-    media_type = EVENTS
-    has_trailer = True
-
-    def item(self, value: Any) -> bytes:
-        return b"data: %s\n\n" % _json(value)
-
-    def failure(self, error: PackcallError, tracebacks: bool) -> bytes:
-        return b"event: error\ndata: %s\n" % errors.body_of(error, tracebacks)
-
-
-class _Views(Stream):
-    media_type = VIEW
-    has_trailer = True
-
-    def item(self, value: Any) -> bytes:
-        return views.message("item", value)
-
-    def end(self, timings: Timings) -> bytes:
-        return json.dumps({"end": server_timing(timings)}).encode() + b"\n"
-
-
 @dataclass(frozen=True)
 class Form:
     media_type: str
     write: Callable[[Any], bytes]
-    stream: type[Stream] | None = None
+    stream: Stream | None = None
 
 
-def server_timing(timings: Timings) -> str:
-    return (
-        f"receive;dur={timings.receive_seconds * 1e3:.3f}, queue;dur={timings.queue_seconds * 1e3:.3f}, "
-        f"run;dur={timings.run_seconds * 1e3:.3f}"
-    )
+@dataclass(frozen=True)
+class Stream:
+    """A generator's items, and what stands around them."""
+
+    item: Form
+    opening: bytes = b""
+    separator: bytes = b""
+    end: Callable[[Timings], bytes] = lambda timings: b""
+    # It has a place for the error's JSON.
+    failure: bytes = b"%s"
+    # Whether the last line tells how it ended. If not, only a missing last chunk can tell of a failure.
+    has_trailer: bool = False
+
+
+def server_timing(timings: Timings) -> bytes:
+    phases = timings.receive_seconds, timings.queue_seconds, timings.run_seconds
+    return b"receive;dur=%.3f, queue;dur=%.3f, run;dur=%.3f" % tuple(1e3 * seconds for seconds in phases)
 
 
 def _json(value: Any) -> bytes:
     return to_json(value).encode()
 
 
-def make_room(value: Any, media_type: str, reserve: Callable[[int], None]) -> None:
+def _line(value: Any) -> bytes:
+    return _json(value) + b"\n"
+
+
+def _make_room(value: Any, media_type: str, reserve: Callable[[int], None]) -> None:
     """For writing it in that form. `reserve` may refuse."""
     if media_type in (JSON, NDJSON, EVENTS) and not isinstance(value, int | float | str):
         count = views.count_elements(value)
@@ -136,12 +96,23 @@ def _text(value: Any) -> bytes:
     return value.encode(errors="backslashreplace")
 
 
-_ANY = Form(JSON, _json, Stream)
+_LINES = Stream(Form(NDJSON, _line))
+_ARRAY = Stream(Form(JSON, _line), opening=b"[", separator=b",", end=lambda timings: b"]")
+# A browser drops what it has buffered of a broken reply, so these two always end well.
+_EVENTS = Stream(
+    Form(EVENTS, lambda value: b"data: %s\n" % _line(value)), failure=b"event: error\ndata: %s\n", has_trailer=True
+)
+_VIEWS = Stream(
+    Form(VIEW, functools.partial(views.message, "item")),
+    end=lambda timings: b'{"end": "%s"}\n' % server_timing(timings),
+    has_trailer=True,
+)
+_ANY = Form(JSON, _json, _LINES)
 _PNG = Form(PNG, images.to_png)
 _FORMS = {
-    JSON: Form(JSON, _json, _Array),
-    NDJSON: Form(NDJSON, Stream().item, Stream),
-    EVENTS: Form(EVENTS, _Events().item, _Events),
+    JSON: Form(JSON, _json, _ARRAY),
+    NDJSON: Form(NDJSON, _line, _LINES),
+    EVENTS: Form(EVENTS, _EVENTS.item.write, _EVENTS),
     NPY: Form(NPY, _npy),
     SAFETENSORS: Form(SAFETENSORS, tensor_files.to_safetensors),
     PNG: _PNG,
@@ -153,7 +124,7 @@ _FORMS |= {
     "*/*": _ANY,
     "application/*": _ANY,
     "image/*": _PNG,
-    VIEW: Form(VIEW, lambda value: views.message("result", value), _Views),
+    VIEW: Form(VIEW, functools.partial(views.message, "result"), _VIEWS),
 }
 
 
@@ -171,20 +142,20 @@ def accepted(header: str) -> tuple[Form, ...]:
     return tuple(dict.fromkeys(form for _, form in sorted(ranked, key=lambda pair: pair[0])))
 
 
-def write(value: Any, forms: tuple[Form, ...], reserve: Callable[[int], None]) -> tuple[str, bytes]:
+def write(value: Any, forms: Sequence[Form], reserve: Callable[[int], None]) -> tuple[str, bytes]:
     """The media type and the bytes, in the first form that holds the value."""
     reasons = []
     for form in forms:
         try:
-            make_room(value, form.media_type, reserve)
+            _make_room(value, form.media_type, reserve)
             return form.media_type, form.write(value)
         except (DoesNotFit, errors.NotAcceptable) as reason:
             reasons.append(f"cannot answer in {form.media_type}: {reason}")
     raise errors.NotAcceptable("; ".join(reasons))
 
 
-def stream_for(forms: tuple[Form, ...]) -> Stream:
+def stream_for(forms: Sequence[Form]) -> Stream:
     for form in forms:
         if form.stream is not None:
-            return form.stream()
+            return form.stream
     raise errors.NotAcceptable(f"a generator's items come only as {NDJSON}, {EVENTS} or {JSON}; accept one of those")

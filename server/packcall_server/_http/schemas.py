@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import math
 import re
 import uuid
-import weakref
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
 from packcall_server._binding import Converter, Description, Kind, TensorSpec
-from packcall_server._binding.parameters import Parameters
-from packcall_server._http.expectations import expectations_of, kind_of_class
+from packcall_server._binding.parameters import Parameter
+from packcall_server._http.expectations import kind_of_class
 from packcall_server._registry.served import Routine
 
 Schema = dict[str, Any]
-
-DEFINITIONS = "#/components/schemas/"
 
 
 def _object(**properties: Schema) -> Schema:
@@ -46,52 +43,38 @@ _ELEMENTS: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "O": st
 _RECORDS = (Kind.TYPED_DICT, Kind.DATACLASS, Kind.NAMED_TUPLE, Kind.MODEL, Kind.ROOT_MODEL)
 
 
-@dataclass(frozen=True)
-class Schemas:
-    """Those of one function. `arguments` has one for each of `parameters.all`, by name."""
-
-    parameters: Parameters
-    arguments: dict[str, Schema]
-    result: Schema
-    # Of each item, if it is known to be a generator.
-    item: Schema | None
-    definitions: dict[str, Schema]
-
-    def of_argument(self, key: int | str) -> Schema:
-        """By position or keyword."""
-        parameter = self.parameters.at(key)
-        return self.arguments[parameter.name] if parameter else {}
-
-
-_known: weakref.WeakKeyDictionary[Routine, Schemas] = weakref.WeakKeyDictionary()
-
-
-def schemas_of(routine: Routine) -> Schemas:
-    if (schemas := _known.get(routine)) is None:
-        parameters, streams = routine.signature.parameters, expectations_of(routine).streams
-        definitions: dict[str, Schema] = {}
-        inputs, outputs = _Writer(routine.name, definitions, False), _Writer(routine.name, definitions, True)
-        schemas = _known[routine] = Schemas(
-            parameters,
-            {each.name: inputs.write(each.converter) for each in parameters.all},
-            {} if streams else outputs.write(parameters.result),
-            outputs.write(parameters.item) if streams else None,
-            definitions,
-        )
-    return schemas
-
-
 def _component_name(text: str) -> str:
     """OpenAPI allows few characters there. Different texts keep different names."""
     return re.sub(r"[^A-Za-z0-9._]", lambda match: f"-{ord(match[0]):x}-", text)
 
 
-class _Writer:
-    def __init__(self, function: str, definitions: dict[str, Schema], is_result: bool) -> None:
-        self._prefix = f"{_component_name(function)}.{'result.' if is_result else ''}"
-        self._definitions = definitions
+class Schemas:
+    """Those of one function's arguments, or of its result. They expect to find `definitions` at `place`."""
+
+    def __init__(self, routine: Routine, place: str, is_result: bool = False) -> None:
+        self.definitions: dict[str, Schema] = {}
+        self._parameters = routine.signature.parameters
+        self._place = place
+        self._prefix = f"{_component_name(routine.name)}.{'result.' if is_result else ''}"
         self._is_result = is_result
         self._names: dict[Converter, str] = {}
+
+    def keywords(self) -> Schema:
+        """The arguments as one object."""
+        by_name, others = self._parameters.by_name, self._parameters.more_kwargs
+        return {
+            "type": "object",
+            "properties": {name: self._with_default(each) for name, each in by_name.items()},
+            "required": [name for name, each in by_name.items() if each.is_required],
+            "additionalProperties": others is not None and self.write(others),
+        }
+
+    def row(self) -> Schema:
+        """The arguments as one array."""
+        parameters = self._parameters
+        others = parameters.more_args is not None and self.write(parameters.more_args)
+        named = [self.write(each.converter) for each in parameters.positional]
+        return _row(named, len(parameters.required_positional)) | {"items": others}
 
     def write(self, converter: Converter) -> Schema:
         described = converter.describe()
@@ -99,15 +82,23 @@ class _Writer:
             return self._define(described.parts[0])
         return self._define(converter) if described.kind in _RECORDS else self._inline(converter)
 
+    def _with_default(self, parameter: Parameter) -> Schema:
+        schema, default = self.write(parameter.converter), parameter.default
+        # A default need not fit its annotation, but a validator insists that it fit its schema.
+        if type(default) not in (bool, int, float, str) or (type(default) is float and not math.isfinite(default)):
+            return schema
+        is_listed = any(type(each) is type(default) and each == default for each in schema.get("enum", ()))
+        return schema | {"default": default} if is_listed or schema == self._class(type(default)) else schema
+
     def _define(self, converter: Converter) -> Schema:
         """By reference, since it may contain itself."""
         if converter not in self._names:
             name = self._prefix + _component_name(converter.text if converter.text.isidentifier() else "Alias")
-            while name in self._definitions:
+            while name in self.definitions:
                 name += "_"
-            self._names[converter], self._definitions[name] = name, {}
-            self._definitions[name] = self._inline(converter)
-        return {"$ref": DEFINITIONS + self._names[converter]}
+            self._names[converter], self.definitions[name] = name, {}
+            self.definitions[name] = self._inline(converter)
+        return {"$ref": self._place + self._names[converter]}
 
     def _inline(self, converter: Converter) -> Schema:
         described = converter.describe()
@@ -124,7 +115,7 @@ class _Writer:
             case Kind.ITEMS | Kind.STREAM:
                 return {"type": "array", "items": parts[0]}
             case Kind.TUPLE:
-                return _fixed(parts, len(parts))
+                return _row(parts, len(parts)) | {"maxItems": len(parts)}
             case Kind.DICT:
                 keys = {"propertyNames": {"pattern": "^-?[0-9]+$"}} if parts[0] == _BY_KIND["int"] else {}
                 return {"type": "object", "additionalProperties": parts[1], **keys}
@@ -152,7 +143,7 @@ class _Writer:
         """pydantic knows the constraints of an argument. It has no schema for a tensor, nor for how results travel."""
         if not self._is_result:
             with contextlib.suppress(Exception):
-                return _by_pydantic(model.cls, f"{self._names[converter]}.", self._definitions)
+                return _by_pydantic(model.cls, self._place, f"{self._names[converter]}.", self.definitions)
         if model.kind is Kind.ROOT_MODEL:
             return self.write(model.fields["root"])
         hidden = {name for name, field in model.cls.model_fields.items() if field.exclude and self._is_result}
@@ -164,11 +155,11 @@ class _Writer:
         named = {"type": "object", "properties": fields, "required": required, "additionalProperties": False}
         if record.kind is not Kind.NAMED_TUPLE:
             return {"title": title, **named}
-        row = _fixed(list(fields.values()), len(required))
+        row = _row(list(fields.values()), len(required)) | {"maxItems": len(fields)}
         return {"title": title, **(row if self._is_result else {"anyOf": [named, row]})}
 
 
-def _by_pydantic(cls: Any, prefix: str, definitions: dict[str, Schema]) -> Schema:
+def _by_pydantic(cls: Any, place: str, prefix: str, definitions: dict[str, Schema]) -> Schema:
     from pydantic.json_schema import GenerateJsonSchema
 
     class WithoutDefaults(GenerateJsonSchema):
@@ -177,13 +168,13 @@ def _by_pydantic(cls: Any, prefix: str, definitions: dict[str, Schema]) -> Schem
         def default_schema(self, schema: Any) -> Schema:
             return self.generate_inner(schema["schema"])
 
-    schema: Schema = cls.model_json_schema(True, f"{DEFINITIONS}{prefix}{{model}}", WithoutDefaults)
+    schema: Schema = cls.model_json_schema(True, f"{place}{prefix}{{model}}", WithoutDefaults)
     definitions |= {prefix + name: each for name, each in schema.pop("$defs", {}).items()}
     return schema
 
 
-def _fixed(items: list[Schema], fewest: int) -> Schema:
-    return {"type": "array", **({"prefixItems": items} if items else {}), "minItems": fewest, "maxItems": len(items)}
+def _row(items: list[Schema], fewest: int) -> Schema:
+    return {"type": "array", **({"prefixItems": items} if items else {}), "minItems": fewest}
 
 
 def _one_of(values: list[Any]) -> Schema:

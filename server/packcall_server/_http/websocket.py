@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import collections
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from websockets.datastructures import Headers
 from websockets.frames import CloseCode, Frame, Opcode
@@ -15,13 +15,11 @@ from websockets.server import ServerProtocol
 
 from packcall._errors import BadArgument, ProtocolError
 from packcall._io.loop import settle
-from packcall_server._http.connection import SILENT, Connection
+from packcall_server._http.connection import SILENT, SLACK_BYTES
+from packcall_server._http.request import HttpRequest
 
 _HANDSHAKE_HEADERS = ("connection", "upgrade", "sec-websocket-key", "sec-websocket-version")
-_GRACE_SECONDS = 3.0
 _REASON_BYTES = 123
-# What may be on its way at any moment: a client gets time for it, and may leave as much of our pongs unread.
-_SLACK_BYTES = 1 << 20
 
 
 class WebSocket:
@@ -32,30 +30,23 @@ class WebSocket:
     # Given the size of each piece of a message as it comes.
     on_arriving: Callable[[int], object] | None = None
 
-    def __init__(
-        self,
-        connection: Connection,
-        headers: Mapping[str, str],
-        most_bytes: int,
-        least_rate: int,
-        subprotocol: str = "",
-    ) -> None:
-        handshake = Headers((name, headers[name]) for name in _HANDSHAKE_HEADERS if name in headers)
+    def __init__(self, http: HttpRequest, most_bytes: int, subprotocol: str = "") -> None:
+        handshake = Headers((name, http.headers[name]) for name in _HANDSHAKE_HEADERS if name in http.headers)
         checker = ServerProtocol(logger=SILENT)
         response = checker.accept(Request("/", handshake))
         if checker.handshake_exc is not None:
             raise BadArgument(f"this path is for a WebSocket, and the request opens none: {checker.handshake_exc}")
         if subprotocol:
             response.headers["Sec-WebSocket-Protocol"] = subprotocol
-        self._connection = connection
-        self._least_rate = least_rate
+        self._connection = connection = http.connection
         self._protocol = ServerProtocol(state=OPEN, max_size=most_bytes, logger=SILENT)
         self._fragments = bytearray()
         self._is_text = self._is_amid_fragments = False
         # None stands for a text message.
         self._messages: collections.deque[bytes | None] = collections.deque()
         self._changed: asyncio.Future[None] | None = None
-        self._most_unsent = _SLACK_BYTES
+        # Past this, the client is leaving our pongs unread.
+        self._most_unsent = SLACK_BYTES
         connection.hand_over(self._take, self._lose)
         connection.write(response.serialize())
 
@@ -78,19 +69,19 @@ class WebSocket:
         return message
 
     async def send(self, message: bytes) -> None:
-        """It waits for a client that is behind, and drops one that reads slower than `least_rate`."""
+        """It waits for a client that is behind, and drops one that reads slower than --min-upload-rate."""
         if not self.is_open:
             raise ConnectionError("the WebSocket is closed")
         connection = self._connection
         self._protocol.send_binary(message)
         self._flush()
-        self._most_unsent = connection.transport.get_write_buffer_size() + _SLACK_BYTES
+        self._most_unsent = connection.transport.get_write_buffer_size() + SLACK_BYTES
         if connection.flow.write_paused:
-            connection.expect_reading(self._seconds_for(self._most_unsent))
+            connection.expect_reading(self._most_unsent)
             await connection.flow.drain()
             if self.is_open:
                 connection.expect_reading(math.inf)
-        elif len(message) >= _SLACK_BYTES // 4:
+        elif len(message) >= SLACK_BYTES // 4:
             await asyncio.sleep(0)  # Or a quick reader of a large tensor would have the loop to itself.
 
     def close(self, code: int = CloseCode.NORMAL_CLOSURE, reason: str = "", last_words: str = "") -> None:
@@ -100,7 +91,7 @@ class WebSocket:
                 self._protocol.send_text(last_words.encode(errors="backslashreplace"))
             self._protocol.send_close(code, reason.encode(errors="replace")[:_REASON_BYTES].decode(errors="ignore"))
             self._flush()
-            self._connection.expect_reading(self._seconds_for(self._most_unsent))
+            self._connection.expect_reading(self._most_unsent)
             self._connection.flow.resume_reading()
         self._lose()
 
@@ -119,17 +110,13 @@ class WebSocket:
         if self._messages or (frames and not self._is_amid_fragments):
             connection.seconds_left = math.inf
         else:
-            left = _GRACE_SECONDS if connection.seconds_left == math.inf else connection.seconds_left
-            connection.seconds_left = min(left + len(data) / self._least_rate, self._seconds_for(_SLACK_BYTES))
+            connection.note_upload(len(data))
             if self.on_arriving is not None:
                 self.on_arriving(len(data))
         if self._messages:
             if self._changed is None or self._changed.done():  # Nobody waits for it.
                 connection.flow.pause_reading()
             self._wake()
-
-    def _seconds_for(self, size: int) -> float:
-        return _GRACE_SECONDS + size / self._least_rate
 
     def _assemble(self, frame: Frame) -> None:
         data = frame.data
