@@ -22,10 +22,7 @@ class DoesNotFit(Exception):
 
 
 def read_npy(file: IO[bytes]) -> Array:
-    return with_a_dtype(np.lib.format.read_array(file, allow_pickle=False))
-
-
-def with_a_dtype(array: Array) -> Array:
+    array = np.lib.format.read_array(file, allow_pickle=False)
     if array.dtype.kind == "V" and not array.dtype.names:
         raise ValueError("NumPy saved it as nameless bytes, as it does bfloat16 and float8; use .safetensors for those")
     return array

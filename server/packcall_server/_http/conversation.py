@@ -65,14 +65,13 @@ class HttpConversation(Conversation):
         self._body.data = await self._http.read(self._claim)
         self.is_large = len(self._body.data) > _LARGE_BYTES or not self._body.is_json
 
-    def _claim(self, received: int) -> None:
-        """A chunked body has no size until it ends."""
-        call, request = self._call, self._call.request
+    def _claim(self, more: int) -> None:
+        call = self._call
         if call.error is not None:
             raise copy_error(call.error)
-        if received > request.size:
-            call.claim.add(received - request.size)
-            request.size = request.wire_size = received
+        if more:
+            call.claim.add(more)
+            call.request.size = call.request.wire_size = call.request.size + more
 
     async def _answer(self) -> None:
         http, call = self._http, self._call

@@ -19,7 +19,6 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Message
 
-from packcall._errors import LimitExceeded
 from packcall._version import __version__
 from packcall_server._dispatch.budget import Claim
 from packcall_server._http import mcp_tools, replies
@@ -59,10 +58,12 @@ class Mcp:
             await asyncio.Future()
 
     async def serve(self, http: HttpRequest) -> None:
+        http.limit = min(http.limit, (_MOST_BODY_BYTES, "the most for a message of MCP"))
         with contextlib.closing(Claim(http.dispatcher.budget)) as claim:
             # As a query, since a server that is full or draining must still hear a cancellation.
             with http.streams.admitted_for_queries():
-                body = await _read(http, claim)
+                claim.add(http.declared_size())
+                body = await http.read(claim.add)
             message = _peek(body)
             method, params = message.get("method"), message.get("params")
             if method == "notifications/cancelled" and isinstance(params, dict):
@@ -127,21 +128,6 @@ def _post_of(context: ServerRequestContext[Any]) -> _Post:
     assert context.request is not None
     post: _Post = context.request.scope[_SCOPE_KEY]
     return post
-
-
-async def _read(http: HttpRequest, claim: Claim) -> bytes:
-    claimed = 0
-
-    def grow(size: int) -> None:
-        nonlocal claimed
-        if size > _MOST_BODY_BYTES:
-            raise LimitExceeded(f"a message of MCP may have {_MOST_BODY_BYTES} bytes, and this has {size} or more")
-        if size > claimed:
-            claim.add(size - claimed)
-            claimed = size
-
-    grow(http.declared_size())
-    return await http.read(grow)
 
 
 def _peek(body: bytes) -> dict[str, Any]:

@@ -46,6 +46,8 @@ class HttpRequest:
         self.dispatcher = dispatcher
         self.streams = streams
         self.settings = dispatcher.settings
+        # The most bytes that the body may have, and what says so.
+        self.limit = self.settings.max_message_bytes, "--max-message-bytes"
         self.connection.request, self.connection.seconds_left = self, math.inf
 
     def close(self) -> None:
@@ -96,8 +98,8 @@ class HttpRequest:
             raise errors.with_status(415, UnsupportedValue(why))
         return size
 
-    async def read(self, on_progress: Callable[[int], None]) -> bytes:
-        """`on_progress` is given the number of bytes so far, and may refuse them."""
+    async def read(self, on_piece: Callable[[int], None]) -> bytes:
+        """`on_piece` may refuse each. It is given the bytes that `declared_size` left out, as of a chunked body."""
         connection, pieces, size = self.connection, [], 0
         connection.if_late = _TOO_SLOW
         connection.note_upload(0)
@@ -109,7 +111,7 @@ class HttpRequest:
                 pieces.append(piece := message["body"])
                 size += len(piece)
                 self._check_size(size)
-                on_progress(size)
+                on_piece(0 if "content-length" in self.headers else len(piece))
                 if not message["more_body"]:
                     return b"".join(pieces)
                 connection.note_upload(len(piece))
@@ -151,5 +153,5 @@ class HttpRequest:
         self.has_begun_reply = True
 
     def _check_size(self, size: int) -> None:
-        if size > (most := self.settings.max_message_bytes):
-            raise LimitExceeded(f"the body has {size} bytes or more, past --max-message-bytes ({most})")
+        if size > (most := self.limit[0]):
+            raise LimitExceeded(f"the body has {size} bytes or more, past {self.limit[1]} ({most})")

@@ -46,19 +46,8 @@ class FunctionAsModel:
     def takes(self, name: str) -> bool:
         return name in self._named
 
-    def arguments(
-        self, inputs: dict[str, Array], keywords: dict[str, Any], reader: InputReader
-    ) -> tuple[list[Any], dict[str, Any]]:
-        """Inputs join the keywords, but for the parameters that cannot be one."""
-        kwargs = dict(keywords)
-        for name, array in inputs.items():
-            if name in keywords:
-                raise BadArgument(f"{quoted(name)} is given twice: as an input, and among the request's parameters")
-            try:
-                kwargs[name] = self._adapt(name, array, reader)
-            except ValueProblem as problem:
-                problem.within(name)
-                raise problem.at("inputs") from None
+    def arguments(self, kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """Each is a keyword, but for the parameters that cannot be one."""
         if self._takes_in_order:
             return list(kwargs.values()), {}
         positional = [each for each in self._parameters.positional if each.name not in self._parameters.by_name]
@@ -101,7 +90,7 @@ class FunctionAsModel:
             config={"name": model.name, "platform": model.platform, "input": inputs, "output": outputs}
         )
 
-    def _adapt(self, name: str, array: Array, reader: InputReader) -> Any:
+    def adapt(self, name: str, array: Array, reader: InputReader) -> Any:
         others = self._parameters.more_args if self._takes_in_order else self._parameters.more_kwargs
         converter = self._named[name].converter if name in self._named else others or ANYTHING
         if converter.accepts_anything:

@@ -8,7 +8,6 @@ from typing import Any
 from packcall._errors import BadArgument, LimitExceeded, UnsupportedValue
 from packcall._protocol.source import LARGE_TREE_BYTES
 from packcall._values.decode import Importer
-from packcall._values.elements import Array
 from packcall._values.encode import Exporter
 from packcall._values.problems import ValueProblem, quoted
 from packcall.v1.exchange_pb2 import Timings
@@ -36,51 +35,47 @@ def prepare_infer(catalog: Catalog, most_bytes: int, data: bytes) -> tuple[Reque
 
 
 class Infer(Conversation):
+    _model: FunctionAsModel
+
     def __init__(self, catalog: Catalog, request: SplitRequest, size: int) -> None:
         self.is_large = size > LARGE_TREE_BYTES
         self._catalog = catalog
         self._request = request
         self._header = request.header
-        self._requested = [output.name for output in self._header.outputs]
 
     def read_arguments(self, importer: Importer) -> tuple[list[Any], dict[str, Any]]:
-        header = self._header
-        model = FunctionAsModel(self._catalog, header.model_name, header.model_version)
-        keywords = {name: _value_of(name, each) for name, each in header.parameters.items() if model.takes(name)}
-        _refuse_extensions(item for item in header.parameters.items() if item[0] not in keywords)
+        header, requested = self._header, [output.name for output in self._header.outputs]
+        self._model = model = FunctionAsModel(self._catalog, header.model_name, header.model_version)
+        given = {name: _value_of(name, each) for name, each in header.parameters.items() if model.takes(name)}
+        _refuse_extensions(item for item in header.parameters.items() if item[0] not in given)
         _refuse_extensions(item for part in (*header.inputs, *header.outputs) for item in part.parameters.items())
-        if len(set(self._requested)) < len(self._requested):
+        if len(set(requested)) < len(requested):
             raise BadArgument("an output is requested twice")
-        if self._requested and (declared := model.outputs()) is not None:
-            check_requested(self._requested, declared)
-        reader = InputReader(importer)
-        return model.arguments(self._read_inputs(reader), keywords, reader)
+        if requested and (declared := model.outputs()) is not None:
+            check_requested(requested, declared)
+        self._read_inputs(given, InputReader(importer))
+        return model.arguments(given)
 
     def new_reply(self, exporter: Exporter) -> Response:
-        return Response(self._header.model_name, self._header.id, self._requested, self._datatype_of)
-
-    def _datatype_of(self, output: str) -> str:
-        declared = FunctionAsModel(self._catalog, self._header.model_name, "").describe().outputs
-        return next((each.datatype for each in declared if each.name == output), "")
+        return Response(self._model, self._header)
 
     def seal(self, reply: Response, timings: Timings) -> bytes:
         return reply.data
 
-    def _read_inputs(self, reader: InputReader) -> dict[str, Array]:
+    def _read_inputs(self, given: dict[str, Any], reader: InputReader) -> None:
         request, described = self._request, self._header.inputs
         del self._request  # The message is freed before the function runs.
         if request.raw and len(request.raw) != len(described):
             raise BadArgument(f"{len(request.raw)} raw_input_contents for {len(described)} inputs; send one for each")
-        inputs: dict[str, Array] = {}
         for index, each in enumerate(described):
-            if each.name in inputs:
-                raise BadArgument(f"the input {quoted(each.name)} is given twice")
+            if each.name in given:
+                raise BadArgument(f"{quoted(each.name)} is given twice among the request's inputs and parameters")
             try:
-                inputs[each.name] = reader.read(each, request.raw[index] if request.raw else None, request.typed[index])
+                array = reader.read(each, request.raw[index] if request.raw else None, request.typed[index])
+                given[each.name] = self._model.adapt(each.name, array, reader)
             except ValueProblem as problem:
                 problem.within(each.name)
                 raise problem.at("inputs") from None
-        return inputs
 
 
 def _value_of(name: str, parameter: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from packcall._values.elements import Array
 from packcall._values.problems import ValueProblem, quoted, type_name
 from packcall_server._binding import arrays, trees
 from packcall_server._inference import datatypes, fields, messages
-from packcall_server._inference.function_as_model import VERSION
+from packcall_server._inference.function_as_model import VERSION, FunctionAsModel
 from packcall_server._refs.kept import Kept
 from packcall_server._refs.remote import RemoteValue
 
@@ -29,14 +29,11 @@ class Response:
 
     body_size = 0
 
-    def __init__(
-        self, model_name: str, request_id: str, requested: Sequence[str], datatype_of: Callable[[str], str]
-    ) -> None:
-        """`datatype_of` gives an output's declared datatype, if it has one."""
+    def __init__(self, model: FunctionAsModel, request: Any) -> None:
         self.data = b""
-        self._header = messages.ModelInferResponse(model_name=model_name, model_version=VERSION, id=request_id)
-        self._requested = requested
-        self._datatype_of = datatype_of
+        self._model = model
+        self._header = messages.ModelInferResponse(model_name=model.name, model_version=VERSION, id=request.id)
+        self._requested = [output.name for output in request.outputs]
 
     def add(self, value: Any, root: str) -> None:
         outputs = _by_name(value)
@@ -48,7 +45,8 @@ class Response:
                 if not (datatype := datatypes.name_of(array.dtype)):
                     raise ValueProblem(f"the inference protocol has no datatype for {array.dtype}")
                 if not array.size and isinstance(outputs[name], list | tuple):
-                    datatype = self._datatype_of(name) or datatype
+                    declared = {each.name: each.datatype for each in self._model.describe().outputs}
+                    datatype = declared.get(name) or datatype
                 self._header.outputs.add(name=name, datatype=datatype, shape=array.shape)
                 is_string = dtypes.is_string(dtypes.native(array.dtype))
                 contents = elements.pack_strings(array)[0] if is_string else array
