@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import json
 import math
@@ -78,11 +79,8 @@ def _count_marks(data: bytes) -> int:
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     entries = dict(pairs)
     if len(entries) < len(pairs):
-        seen: set[str] = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise _Refused(f"the key {quoted(key)} twice in one object")
-            seen.add(key)
+        [(key, _)] = collections.Counter(key for key, _ in pairs).most_common(1)
+        raise _Refused(f"the key {quoted(key)} twice in one object")
     return entries
 
 
