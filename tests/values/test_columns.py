@@ -294,6 +294,24 @@ def test_larger_tensors_are_borrowed_and_arrive_apart(inline_bytes):
     assert len({id(tensor.base) for tensor in received}) == len(value)
 
 
+@pytest.mark.skipif(not hasattr(np.dtypes, "StringDType"), reason="needs NumPy 2")
+def test_the_text_of_an_array_is_not_kept_after_it_is_sent():
+    tracemalloc.start()
+    try:
+        for count in range(5000, 5005):
+            encode(np.array(["x" * 200] * count, "T"))
+        assert tracemalloc.get_traced_memory()[0] < 500_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_cycle_through_instances_is_found_at_its_first_turn():
+    box = Box(None)
+    box.side = Checked(box)
+    assert 'Box that contains itself at value["side"]["side"];' in outcome(box, False)
+    assert outcome([box] * 20, True) == outcome([box] * 20, False)
+
+
 def test_a_registered_or_exported_class_is_not_taken_for_its_base(monkeypatch):
     class Owner(Exporter):
         def export_owned(self, value, message):

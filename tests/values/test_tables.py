@@ -295,3 +295,10 @@ def test_an_error_names_the_column_and_the_row(echo):
     frame = pd.DataFrame({"n": [1, 2], "steps": [None, [range(3)]]}, ["ada", "bob"])
     with pytest.raises(packcall.UnsupportedValue, match=r'cannot send range at args\[0\]\["steps"\]\["bob"\];'):
         echo(frame)
+
+
+def test_a_cycle_in_a_cell_is_found_before_it_multiplies(echo):
+    root = {"children": []}
+    root["children"] += [{"parent": root} for _ in range(100)]
+    with pytest.raises(packcall.UnsupportedValue, match=r'dict that contains itself at args\[0\]\["tree"\];'):
+        echo(pd.DataFrame({"tree": [root]}))

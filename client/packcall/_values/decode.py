@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import collections
 import functools
-import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from packcall._values.elements import Array
 from packcall._values.encode import MAX_DEPTH
 from packcall._values.engine import Engine
 from packcall._values.problems import ValueProblem, quoted
-from packcall._values.scalars import SCALAR_KINDS as SCALAR_KINDS
+from packcall._values.scalars import SCALAR_KINDS
 from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 
@@ -69,11 +68,11 @@ class Decoder:
 
     def __init__(self, payload: Payload, parts: Mapping[Span, Filled], importer: Importer = NO_IMPORTS) -> None:
         self.payload = payload
-        self._parts = parts
-        self._importer = importer
+        self.parts = parts
+        self.importer = importer
         self._limits = importer.limits
         self._values_left = self._limits.max_values
-        self._wants_torch = importer.wants_torch
+        self.wants_torch = importer.wants_torch
 
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
         args = self.values(self.payload.values, "args")
@@ -110,20 +109,16 @@ class Decoder:
         return self.value(values[0], root)
 
     def _read(self, message: pb.Value) -> Any:
-        kind = message.WhichOneof("kind")
-        if kind in SCALAR_KINDS:
-            return getattr(message, kind)
-        if kind is None:
-            raise ValueProblem("cannot read a value of no known kind", "it is empty, or the other end is newer")
-        return _READERS[kind](self, getattr(message, kind))
+        content = getattr(message, kind := message.WhichOneof("kind") or _refuse_no_kind())
+        return content if kind in SCALAR_KINDS else _READERS[kind](self, content)
 
     def read_items(self, messages: Sequence[pb.Value]) -> list[Any]:
         items: list[Any] = []
         try:
             # Iterating over protobuf's own container ends in an exception, which is slow.
             for message in messages[:] if len(messages) <= _FEW_VALUES else messages:
-                kind = message.WhichOneof("kind")
-                items.append(getattr(message, kind) if kind in SCALAR_KINDS else self._read(message))
+                content = getattr(message, kind := message.WhichOneof("kind") or _refuse_no_kind())
+                items.append(content if kind in SCALAR_KINDS else _READERS[kind](self, content))
         except ValueProblem as problem:
             problem.within(len(items))
             raise
@@ -140,12 +135,10 @@ class Decoder:
         self.descend(2 * len(message.entries))
         entries = message.entries[:]
         names = [entry.key.text or self._read(entry.key) for entry in entries]
-        values: list[Any] = []
         try:
-            for entry in entries:
-                values.append(self._read(entry.value))
+            values = self.read_items([entry.value for entry in entries])
         except ValueProblem as problem:
-            problem.within(names[len(values)])
+            problem.within(names[problem.steps.pop()])
             raise
         result = keys.make_dict(names, values)
         if message.HasField("metadata"):
@@ -159,100 +152,64 @@ class Decoder:
         return ColumnReader(self).read_container(message)
 
     def _read_extension(self, message: pb.Extension) -> Any:
-        name = message.name
-        if name in well_known.NAMES and name not in extensions.by_name:
-            return self._read_well_known(name, message.value)
-        return self.unpack(name, self._read_inside(message.value))
+        name, wants_torch = message.name, self.wants_torch
+        is_well_known = name in well_known.NAMES and name not in extensions.by_name
+        self.descend(0)
+        self.wants_torch = wants_torch and not is_well_known
+        try:
+            packed = self._read(message.value)
+        except ValueProblem as problem:
+            if is_well_known:
+                problem.steps.clear()  # They lead through our own form of it.
+            raise
+        finally:
+            self.wants_torch = wants_torch
+        self.depth -= 1
+        value = self.unpack(name, packed)
+        return interop.torch_if_able(value) if wants_torch and is_well_known and type(value) is np.ndarray else value
 
     def unpack(self, name: str, value: Any) -> Any:
         if (registration := extensions.by_name.get(name)) is None:
-            is_known = name in well_known.NAMES
-            return well_known.unpack(name, value, self.reserve) if is_known else extensions.Extension(name, value)
+            return well_known.unpack(name, value, self.importer.reserve)
         try:
             return registration.unpack(value)
         except Exception as error:
             raise ValueProblem(f"cannot unpack a {quoted(name)} ({error!r})") from None
 
-    def _read_well_known(self, name: str, message: pb.Value) -> Any:
-        wants_torch, self._wants_torch = self._wants_torch, False
-        try:
-            packed = self._read_inside(message)
-        except ValueProblem as problem:
-            problem.steps.clear()  # They lead through our own form of it.
-            raise
-        finally:
-            self._wants_torch = wants_torch
-        value = self.unpack(name, packed)
-        return self.import_tensor(value) if type(value) is np.ndarray else value
-
-    def _read_inside(self, message: pb.Value) -> Any:
-        self.descend(0)
-        value = self._read(message)
-        self.depth -= 1
-        return value
-
     def _read_tensor(self, message: pb.Tensor) -> Any:
-        sizes, element = message.shape, message.dtype
+        sizes = message.shape
         self.check_rank(len(sizes))
-        shape = tuple(sizes[:])
-        data = self._part(message.segment) if message.HasField("segment") else buffers.copy_of(message.data)
-        plain = _plain_layout(element.code, element.bits, element.lanes, shape)
-        array = (
-            np.ndarray(shape, plain[0], data) if plain and plain[1] == len(data) else self._build(data, shape, element)
-        )
-        return _torch_if_it_can_be(array) if self._wants_torch else array
-
-    def read_vector(self, message: pb.Tensor) -> Array:
-        """A column's numbers, where they lie."""
-        dtype, sizes = dtypes.read_dtype(message.dtype), message.shape
-        if len(sizes) != 1 or not dtypes.is_number(dtype) or dtypes.element_bits(dtype) < 8:
-            raise ValueProblem("a column with a tensor of the wrong rank or dtype", error_class=ProtocolError)
-        data = self._part(message.segment) if message.HasField("segment") else message.data
-        if dtype.kind == "b" or sizes[0] * dtype.itemsize != len(data):
-            return self._build(np.frombuffer(data, np.uint8), (sizes[0],), message.dtype)
-        return np.frombuffer(data, dtype)
-
-    def read_pieces(self, message: pb.Tensor, sizes: Sequence[int]) -> list[Array]:
-        """The bytes of a column's tensors, which have come each into its own memory."""
-        spans = spans_of_pieces(message.segment, sizes)
-        if not (message.HasField("segment") and all(map(self._parts.__contains__, spans))):
-            raise ValueProblem("a column's pieces outside the body", error_class=ProtocolError)
-        return list(map(self._parts.__getitem__, spans))  # type: ignore[arg-type]
-
-    def import_tensor(self, array: Array) -> Any:
-        return _torch_if_it_can_be(array) if self._wants_torch else array
-
-    def reserve(self, size: int) -> None:
-        self._importer.reserve(size)
+        data = self.part(message.segment) if message.HasField("segment") else buffers.copy_of(message.data)
+        array = self.build(data, tuple(sizes[:]), message.dtype)
+        return interop.torch_if_able(array) if self.wants_torch else array
 
     def check_rank(self, rank: int) -> None:
         if rank > self._limits.max_rank:
             raise past_limit(f"a tensor of rank {rank}", "--max-rank", self._limits.max_rank)
 
-    def _build(self, data: Array, shape: Shape, element: pb.DType) -> Array:
-        dtype, count = dtypes.read_dtype(element), math.prod(shape)
-        if not dtypes.can_have_shape(dtype, shape):
-            raise ValueProblem(f"the impossible shape {shape}", error_class=ProtocolError)
-        if not dtypes.is_number(dtype):
-            return self._build_strings(data, shape, dtype, element.code == pb.TYPE_CODE_TEXT)
-        bits = dtypes.element_bits(dtype)
+    def build(self, data: Array, shape: Shape, element: pb.DType) -> Array:
+        """An array on the memory of `data`, if its elements lie there as NumPy has them."""
+        if (layout := _layout(element.code, bits := element.bits, element.lanes, shape)) is None:
+            return self._build_strings(data, shape, element)
+        dtype, count = layout
         if len(data) != (count * bits + 7) // 8:
             raise ValueProblem(f"{len(data)} bytes for {dtype} of shape {shape}", error_class=ProtocolError)
         if bits < 8:
-            self._importer.reserve(count)
+            self.importer.reserve(count)
             packed, data = data, buffers.allocate(count)
             elements.unpack_bits(packed, bits, data)
         elif dtype.kind == "b" and data.max(initial=0) > 1:
             raise ValueProblem("a bool that is neither 0 nor 1", error_class=ProtocolError)
         return np.ndarray(shape, dtype, data)
 
-    def _build_strings(self, data: Array, shape: Shape, dtype: dtypes.DType, is_text: bool) -> Array:
-        count = math.prod(shape)
+    def _build_strings(self, data: Array, shape: Shape, element: pb.DType) -> Array:
+        dtype = dtypes.read_dtype(element)
+        count = _count_elements(dtype, shape)
         if count * 4 > len(data):
             raise ValueProblem(f"{len(data)} bytes that are not {count} strings", error_class=ProtocolError)
         self._count(count)
-        self._importer.reserve(2 * len(data) + count * dtype.itemsize)
-        items = elements.unpack_strings(data.data, count, is_text, dtype)
+        self.importer.reserve(2 * len(data) + count * dtype.itemsize)
+        items = elements.unpack_strings(data.data, count, element.code == pb.TYPE_CODE_TEXT, dtype)
         if dtype.kind in "US" and dtype.itemsize:
             array: Array = np.ndarray(shape, dtype, buffers.allocate(count * dtype.itemsize))
         else:
@@ -261,8 +218,8 @@ class Decoder:
         return array
 
     def _read_text(self, segment: pb.Segment) -> str:
-        part = self._part(segment)
-        self._importer.reserve(len(part))
+        part = self.part(segment)
+        self.importer.reserve(len(part))
         return elements.from_utf8(part.data)
 
     def _read_engine(self, message: pb.Engine) -> Engine:
@@ -271,8 +228,8 @@ class Decoder:
         except ValueError as error:
             raise ValueProblem("cannot read an engine", str(error)) from None
 
-    def _part(self, segment: pb.Segment) -> Any:
-        part = self._parts.get(span_of(segment))
+    def part(self, segment: pb.Segment) -> Any:
+        part = self.parts.get(span_of(segment))
         if part is None:
             raise ValueProblem("a segment outside the body", "only Exchange has bodies", ProtocolError)
         return part
@@ -289,25 +246,24 @@ class Decoder:
         if self._values_left < 0:
             raise past_limit("values", "--max-values", self._limits.max_values)
         if values > self._most_unreserved:
-            self._importer.reserve(values * _OBJECT_BYTES)
+            self.importer.reserve(values * _OBJECT_BYTES)
 
 
 @functools.lru_cache(maxsize=4096)
-def _plain_layout(code: Any, bits: int, lanes: int, shape: Shape) -> tuple[dtypes.DType, int] | None:
-    """A tensor's dtype and length, if any bytes of that length are such a tensor as they stand."""
-    dtype = dtypes.read_dtype(pb.DType(code=code, bits=bits, lanes=lanes))
-    return (dtype, math.prod(shape) * dtype.itemsize) if dtypes.is_plain(dtype) and min(shape, default=1) > 0 else None
+def _layout(code: Any, bits: int, lanes: int, shape: Shape) -> tuple[dtypes.DType, int] | None:
+    """A tensor's dtype and its count of elements, if they are numbers."""
+    dtype = dtypes.number_with(code, bits, lanes)
+    return None if dtype is None else (dtype, _count_elements(dtype, shape))
 
 
-def _torch_if_it_can_be(array: Array) -> Any:
-    tensor = interop.to_torch(array)
-    return array if tensor is None else tensor
+def _count_elements(dtype: dtypes.DType, shape: Shape) -> int:
+    if not dtypes.can_have_shape(dtype, shape):
+        raise ValueProblem(f"the impossible shape {shape}", error_class=ProtocolError)
+    return math.prod(shape)
 
 
-def spans_of_pieces(segment: pb.Segment, sizes: Sequence[int]) -> list[Span]:
-    if sum(sizes) != segment.end - segment.begin:
-        raise ValueProblem("a column whose pieces are not its segment", error_class=ProtocolError)
-    return list(itertools.pairwise(itertools.accumulate(sizes, initial=segment.begin)))
+def _refuse_no_kind() -> NoReturn:
+    raise ValueProblem("cannot read a value of no known kind", "it is empty, or the other end is newer")
 
 
 def past_limit(what: str, flag: str, limit: int) -> ValueProblem:
@@ -320,7 +276,7 @@ _READERS: dict[str, Callable[[Decoder, Any], Any]] = {
     "none": lambda decoder, message: None,
     "complex": lambda decoder, message: complex(message.real, message.imag),
     "text_segment": Decoder._read_text,
-    "binary_segment": lambda decoder, message: decoder._part(message).finish(),
+    "binary_segment": lambda decoder, message: decoder.part(message).finish(),
     "dtype": lambda decoder, message: dtypes.read_dtype(message),
     "engine": Decoder._read_engine,
     "tensor": Decoder._read_tensor,
@@ -328,8 +284,8 @@ _READERS: dict[str, Callable[[Decoder, Any], Any]] = {
     "tuple": lambda decoder, message: tuple(decoder._read_list(message)),
     "dict": Decoder._read_dict,
     "column": Decoder._read_column,
-    "ref": lambda decoder, message: decoder._importer.import_ref(message),
-    "callback": lambda decoder, message: decoder._importer.import_callback(message),
-    "stream": lambda decoder, message: decoder._importer.import_stream(message),
+    "ref": lambda decoder, message: decoder.importer.import_ref(message),
+    "callback": lambda decoder, message: decoder.importer.import_callback(message),
+    "stream": lambda decoder, message: decoder.importer.import_stream(message),
     "extension": Decoder._read_extension,
 }

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ class Names(NamedTuple):
     inference: str = ""
 
 
-_OF_NUMPY = (
+NUMBERS = (
     Names("bool", pb.TYPE_CODE_BOOL, 8, "BOOL", "BOOL"),
     Names("int8", pb.TYPE_CODE_INT, 8, "I8", "INT8"),
     Names("int16", pb.TYPE_CODE_INT, 16, "I16", "INT16"),
@@ -41,8 +42,7 @@ _OF_NUMPY = (
     Names("float64", pb.TYPE_CODE_FLOAT, 64, "F64", "FP64"),
     Names("complex64", pb.TYPE_CODE_COMPLEX, 64, "C64"),
     Names("complex128", pb.TYPE_CODE_COMPLEX, 128),
-)
-_OF_ML_DTYPES = (
+    # The rest are ml_dtypes'.
     Names("bfloat16", pb.TYPE_CODE_BFLOAT, 16, "BF16", "BF16"),
     Names("float8_e3m4", pb.TYPE_CODE_FLOAT8_E3M4, 8),
     Names("float8_e4m3", pb.TYPE_CODE_FLOAT8_E4M3, 8),
@@ -58,14 +58,12 @@ _OF_ML_DTYPES = (
     Names("uint2", pb.TYPE_CODE_UINT, 2),
     Names("uint4", pb.TYPE_CODE_UINT, 4),
 )
-NUMBERS = _OF_NUMPY + _OF_ML_DTYPES
 # NumPy's names, by each format's.
 FROM_SAFETENSORS = {names.safetensors: names.numpy for names in NUMBERS if names.safetensors}
 FROM_INFERENCE = {names.inference: names.numpy for names in NUMBERS if names.inference}
 
-_ML_NAMES = {(names.code, names.bits): names.numpy for names in _OF_ML_DTYPES}
-_BY_CODE: dict[tuple[int, int], DType] = {(names.code, names.bits): np.dtype(names.numpy) for names in _OF_NUMPY}
-_CODES: dict[DType, tuple[Any, int]] = {dtype: key for key, dtype in _BY_CODE.items()}
+_BY_NAME = {names.numpy: names for names in NUMBERS}
+_BY_CODE = {(names.code, names.bits): names for names in NUMBERS}
 
 STRING_CODES = (pb.TYPE_CODE_TEXT, pb.TYPE_CODE_BYTES)
 _MAX_STRING_WIDTH = 1 << 28
@@ -79,15 +77,9 @@ _ADVICE = {
 }
 
 
-@functools.cache
 def load_ml_dtypes() -> Any:
-    """Teach NumPy, and the tables here, bfloat16 and its kin. The import is slow, so it waits until one is met."""
-    import ml_dtypes
-
-    for key, name in _ML_NAMES.items():
-        _BY_CODE[key] = dtype = np.dtype(getattr(ml_dtypes, name))
-        _CODES[dtype] = key
-    return ml_dtypes
+    """Teach NumPy bfloat16 and its kin. The import is slow, so it waits until one is met."""
+    return importlib.import_module("ml_dtypes")
 
 
 def named(name: Any) -> DType:
@@ -100,10 +92,18 @@ def named(name: Any) -> DType:
     return dtype
 
 
-def _code_of(dtype: DType) -> tuple[Any, int] | None:
-    if dtype not in _CODES and dtype.type.__module__ == "ml_dtypes":
-        load_ml_dtypes()
-    return _CODES.get(dtype)
+def _names_of(scalar_class: type) -> Names | None:
+    """None for what is not among the numbers."""
+    return _BY_NAME.get(np.dtype(scalar_class).name) if scalar_class.__module__ in ("numpy", "ml_dtypes") else None
+
+
+names_of: Callable[[type], Names | None] = functools.cache(_names_of)
+
+
+@functools.lru_cache(maxsize=256)
+def number_with(code: Any, bits: int, lanes: int) -> DType | None:
+    """The codes are DLPack's too. None for one that NumPy lacks, such as a vector of lanes."""
+    return named(names.numpy) if lanes <= 1 and (names := _BY_CODE.get((code, bits))) else None
 
 
 def is_string(dtype: DType) -> bool:
@@ -111,19 +111,22 @@ def is_string(dtype: DType) -> bool:
 
 
 def is_number(dtype: DType) -> bool:
-    return dtype in _CODES or _code_of(dtype) is not None
+    return dtype.isnative and names_of(dtype.type) is not None
+
+
+def is_foreign(dtype: DType) -> bool:
+    """Whether it is not NumPy's own, so that other libraries do not know it."""
+    return dtype.type.__module__ != "numpy"
+
+
+def element_bits(dtype: DType) -> int:
+    """How many bits one element takes on the wire, or 0 if it is no number."""
+    return names.bits if dtype.isnative and (names := names_of(dtype.type)) else 0
 
 
 def is_plain(dtype: DType) -> bool:
     """Whether its elements are the same bytes in memory and on the wire, and any bytes are elements."""
-    return is_number(dtype) and element_bits(dtype) >= 8 and dtype.kind != "b"
-
-
-def element_bits(dtype: DType) -> int:
-    """How many bits one number of this dtype takes on the wire."""
-    code = _CODES.get(dtype) or _code_of(dtype)
-    assert code is not None, dtype
-    return code[1]
+    return element_bits(dtype) >= 8 and dtype.kind != "b"
 
 
 def can_have_shape(dtype: DType, shape: Sequence[int]) -> bool:
@@ -136,11 +139,10 @@ def native(dtype: DType) -> DType:
 
 
 def write_dtype(dtype: DType, message: pb.DType) -> None:
-    known = _code_of(dtype)
-    if known is not None:
-        message.code, message.bits = known
-    elif not dtype.isnative:
+    if not dtype.isnative:
         raise ValueProblem(f"cannot send the byte order of dtype {dtype}", "use dtype.newbyteorder('=')")
+    if names := names_of(dtype.type):
+        message.code, message.bits = names.code, names.bits
     elif dtype.kind in "US":
         message.code = pb.TYPE_CODE_TEXT if dtype.kind == "U" else pb.TYPE_CODE_BYTES
         message.storage = pb.STRING_STORAGE_FIXED
@@ -157,14 +159,10 @@ def write_dtype(dtype: DType, message: pb.DType) -> None:
 
 def read_dtype(message: pb.DType) -> DType:
     code = message.code
+    if (number := number_with(code, message.bits, message.lanes)) is not None:
+        return number
     if message.lanes > 1:
         raise ValueProblem(f"cannot read a dtype of {message.lanes} lanes", "make the lanes a last dimension")
-    known = _BY_CODE.get((code, message.bits))
-    if known is not None:
-        return known
-    if (code, message.bits) in _ML_NAMES:
-        load_ml_dtypes()
-        return _BY_CODE[code, message.bits]
     if not (code or message.bits):
         raise ValueProblem("cannot read a dtype that is empty or missing", "give its code and bits")
     if code not in STRING_CODES:

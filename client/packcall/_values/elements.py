@@ -40,24 +40,26 @@ def from_utf8(data: bytes | memoryview) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def plain_header(dtype: DType, shape: tuple[int, ...]) -> bytes | None:
-    """A Tensor's dtype and shape, if its bytes travel as they are. Parsing this is quicker than setting its fields."""
-    if not dtypes.is_plain(dtype):
+def plain_header(scalar_class: type, shape: tuple[int, ...]) -> bytes | None:
+    """A Tensor's dtype and shape, if its elements need no `pack`. Parsing this is quicker than setting its fields.
+
+    It takes no dtype, since a StringDType in the cache would keep all of its array's text.
+    """
+    names = dtypes.names_of(scalar_class)
+    if names is None or not dtypes.is_plain(dtypes.named(names.numpy)):
         return None
-    tensor = pb.Tensor(shape=shape)
-    dtypes.write_dtype(dtype, tensor.dtype)
-    return tensor.SerializeToString()
+    return pb.Tensor(dtype=pb.DType(code=names.code, bits=names.bits), shape=shape).SerializeToString()
 
 
-def pack(array: Array, tensor: pb.Tensor) -> Array | bytes:
-    """Write any other array's dtype and shape, and return its elements. They may still be big-endian."""
+def pack(array: Array, tensor: pb.Tensor) -> Array:
+    """Write the dtype and shape of an array of strings, bools or numbers under eight bits. Returns its elements."""
     dtype = dtypes.native(array.dtype)
     dtypes.write_dtype(dtype, tensor.dtype)
     tensor.shape.extend(array.shape)
     if not dtypes.is_number(dtype):
         data, is_text = pack_strings(array)
         tensor.dtype.code = pb.TYPE_CODE_TEXT if is_text else pb.TYPE_CODE_BYTES
-        return data
+        return as_bytes(data)
     if (bits := dtypes.element_bits(dtype)) < 8:
         return pack_bits(array, bits)
     if dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:
@@ -66,7 +68,7 @@ def pack(array: Array, tensor: pb.Tensor) -> Array | bytes:
 
 
 def as_bytes(elements: Array | bytes) -> Array:
-    """What `pack` gives, as it is on the wire. This copies only an array that is out of order."""
+    """A part of a body, as it is on the wire. This copies only an array that is out of order."""
     if isinstance(elements, bytes):
         return np.frombuffer(elements, np.uint8)
     return np.ascontiguousarray(elements, dtypes.native(elements.dtype)).reshape(-1).view(np.uint8)

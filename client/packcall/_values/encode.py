@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import functools
 import operator
 import sys
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -16,7 +17,7 @@ from packcall._values.columns.writer import FEWEST, ColumnWriter
 from packcall._values.elements import Array
 from packcall._values.engine import Engine
 from packcall._values.keys import can_be_key
-from packcall._values.problems import Cycle, ValueProblem, type_name
+from packcall._values.problems import ValueProblem, contains_itself, type_name
 from packcall._values.scalars import write_scalars
 from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
@@ -86,7 +87,8 @@ class Encoder:
         self._exporter = exporter
         self._inline_left = inline_bytes
         self._writes_columns = columns
-        self._open: list[object] = []
+        # The containers that are being written, outermost first, by their ids.
+        self._open: dict[int, object] = {}
         self._host_copies: dict[Hashable, tuple[Any, Array]] = {}
 
     def add_arguments(self, args: Iterable[Any], kwargs: Mapping[str, Any]) -> None:
@@ -110,7 +112,8 @@ class Encoder:
             write = Encoder._write_call if is_call else _WRITERS.get(type(value), Encoder._write_other)
             write(self, value, values.add())
         except BaseException as error:
-            del values[count:], self.parts[part_count:], self._open[:]
+            del values[count:], self.parts[part_count:]
+            self._open.clear()
             self.body_size = body_size
             if isinstance(error, ValueProblem):
                 raise error.at(root) from None
@@ -129,6 +132,11 @@ class Encoder:
 
     def _write(self, value: Any, message: pb.Value) -> None:
         _WRITERS.get(type(value), Encoder._write_other)(self, value, message)
+
+    def _write_within(self, outers: dict[int, object], value: Any, message: pb.Value) -> None:
+        """Write a value that is inside another Encoder's containers."""
+        self._open = outers
+        self._write(value, message)
 
     def _write_none(self, value: None, message: pb.Value) -> None:
         message.none.SetInParent()
@@ -177,21 +185,14 @@ class Encoder:
             self.write_tensor(array, message.tensor)
 
     def write_tensor(self, array: Array, tensor: pb.Tensor) -> None:
-        if (header := elements.plain_header(array.dtype, array.shape)) is not None:
+        if header := elements.plain_header(array.dtype.type, array.shape):  # type: ignore[arg-type]
             tensor.MergeFromString(header)
-            if self._fits_inline(array.nbytes):
-                tensor.data = array.tobytes()
-            else:
-                self._set_aside(array, array.nbytes, tensor.segment)
-            return
-        part = elements.pack(array, tensor)
-        size = len(part) if isinstance(part, bytes) else part.nbytes
-        if not self._fits_inline(size):
-            self._set_aside(part, size, tensor.segment)
-        elif isinstance(part, bytes):
-            tensor.data = part
         else:
-            tensor.data = (part if part.dtype.isnative else part.astype(dtypes.native(part.dtype))).tobytes()
+            array = elements.pack(array, tensor)
+        if self._fits_inline(array.nbytes):
+            tensor.data = (array if array.dtype.isnative else elements.as_bytes(array)).tobytes()
+        else:
+            self._set_aside(array, array.nbytes, tensor.segment)
 
     def write_pieces(self, arrays: Sequence[Array], size: int, tensor: pb.Tensor) -> None:
         """The elements of plain arrays of one dtype, end to end in the body, as one tensor."""
@@ -200,37 +201,27 @@ class Encoder:
         self._set_aside(arrays[0], size, tensor.segment)
         self.parts += arrays[1:]
 
-    def _write_list(self, value: list[Any], message: pb.Value) -> None:
-        if not (self._writes_columns and len(value) >= FEWEST and self._write_column(value, message)):
-            self._write_sequence(value, message.list)
-
-    def _write_tuple(self, value: tuple[Any, ...], message: pb.Value) -> None:
-        if not (self._writes_columns and len(value) >= FEWEST and self._write_column(value, message)):
-            self._write_sequence(value, message.tuple)
-
     def _write_call(self, args: tuple[Any, ...], message: pb.Value) -> None:
         if not (args and write_scalars(args, message.tuple.items)):
-            self._write_sequence(args, message.tuple)
+            self._write_sequence(args, message, may_be_column=False)
 
-    def _write_sequence(self, value: Sequence[Any], message: pb.Sequence) -> None:
+    def _write_sequence(self, value: Sequence[Any], message: pb.Value, may_be_column: bool = True) -> None:
+        if may_be_column and len(value) >= FEWEST and self._write_column(value, message):
+            return
         self.enter(value)
-        message.SetInParent()
-        self.write_items(value, message.items)
-        self._open.pop()
+        sequence = message.list if isinstance(value, list) else message.tuple
+        sequence.SetInParent()
+        self.write_items(value, sequence.items)
+        self._open.popitem()
 
     def _write_column(self, value: Any, message: pb.Value) -> bool:
-        depth = len(self._open)
+        outers = self._open.copy()
         try:
-            return ColumnWriter(self).write_container(value, message.column)
+            return self._writes_columns and ColumnWriter(self).write_container(value, message.column)
         except ValueProblem:
             # An item at a time, it fails with the path of its first fault.
-            del self._open[depth:]
             self._exporter.forget_streams()
-            self._writes_columns = False
-            try:
-                self._write(value, pb.Value())
-            finally:
-                self._writes_columns = True
+            Encoder(Payload(), self._exporter)._write_within(outers, value, pb.Value())
             raise
 
     def write_items(self, items: Iterable[Any], messages: Any) -> None:
@@ -243,40 +234,15 @@ class Encoder:
             problem.within(len(messages) - 1)
             raise
 
-    def _write_dict(self, value: Mapping[Any, Any], message: pb.Value) -> None:
-        if not (self._writes_columns and len(value) >= FEWEST and self._write_column(value, message)):
-            self._write_entries(value, value.items(), message.dict)
-
-    def _write_metadata(self, state_dict: Any, message: pb.Value) -> None:
-        """All inline, since a peer that skips it would miss its segments."""
-        encoder = Encoder(Payload(), inline_bytes=sys.maxsize)
-        encoder._open = [*self._open, state_dict]
-        encoder._write(state_dict._metadata, message)
-
-    def _write_fields(self, value: fields.Fields, message: pb.Value, owner: object = None) -> None:
-        self._write_entries(value if owner is None else owner, value.items(), message.dict)
-        message.dict.from_instance = True
-        message.dict.unset.extend(value.unset)
-
-    def _write_instance(self, value: Any, message: pb.Value) -> None:
-        plain = self._plain_form(value)
-        if type(plain) is fields.Fields:
-            self._write_fields(plain, message, value)
-        elif type(plain) is dict:
-            self._write_entries(value, plain.items(), message.dict)
-        else:
-            self.enter(value)
-            self._write(plain, message)
-            self._open.pop()
-
-    def _plain_form(self, value: Any) -> Any:
-        return fields.plain_form(value, self._exporter.sends_arguments)
-
-    def _write_entries(self, owner: object, entries: Iterable[tuple[Any, Any]], message: pb.Dict) -> None:
-        self.enter(owner)
-        message.SetInParent()
-        add, writer_for, other = message.entries.add, _WRITERS.get, Encoder._write_other
-        for key, item in entries:
+    def _write_dict(self, value: Mapping[Any, Any], message: pb.Value, owner: object = None) -> None:
+        """`owner` is the instance that it stands for."""
+        if owner is None and len(value) >= FEWEST and self._write_column(value, message):
+            return
+        self.enter(value if owner is None else owner)
+        written = message.dict
+        written.SetInParent()
+        add, writer_for, other = written.entries.add, _WRITERS.get, Encoder._write_other
+        for key, item in value.items():
             entry = add()
             try:
                 writer_for(type(key), other)(self, key, entry.key)
@@ -286,19 +252,22 @@ class Encoder:
             except ValueProblem as problem:
                 problem.within(key)
                 raise
-        self._open.pop()
+        if type(value) is fields.Fields:
+            written.from_instance = True
+            written.unset.extend(value.unset)
+        elif type(value) is not dict and _has_metadata(value):
+            # All inline, since a peer that skips it would miss its segments.
+            encoder = Encoder(Payload(), inline_bytes=sys.maxsize)
+            encoder._write_within(self._open, vars(value)["_metadata"], written.metadata)
+        self._open.popitem()
 
     def _write_extension(self, value: extensions.Extension, message: pb.Value, owner: object = None) -> None:
         self.enter(value if owner is None else owner)
         if not isinstance(value.name, str):
             raise ValueProblem(f"cannot send an Extension whose name is {type_name(value.name)}", "name it with a str")
         message.extension.name = elements.utf8(value.name).decode()
-        try:
-            self._write(value.value, message.extension.value)
-        except Cycle as cycle:
-            cycle.surplus -= 1  # A level of nesting, though no step of a path.
-            raise
-        self._open.pop()
+        self._write(value.value, message.extension.value)
+        self._open.popitem()
 
     def _write_well_known(self, name: str, value: Any, message: pb.Value) -> None:
         packed = extensions.Extension(name, well_known.pack(name, value))
@@ -319,51 +288,54 @@ class Encoder:
             self._write_array(self._on_host(value), message)
         elif name := well_known.name_for(value):
             self._write_well_known(name, value, message)
-        elif isinstance(value, np.generic) and not isinstance(value, (str, bytes)):
-            dtypes.write_dtype(value.dtype, pb.DType())  # Refuses what .item() would damage, such as a datetime64.
-            self._write(value.item(), message)
         elif (dtype := interop.as_dtype(value)) is not None:
             message.dtype.SetInParent()
             dtypes.write_dtype(dtype, message.dtype)
-        elif base := next((base for base in _AS_BASE if isinstance(value, base)), None):
-            _WRITERS[base](self, _AS_BASE[base](value), message)
-        elif isinstance(value, enum.Enum):
-            self._write(value.value, message)
+        elif isinstance(value, (list, tuple)):
+            self._write_sequence(value, message)
         elif isinstance(value, Mapping):
             self._write_dict(value, message)
-            if _has_metadata(value):
-                self._write_metadata(value, message.dict.metadata)
+        elif convert := self._plain_converter_for(value):
+            self._write_in_place_of(value, convert(value), message)
         elif interop.is_tensor(value):
             self._write_array(interop.to_numpy(value), message)
-        elif fields.has_plain_form(value):
-            self._write_instance(value, message)
         elif not self._export(value, message):
             name = type_name(value)
             general = "convert it to plain values, or teach both ends its type with packcall.register_type"
             advice = "send what its read() returns" if hasattr(value, "readline") else _ADVICE.get(name, general)
             raise ValueProblem(f"cannot send {name}", advice)
 
-    def small_type_of(self, value: Any) -> str | None:
-        """The name of the small well-known type that `_write_other` would write each instance of its class as."""
-        name = None if type(value) in _WRITERS else well_known.name_for(value)
-        is_taken = name not in well_known.SMALL or self._exporter.may_own(value) or extensions.registration_for(value)
-        return None if is_taken else name
+    def _write_in_place_of(self, value: Any, plain: Any, message: pb.Value) -> None:
+        """A cycle may lead back to `value`, where `plain` would be made anew."""
+        if type(plain) in (dict, fields.Fields):
+            self._write_dict(plain, message, value)
+        elif type(plain) in _WRITERS:
+            self._write(plain, message)
+        else:
+            self.enter(value)
+            self._write(plain, message)
+            self.leave()
 
     def converter_for(self, value: Any) -> Callable[[Any], Any] | None:
-        """What makes of each instance of its class the plain value that `_write_other` would write, if any does."""
-        if type(value) in _WRITERS or self._exporter.may_own(value):
+        """What makes of each instance of its class the value that a column may hold for it, if any does."""
+        if type(value) in _WRITERS or self._exporter.may_own(value) or extensions.registration_for(value):
             return None
-        if extensions.registration_for(value) or well_known.name_for(value):
-            return None
-        if isinstance(value, np.generic) and not isinstance(value, (str, bytes)):
-            return type(value.item()) if dtypes.is_number(value.dtype) else None
-        if base := next((base for base in _AS_BASE if isinstance(value, base)), None):
-            return base if base in (list, tuple) else _AS_BASE[base]
-        if isinstance(value, enum.Enum):
-            return operator.attrgetter("value")
+        if name := well_known.name_for(value):
+            return functools.partial(well_known.pack, name) if name in well_known.SMALL else None
         if isinstance(value, Mapping):
             return _as_dict if type(value) in _STANDARD_DICTS else None
-        return self._plain_form if fields.has_plain_form(value) and not interop.is_tensor(value) else None
+        return self._plain_converter_for(value)
+
+    def _plain_converter_for(self, value: Any) -> Callable[[Any], Any] | None:
+        if isinstance(value, np.generic) and not isinstance(value, (str, bytes)):
+            dtypes.write_dtype(value.dtype, pb.DType())  # Refuses what would be damaged, such as a longdouble.
+            return type(value.item())
+        for base in type(value).__mro__:
+            if base in _AS_BASE:
+                return _AS_BASE[base]
+        if fields.has_plain_form(value) and not interop.is_tensor(value):
+            return functools.partial(fields.plain_form, is_argument=self._exporter.sends_arguments)
+        return None
 
     def _export(self, value: Any, message: pb.Value) -> bool:
         if callable(value):
@@ -383,14 +355,14 @@ class Encoder:
         return self._host_copies[place][1]
 
     def enter(self, container: object) -> None:
+        if (identity := id(container)) in self._open:
+            raise contains_itself(container)
         if len(self._open) >= MAX_DEPTH:
-            if any(container is outer for outer in self._open):
-                raise Cycle(container, self._open)
             raise ValueProblem(f"cannot send {type_name(container)} nested over {MAX_DEPTH} deep", "flatten it")
-        self._open.append(container)
+        self._open[identity] = container
 
     def leave(self) -> None:
-        self._open.pop()
+        self._open.popitem()
 
     def _fits_inline(self, size: int) -> bool:
         if size > self._inline_left and size > _ALWAYS_INLINE:
@@ -428,10 +400,10 @@ _WRITERS: dict[type, Callable[[Encoder, Any, pb.Value], None]] = {
     complex: Encoder._write_complex,
     str: Encoder._write_str,
     bytes: Encoder._write_bytes,
-    list: Encoder._write_list,
-    tuple: Encoder._write_tuple,
+    list: Encoder._write_sequence,
+    tuple: Encoder._write_sequence,
     dict: Encoder._write_dict,
-    fields.Fields: Encoder._write_fields,
+    fields.Fields: Encoder._write_dict,
     np.ndarray: Encoder._write_array,
     Engine: Encoder._write_engine,
     extensions.Extension: Encoder._write_extension,
@@ -444,6 +416,7 @@ _AS_BASE: dict[type, Callable[[Any], Any]] = {
     complex: complex,
     str: str.__str__,
     bytes: lambda value: bytes(memoryview(value)),
-    list: lambda value: value,
-    tuple: lambda value: value,
+    list: list,
+    tuple: tuple,
+    enum.Enum: operator.attrgetter("value"),
 }

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from packcall._values.dtypes import DType, element_bits, is_number, named
+from packcall._values.dtypes import DType, element_bits, is_foreign, named
 from packcall._values.elements import Array
 from packcall._values.engine import CPU, Engine
 from packcall._values.losses import loss_as_array
@@ -89,12 +89,17 @@ def to_torch(array: Array) -> Any:
     import torch
 
     array, dtype = writable_if_private(array), array.dtype
-    target = getattr(torch, dtype.name, None) if is_number(dtype) and element_bits(dtype) >= 8 else None
+    target = getattr(torch, dtype.name, None) if element_bits(dtype) >= 8 else None
     if target is None or not array.flags.writeable or any(stride < 0 for stride in array.strides):
         return None
-    if dtype.type.__module__ == "numpy":
+    if not is_foreign(dtype):
         return torch.from_numpy(array)
     return torch.from_numpy(array.view(f"int{dtype.itemsize * 8}")).view(target)
+
+
+def torch_if_able(array: Array) -> Any:
+    tensor = to_torch(array)
+    return array if tensor is None else tensor
 
 
 def _from_torch(tensor: Any) -> Array:
@@ -110,7 +115,7 @@ def _from_torch(tensor: Any) -> Array:
 def _as_foreign_dtype(torch_dtype: Any) -> DType | None:
     """ml_dtypes' own for it, which torch does not know of; or None if NumPy has one."""
     dtype = as_dtype(torch_dtype)
-    return None if dtype is None or dtype.type.__module__ == "numpy" else dtype
+    return dtype if dtype is not None and is_foreign(dtype) else None
 
 
 class _OnHost:

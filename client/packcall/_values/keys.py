@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Sequence
-from itertools import filterfalse
 from typing import Any
 
 from packcall._errors import LimitExceeded, ProtocolError
@@ -35,20 +34,11 @@ def make_dict(keys: list[Any], values: list[Any], may_collide: bool = True) -> d
             check_spread(keys)
         if len(made := dict(zip(keys, values, strict=True))) == len(keys):
             return made
-    except TypeError:
-        culprit = next(filterfalse(_is_hashable, keys), None)
-        raise ValueProblem(f"cannot use {type(culprit).__name__} as a key", "use a str or a number") from None
+    except TypeError as error:
+        raise ValueProblem(f"cannot use a key ({error})", "use a str or a number") from None
     # A dict keeps its keys' order, so the first to be out of step is the first repeat.
     repeat = next((key for key, kept in zip(keys, made, strict=False) if key is not kept), keys[len(made)])
     raise ValueProblem("a repeated key", error_class=ProtocolError).within(repeat)
-
-
-def _is_hashable(key: object) -> bool:
-    try:
-        hash(key)
-    except TypeError:
-        return False
-    return True
 
 
 def check_spread(keys: Sequence[Any]) -> None:

@@ -12,9 +12,10 @@ from google.protobuf.message import DecodeError
 
 from packcall._errors import BadArgument, LimitExceeded, NotFound
 from packcall._values import buffers
-from packcall._values.decode import SCALAR_KINDS, Decoder, Filled, Importer, Span, span_of
+from packcall._values.decode import Decoder, Filled, Importer, Span, span_of
 from packcall._values.elements import Array
 from packcall._values.problems import quoted, type_name
+from packcall._values.scalars import SCALAR_KINDS
 from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 

@@ -31,19 +31,8 @@ class ValueProblem(Exception):
         return self.error_class(self.describe(root))
 
 
-class Cycle(ValueProblem):
-    """Found only at the depth limit, which spares sound values the search. Its path is cut back to the first turn."""
-
-    def __init__(self, container: object, outers: list[object]) -> None:
-        identities = [id(outer) for outer in (*outers, container)]
-        first_repeat = next(depth for depth, identity in enumerate(identities) if identity in identities[:depth])
-        repeated = (*outers, container)[first_repeat]
-        super().__init__(f"cannot send {type_name(repeated)} that contains itself", "break the cycle")
-        self.surplus = len(outers) - first_repeat
-
-    def within(self, step: object) -> ValueProblem:
-        self.surplus -= 1
-        return super().within(step) if self.surplus < 0 else self
+def contains_itself(container: object) -> ValueProblem:
+    return ValueProblem(f"cannot send {type_name(container)} that contains itself", "break the cycle")
 
 
 def type_name(value: object) -> str:

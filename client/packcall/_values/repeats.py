@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -23,18 +22,11 @@ def find(parts: Sequence[Array | bytes]) -> dict[int, int]:
         index: part for index, part in enumerate(parts) if not isinstance(part, bytes) and part.nbytes >= _SMALLEST
     }
     # Asking for an address is slow, so it is left out where NumPy's bases show that nothing is shared.
-    owners = {index: _owner_of(array) for index, array in arrays.items()}
-    if len({id(owner) for owner in owners.values() if owner is not None}) == len(arrays):
+    if len({id(owner) for owner in map(_owner_of, arrays.values()) if owner is not None}) == len(arrays):
         return {}
-    counts = collections.Counter(map(id, owners.values()))
-    with_views = {arrays[index].nbytes for index, owner in owners.items() if owner is None or counts[id(owner)] > 1}
-    sizes = collections.Counter(array.nbytes for array in arrays.values())
     firsts: dict[Hashable, int] = {}
     found: dict[int, int] = {}
     for index, array in arrays.items():
-        size = array.nbytes
-        if size not in with_views or sizes[size] < 2:
-            continue
         first = firsts.setdefault(place(array), index)
         if first != index and len(found) < MOST:
             found[index] = first

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
 from packcall._values import well_known
-from packcall._values.decode import Span, ValueLimits, past_limit, span_of, spans_of_pieces
+from packcall._values.columns.reader import spans_of_pieces
+from packcall._values.decode import Span, ValueLimits, past_limit, span_of
 from packcall._values.problems import ValueProblem
 from packcall._values.scalars import SCALAR_KINDS
 from packcall.v1 import value_pb2 as pb

@@ -8,19 +8,22 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import accumulate, pairwise, repeat
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from packcall._errors import LimitExceeded, ProtocolError
-from packcall._values import buffers, dtypes, elements, fields, keys, well_known
+from packcall._values import buffers, dtypes, elements, fields, interop, keys, well_known
 from packcall._values.columns import LONG_TEXT
 from packcall._values.elements import Array
 from packcall._values.problems import ValueProblem
 from packcall.v1 import value_pb2 as pb
+
+if TYPE_CHECKING:
+    from packcall._values.decode import Decoder, Span
 
 Items = list[Any]
 # From an inner column's number and an index in it: the step inside the outer item, if any, and that item's index.
@@ -29,24 +32,10 @@ Locate = Callable[[int, int], list[Any]]
 _BYTES_BESIDE_A_TENSOR = 512
 
 
-class ValueReader(Protocol):
-    """What a column needs of the Decoder."""
-
-    depth: int
-
-    def read_items(self, messages: Sequence[pb.Value]) -> Items: ...
-    def read_vector(self, tensor: pb.Tensor) -> Array: ...
-    def read_pieces(self, tensor: pb.Tensor, sizes: Sequence[int]) -> list[Array]: ...
-    def check_rank(self, rank: int) -> None: ...
-    def import_tensor(self, array: Array) -> Any: ...
-    def unpack(self, name: str, value: Any) -> Any: ...
-    def reserve(self, size: int) -> None: ...
-    def descend(self, values: int) -> None: ...
-
-
 class ColumnReader:
-    def __init__(self, decoder: ValueReader) -> None:
+    def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
+        self._reserve = decoder.importer.reserve
 
     def read_container(self, column: pb.Column) -> Any:
         _require(column.kind in _CONTAINERS, "is a value, but no list, tuple or dict")
@@ -81,6 +70,13 @@ class ColumnReader:
         finally:
             problems.clear()  # Their tracebacks hold this frame.
 
+    def _read_inside(self, columns: Sequence[pb.Column], count: int, values: int, locate: Locate) -> list[Items]:
+        """The columns of a container, each of `count` items. `values` is what they count as against the limit."""
+        self._decoder.descend(values)
+        results = self._read_each([partial(self._read, column, count) for column in columns], locate)
+        self._decoder.depth -= 1
+        return results
+
     def _read_values(self, column: pb.Column, count: int) -> Items:
         _require(len(column.values) == count, "has the wrong count of values")
         return self._decoder.read_items(column.values)
@@ -109,7 +105,7 @@ class ColumnReader:
         return items.tolist()
 
     def _numbers(self, column: pb.Column, count: int) -> Array:
-        numbers = self._decoder.read_vector(column.data)
+        numbers = self._vector(column.data)
         _require(numbers.dtype.kind in "biu" or numbers.dtype == np.float64, f"has numbers of {numbers.dtype}")
         _require(len(numbers) == count, "has the wrong count of numbers")
         return numbers
@@ -118,23 +114,23 @@ class ColumnReader:
         data = self._bytes(column.data)
         _require(len(data) - np.count_nonzero(data) == count - 1, "has the wrong count of texts")
         if len(data) < LONG_TEXT * count:
-            self._decoder.reserve(len(data) * 6)
+            self._reserve(len(data) * 6)
             return elements.from_utf8(data.data).split("\0")
-        self._decoder.reserve(len(data) * 2)
+        self._reserve(len(data) * 2)
         joined, edges = data.data, [-1, *np.flatnonzero(data == 0).tolist(), len(data)]
         return [elements.from_utf8(joined[before + 1 : end]) for before, end in pairwise(edges)]
 
     def _read_binaries(self, column: pb.Column, count: int) -> Items:
         data, edges = self._bytes(column.data), _edges(self._lengths(column, count))
         _require(edges[-1] == len(data), "has the wrong count of bytes")
-        self._decoder.reserve(2 * len(data))
-        joined = data.tobytes()
-        return [joined[begin:end] for begin, end in pairwise(edges)]
+        self._reserve(2 * len(data))
+        return _cut(data.tobytes(), edges)
 
     def _read_tensors(self, column: pb.Column, count: int) -> Items:
         dtype, rank = dtypes.read_dtype(column.data.dtype), max(sum(column.lengths.shape), 0) // max(count, 1)
+        _require(dtypes.is_number(dtype), f"has tensors of {dtype}")
         self._decoder.check_rank(rank)
-        self._decoder.reserve(count * (_BYTES_BESIDE_A_TENSOR + 64 * rank))
+        self._reserve(count * (_BYTES_BESIDE_A_TENSOR + 64 * rank))
         dimensions = iter(self._lengths(column, count * rank))
         shapes = list(zip(*[dimensions] * rank, strict=True)) if rank else [()] * count
         sizes = [math.prod(shape) * dtype.itemsize for shape in shapes]
@@ -142,47 +138,37 @@ class ColumnReader:
         if column.pieces:
             _require(column.pieces[:] == sizes and dtypes.is_plain(dtype), "has the wrong pieces")
             _require(column.data.shape[:] == [sum(sizes) // dtype.itemsize], "has the wrong count of elements")
-            pieces = self._decoder.read_pieces(column.data, sizes)
+            pieces: Items = list(map(self._decoder.parts.get, spans_of_pieces(column.data.segment, sizes)))
+            _require(set(map(type, pieces)) == {np.ndarray}, "has pieces outside the body")
         else:
-            joined = self._decoder.read_vector(column.data).view(np.uint8).data
+            joined = self._vector(column.data).view(np.uint8).data
             _require(sum(sizes) == len(joined), "has the wrong count of elements")
-            self._decoder.reserve(len(joined))
+            self._reserve(len(joined))
             # Each has memory of its own, so that to keep one is not to keep all.
             pieces = [buffers.copy_of(joined[begin:end]) for begin, end in pairwise(_edges(sizes))]
-        import_tensor = self._decoder.import_tensor
-        return [import_tensor(np.ndarray(shape, dtype, piece)) for shape, piece in zip(shapes, pieces, strict=True)]
+        arrays: Iterable[Any] = map(np.ndarray, shapes, repeat(dtype), pieces)
+        return list(map(interop.torch_if_able, arrays) if self._decoder.wants_torch else arrays)
 
     def _read_sequences(self, column: pb.Column, count: int) -> Items:
         inner, are_lists = column.columns[:], column.kind == pb.COLUMN_KIND_LISTS
         if not column.HasField("lengths"):
-            self._decoder.descend(count * len(inner))
-            reads = [partial(self._read, each, count) for each in inner]
-            places = self._read_each(reads, lambda place, index: [place, index])
-            self._decoder.depth -= 1
+            places = self._read_inside(inner, count, count * len(inner), lambda place, index: [place, index])
             rows = zip(*places, strict=True) if places else repeat((), count)
             return list(map(list, rows) if are_lists else rows)
         _require(len(inner) == 1, "has lengths, but not one column")
         edges = _edges(self._lengths(column, count))
-        self._decoder.descend(edges[-1])
-        [flat] = self._read_each([partial(self._read, inner[0], edges[-1])], lambda _, index: _unflatten(edges, index))
-        self._decoder.depth -= 1
-        joined = flat if are_lists else tuple(flat)
-        return [joined] if count == 1 else [joined[begin:end] for begin, end in pairwise(edges)]
+        [flat] = self._read_inside(inner, edges[-1], edges[-1], lambda _, index: _unflatten(edges, index))
+        return _cut(flat if are_lists else tuple(flat), edges)
 
     def _read_dicts(self, column: pb.Column, count: int) -> Items:
         dicts = (self._read_entries if column.HasField("lengths") else self._read_records)(column, count)
-        self._decoder.depth -= 1
         return list(map(fields.marked, dicts, repeat(tuple(column.unset)))) if column.from_instance else dicts
 
     def _read_records(self, column: pb.Column, count: int) -> Items:
         names, inner = column.keys[:], column.columns[:]
-        _require(len(names) == len(inner), "has not one column for each key")
-        self._decoder.descend(2 * count * len(names))
-        blank = dict.fromkeys(names)
-        _require(len(blank) == len(names), "has a repeated key")
-        reads = [partial(self._read, each, count) for each in inner]
-        columns = self._read_each(reads, lambda place, index: [names[place], index])
-        records = list(map(dict.copy, repeat(blank, count)))
+        _require(len(set(names)) == len(names) == len(inner), "has a repeated key, or not one column for each")
+        columns = self._read_inside(inner, count, 2 * count * len(names), lambda place, index: [names[place], index])
+        records = list(map(dict.copy, repeat(dict.fromkeys(names), count)))
         for name, values in zip(names, columns, strict=True):
             for record, value in zip(records, values, strict=True):
                 record[name] = value
@@ -191,52 +177,57 @@ class ColumnReader:
     def _read_entries(self, column: pb.Column, count: int) -> Items:
         inner, edges = column.columns[:], _edges(self._lengths(column, count))
         _require(len(inner) == 2, "has lengths, but not two columns")
-        self._decoder.descend(2 * edges[-1])
-        read_keys, read_values = (partial(self._read, each, edges[-1]) for each in inner)
-        [names] = self._read_each([read_keys], lambda _, index: _unflatten(edges, index)[-1:])
-        [values] = self._read_each(
-            [read_values], lambda _, index: [*names[index : index + 1], _unflatten(edges, index)[-1]]
+        total = edges[-1]
+        [names] = self._read_inside(inner[:1], total, 2 * total, lambda _, index: _unflatten(edges, index)[-1:])
+        [values] = self._read_inside(
+            inner[1:], total, 0, lambda _, index: [*names[index : index + 1], _unflatten(edges, index)[-1]]
         )
         # Few texts or 64-bit numbers have any one hash.
         may_collide = inner[0].kind not in (pb.COLUMN_KIND_TEXTS, pb.COLUMN_KIND_NUMBERS)
-        dicts: Items = []
-        try:
-            for begin, end in pairwise(edges):
-                entries = (names, values) if count == 1 else (names[begin:end], values[begin:end])
-                dicts.append(keys.make_dict(*entries, may_collide))
-        except ValueProblem as problem:
-            problem.within(len(dicts))
-            raise
-        return dicts
+        return _gather(map(keys.make_dict, _cut(names, edges), _cut(values, edges), repeat(may_collide)))
 
     def _read_extensions(self, column: pb.Column, count: int) -> Items:
         names, inner = column.keys[:], column.columns[:]
         _require(len(names) == len(inner) == 1 and names[0] in well_known.SMALL, "has the wrong name or columns")
-        self._decoder.descend(0)
         try:
-            packed = self._read(inner[0], count)
+            [packed] = self._read_inside(inner, count, 0, lambda _, index: [index])
         except ValueProblem as problem:
             del problem.steps[:-1]  # They lead through our own form of it.
             raise
-        self._decoder.depth -= 1
-        items: Items = []
-        try:
-            for each in packed:
-                items.append(self._decoder.unpack(names[0], each))
-        except ValueProblem as problem:
-            problem.within(len(items))
-            raise
-        return items
+        return _gather(map(self._decoder.unpack, repeat(names[0]), packed))
+
+    def _vector(self, tensor: pb.Tensor) -> Array:
+        """Its elements, where they lie. The caller checks their dtype."""
+        _require(len(tensor.shape) == 1 and tensor.dtype.bits >= 8, "has a tensor of the wrong rank or dtype")
+        data = self._decoder.part(tensor.segment) if tensor.HasField("segment") else elements.as_bytes(tensor.data)
+        return self._decoder.build(data, (tensor.shape[0],), tensor.dtype)
 
     def _lengths(self, column: pb.Column, count: int) -> list[int]:
-        lengths = self._decoder.read_vector(column.lengths)
+        lengths = self._vector(column.lengths)
         _require(lengths.dtype.kind == "u" and lengths.itemsize <= 4 and len(lengths) == count, "has the wrong lengths")
         return lengths.tolist()  # type: ignore[no-any-return]
 
     def _bytes(self, tensor: pb.Tensor) -> Array:
-        data = self._decoder.read_vector(tensor)
+        data = self._vector(tensor)
         _require(data.dtype == np.uint8, f"has {data.dtype} where uint8 belongs")
         return data
+
+
+def spans_of_pieces(segment: pb.Segment, sizes: Sequence[int]) -> list[Span]:
+    _require(sum(sizes) == segment.end - segment.begin, "has pieces which are not its segment")
+    return list(pairwise(accumulate(sizes, initial=segment.begin)))
+
+
+def _gather(built: Iterable[Any]) -> Items:
+    """As `list`, but a problem gets the index of its item."""
+    items: Items = []
+    try:
+        for item in built:
+            items.append(item)
+    except ValueProblem as problem:
+        problem.within(len(items))
+        raise
+    return items
 
 
 def _require(is_sound: object, fault: str) -> None:
@@ -246,6 +237,10 @@ def _require(is_sound: object, fault: str) -> None:
 
 def _edges(lengths: list[int]) -> list[int]:
     return list(accumulate(lengths, initial=0))
+
+
+def _cut(joined: Any, edges: list[int]) -> Items:
+    return [joined] if len(edges) == 2 else [joined[begin:end] for begin, end in pairwise(edges)]
 
 
 def _unflatten(edges: list[int], index: int) -> list[Any]:

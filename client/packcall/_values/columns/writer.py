@@ -7,9 +7,9 @@ import contextlib
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from itertools import chain, compress, groupby, islice, repeat
+from itertools import chain, compress, groupby, islice
 from operator import attrgetter, iadd, itemgetter
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from packcall._values.elements import Array
 from packcall._values.fields import Fields, plain_names
 from packcall._values.problems import ValueProblem
 from packcall.v1 import value_pb2 as pb
+
+if TYPE_CHECKING:
+    from packcall._values.encode import Encoder
 
 Items = Sequence[Any]
 
@@ -43,22 +46,10 @@ _CONTAINERS = (list, tuple, dict, Fields)
 _UNSIGNED = [np.dtype(f"u{size}") for size in (1, 1, 2, 4, 4, 8, 8, 8, 8)]
 
 
-class ValueWriter(Protocol):
-    """What a column needs of the Encoder."""
-
-    def write_items(self, items: Iterable[Any], messages: Any) -> None: ...
-    def write_tensor(self, array: Array, tensor: pb.Tensor) -> None: ...
-    def write_pieces(self, arrays: Items, size: int, tensor: pb.Tensor) -> None: ...
-    def converter_for(self, value: Any) -> Callable[[Any], Any] | None: ...
-    def small_type_of(self, value: Any) -> str | None: ...
-    def enter(self, container: object) -> None: ...
-    def leave(self) -> None: ...
-
-
 class ColumnWriter:
     """Each `_write_KIND` takes items of one class. If it returns False, it has written and exported nothing."""
 
-    def __init__(self, encoder: ValueWriter) -> None:
+    def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
 
     def write_container(self, value: Any, column: pb.Column) -> bool:
@@ -73,7 +64,7 @@ class ColumnWriter:
         elif type(first) in _WRITERS:
             gains = type(first) in _CONTAINERS or len(value) >= _FEWEST_SCALARS
         else:
-            gains = bool(self._encoder.converter_for(first) or self._encoder.small_type_of(first))
+            gains = self._encoder.converter_for(first) is not None
         return gains and self._write_alike([value], column)
 
     def _write(self, items: Items, column: pb.Column) -> None:
@@ -114,13 +105,13 @@ class ColumnWriter:
         first = items[0]
         if write := _WRITERS.get(type(first)):
             return write(self, items, column)
-        if name := self._encoder.small_type_of(first):
-            column.kind = pb.COLUMN_KIND_EXTENSIONS
-            column.keys.append(name)
-            self._write_inside(items, [list(map(well_known.pack, repeat(name), items))], column)
-            return True
         if (convert := self._encoder.converter_for(first)) is None:
             return False
+        if name := well_known.name_for(first):
+            column.kind = pb.COLUMN_KIND_EXTENSIONS
+            column.keys.append(name)
+            self._write_inside(items, [list(map(convert, items))], column)
+            return True
         if (names := plain_names(first.__class__)) is not None and type(convert(first)) is dict:
             return self._write_records(items, names, attrgetter, column)
         items = list(map(convert, items))
@@ -166,7 +157,7 @@ class ColumnWriter:
 
     def _write_tensors(self, items: Items, column: pb.Column) -> bool:
         dtype, rank = items[0].dtype, items[0].ndim
-        if not dtypes.is_number(dtype) or dtypes.element_bits(dtype) < 8:
+        if dtypes.element_bits(dtype) < 8:
             return False
         if list(map(_LAYOUTS[np.ndarray], items)).count((dtype, rank)) != len(items):
             return False

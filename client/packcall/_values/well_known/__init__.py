@@ -104,6 +104,9 @@ def users_steps(name: str, value: Any, steps: list[object]) -> list[object]:
 
 
 def unpack(name: str, packed: Any, reserve: Reserve) -> Any:
+    """An Extension, if this end lacks the name or its library."""
+    if name not in NAMES:
+        return Extension(name, packed)
     try:
         build = _function("unpack", name)
     except ImportError:

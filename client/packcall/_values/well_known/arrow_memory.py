@@ -20,6 +20,8 @@ def own_rows(array: Any) -> Any:
     Arrow's writer pads a slice with the bytes that follow it, and sends all that a view could point to.
     """
     kind, name = array.type, str(array.type)
+    if isinstance(array, pa.ChunkedArray):
+        return pa.chunked_array(map(own_rows, array.chunks), kind)
     if isinstance(array, pa.ExtensionArray):
         return pa.ExtensionArray.from_storage(kind, own_rows(array.storage))
     if pa.types.is_dictionary(kind):

@@ -169,9 +169,9 @@ def _to_arrow(column: Any) -> tuple[Any, Note | None]:
 
 def _in_one_piece(column: Any) -> Any:
     array = pa.array(column)
-    if isinstance(array, pa.ChunkedArray) and array.get_total_buffer_size() >> 31:  # Its offsets could overflow.
-        return pa.chunked_array(map(own_rows, array.chunks), array.type)
-    return own_rows(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
+    # The offsets of a larger one could overflow.
+    can_join = isinstance(array, pa.ChunkedArray) and array.get_total_buffer_size() < 1 << 31
+    return own_rows(array.combine_chunks() if can_join else array)
 
 
 def _portable_zone(zone: Any) -> tuple[Any, str | None]:

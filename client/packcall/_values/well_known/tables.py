@@ -23,13 +23,8 @@ _HEADER, _ENDIANNESS, _DICTIONARY_DATA, _IS_DELTA, _COMPRESSION = 2, 0, 1, 2, 3
 
 def pack_table(table: Any) -> Array:
     if table.num_columns:
-        table = type(table).from_arrays([*map(_own_column, table.columns)], schema=table.schema)
+        table = type(table).from_arrays([*map(own_rows, table.columns)], schema=table.schema)
     return write_stream(table)
-
-
-def _own_column(column: Any) -> Any:
-    is_chunked = isinstance(column, pa.ChunkedArray)
-    return pa.chunked_array(map(own_rows, column.chunks), column.type) if is_chunked else own_rows(column)
 
 
 def write_stream(table: Any) -> Array:
