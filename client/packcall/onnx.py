@@ -5,8 +5,11 @@ As Caffe2 writes it, a segment is a half-open range of flat element indices, and
 
 from __future__ import annotations
 
+import bisect
+import functools
+import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -24,6 +27,12 @@ except ModuleNotFoundError as missing:
 __all__ = ["from_segments", "to_segments"]
 
 _PROTOBUF_LIMIT = (1 << 31) - 1
+# Those that packcall has too, by ONNX's numbers for them.
+_DTYPES = {
+    data_type: dtype
+    for data_type in helper.get_all_tensor_dtypes()
+    if dtypes.is_number(dtype := helper.tensor_dtype_to_np_dtype(data_type)) or data_type == TensorProto.STRING
+}
 
 _Span = tuple[int, int]
 
@@ -45,7 +54,9 @@ def from_segments(protos: Iterable[TensorProto]) -> Array:
     if not pieces:
         raise ValueError("there are no segments")
     _check_same_tensor(pieces)
-    dtype, shape = _dtype_of(pieces[0].data_type), tuple(pieces[0].dims)
+    dtype, shape = _DTYPES.get(pieces[0].data_type), tuple(pieces[0].dims)
+    if dtype is None:
+        raise ValueError(f"the data type {_type_name(pieces[0].data_type)} is not supported")
     if any(size < 0 for size in shape):
         raise ValueError(f"the dims {list(shape)} are negative")
     count = math.prod(shape)
@@ -69,31 +80,31 @@ def _as_array(value: Any) -> Array:
 
 
 def _split(array: Array, max_bytes: int, name: str) -> list[TensorProto]:
-    dtype = dtypes.native(array.dtype)
-    header = TensorProto(name=name or None, dims=array.shape, data_type=_data_type_of(dtype))
-    flat = array.reshape(-1)
-    if dtypes.is_string(dtype):
-        flat = np.array([_encode(item) for item in flat.tolist()], object)
-    if header.ByteSize() + _data_size(flat, dtype) <= max_bytes:
-        return [_with_elements(header, flat, dtype)]
-    widest = TensorProto(segment=TensorProto.Segment(begin=flat.size, end=flat.size))
-    pieces = []
-    for begin, end in _plan_spans(flat, dtype, max_bytes - header.ByteSize() - widest.ByteSize()):
+    flat = _flatten(array)
+    header = TensorProto(name=name or None, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(flat.dtype))
+    data_size, room = _data_sizes(flat), max_bytes - header.ByteSize()
+    if data_size(0, flat.size) <= room:
+        return [_with_elements(header, flat)]
+    room -= TensorProto(segment=TensorProto.Segment(begin=flat.size, end=flat.size)).ByteSize()
+    pieces, begin = list[TensorProto](), 0
+    while begin < flat.size or not pieces:
+        end = begin + bisect.bisect(range(begin + 1, flat.size + 1), room, key=functools.partial(data_size, begin))
         if begin == end:
             raise ValueError(f"max_bytes={max_bytes} leaves no room for element {begin} beside the dims and the name")
-        pieces.append(piece := _with_elements(header, flat[begin:end], dtype))
+        pieces.append(piece := _with_elements(header, flat[begin:end]))
         piece.segment.begin, piece.segment.end = begin, end
+        begin = end
     return pieces
 
 
-def _data_type_of(dtype: dtypes.DType) -> int:
+def _flatten(array: Array) -> Array:
+    """Numbers in native order, or bytes as objects."""
+    dtype = dtypes.native(array.dtype)
     if dtypes.is_string(dtype):
-        return TensorProto.STRING
-    if dtypes.is_number(dtype):
-        for data_type in helper.get_all_tensor_dtypes():
-            if helper.tensor_dtype_to_np_dtype(data_type) == dtype:
-                return data_type
-    raise TypeError(f"the dtype {dtype} is not one that both ONNX and packcall have")
+        return np.array([_encode(item) for item in array.reshape(-1).tolist()], object)
+    if dtype not in _DTYPES.values():
+        raise TypeError(f"the dtype {dtype} is not one that both ONNX and packcall have")
+    return array.astype(dtype, copy=False).reshape(-1)
 
 
 def _encode(item: object) -> bytes:
@@ -111,37 +122,17 @@ def _packed_size(count: int, dtype: dtypes.DType) -> int:
     return -(-count * dtypes.element_bits(dtype) // 8)
 
 
-def _data_size(flat: Array, dtype: dtypes.DType) -> int:
-    if dtypes.is_string(dtype):
-        return sum(_field_size(len(item)) for item in flat)
-    return _field_size(_packed_size(flat.size, dtype))
+def _data_sizes(flat: Array) -> Callable[[int, int], int]:
+    """A function for the bytes that the elements [begin, end) take in a proto."""
+    if dtypes.is_number(flat.dtype):
+        return lambda begin, end: _field_size(_packed_size(end - begin, flat.dtype))
+    offsets = [0, *itertools.accumulate(_field_size(len(item)) for item in flat)]
+    return lambda begin, end: offsets[end] - offsets[begin]
 
 
-def _plan_spans(flat: Array, dtype: dtypes.DType, room: int) -> Iterator[_Span]:
-    """Yield spans whose data takes at most `room` bytes. An empty one means that nothing fits."""
-    is_string = dtypes.is_string(dtype)
-    offsets = np.cumsum([0, *(_field_size(len(item)) for item in flat)]) if is_string else None
-    end = 0
-    while True:
-        begin = end
-        if offsets is None:
-            end += (2 * room - _field_size(room)) * 8 // dtypes.element_bits(dtype)
-        else:
-            end = int(np.searchsorted(offsets, offsets[begin] + room, side="right")) - 1
-        end = min(max(begin, end), flat.size)
-        yield begin, end
-        if end == flat.size:
-            return
-
-
-def _with_elements(header: TensorProto, flat: Array, dtype: dtypes.DType) -> TensorProto:
-    piece = TensorProto()
-    piece.CopyFrom(header)
-    if dtypes.is_string(dtype):
-        piece.string_data.extend(flat)
-    else:
-        bits = dtypes.element_bits(dtype)
-        piece.raw_data = (elements.pack_bits(flat, bits) if bits < 8 else flat.astype(dtype, copy=False)).tobytes()
+def _with_elements(header: TensorProto, flat: Array) -> TensorProto:
+    piece = numpy_helper.from_array(flat, header.name)
+    piece.dims[:] = header.dims
     return piece
 
 
@@ -158,14 +149,6 @@ def _check_same_tensor(pieces: list[TensorProto]) -> None:
 
 def _type_name(data_type: int) -> str:
     return TensorProto.DataType.Name(data_type) if data_type in TensorProto.DataType.values() else str(data_type)
-
-
-def _dtype_of(data_type: int) -> dtypes.DType:
-    if data_type in helper.get_all_tensor_dtypes():
-        dtype = helper.tensor_dtype_to_np_dtype(data_type)
-        if dtypes.is_number(dtype) or data_type == TensorProto.STRING:
-            return dtype
-    raise ValueError(f"the data type {_type_name(data_type)} is not supported")
 
 
 def _check_coverage(spans: list[_Span], count: int) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 import tvm_ffi
 
 from packcall._errors import capture, nearest_builtin, remote_error
-from packcall._values import interop
+from packcall._values import dtypes, interop
 from packcall._values.engine import Engine
 from packcall._values.scalars import SCALAR_TYPES
 from packcall_server._loaders import native_tensors
@@ -100,7 +100,7 @@ def _from_native(value: Any) -> Any:
     if isinstance(value, tvm_ffi.Tensor):
         return _from_tensor(value)
     if isinstance(value, tvm_ffi.dtype):
-        dtype = native_tensors.numpy_dtype(value.type_code, value.bits, value.lanes)
+        dtype = dtypes.number_with(value.type_code, value.bits, value.lanes)
         return str(value) if dtype is None else dtype
     if isinstance(value, str | bytes):
         return str(value) if isinstance(value, str) else bytes(value)

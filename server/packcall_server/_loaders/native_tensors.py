@@ -17,8 +17,6 @@ from packcall._errors import nearest_builtin
 from packcall._values import buffers, dtypes
 from packcall._values.elements import Array
 from packcall._values.mappings import writable_if_private
-from packcall._values.problems import ValueProblem
-from packcall.v1 import value_pb2 as pb
 
 _CPU = 1
 
@@ -51,19 +49,8 @@ _Allocator = ctypes.CFUNCTYPE(
 
 @functools.cache
 def native_dtype(dtype: dtypes.DType) -> Any:
-    message = _describe(dtype)
-    return tvm_ffi.dtype.from_dlpack_data_type((message.code, message.bits, 1))
-
-
-@functools.cache
-def numpy_dtype(code: Any, bits: int, lanes: int) -> dtypes.DType | None:
-    """None for one that NumPy lacks, such as a vector of lanes."""
-    message = pb.DType(code=code, bits=bits, lanes=lanes)
-    try:
-        found = dtypes.read_dtype(message)
-    except ValueProblem:
-        return None
-    return found if dtypes.is_number(found) else None
+    names = _names_of(dtype)
+    return tvm_ffi.dtype.from_dlpack_data_type((names.code, names.bits, 1))
 
 
 def from_array(array: Array) -> Any:
@@ -73,11 +60,12 @@ def from_array(array: Array) -> Any:
     if not (array.flags.writeable and dtype.isnative):
         # DLPack as tvm-ffi reads it can say neither "read-only" nor "big-endian".
         array = array.astype(dtype := dtypes.native(dtype))
-    code = _foreign_code(dtype)
-    if code is None:
+    if (names := _names_of(dtype)).bits < 8:
+        raise TypeError(f"NumPy holds {dtype} a byte each and DLPack packs it; pack it yourself, and pass uint8")
+    if not dtypes.is_foreign(dtype):
         return array
     capsule = array.view(f"u{dtype.itemsize}").__dlpack__()
-    _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor")).code = code
+    _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor")).code = names.code
     return tvm_ffi.from_dlpack(capsule)
 
 
@@ -99,10 +87,10 @@ def is_borrowed(tensor: Any) -> bool:
 
 def _dtype_of(tensor: Any) -> dtypes.DType | None:
     if is_borrowed(tensor):
-        return numpy_dtype(tensor.dtype.type_code, tensor.dtype.bits, tensor.dtype.lanes)
+        return dtypes.number_with(tensor.dtype.type_code, tensor.dtype.bits, tensor.dtype.lanes)
     capsule = tensor.__dlpack__()  # `tensor.dtype` fails for complex numbers, which tvm-ffi has no name for.
     described = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
-    return numpy_dtype(described.code, described.bits, described.lanes)
+    return dtypes.number_with(described.code, described.bits, described.lanes)
 
 
 def provide_allocator() -> None:
@@ -115,7 +103,7 @@ def provide_allocator() -> None:
 def _allocate(prototype: Any, out: Any, error_context: int, set_error: Any) -> int:
     try:
         wanted = prototype.contents
-        dtype = numpy_dtype(wanted.code, wanted.bits, wanted.lanes)
+        dtype = dtypes.number_with(wanted.code, wanted.bits, wanted.lanes)
         if dtype is None or wanted.device[0] != _CPU:
             raise TypeError("without a torch tensor among its arguments, a kernel can allocate only NumPy arrays")
         shape = wanted.shape[: wanted.ndim]
@@ -147,19 +135,7 @@ class _Memory:
         }
 
 
-@functools.cache
-def _foreign_code(dtype: dtypes.DType) -> int | None:
-    """DLPack's code for a dtype that is not NumPy's own."""
-    message = _describe(dtype)
-    if message.bits < 8:
-        raise TypeError(f"NumPy holds {dtype} a byte each and DLPack packs it; pack it yourself, and pass uint8")
-    return None if dtype.type.__module__ == "numpy" else message.code
-
-
-def _describe(dtype: dtypes.DType) -> pb.DType:
-    """packcall's codes for numbers are DLPack's."""
-    if not dtypes.is_number(dtype):
+def _names_of(dtype: dtypes.DType) -> dtypes.Names:
+    if not dtype.isnative or (names := dtypes.names_of(dtype.type)) is None:
         raise TypeError(f"native code takes no dtype {dtype}; pass numbers, or a list of strings")
-    message = pb.DType()
-    dtypes.write_dtype(dtype, message)
-    return message
+    return names

@@ -43,9 +43,8 @@ class _Label(str):
     __hash__ = object.__hash__
 
 
-def load_model(registry: Registry, path: str | Path, *, isolate: bool, name: str | None = None) -> None:
+def load_model(registry: Registry, path: Path, *, isolate: bool, name: str) -> None:
     """Register the model under this name, or else its file's."""
-    path = Path(path).absolute()
     model = Model(path, name)
     if isolate:
         del model._session  # Each worker loads its own. This one was needed only for the signature.
@@ -56,7 +55,7 @@ def load_model(registry: Registry, path: str | Path, *, isolate: bool, name: str
 class Model:
     """Takes the model's inputs by position or by name, and returns a dict of its outputs."""
 
-    def __init__(self, path: Path, name: str | None) -> None:
+    def __init__(self, path: Path, name: str) -> None:
         self._file = path
         self._worker_target = f"{name}={path}" if name else str(path)
         session = self._session
@@ -65,7 +64,8 @@ class Model:
         self._input_names = [node.name for node in inputs]
         self._output_names = [node.name for node in outputs]
         self._returns_ml_dtypes = any(_is_ml_dtype(_tensor_dtype(node.type)) for node in outputs)
-        _check_exchangeable([*inputs, *overridable], outputs, self._returns_ml_dtypes)
+        if self._returns_ml_dtypes:
+            _check_exchangeable([*inputs, *overridable], outputs)
         self.__doc__ = _describe(path, session)
         shapes = _shapes(path, [*outputs, *inputs, *overridable])
         self.__signature__ = _signature(inputs, overridable, outputs, shapes)
@@ -163,16 +163,16 @@ def _tensor_dtype(onnx_type: str) -> dtypes.DType | None:
 
 def _is_ml_dtype(dtype: dtypes.DType | None) -> bool:
     """onnxruntime's NumPy interface refuses these, or passes them off as uint8."""
-    return dtype is not None and dtype.type.__module__ != "numpy"
+    return dtype is not None and dtypes.is_foreign(dtype)
 
 
-def _check_exchangeable(inputs: list[Any], outputs: list[Any], returns_ml_dtypes: bool) -> None:
+def _check_exchangeable(inputs: list[Any], outputs: list[Any]) -> None:
+    """What `run_with_ort_values` cannot carry."""
     for node in inputs:
-        dtype = _tensor_dtype(node.type)
-        if returns_ml_dtypes and (dtype is None or not dtypes.is_number(dtype)):
+        if (dtype := _tensor_dtype(node.type)) is None or not dtypes.is_number(dtype):
             raise ValueError(f"onnxruntime's Python interface cannot feed this model its {node.type} {node.name!r}")
     for node in outputs:
-        if returns_ml_dtypes and _tensor_dtype(node.type) is None:
+        if _tensor_dtype(node.type) is None:
             raise ValueError(f"onnxruntime's Python interface cannot return this model's {node.type} {node.name!r}")
 
 
