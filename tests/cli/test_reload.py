@@ -134,6 +134,15 @@ def test_a_model_is_watched(tmp_path, helper):
         assert comes_to_give(client, {"y": -5}, "model", [5])
 
 
+@pytest.mark.slow
+def test_sighup_reaches_the_server(tmp_path, helper):
+    (tmp_path / "token").write_text("secret")
+    with serving(tmp_path, "app.py", "--reload", "--token-file", "token") as server:
+        assert server.address
+        server.process.send_signal(signal.SIGHUP)
+        server.wait_for("read the tokens again")
+
+
 def test_without_the_watcher_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "watchfiles", None)
     monkeypatch.delitem(sys.modules, "packcall_server._cli.reload.supervisor", raising=False)

@@ -62,7 +62,7 @@ def test_a_revoked_tokens_idle_lanes_are_closed_and_its_key_opens_no_other(team,
     server = team({"gone": ANY})
     gone = wait_for_link(connect_as(server, "gone"), "direct")
     host = server._listening()
-    (key_id,) = host._access._by_key_id
+    ((key_id, _),) = host._access._lane_keys.values()
     access.write({})
     server.reload_credentials()
     assert host._access.find_lane_key(key_id) is None

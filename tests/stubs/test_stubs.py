@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import packcall
 from packcall.v1 import service_pb2 as pb
 from packcall_server._cli import commands
-from packcall_server._cli.stubs import write_module
+from packcall_server._cli.stubs.module import write_module
 from tests.stubs import served
 from tests.support import ROOT
 

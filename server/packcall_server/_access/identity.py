@@ -11,8 +11,6 @@ from packcall._errors import PermissionDenied, Unauthenticated, Unavailable, ref
 from packcall._protocol import names
 from packcall._values.problems import quoted
 
-# Callers choose the names that are asked about, so only so much is remembered.
-_REMEMBERED_NAMES, _REMEMBERED_CHARACTERS = 4096, 256
 # The right that each of these needs on the name that is its first argument. `list` shows the names that have it.
 NAMED_RIGHTS = {
     **{names.NAMED_PREFIX + name: "read" for name in ("list", "versions", "watch", "open", "read", "close")},
@@ -25,13 +23,14 @@ class Patterns:
     """As a shell's, with case, where `*` also crosses dots and slashes."""
 
     def __init__(self, patterns: Iterable[str] = ()) -> None:
-        self._matchers = [re.compile(fnmatch.translate(pattern)).match for pattern in patterns]
+        expression = "|".join(map(fnmatch.translate, patterns))
+        self._expression = re.compile(expression) if expression else None
 
     def __bool__(self) -> bool:
-        return bool(self._matchers)
+        return self._expression is not None
 
     def __contains__(self, name: str) -> bool:
-        return any(match(name) for match in self._matchers)
+        return bool(self._expression and self._expression.match(name))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,25 +75,16 @@ class Identity:
     def grant(self, rights: Rights) -> None:
         self.rights = rights
         self.is_limited = rights is not ALL_RIGHTS
-        # Last, so that no decision by the old rights lands in the new set.
-        self._callable: set[str] = set()
 
     def revoke(self) -> None:
         self.is_revoked = True
         self.grant(Rights())
 
     def may_call(self, name: str) -> bool:
-        remembered = self._callable
-        if name in remembered:
-            return True
-        if not self.rights.may_call(name):
-            return False
-        if len(remembered) < _REMEMBERED_NAMES and len(name) <= _REMEMBERED_CHARACTERS:
-            remembered.add(name)
-        return True
+        return not self.is_limited or self.rights.may_call(name)
 
     def check_call(self, name: str) -> None:
-        if name not in self._callable and not self.may_call(name):
+        if self.is_limited and not self.rights.may_call(name):
             deed = f"{NAMED_RIGHTS[name]} named values" if name in NAMED_RIGHTS else f"call {quoted(name)}"
             raise self._refusal("upload libraries" if name == names.LOAD_LIBRARY else deed)
 

@@ -42,7 +42,6 @@ class Access:
         self.is_open_to_all = not settings.has_tokens
         self._identities: dict[bytes, Identity] = {}
         self._lane_keys: dict[Identity, tuple[bytes, bytes]] = {}
-        self._by_key_id: dict[bytes, tuple[bytes, Identity]] = {}
         self.apply(read_callers(settings))
 
     def apply(self, callers: dict[bytes, Caller]) -> None:
@@ -56,8 +55,7 @@ class Access:
             identity.calls = calls_by_name.get(name, identity.calls)
         for identity in before.values():
             identity.revoke()
-            if identity in self._lane_keys:
-                del self._by_key_id[self._lane_keys.pop(identity)[0]]
+            self._lane_keys.pop(identity, None)
 
     def identify(self, authorization: str | None) -> Identity:
         """By the value of an `authorization` header."""
@@ -76,9 +74,9 @@ class Access:
     def lane_key(self, identity: Identity) -> tuple[bytes, bytes]:
         """Its id, and the key that stands for this caller's token on a lane. Neither tells anything of that."""
         if identity not in self._lane_keys:
-            key_id, key = self._lane_keys[identity] = secrets.token_bytes(KEY_ID_BYTES), secrets.token_bytes(_KEY_BYTES)
-            self._by_key_id[key_id] = key, identity
+            self._lane_keys[identity] = secrets.token_bytes(KEY_ID_BYTES), secrets.token_bytes(_KEY_BYTES)
         return self._lane_keys[identity]
 
     def find_lane_key(self, key_id: bytes) -> tuple[bytes, Identity] | None:
-        return self._by_key_id.get(key_id)
+        found = ((key, identity) for identity, (its_id, key) in self._lane_keys.copy().items() if its_id == key_id)
+        return next(found, None)

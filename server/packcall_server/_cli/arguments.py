@@ -6,7 +6,6 @@ import contextlib
 import functools
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import click
@@ -64,7 +63,7 @@ def parse(words: Sequence[str], function: pb.FunctionInfo) -> tuple[list[Any], d
 
 def _read(word: str, expected: Expected) -> Any:
     if word.startswith("@"):
-        return files.read_argument(Path(word[1:]), expected)
+        return files.read_argument(files.expanded(word[1:]), expected)
     try:
         if re.fullmatch(_STRING, word) or (word == "null" and expected.takes_none):
             with contextlib.suppress(json_text.NotJson):

@@ -16,7 +16,6 @@ from packcall_server._formats.tensor_files import HEADER_KEY
 
 def read(path: Path) -> Any:
     """`path` is a file, the index of a checkpoint's shards, or a folder with one of those."""
-    path = path.expanduser()
     if path.is_dir():
         found = sorted(path.glob("*.index.json")) or sorted(path.glob("*.safetensors"))
         found = [each for each in found if ".safetensors" in each.suffixes]

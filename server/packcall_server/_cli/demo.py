@@ -25,11 +25,6 @@ def add(a: int, b: int = 1) -> int:
 
 
 @app.function
-def describe(x: Any) -> dict[str, Any]:
-    return {"shape": x.shape, "dtype": x.dtype, "row sums": x.sum(axis=1)}
-
-
-@app.function
 def squares(count: int) -> Iterator[int]:
     for number in range(count):
         yield number**2
@@ -46,12 +41,10 @@ def echo(value: Any) -> Any:
 )
 def demo(size: int) -> None:
     """Start a server, call it, stream a large tensor and check the results."""
+    # Without shared memory, so that the rate is that of the path between two machines.
+    server = Server(app, listen="127.0.0.1:0", shared_memory=False)
     try:
-        # Without shared memory, so that the rate is that of the path between two machines.
-        with (
-            Server(app, listen="127.0.0.1:0", shared_memory=False) as server,
-            packcall.connect(server.address) as client,
-        ):
+        with server, packcall.connect(server.address) as client:
             click.echo(f"Serving on {server.address}")
             _make_small_calls(client)
             _stream_tensor(client, size)
@@ -61,9 +54,9 @@ def demo(size: int) -> None:
 
 
 def _make_small_calls(client: packcall.Client) -> None:
-    matrix = np.arange(6, dtype=np.float32).reshape(2, 3)
+    nested = {"name": "matrix", "rows": np.arange(6, dtype=np.float32).reshape(2, 3)}
     _show("add(1, b=2)", client.call("add", 1, b=2), 3)
-    _show("describe(matrix)", client.call("describe", matrix), describe(matrix))
+    _show("echo(nested)", client.call("echo", nested), nested)
     _show("squares(5)", list(client.call("squares", 5)), [0, 1, 4, 9, 16])
     try:
         client.call("add", "one")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import io
 import itertools
 import os
@@ -15,14 +16,19 @@ import click
 
 from packcall._values.problems import ValueProblem
 from packcall_server._cli import rendering
-from packcall_server._cli.formats import FORMATS, Format, read_pb
+from packcall_server._cli.formats import NEEDS, WRITERS, read_pb
 from packcall_server._formats import files
 from packcall_server._formats.codec import Trusting
 from packcall_server._formats.expected import ANYTHING, Expected
 from packcall_server._formats.tensor_files import DoesNotFit
 
-SUFFIXES = ", ".join(FORMATS)
+SUFFIXES = ", ".join(WRITERS)
 _READABLE = (*files.BY_SUFFIX, ".pb")
+
+
+def expanded(text: str) -> Path:
+    """A shell leaves the ~ in `@~/x.npy` and `--out=~/y.npy` alone."""
+    return Path(os.path.expanduser(text))
 
 
 def read(path: Path) -> Any:
@@ -35,36 +41,39 @@ def read(path: Path) -> Any:
 def read_argument(path: Path, expected: Expected) -> Any:
     try:
         if path.suffix.lower() == ".pb" and not expected.kinds <= {"bytes", "str"}:
-            return read_pb(_expanded(path))
-        with _expanded(path).open("rb") as file:
+            return read_pb(path)
+        with path.open("rb") as file:
             whole = file if file.seekable() else io.BytesIO(file.read())
             return files.read(whole, files.format_of(path.name), expected, Trusting())
     except OSError as error:
         advice = "" if path.suffix else """. Text that starts with @ goes in a JSON string: '"@text"'"""
-        raise click.ClickException(f"cannot read {path}: {error.strerror or error}{advice}") from None
+        reason = f"{error.strerror or error}{advice}"
     except ValueProblem as problem:
         reason = problem.describe("value") if problem.steps else "; ".join(filter(None, (problem.what, problem.advice)))
-        raise click.ClickException(f"cannot read {path}: {reason}") from None
     except Exception as error:  # Each library has errors of its own for a damaged file.
-        raise click.ClickException(f"cannot read {path}: {error}") from None
+        reason = str(error)
+    raise click.ClickException(f"cannot read {path}: {reason}")
 
 
-def check_writable(path: Path) -> None:
+def writable(text: str) -> Path:
     """Refuse now what would otherwise fail after the function has run."""
-    _format_of(path)
-    target = _target(path)
-    if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
-        raise click.ClickException(f"cannot write {path}: it is not a writable file")
+    path = expanded(text)
     try:
-        with _draft_beside(target):
-            pass
-    except OSError as error:
-        raise click.ClickException(f"cannot write {path}: {error.strerror}") from None
+        if (suffix := path.suffix.lower()) not in WRITERS:
+            raise OSError(f"its name must end in one of {SUFFIXES}")
+        if suffix in NEEDS:
+            importlib.import_module(NEEDS[suffix])
+        if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+            raise OSError("it is not a writable file")
+        with _draft_of(path):
+            return path
+    except (ImportError, OSError) as error:
+        raise click.ClickException(f"cannot write {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def write(result: Any, path: Path) -> None:
     try:
-        _write_whole(result, _target(path), _format_of(path))
+        _write_whole(result, path)
     except (DoesNotFit, OSError) as error:
         try:
             where = f"it is in {rescue(result, path, 'rescued')}"
@@ -76,49 +85,31 @@ def write(result: Any, path: Path) -> None:
 
 def rescue(result: Any, beside: Path, label: str) -> Path:
     """Write to a new file, in the format of `beside` or else the first that fits. JSON, the last, always does."""
-    for suffix in dict.fromkeys((beside.suffix.lower(), *FORMATS)):
+    for suffix in dict.fromkeys((beside.suffix.lower(), *WRITERS)):
         labels = itertools.chain([label], (f"{label}-{number}" for number in itertools.count(2)))
-        paths = (_expanded(beside).with_suffix(f".{each}{suffix}") for each in labels)
+        paths = (beside.with_suffix(f".{each}{suffix}") for each in labels)
         path = next(each for each in paths if not os.path.lexists(each))
         with contextlib.suppress(DoesNotFit, ImportError):
-            _write_whole(result, path, FORMATS[suffix])
+            _write_whole(result, path)
             break
     return path
 
 
-def _format_of(path: Path) -> Format:
-    file_format = FORMATS.get(path.suffix.lower())
-    if file_format is None:
-        raise click.ClickException(f"cannot write {path}: its name must end in one of {SUFFIXES}")
-    try:
-        file_format.check_installed()
-    except ImportError as error:
-        raise click.ClickException(f"cannot write {path}: {error}") from None
-    return file_format
-
-
-def _expanded(path: Path) -> Path:
-    """A shell leaves the ~ in `@~/x.npy` and `--out=~/y.npy` alone."""
-    return Path(os.path.expanduser(path))
-
-
-def _target(path: Path) -> Path:
-    return Path(os.path.realpath(_expanded(path)))
-
-
-def _write_whole(result: Any, target: Path, file_format: Format) -> None:
-    with _draft_beside(target) as draft:
+def _write_whole(result: Any, path: Path) -> None:
+    with _draft_of(path) as (draft, target):
         mode = (target if target.exists() else draft).stat().st_mode
-        file_format.write(result, draft)
+        WRITERS[path.suffix.lower()](result, draft)
         draft.chmod(mode)
         draft.replace(target)
 
 
 @contextlib.contextmanager
-def _draft_beside(target: Path) -> Iterator[Path]:
+def _draft_of(path: Path) -> Iterator[tuple[Path, Path]]:
+    """A new file, and the one that it is to replace, which is not `path` if that is a link."""
+    target = Path(os.path.realpath(path))
     draft = target.with_name(f".packcall-{secrets.token_hex(8)}")
     draft.touch(exist_ok=False)
     try:
-        yield draft
+        yield draft, target
     finally:
         draft.unlink(missing_ok=True)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +15,6 @@ from packcall._values.elements import Array
 from packcall_server._cli import rendering
 from packcall_server._formats import images, tensor_files
 from packcall_server._formats.tensor_files import DoesNotFit
-
-
-@dataclass(frozen=True)
-class Format:
-    write: Callable[[Any, Path], None]
-    needs: str = ""
-
-    def check_installed(self) -> None:
-        if self.needs:
-            importlib.import_module(self.needs)
 
 
 def _write_npy(value: Any, path: Path) -> None:
@@ -87,11 +75,13 @@ def _write_json(value: Any, path: Path) -> None:
 
 
 # In the order in which a result that does not fit its file is offered to the others.
-FORMATS = {
-    ".npy": Format(_write_npy),
-    ".npz": Format(_write_npz),
-    ".safetensors": Format(_write_safetensors),
-    ".pb": Format(_write_pb, needs="packcall.onnx"),
-    ".png": Format(_write_png, needs="PIL"),
-    ".json": Format(_write_json),
+WRITERS: dict[str, Callable[[Any, Path], None]] = {
+    ".npy": _write_npy,
+    ".npz": _write_npz,
+    ".safetensors": _write_safetensors,
+    ".pb": _write_pb,
+    ".png": _write_png,
+    ".json": _write_json,
 }
+# The modules that those need which come with an extra.
+NEEDS = {".pb": "packcall.onnx", ".png": "PIL"}

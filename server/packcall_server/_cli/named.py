@@ -10,11 +10,11 @@ from typing import Any
 
 import click
 
+from packcall import Client
 from packcall._values.manifest import Version
-from packcall_server._cli import checkpoints, connection, files
-from packcall_server._cli.connection import Connection
+from packcall_server._cli import call, checkpoints, connection, files
 from packcall_server._cli.parsing import format_size
-from packcall_server._cli.rendering import for_people, printable, table, to_json
+from packcall_server._cli.rendering import printable, table, to_json
 
 _NUMBER = click.IntRange(min=1)
 
@@ -23,107 +23,94 @@ def _number_or_tag(text: str) -> int | str:
     return int(text) if text.isdecimal() else text
 
 
-@click.group()
+@click.group(cls=connection.ClientGroup)
 def named() -> None:
     """Publish and fetch named values, such as a model's weights."""
 
 
-@named.command(params=connection.options(None))
+@named.command(timeout=None)
 @click.argument("name")
-@click.argument("file", type=Path)
+@click.argument("file", type=files.expanded)
 @click.option("--delta", is_flag=True, help="Do not send the tensors that the newest version has already.")
-def publish(name: str, file: Path, delta: bool, as_json: bool, **flags: Any) -> None:
+def publish(client: Client, name: str, file: Path, delta: bool, as_json: bool) -> None:
     """Publish FILE as the next version of NAME. It may be a sharded checkpoint's index, or its folder."""
-    value = checkpoints.read(file)
-    with Connection(**flags).open() as client:
-        _show(client.named(name).publish(value, delta=delta, progress=True), as_json)
+    _show(client.named(name).publish(checkpoints.read(file), delta=delta, progress=True), as_json)
 
 
-@named.command(params=connection.options(None))
+@named.command(timeout=None)
 @click.argument("name")
 @click.option("--at", type=_number_or_tag, metavar="VERSION", help="This number or tag, not the newest.")
 @click.option("--key", "keys", multiple=True, metavar="KEY", help="Only this key. May be repeated.")
-@click.option("--out", type=Path, metavar="FILE", help=f"Write it to a file: {files.SUFFIXES}.")
-def fetch(name: str, at: int | str | None, keys: Sequence[str], out: Path | None, as_json: bool, **flags: Any) -> None:
+@call.out_option
+def fetch(
+    client: Client, name: str, at: int | str | None, keys: Sequence[str], out: Path | None, as_json: bool
+) -> None:
     """Print a version of NAME, or write it to a file."""
-    if out is not None:
-        files.check_writable(out)
-    with Connection(**flags).open() as client:
-        source = client.named(name) if at is None else client.named(name).at(at)
-        value = source.fetch(keys=keys or None, progress=True)
+    source = client.named(name) if at is None else client.named(name).at(at)
+    value = source.fetch(keys=keys or None, progress=True)
     if out is not None and out.suffix.lower() in (".safetensors", ".npz"):
         is_branch = len(keys) == 1 and isinstance(value[keys[0]], dict)
-        files.write(checkpoints.flattened(value[keys[0]] if is_branch else value), out)
-    elif out is not None:
-        files.write(value, out)
-    else:
-        click.echo(to_json(value) if as_json else for_people(value))
+        value = checkpoints.flattened(value[keys[0]] if is_branch else value)
+    call.put_out(value, out, as_json)
 
 
-@named.command("list", params=connection.options())
+@named.command("list")
 @click.argument("prefix", default="")
-def list_names(prefix: str, as_json: bool, **flags: Any) -> None:
+def list_names(client: Client, prefix: str, as_json: bool) -> None:
     """List the names that have a version, or those of them that begin with PREFIX."""
-    with Connection(**flags).open() as client:
-        names = client.names(prefix)
+    names = client.names(prefix)
     for line in [to_json(names)] if as_json else map(printable, names):
         click.echo(line)
 
 
-@named.command(params=connection.options())
+@named.command()
 @click.argument("name")
-def versions(name: str, as_json: bool, **flags: Any) -> None:
+def versions(client: Client, name: str, as_json: bool) -> None:
     """List the versions of NAME that are kept, oldest first."""
-    with Connection(**flags).open() as client:
-        kept = client.named(name).versions()
+    kept = client.named(name).versions()
     click.echo(to_json(list(map(_fields, kept))) if as_json else table(map(_row, kept)))
 
 
-@named.command(params=connection.options(None))
+@named.command(timeout=None)
 @click.argument("name")
-def watch(name: str, as_json: bool, **flags: Any) -> None:
+def watch(client: Client, name: str, as_json: bool) -> None:
     """Print the newest version of NAME, then each newer one as it comes."""
-    with Connection(**flags).open() as client:
-        for version in client.named(name).watch(timeout=flags["timeout"]):
-            _show(version, as_json)
+    for version in client.named(name).watch(timeout=connection.timeout()):
+        _show(version, as_json)
 
 
-@named.command(params=connection.options(None))
+@named.command(timeout=None)
 @click.argument("name")
 @click.argument("version", type=_number_or_tag, required=False)
-def rollback(name: str, version: int | str | None, as_json: bool, **flags: Any) -> None:
+def rollback(client: Client, name: str, version: int | str | None, as_json: bool) -> None:
     """Publish VERSION, a number or a tag, again, or else the one before the newest. No tensor is sent."""
-    with Connection(**flags).open() as client:
-        _show(client.named(name).rollback(version), as_json)
+    _show(client.named(name).rollback(version), as_json)
 
 
-@named.command(params=connection.options())
+@named.command()
 @click.argument("name")
 @click.argument("tag")
 @click.argument("version", type=_NUMBER)
-def tag(name: str, tag: str, version: int, as_json: bool, **flags: Any) -> None:
+def tag(client: Client, name: str, tag: str, version: int, as_json: bool) -> None:
     """Give or move TAG to a VERSION of NAME, which is then kept."""
-    with Connection(**flags).open() as client:
-        _show(dataclasses.replace(client.named(name).tag(tag, version), tags=(tag,)), as_json)
+    _show(dataclasses.replace(client.named(name).tag(tag, version), tags=(tag,)), as_json)
 
 
-@named.command(params=connection.options())
+@named.command()
 @click.argument("name")
 @click.argument("tag")
-def untag(name: str, tag: str, as_json: bool, **flags: Any) -> None:
+def untag(client: Client, name: str, tag: str, as_json: bool) -> None:
     """Remove a TAG of NAME. Its version is dropped if it is not among the newest."""
-    with Connection(**flags).open() as client:
-        client.named(name).untag(tag)
+    client.named(name).untag(tag)
     if as_json:
         click.echo(to_json({"untagged": tag}))
 
 
-@named.command(params=connection.options(None))
+@named.command(timeout=None)
 @click.argument("name")
-def delete(name: str, as_json: bool, **flags: Any) -> None:
+def delete(client: Client, name: str, as_json: bool) -> None:
     """Delete every version of NAME. Its numbers are not used again."""
-    with Connection(**flags).open() as client:
-        client.named(name).delete()
+    client.named(name).delete()
     if as_json:
         click.echo(to_json({"deleted": name}))
 

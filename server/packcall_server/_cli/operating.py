@@ -9,48 +9,46 @@ from typing import Any
 
 import click
 
+from packcall import Client
 from packcall._client import ask_each
 from packcall._errors import NotFound, PackcallError
 from packcall.v1 import service_pb2 as pb
 from packcall_server._access import access_file
 from packcall_server._cli import connection, parsing
-from packcall_server._cli.connection import Connection
+from packcall_server._cli.connection import ClientCommand
 from packcall_server._cli.parsing import format_size
 from packcall_server._cli.rendering import printable, table, to_json
 
 _TOKEN_BYTES = 32
 
 
-@click.command(params=connection.options())
+@click.command(cls=ClientCommand)
 @click.argument("call_id", metavar="[ID]", default="")
-def calls(call_id: str, as_json: bool, **flags: Any) -> None:
+def calls(client: Client, call_id: str, as_json: bool) -> None:
     """List the waiting and running calls and jobs. With an ID, show where that one is in its code."""
-    answers = _ask_each(flags, "ListCalls", pb.ListCallsRequest(id=call_id.strip()), pb.ListCallsResponse)
+    answers = _ask_each(client, "ListCalls", pb.ListCallsRequest(id=call_id.strip()), pb.ListCallsResponse)
     rows = [_call_row(call, server, bool(call_id)) for server, answer in answers.items() for call in answer.calls]
-    if as_json:
-        click.echo(to_json(rows))
-    else:
-        _show(rows, ("id", "function", "caller", "client", "kind", "state", "age", "bytes"), len(answers), "no calls")
-        for frame in (frame for row in rows for frame in row.get("stack", ())):
+    _list(rows, ("id", "function", "caller", "client", "kind", "state", "age", "bytes"), answers, "no calls", as_json)
+    if call_id and not as_json:
+        for frame in (frame for row in rows for frame in row["stack"]):
             click.echo(printable(f'  File "{frame["file"]}", line {frame["line"]}, in {frame["function"]}'))
             click.echo(printable(f"    {frame['text']}"))
-    _note_left_out(answers)
 
 
-@click.command(params=connection.options())
+@click.command(cls=ClientCommand)
 @click.argument("call_id", metavar="ID")
-def cancel(call_id: str, as_json: bool, **flags: Any) -> None:
+def cancel(client: Client, call_id: str, as_json: bool) -> None:
     """End a call or a job that `packcall calls` lists. Its caller gets Cancelled."""
-    answers = _ask_each(flags, "CancelCall", pb.CancelCallRequest(id=call_id.strip()), pb.CancelCallResponse)
+    answers = _ask_each(client, "CancelCall", pb.CancelCallRequest(id=call_id.strip()), pb.CancelCallResponse)
     for server, answer in answers.items():
         call = answer.call
         click.echo(to_json(_call_row(call, server)) if as_json else printable(f"cancelled {call.id}: {call.function}"))
 
 
-@click.command(params=connection.options())
-def refs(as_json: bool, **flags: Any) -> None:
+@click.command(cls=ClientCommand)
+def refs(client: Client, as_json: bool) -> None:
     """Show who holds how much in refs."""
-    answers = _ask_each(flags, "ListHolders", pb.ListHoldersRequest(), pb.ListHoldersResponse)
+    answers = _ask_each(client, "ListHolders", pb.ListHoldersRequest(), pb.ListHoldersResponse)
     rows = [
         {
             "caller": holder.caller or None,
@@ -63,19 +61,15 @@ def refs(as_json: bool, **flags: Any) -> None:
         for server, answer in answers.items()
         for holder in answer.holders
     ]
-    if as_json:
-        click.echo(to_json(rows))
-    else:
-        _show(rows, ("caller", "client", "refs", "bytes", "silent"), len(answers), "no refs")
-    _note_left_out(answers)
+    _list(rows, ("caller", "client", "refs", "bytes", "silent"), answers, "no refs", as_json)
 
 
-@click.command(params=connection.options())
+@click.command(cls=ClientCommand)
 @click.argument("caller", default="")
 @click.confirmation_option(prompt="Its refs go stale, and its keys can run again. Go on?")
-def clear(caller: str, as_json: bool, **flags: Any) -> None:
+def clear(client: Client, caller: str, as_json: bool) -> None:
     """Free a caller's refs, and its ended jobs with their keys. With no access file, name no caller."""
-    answers = _ask_each(flags, "ClearCaller", pb.ClearCallerRequest(caller=caller.strip()), pb.ClearCallerResponse)
+    answers = _ask_each(client, "ClearCaller", pb.ClearCallerRequest(caller=caller.strip()), pb.ClearCallerResponse)
     for server, answer in answers.items():
         row = {"refs": answer.refs, "jobs": answer.jobs, "server": server}
         click.echo(to_json(row) if as_json else printable(f"{server}: cleared {answer.refs} refs, {answer.jobs} jobs"))
@@ -109,14 +103,13 @@ def token(name: str, save: Path | None, **rights: Any) -> None:
     click.echo(f"\n{entry}", nl=False)
 
 
-def _ask_each(flags: dict[str, Any], method: str, request: Any, response_class: type[Any]) -> dict[str, Any]:
+def _ask_each(client: Client, method: str, request: Any, response_class: type[Any]) -> dict[str, Any]:
     """The answers by address. A replica that fails is named, and that is an error only if none has answered."""
-    with Connection(**flags).open() as client:
-        outcomes = ask_each(client, method, request, response_class, flags["timeout"])
-        answers = {server: each for server, each in outcomes.items() if not isinstance(each, PackcallError)}
-        failures = {server: each for server, each in outcomes.items() if server not in answers}
-        if not answers:
-            raise min(failures.values(), key=lambda error: isinstance(error, NotFound))
+    outcomes = ask_each(client, method, request, response_class, connection.timeout())
+    answers = {server: each for server, each in outcomes.items() if not isinstance(each, PackcallError)}
+    failures = {server: each for server, each in outcomes.items() if server not in answers}
+    if not answers:
+        raise min(failures.values(), key=lambda error: isinstance(error, NotFound))
     for server, error in failures.items():
         if not isinstance(error, NotFound):
             click.echo(printable(f"{server}: {type(error).__name__}: {error}"), err=True)
@@ -143,21 +136,21 @@ def _call_row(call: pb.CallInfo, server: str, has_stack: bool = False) -> dict[s
     return row
 
 
-def _show(rows: list[dict[str, Any]], columns: tuple[str, ...], servers: int, if_none: str) -> None:
-    columns += ("server",) if servers > 1 else ()
-    lines = [[_cell(column, row[column]) for column in columns] for row in rows]
-    click.echo(table([[column.upper() for column in columns], *lines]) if rows else if_none)
+def _list(rows: list[Any], columns: tuple[str, ...], answers: dict[str, Any], if_none: str, as_json: bool) -> None:
+    columns += ("server",) if len(answers) > 1 else ()
+    if as_json:
+        click.echo(to_json(rows))
+    else:
+        lines = [[_cell(column, row[column]) for column in columns] for row in rows]
+        click.echo(table([[column.upper() for column in columns], *lines]) if rows else if_none)
+    if left_out := sum(answer.left_out for answer in answers.values()):
+        click.echo(f"and {left_out} more", err=True)
 
 
 def _cell(column: str, value: Any) -> str:
     if column == "bytes":
         return format_size(value)
     return f"{value:.1f} s" if isinstance(value, float) else "-" if value in (None, "") else str(value)
-
-
-def _note_left_out(answers: dict[str, Any]) -> None:
-    if left_out := sum(answer.left_out for answer in answers.values()):
-        click.echo(f"and {left_out} more", err=True)
 
 
 COMMANDS = (calls, cancel, clear, refs, token)

@@ -8,18 +8,17 @@ from typing import Any
 
 import click
 
+from packcall import Client
 from packcall._client import health_of
-from packcall_server._cli import connection
-from packcall_server._cli.connection import Connection
+from packcall_server._cli.connection import ClientCommand
 from packcall_server._cli.parsing import format_size
 from packcall_server._cli.rendering import printable, table, to_json
 
 
-@click.command("list", params=connection.options())
-def list_functions(as_json: bool, **flags: Any) -> None:
+@click.command("list", cls=ClientCommand)
+def list_functions(client: Client, as_json: bool) -> None:
     """List a server's functions and their signatures."""
-    with Connection(**flags).open() as client:
-        functions = client.functions()
+    functions = client.functions()
     if as_json:
         entries = [{"name": each.name, "signature": str(each.signature), "doc": each.doc} for each in functions]
         click.echo(to_json(entries))
@@ -30,30 +29,27 @@ def list_functions(as_json: bool, **flags: Any) -> None:
             click.echo(f"    {printable(summary)}")
 
 
-@click.command(params=connection.options())
+@click.command(cls=ClientCommand, sends_token=False)
 @click.option("--service", default="", metavar="NAME", help="`liveness` also passes while starting and draining.")
-def health(service: str, as_json: bool, **flags: Any) -> None:
+def health(client: Client, service: str, as_json: bool) -> None:
     """Exit with 0 if a server is serving. Needs and sends no token."""
-    with Connection(**flags).open(with_token=False) as client:
-        state = health_of(client, service)
+    state = health_of(client, service)
     click.echo(to_json({"status": state}) if as_json else state)
     if state != "SERVING":
         raise click.exceptions.Exit(1)
 
 
-@click.command(params=connection.options())
-def status(as_json: bool, **flags: Any) -> None:
+@click.command(cls=ClientCommand)
+def status(client: Client, as_json: bool) -> None:
     """Show what a server is doing and holding now."""
-    with Connection(**flags).open() as client:
-        fields = dataclasses.asdict(client.status())
+    fields = dataclasses.asdict(client.status())
     click.echo(to_json(fields) if as_json else table(_with_units(fields)))
 
 
-@click.command(params=connection.options())
-def info(as_json: bool, **flags: Any) -> None:
+@click.command(cls=ClientCommand)
+def info(client: Client, as_json: bool) -> None:
     """Show a server's version, limits, engines, init hooks, libraries and models."""
-    with Connection(**flags).open() as client:
-        server = client.info()
+    server = client.info()
     if as_json:
         engines = [vars(each) for each in server.engines]  # asdict would take each Engine apart too.
         click.echo(to_json(dataclasses.asdict(server) | {"engines": engines}))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import logging
 import sys
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,7 +16,7 @@ from packcall_server._cli import connection, server_flags
 from packcall_server._cli.parsing import CommandWithTail
 from packcall_server._cli.reload.child import Supervised, find_supervisor
 from packcall_server._cli.signals import StopRequest
-from packcall_server._hosting import exits, hangup, logs, sources, stdout
+from packcall_server._hosting import exits, logs, sources, stdout
 from packcall_server._loaders import targets
 from packcall_server._registry.hooks import HookError
 from packcall_server._server.server import new_startup, start_after_early_hooks
@@ -34,7 +33,7 @@ def serve(names: Sequence[str], tail: list[str], **given: Any) -> None:
     A TARGET is app.py or package.module, either with an optional :attribute, or kernels.so or model.onnx.
     NAME=model.onnx serves a file under another name. Several merge, in order. The words after -- go to init hooks.
     """
-    _refuse_near_misses()
+    server_flags.refuse_near_misses(connection.VARIABLES)
     if not names and not any(server_flags.settings(given)[name] for name in ("allow_upload", "store")):
         raise click.UsageError("name a TARGET to serve, such as app.py, or pass --store or --allow-upload")
     supervised = find_supervisor()
@@ -85,7 +84,7 @@ def _start(
     shutdown.callback(startup.shut_down)
     startup.run_early()
     _configure_logs(given)  # Again, since early hooks may have set the variables.
-    _refuse_near_misses()
+    server_flags.refuse_near_misses(connection.VARIABLES)
     settings = server_flags.settings(given)
     stop_request.grace = settings["grace"]
     server = Server(*registries, **(supervised.on_the_same_ports(settings) if supervised else settings))
@@ -106,24 +105,11 @@ def _supervise(names: Sequence[str], given: Mapping[str, Any]) -> None:
     _configure_logs(given)
     stop_request = StopRequest()
     stop_request.grace = server_flags.settings(given)["grace"]
-    stop_request.listen()
-    supervisor = Supervisor(names, stop_request.grace)
-    hangup.on_hangup(supervisor.hang_up)
-
-    def stop_on_request() -> None:
-        stop_request.wait()
-        supervisor.stop()
-
-    threading.Thread(target=stop_on_request, daemon=True).start()
     try:
-        supervisor.run()
+        Supervisor(names, stop_request).run()
     except OSError as error:
         raise click.ClickException(f"cannot reload: {error}") from None
 
 
 def _configure_logs(given: Mapping[str, Any]) -> None:
     logs.configure(server_flags.LOG_FORMAT.value(given), server_flags.LOG_LEVEL.value(given))
-
-
-def _refuse_near_misses() -> None:
-    server_flags.refuse_near_misses(str(each.envvar) for each in connection.options() if each.envvar)

@@ -71,6 +71,9 @@ class StopRequest:
         if self.signal_name:
             raise KeyboardInterrupt
 
+    def is_set(self) -> bool:
+        return bool(self.signal_name)
+
     def wait(self) -> None:
         while not self.signal_name:
             try:

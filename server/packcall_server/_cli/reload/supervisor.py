@@ -16,6 +16,7 @@ from collections.abc import Sequence
 import watchfiles
 
 from packcall_server._cli.reload.child import CHANNEL_VARIABLE
+from packcall_server._cli.signals import StopRequest
 from packcall_server._hosting import sources
 from packcall_server._hosting.channel import Channel
 
@@ -70,17 +71,19 @@ class _Child:
 
 
 class Supervisor:
-    def __init__(self, targets: Sequence[str], grace: float) -> None:
+    def __init__(self, targets: Sequence[str], stop_request: StopRequest) -> None:
         paths = (os.path.abspath(os.path.expanduser(target.rpartition("=")[2])) for target in targets)
         self._target_folders = set(map(os.path.dirname, paths))
-        self._patience = grace + _SECONDS_PAST_GRACE
-        self._is_stopping = threading.Event()
+        self._patience = stop_request.grace + _SECONDS_PAST_GRACE
+        self._stop_request = stop_request
         self._child = _Child()
         self._spare: _Child | None = None
         logging.getLogger("watchfiles").setLevel(logging.WARNING)
 
     def run(self) -> None:
-        """Until `stop`."""
+        """Until a stop is requested."""
+        signal.signal(signal.SIGHUP, self._pass_on)  # The stop request's handler calls the one that it displaces.
+        self._stop_request.listen()
         addresses: dict[str, str] = {}
         try:
             self._child.begin([], addresses)
@@ -99,21 +102,18 @@ class Supervisor:
             for child in filter(None, (self._spare, self._child)):
                 child.stop(self._patience)
 
-    def stop(self) -> None:
-        self._is_stopping.set()
-
-    def hang_up(self) -> None:
+    def _pass_on(self, number: int, frame: object) -> None:
         if self._child.addresses:
-            self._child.process.send_signal(signal.SIGHUP)
+            self._child.process.send_signal(number)
 
     def _wait_for_change(self) -> str | None:
         child, is_down = self._child, False
-        while not self._is_stopping.is_set():
+        while not self._stop_request.is_set():
             folders = self._folders()
             for events in watchfiles.watch(
                 *folders,
                 recursive=False,
-                stop_event=self._is_stopping,
+                stop_event=self._stop_request,
                 debounce=_TICK_MILLISECONDS,
                 rust_timeout=_TICK_MILLISECONDS,
                 yield_on_timeout=True,

@@ -1,5 +1,1 @@
-"""Writing a typed Python module for a server's functions."""
-
-from packcall_server._cli.stubs.module import write_module
-
-__all__ = ["write_module"]
+"""Writing a typed module for a server's functions, in Python or TypeScript."""

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import click
 
+from packcall import Client
 from packcall._client import listing
-from packcall_server._cli import connection
-from packcall_server._cli.connection import Connection
-from packcall_server._cli.stubs import write_module
+from packcall_server._cli.connection import ClientCommand
+from packcall_server._cli.stubs.module import write_module
 from packcall_server._cli.stubs.typescript import write_typescript
 
 
-@click.command(params=[each for each in connection.options() if each.name != "as_json"])
+@click.command(cls=ClientCommand, has_json=False)
 @click.option(
     "--tensors",
     type=click.Choice(["numpy", "torch"]),
@@ -28,10 +26,9 @@ from packcall_server._cli.stubs.typescript import write_typescript
     show_default=True,
     help="The language of the module.",
 )
-def stubs(tensors: str, language: str, **flags: Any) -> None:
+def stubs(client: Client, tensors: str, language: str) -> None:
     """Print a module with the types of a server's functions: packcall stubs > api.py"""
-    with Connection(**flags).open() as client:
-        functions = [info for each in client.functions() for info in listing(client, each.name)]
+    functions = [info for each in client.functions() for info in listing(client, each.name)]
     source = write_module(functions, tensors) if language == "python" else write_typescript(functions)
     # Both read source as UTF-8, whatever the terminal's encoding.
     click.echo(source.encode(), nl=False)
