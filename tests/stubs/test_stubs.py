@@ -69,6 +69,23 @@ def test_awkward_names_are_still_called_by_their_own(app, server, client, tmp_pa
     assert (api.class_(), api.a_b(self=1)) == ("class_", "a_b")
 
 
+def test_a_result_has_the_keys_that_its_model_writes(app, server, client, tmp_path):
+    pydantic = pytest.importorskip("pydantic", "2.11")
+
+    class Box(pydantic.BaseModel, serialize_by_alias=True):
+        top_left: int = pydantic.Field(serialization_alias="topLeft")
+
+    @app.function
+    def same(box: Box) -> Box:
+        return box
+
+    module = stubs_of(server, tmp_path)
+    assert list(module["Box"].__annotations__) == ["top_left"]
+    assert list(module["BoxResult"].__annotations__) == list(client.call("same", {"top_left": 1})) == ["topLeft"]
+    typescript = CliRunner().invoke(commands, ["stubs", "--server", server.address, "--language", "typescript"]).output
+    assert "BoxResult {\n  topLeft: number;" in typescript and "BoxArgument {\n  top_left:" in typescript
+
+
 PIECES = ['"""', "'''", '"', "\\", "\n", "\r", "\0", "\u202e", "é", ".", " ", "#", "{0}", "boom()", "):", "_t", "self"]
 texts = st.lists(st.sampled_from([*PIECES, "int", "class", "__call__", "__x", "a", "a.get"]), max_size=4).map("".join)
 values = st.one_of(texts.map(lambda text: {"text": text}), st.floats().map(lambda number: {"float64": number}))

@@ -100,7 +100,8 @@ class Annotations:
         # Read-only, so that a result passes for an argument whose fields may also take other forms.
         annotation = f"_tx.ReadOnly[{text.string(self.write(field.type, is_result, None))}]"
         is_optional = field.is_optional and not (is_result and record.is_class)
-        return f"    {text.string(field.name)}: {f'_tx.NotRequired[{annotation}]' if is_optional else annotation},\n"
+        key = field.result_name if is_result and field.result_name else field.name
+        return f"    {text.string(key)}: {f'_tx.NotRequired[{annotation}]' if is_optional else annotation},\n"
 
     def _typed_dict(self, record: str, is_result: bool) -> str:
         if (record, is_result) not in self._typed_dicts:

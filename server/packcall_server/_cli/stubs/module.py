@@ -12,9 +12,8 @@ from packcall.v1 import service_pb2 as pb
 from packcall_server._cli.stubs import text
 from packcall_server._cli.stubs.annotations import ANY, HIDEABLE, Annotations
 
-_HEADER = (
-    '"""A server\'s functions, with their types. Written by `packcall stubs`: run that again rather than edit."""\n'
-)
+# What every module begins with. It needs nothing but the client.
+_PRELUDE = importlib.resources.files("packcall_server._cli.stubs") / "prelude.py"
 # These are imported only for a type checker, and only if an annotation names them.
 _IMPORTS = {
     **{f"_{name}": f"import {name} as _{name}" for name in ("datetime", "decimal", "enum", "pathlib", "uuid")},
@@ -57,13 +56,11 @@ def write_module(functions: Sequence[pb.FunctionInfo], tensors: str = "numpy") -
         node.function = function
     body = "\n\n\n".join(_Writer(root, functions, tensors).definitions())
     imports = [f"    {line}\n" for alias, line in _IMPORTS.items() if re.search(rf"\b{alias}\.", body)]
-    prelude = (
-        (importlib.resources.files("packcall_server._cli.stubs") / "prelude.py").read_text("utf-8").partition("\n")[2]
-    )
+    prelude = _PRELUDE.read_text("utf-8")
     prelude = prelude.replace("if _t.TYPE_CHECKING:\n", "if _t.TYPE_CHECKING:\n" + "".join(imports), 1)
     if "_builtins." in body:
         prelude = prelude.replace("import concurrent", "import builtins as _builtins\nimport concurrent", 1)
-    return f"{_HEADER}{prelude}\n\n{body}\n"
+    return f"{prelude}\n\n{body}\n"
 
 
 class _Writer:

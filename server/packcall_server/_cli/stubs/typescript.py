@@ -104,10 +104,10 @@ class _Writer:
             (name, is_result), interface = list(self._interfaces.items())[len(definitions)]
             record = self._records[name]
             has_all = is_result and record.is_class
-            fields = "".join(
-                f"  {_key(each.name)}{'?' * (each.is_optional and not has_all)}: {self._type(each.type, is_result)};\n"
-                for each in record.fields
-            )
+            fields = ""
+            for each in record.fields:
+                key = _key(each.result_name if is_result and each.result_name else each.name)
+                fields += f"  {key}{'?' * (each.is_optional and not has_all)}: {self._type(each.type, is_result)};\n"
             definitions.append(f"export interface {interface} {{\n{fields}}}")
         return definitions
 
