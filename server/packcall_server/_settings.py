@@ -26,16 +26,16 @@ SPARE_FILES = 64
 _VALUE_LIMITS = ValueLimits()
 
 
-def _setting(default: Any, kind: str, description: str, *, limit: bool = False) -> Any:
-    """`kind` is one of those in `_cli/server_flags.py`. A callable default is computed."""
-    metadata = {"kind": kind, "help": description, "limit": limit}
+def _setting(default: Any, takes: str | None, description: str, *, limit: bool = False) -> Any:
+    """`takes` is what the help calls its value, or None for a switch. A callable default is computed."""
+    metadata = {"takes": takes, "help": description, "limit": limit}
     if callable(default):
         return dataclasses.field(default_factory=default, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
 
 
-def _limit(default: int | Callable[[], int], kind: str, description: str) -> Any:
-    return _setting(default, kind, description, limit=True)
+def _limit(default: int | Callable[[], int], takes: str, description: str) -> Any:
+    return _setting(default, takes, description, limit=True)
 
 
 def _memory_share(parts: int, of: int) -> Callable[[], int]:
@@ -44,77 +44,75 @@ def _memory_share(parts: int, of: int) -> Callable[[], int]:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    listen: str = _setting("127.0.0.1:50051", "address", "Where to listen: HOST:PORT or unix:PATH.")
+    listen: str = _setting("127.0.0.1:50051", "ADDRESS", "Where to listen: HOST:PORT or unix:PATH.")
     health_listen: str | None = _setting(
-        None, "address", "A second, plaintext address that answers only health checks."
+        None, "ADDRESS", "A second, plaintext address that answers only health checks."
     )
-    direct: bool = _setting(True, "switch", "Offer clients the direct lane, a plain socket that is quicker than gRPC.")
+    direct: bool = _setting(True, None, "Offer clients the direct lane, a plain socket that is quicker than gRPC.")
     direct_listen: str | None = _setting(
-        None, "port", "The lane's HOST:PORT, or :PORT on --listen's host. By default, a free port there."
+        None, "[HOST]:PORT", "The lane's HOST:PORT, or :PORT on --listen's host. By default, a free port there."
     )
-    http: str | None = _setting(None, "address", "Serve JSON and a page at this HOST:PORT. Needs the http extra.")
+    http: str | None = _setting(None, "ADDRESS", "Serve JSON and a page at this HOST:PORT. Needs the http extra.")
     http_origins: str | Sequence[str] | None = _setting(
-        None, "origins", "Let the pages of these sites call --http, with commas between."
+        None, "ORIGINS", "Let the pages of these sites call --http, with commas between."
     )
-    mcp: bool = _setting(False, "switch", "Serve MCP at /mcp on --http. Needs the mcp extra.")
-    openpi: str | None = _setting(None, "name", "Serve this function or class to openpi's clients at / on --http.")
-    metrics: str | None = _setting(None, "address", "Serve Prometheus metrics over HTTP at this HOST:PORT.")
+    mcp: bool = _setting(False, None, "Serve MCP at /mcp on --http. Needs the mcp extra.")
+    openpi: str | None = _setting(None, "NAME", "Serve this function or class to openpi's clients at / on --http.")
+    metrics: str | None = _setting(None, "ADDRESS", "Serve Prometheus metrics over HTTP at this HOST:PORT.")
 
     # No flag sets this one, since other users can read a command line.
     token: str | None = dataclasses.field(default=None, repr=False)
     token_file: str | Path | None = _setting(
-        None, "file", "Require the bearer token in this file, or set PACKCALL_TOKEN."
+        None, "FILE", "Require the bearer token in this file, or set PACKCALL_TOKEN."
     )
-    access_file: str | Path | None = _setting(None, "file", "Give callers their own tokens and rights, in TOML.")
-    tls_cert: str | Path | None = _setting(None, "file", "Serve TLS with this PEM certificate chain.")
-    tls_key: str | Path | None = _setting(None, "file", "The certificate's PEM private key.")
+    access_file: str | Path | None = _setting(None, "FILE", "Give callers their own tokens and rights, in TOML.")
+    tls_cert: str | Path | None = _setting(None, "FILE", "Serve TLS with this PEM certificate chain.")
+    tls_key: str | Path | None = _setting(None, "FILE", "The certificate's PEM private key.")
     tls_client_ca: str | Path | None = _setting(
-        None, "file", "Require client certificates signed by this PEM authority."
+        None, "FILE", "Require client certificates signed by this PEM authority."
     )
-    insecure: bool = _setting(False, "switch", "Listen beyond loopback with no token and no client certificates.")
-    tracebacks: bool = _setting(True, "switch", "Send callers the traceback of an exception.")
-    call_logs: bool = _setting(True, "switch", "Send a caller that asks for it what its call prints and logs.")
-    allow_upload: bool = _setting(False, "switch", "Let authenticated clients upload native libraries and run them.")
-    shared_memory: bool = _setting(True, "switch", "Offer shared memory to clients on this host.")
+    insecure: bool = _setting(False, None, "Listen beyond loopback with no token and no client certificates.")
+    tracebacks: bool = _setting(True, None, "Send callers the traceback of an exception.")
+    call_logs: bool = _setting(True, None, "Send a caller that asks for it what its call prints and logs.")
+    allow_upload: bool = _setting(False, None, "Let authenticated clients upload native libraries and run them.")
+    shared_memory: bool = _setting(True, None, "Offer shared memory to clients on this host.")
 
     store: str | Path | None = _setting(
-        None, "store", "Keep named values and jobs in this folder, or at s3://BUCKET/PREFIX."
+        None, "LOCATION", "Keep named values and jobs in this folder, or at s3://BUCKET/PREFIX."
     )
     keep_versions: int | None = _setting(
-        None, "count", "How many versions of each named value to keep. By default, as the store records, or 4."
+        None, "N", "How many versions of each named value to keep. By default, as the store records, or 4."
     )
 
-    job_seconds: float = _setting(86400.0, "seconds", "How long a job's outcome and its key are kept after it ends.")
+    job_seconds: float = _setting(86400.0, "SECONDS", "How long a job's outcome and its key are kept after it ends.")
 
-    grace: float = _setting(30.0, "seconds", "How long running calls get to finish at shutdown.")
-    lease_seconds: float = _setting(60.0, "seconds", "How long a silent client keeps its refs.")
+    grace: float = _setting(30.0, "SECONDS", "How long running calls get to finish at shutdown.")
+    lease_seconds: float = _setting(60.0, "SECONDS", "How long a silent client keeps its refs.")
 
     threads: int = _limit(
-        lambda: min(256, 16 + 16 * _resources.cpu_count()), "count", "Plain functions that may run at once."
+        lambda: min(256, 16 + 16 * _resources.cpu_count()), "N", "Plain functions that may run at once."
     )
-    max_call_bytes: int = _limit(_memory_share(1, 3), "bytes", "Decoded size of one call's arguments.")
+    max_call_bytes: int = _limit(_memory_share(1, 3), "SIZE", "Decoded size of one call's arguments.")
     # These three together leave a quarter of the memory free.
-    max_inflight_bytes: int = _limit(
-        _memory_share(3, 8), "bytes", "Arguments and stream buffers of all calls together."
-    )
-    max_stored_bytes: int = _limit(_memory_share(1, 4), "bytes", "Values behind refs, and named values in memory.")
-    max_job_bytes: int = _limit(_memory_share(1, 8), "bytes", "Outcomes of jobs and keyed calls that are kept.")
-    max_message_bytes: int = _limit(128 << 20, "bytes", "One HTTP body, or message of the Open Inference Protocol.")
-    max_refs: int = _limit(1_000_000, "count", "Refs held for all clients together.")
-    max_depth: int = _limit(_VALUE_LIMITS.max_depth, "count", f"Nesting of lists, tuples and dicts, up to {MAX_DEPTH}.")
-    max_values: int = _limit(_VALUE_LIMITS.max_values, "count", "Values in one call.")
-    max_rank: int = _limit(_VALUE_LIMITS.max_rank, "count", "Dimensions of a tensor, up to 32.")
-    max_queued_calls: int = _limit(1024, "count", "Calls that may wait for a thread, a slot or a turn.")
-    max_streams: int = _limit(2048, "count", "Open streams, idle ones included.")
-    min_upload_rate: int = _limit(64 << 10, "bytes", "Bytes a second that a transfer must keep up.")
+    max_inflight_bytes: int = _limit(_memory_share(3, 8), "SIZE", "Arguments and stream buffers of all calls together.")
+    max_stored_bytes: int = _limit(_memory_share(1, 4), "SIZE", "Values behind refs, and named values in memory.")
+    max_job_bytes: int = _limit(_memory_share(1, 8), "SIZE", "Outcomes of jobs and keyed calls that are kept.")
+    max_message_bytes: int = _limit(128 << 20, "SIZE", "One HTTP body, or message of the Open Inference Protocol.")
+    max_refs: int = _limit(1_000_000, "N", "Refs held for all clients together.")
+    max_depth: int = _limit(_VALUE_LIMITS.max_depth, "N", f"Nesting of lists, tuples and dicts, up to {MAX_DEPTH}.")
+    max_values: int = _limit(_VALUE_LIMITS.max_values, "N", "Values in one call.")
+    max_rank: int = _limit(_VALUE_LIMITS.max_rank, "N", "Dimensions of a tensor, up to 32.")
+    max_queued_calls: int = _limit(1024, "N", "Calls that may wait for a thread, a slot or a turn.")
+    max_streams: int = _limit(2048, "N", "Open streams, idle ones included.")
+    min_upload_rate: int = _limit(64 << 10, "SIZE", "Bytes a second that a transfer must keep up.")
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            is_quantity = field.metadata.get("kind") in ("seconds", "count", "bytes") and value is not None
+            is_quantity = field.metadata.get("takes") in ("SECONDS", "N", "SIZE") and value is not None
             if is_quantity and not (0 < value < math.inf or (value == 0 and field.name == "grace")):
                 raise ValueError(f"{flag(field.name)} must be a positive number, not {value}")
-            if field.metadata.get("kind") == "file" and value == "":
+            if field.metadata.get("takes") == "FILE" and value == "":
                 raise ValueError(f"{flag(field.name)} is empty; name a file, or leave it out")
         for name in ("max_depth", "max_rank"):
             if getattr(self, name) > getattr(_VALUE_LIMITS, name):

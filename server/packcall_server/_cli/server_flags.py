@@ -8,7 +8,6 @@ import os
 import re
 import sys
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -26,42 +25,29 @@ else:
 _NEAR_MISS = 0.8
 # What Kubernetes and Docker set for a service whose name starts with packcall.
 _SERVICE_LINK = re.compile(r"(\w+_)?(SERVICE_(HOST|PORT)\w*|PORT(_\d+_\w+)?)")
-# For each kind of setting: how to read it, and what to call its value in the help.
-_KINDS: dict[str, tuple[Any, str | None]] = {
-    "address": (parsing.address, "ADDRESS"),
-    "port": (str.strip, "ADDRESS"),
-    "file": (click.Path(), "FILE"),
-    "name": (click.STRING, "NAME"),
-    "store": (click.STRING, "LOCATION"),
-    "origins": (click.STRING, "ORIGINS"),
-    "switch": (click.BOOL, None),
-    "seconds": (parsing.seconds, "SECONDS"),
-    "count": (click.INT, "N"),
-    "bytes": (parsing.byte_size, "SIZE"),
+# By what the help calls a value. Any other is text.
+_READERS: dict[str | None, Any] = {
+    None: click.BOOL,
+    "ADDRESS": parsing.address,
+    "[HOST]:PORT": str.strip,
+    "FILE": click.Path(),
+    "SECONDS": parsing.seconds,
+    "N": click.INT,
+    "SIZE": parsing.byte_size,
+    "FORMAT": click.Choice(["text", "json"], case_sensitive=False),
+    "LEVEL": click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
 }
 
 
-@dataclass(frozen=True)
-class Flag:
-    """A flag and its variable. click never reads the variable, since early hooks may still change it."""
+class Flag(click.Option):
+    """click gives it neither its variable, which early hooks may still change, nor its default."""
 
-    name: str
-    help: str
-    default: Any
-    reader: Any = click.BOOL
-    metavar: str | None = None
-
-    @property
-    def variable(self) -> str:
-        return f"PACKCALL_{self.name.upper()}"
-
-    def option(self) -> click.Option:
-        on, off = flag(self.name), flag(f"no_{self.name}")
-        notes = self.variable if self.default is None else f"{self.variable}; default: {self._default_text()}"
-        described = f"{self.help}  [{notes}]"
-        if self.reader is click.BOOL:
-            return click.Option([f"{on}/{off}"], default=None, help=described)
-        return click.Option([on], type=self.reader, metavar=self.metavar, help=described)
+    def __init__(self, name: str, default: Any, takes: str | None, description: str) -> None:
+        self.variable, self._fallback = f"PACKCALL_{name.upper()}", default
+        notes = self.variable if default is None else f"{self.variable}; default: {_shown(default, takes)}"
+        spelling = flag(name) if takes else f"{flag(name)}/{flag(f'no_{name}')}"
+        reader = _READERS.get(takes, click.STRING)
+        super().__init__([spelling], type=reader, metavar=takes, default=None, help=f"{description}  [{notes}]")
 
     def value(self, given: Mapping[str, Any]) -> Any:
         """The flag if it was given, else the variable unless it is empty, else the file's, else the default."""
@@ -69,14 +55,14 @@ class Flag:
             return given[self.name]
         if text := os.environ.get(self.variable, "").strip():
             return self._read(text, self.variable)
-        return (given["config"] or {}).get(self.name, self.default)
+        return (given["config"] or {}).get(self.name, self._fallback)
 
     def from_file(self, value: object, file: Path) -> Any:
         where = f"{self.name.replace('_', '-')} in {file}"
         if self.metavar == "ORIGINS" and isinstance(value, list):
             value = ",".join(map(str, value))
-        if type(value) not in ((bool,) if self.reader is click.BOOL else (str, int, float)) or value == "":
-            wanted = "true or false" if self.reader is click.BOOL else "what its flag takes, as text or a number"
+        if type(value) not in ((bool,) if self.is_flag else (str, int, float)) or value == "":
+            wanted = "true or false" if self.is_flag else "what its flag takes, as text or a number"
             raise click.BadParameter(f"{value!r} is not {wanted}", param_hint=where)
         if self.metavar in ("FILE", "LOCATION") and "://" not in str(value):
             value = file.absolute().parent / os.path.expanduser(str(value))
@@ -84,30 +70,26 @@ class Flag:
 
     def _read(self, text: str, where: str) -> Any:
         try:
-            return click.types.convert_type(self.reader).convert(text, None, None)
+            return self.type.convert(text, None, None)
         except click.BadParameter as error:
             raise click.BadParameter(error.message, param_hint=where) from None
 
-    def _default_text(self) -> str:
-        if self.reader is click.BOOL:
-            return "on" if self.default else "off"
-        return parsing.format_size(self.default) if self.reader is parsing.byte_size else str(self.default)
+
+def _shown(default: Any, takes: str | None) -> str:
+    if takes is None:
+        return "on" if default else "off"
+    return parsing.format_size(default) if takes == "SIZE" else str(default)
 
 
 def _from_field(field: dataclasses.Field[Any]) -> Flag:
     default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
-    return Flag(field.name, field.metadata["help"], default, *_KINDS[field.metadata["kind"]])
+    return Flag(field.name, default, field.metadata["takes"], field.metadata["help"])
 
 
-ISOLATE = Flag("isolate", "Run library and model targets in worker processes.", False)
-RELOAD = Flag("reload", "Restart when a file of the app changes. Needs the reload extra.", False)
-LOG_FORMAT = Flag("log_format", "How to write logs.", "text", click.Choice(["text", "json"], case_sensitive=False))
-LOG_LEVEL = Flag(
-    "log_level",
-    "The least that is logged.",
-    "info",
-    click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
-)
+ISOLATE = Flag("isolate", False, None, "Run library and model targets in worker processes.")
+RELOAD = Flag("reload", False, None, "Restart when a file of the app changes. Needs the reload extra.")
+LOG_FORMAT = Flag("log_format", "text", "FORMAT", "How to write logs: text or json.")
+LOG_LEVEL = Flag("log_level", "info", "LEVEL", "The least that is logged: debug, info, warning or error.")
 _SETTINGS = [_from_field(field) for field in dataclasses.fields(Settings) if field.metadata]
 _FLAGS = {each.name: each for each in (*_SETTINGS, ISOLATE, RELOAD, LOG_FORMAT, LOG_LEVEL)}
 
@@ -120,7 +102,7 @@ def options() -> list[click.Parameter]:
         envvar="PACKCALL_CONFIG",
         help="Take flags from this TOML file, where a flag or a variable does not set them.  [PACKCALL_CONFIG]",
     )
-    return [config, *(each.option() for each in _FLAGS.values())]
+    return [config, *_FLAGS.values()]
 
 
 def settings(given: Mapping[str, Any]) -> dict[str, Any]:
