@@ -106,6 +106,12 @@ class CallState:
     def count_nested(self, change: int) -> None:
         """A call that it has made on an event loop has begun, or has ended."""
 
+    def is_here(self) -> bool:
+        """Whether this is its function's own thread or task."""
+        if threading.get_ident() == self.task_thread:
+            return self.code_task is not None and self.code_task is asyncio.current_task()
+        return threading.get_ident() == self.code_thread
+
     def chain(self, blocks: bool) -> str:
         """The `caller` of a call that is made now. Only for its own thread's, or task's, does this one surely wait."""
         is_own = self.code_thread == threading.get_ident() if blocks else self.code_task is asyncio.current_task()
@@ -179,5 +185,8 @@ def current_call() -> CallContext:
 
 
 def current_output() -> CallOutput | None:
+    """A task or thread that a call starts may go on to work for others. Callers with names are not to hear of that."""
     call = current_state()
-    return None if call.is_in_forked_child else call.output
+    if call.output is None or call.is_in_forked_child or (call.caller_name is not None and not call.is_here()):
+        return None
+    return call.output

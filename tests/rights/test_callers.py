@@ -1,5 +1,6 @@
 """What one caller has, another cannot reach or use up."""
 
+import asyncio
 import logging
 import threading
 
@@ -254,3 +255,36 @@ def test_a_batch_of_several_callers_has_no_name_and_sends_none_its_logs(app, tea
     futures = [function.submit(np.full((1, 2), number)) for number, function in enumerate(functions)]
     assert [future.result(30).tolist() for future in futures] == [[[0, 0]], [[2, 2]]]
     assert (seen, shown) == ([None], [])
+
+
+@pytest.mark.parametrize("where", ["task", "thread", "callback"])
+def test_a_task_that_goes_on_to_serve_others_is_not_heard(app, team, connect_as, where):
+    requests, engines, may_end = asyncio.Queue(), [], asyncio.Event()
+
+    async def engine():
+        word = await requests.get()
+        if where == "thread":
+            await asyncio.to_thread(print, word)
+        else:
+            print(word) if where == "task" else asyncio.get_running_loop().call_soon(print, word)
+        await asyncio.sleep(0)
+        may_end.set()
+
+    @app.function
+    async def first():
+        print("began")
+        engines.append(asyncio.create_task(engine()))
+        await may_end.wait()
+        print("ended")
+
+    @app.function
+    async def second(word):
+        requests.put_nowait(word)
+
+    app.function("plain")(lambda: print("own"))
+    server = team(TWO)
+    ann, bob = connect_as(server, "ann"), connect_as(server, "bob")
+    jobs = [ann.function(name).options(logs=True).spawn() for name in ("first", "plain")]
+    wait_until(lambda: engines)
+    bob.call("second", "secret")
+    assert [(job.result(30), job.logs()) for job in jobs] == [(None, "began\nended\n"), (None, "own\n")]
