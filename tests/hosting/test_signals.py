@@ -12,12 +12,10 @@ from tests.support import wait_until
 
 APP = """
 import pathlib, signal, time
-from packcall_server import Registry
-from packcall_server._hosting.hangup import on_hangup
+from packcall_server import Registry, Server
 app = Registry()
 signal.signal(signal.SIGHUP, lambda *_: print("the app's handler ran"))
-on_hangup(lambda: 1 / 0)
-on_hangup(lambda: print("the action ran"))
+Server.reload_credentials = lambda server: print("the action ran") or 1 / 0
 
 @app.function
 def work():

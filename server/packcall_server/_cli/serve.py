@@ -49,7 +49,7 @@ def serve(names: Sequence[str], tail: list[str], **given: Any) -> None:
                 raise click.ClickException(_explain(error)) from None
         if not stop_request.signal_name:
             _log.info("listening on %s", server.address)
-            stop_request.wait()
+            stop_request.wait(server.reload_credentials)
         _log.info("stopping on %s", stop_request.signal_name)
     exits.exit_past_running_calls()
 

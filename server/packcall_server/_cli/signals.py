@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import logging
 import os
 import queue
 import signal
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 
-from packcall_server._hosting import forks, hangup
+from packcall_server._hosting import forks
+
+logger = logging.getLogger("packcall.serve")
 
 INTERRUPTED_EXIT = 128 + signal.SIGINT
 _SIGHUP = getattr(signal, "SIGHUP", None)
@@ -74,14 +77,17 @@ class StopRequest:
     def is_set(self) -> bool:
         return bool(self.signal_name)
 
-    def wait(self) -> None:
+    def wait(self, on_hangup: Callable[[], object]) -> None:
         while not self.signal_name:
             try:
                 self._arrivals.get(timeout=_WAKE_SECONDS)
             except queue.Empty:
                 continue
             if not self.signal_name:
-                hangup.run_actions()
+                try:
+                    on_hangup()
+                except Exception as error:
+                    logger.error("on SIGHUP: %s", error)
 
     def listen(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):

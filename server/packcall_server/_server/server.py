@@ -18,7 +18,6 @@ from packcall_server._access.tls import read_certificates
 from packcall_server._access.tokens import read_callers
 from packcall_server._dispatch.dispatch import Dispatcher, State
 from packcall_server._hosting import exits
-from packcall_server._hosting.hangup import on_hangup
 from packcall_server._jobs.queries import JobQueries
 from packcall_server._jobs.requests import JobRequests
 from packcall_server._loaders.registry import Registry
@@ -184,7 +183,6 @@ class Server:
         self._undo.callback(lambda: self._on_loop(host.drain(self._grace)))
         self._on_loop(self._open_listeners(host))
         self._host = host
-        self._undo.callback(on_hangup(self.reload_credentials))
         if self._settings.metrics:
             self.metrics_address = monitor.serve_metrics(self._settings.metrics, host.streams.queries.status)
         return host, workers
