@@ -372,6 +372,13 @@ def test_a_stored_value_is_never_changed_and_is_copied_only_to_convert(client):
         assert repr(ref.fetch()) == repr(value)
 
 
+def test_an_ordered_dict_whose_keys_convert_is_still_one(client):
+    app.function("make", override=True)(lambda: collections.OrderedDict(red=1))
+    ref = client.function("make").options(keep=True)()
+    got = passed(client, collections.OrderedDict[Color, int], ref)
+    assert (type(got), got) == (collections.OrderedDict, {Color.RED: 1})
+
+
 def test_a_result_that_contains_itself_is_refused(client):
     cycle = []
     cycle.append(cycle)

@@ -93,3 +93,9 @@ def test_fingerprints_are_those_that_stores_hold():
         "38a6ad18",
         "e2397405",
     ]
+
+
+def test_a_list_that_holds_itself_twice_is_mapped_in_few_steps():
+    ring = [1]
+    ring += [ring, ring]
+    assert trees.map_leaves(ring, lambda leaf: 2 if type(leaf) is int else leaf)[0] == 2

@@ -111,6 +111,15 @@ def test_registries_merge_unless_their_names_clash(serve):
         first.function("g")(lambda: None)
 
 
+def test_names_still_clash_once_another_server_of_the_same_registries_has_stopped(serve):
+    first, second = Registry(), Registry()
+    second.function("f")(lambda: "second")
+    serve(first, second)
+    serve(first, second).stop()
+    with pytest.raises(ValueError, match="already registered"):
+        first.function("f")(lambda: "first")
+
+
 def generator():
     yield
 

@@ -78,6 +78,9 @@ def python_kind(dtype: DType) -> type:
     return kinds.get(dtype.kind, np.void)
 
 
+ANY = Elements()
+
+
 def is_a_float(number: int) -> bool:
     """Whether a float equals it, or prints as it: JavaScript writes 1.2e+20 with all its zeros."""
     try:

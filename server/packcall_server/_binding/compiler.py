@@ -18,7 +18,7 @@ from typing import Any, get_args, get_origin
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from typing_inspection import typing_objects
-from typing_inspection.introspection import is_union_origin
+from typing_inspection.introspection import UNKNOWN, AnnotationSource, inspect_annotation, is_union_origin
 
 from packcall._values.engine import Engine
 from packcall._values.fields import is_pydantic
@@ -35,7 +35,7 @@ from packcall_server._binding import (
     unions,
 )
 from packcall_server._binding.converter import ANYTHING, Converter, Preferred, Scope, brief
-from packcall_server._binding.description import Description, Kind
+from packcall_server._binding.description import Kind
 from packcall_server._binding.namespaces import Namespace
 from packcall_server._binding.reading import annotations_of, signature_of
 from packcall_server._binding.tensor_spec import TensorSpec
@@ -43,22 +43,11 @@ from packcall_server._binding.wrappers import Hint
 
 logger = logging.getLogger("packcall.binding")
 
-_COLLECTIONS = (list, abc.Sequence, abc.MutableSequence, abc.Collection)
-_ITERATORS = (abc.Iterable, abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator, abc.AsyncGenerator)
-_MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
-# What a caller sends for each of these.
-_REBUILT: dict[type, type] = {
-    collections.OrderedDict: dict,
-    collections.Counter: dict,
-    collections.deque: list,
-}
+_SEQUENCES = (list, tuple, collections.deque, abc.Sequence, abc.MutableSequence, abc.Collection)
 _SETS = (set, frozenset, abc.Set, abc.MutableSet)
-_QUALIFIERS = (
-    typing_objects.is_required,
-    typing_objects.is_notrequired,
-    typing_objects.is_readonly,
-    typing_objects.is_final,
-)
+_ITERATORS = (abc.Iterable, abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator, abc.AsyncGenerator)
+_MAPPINGS = (dict, collections.OrderedDict, collections.Counter, abc.Mapping, abc.MutableMapping)
+_AWAITABLES = (abc.Awaitable, abc.Coroutine)
 # A function that asks for one of these converts the value itself.
 _NUMPY_ALIASES = {id(ArrayLike): "ArrayLike", id(DTypeLike): "DTypeLike"}
 
@@ -66,13 +55,12 @@ _NUMPY_ALIASES = {id(ArrayLike): "ArrayLike", id(DTypeLike): "DTypeLike"}
 class Deferred(Converter):
     """A string annotation or an alias that is still being compiled, because it refers to itself."""
 
-    target = ANYTHING
-
-    def describe(self) -> Description:
-        return Description(Kind.ANY if self.target.accepts_anything else Kind.ALIAS, parts=[self.target])
+    def settle(self, target: Converter) -> Converter:
+        self.kind, self.parts = Kind.ANY if target.accepts_anything else Kind.ALIAS, [target]
+        return target
 
     def convert(self, value: Any, scope: Scope) -> Any:
-        return self.target.convert(value, scope)
+        return self.parts[0].convert(value, scope)
 
 
 class Unresolved(Deferred):
@@ -80,15 +68,15 @@ class Unresolved(Deferred):
 
     def __init__(self, text: str, namespace: Namespace, missing: str, compiler: Compiler) -> None:
         super().__init__(text)
-        self._compiler = compiler
-        self.target = self._meanwhile = compiler.anything(text)
+        self._tensors = compiler.tensors
+        self._meanwhile = self.settle(compiler.anything(text))
         self._namespace = namespace
         self._missing = missing
 
     def convert(self, value: Any, scope: Scope) -> Any:
-        if self.target is self._meanwhile and self._missing in self._namespace.module:
-            self.target = Compiler(self._compiler.tensors).compile(self.text, self._namespace)
-        return self.target.convert(value, scope)
+        if self.parts[0] is self._meanwhile and self._missing in self._namespace.module:
+            self.settle(Compiler(self._tensors).compile(self.text, self._namespace))
+        return super().convert(value, scope)
 
 
 class Compiler:
@@ -112,7 +100,7 @@ class Compiler:
             return self.anything()
 
     def _compile(self, annotation: Any, namespace: Namespace) -> Converter:
-        if annotation is inspect.Parameter.empty:
+        if annotation is inspect.Parameter.empty or annotation is UNKNOWN:
             return self.anything()
         if isinstance(annotation, Hint):
             inner = self.compile(annotation.annotation, namespace)
@@ -120,13 +108,15 @@ class Compiler:
         if "torch" in sys.modules and annotation is sys.modules["torch"].tensor:  # The function, a common slip.
             annotation = sys.modules["torch"].Tensor
         if annotation is None or annotation is type(None):
-            return scalars.Instance("None", type(None))
+            return scalars.NONE
         if isinstance(annotation, typing.ForwardRef):
             annotation = annotation.__forward_arg__
         if isinstance(annotation, str):
             return self._compile_text(annotation, namespace)
-        if isinstance(annotation, dataclasses.InitVar):
-            return self.compile(annotation.type, namespace)
+        bare, qualifiers, notes = inspect_annotation(annotation, annotation_source=AnnotationSource.ANY)
+        if qualifiers or notes:
+            self.has_validators |= any(map(models.is_validator, notes))
+            return functools.reduce(_noted, notes, self.compile(bare, namespace))
         if isinstance(annotation, typing.TypeVar):
             limits = annotation.__constraints__ or (annotation.__bound__ or Any,)
             return self._compile_union(limits, namespace)
@@ -137,22 +127,15 @@ class Compiler:
         origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
         if typing_objects.is_typealiastype(origin):
             return self._compile_alias(origin, arguments, namespace)
-        if origin is typing.Annotated:
-            inner = self.compile(arguments[0], namespace)
-            specs = [note for note in arguments[1:] if isinstance(note, TensorSpec)]
-            inner = inner.narrowed(specs[-1]) if specs else inner
-            self.has_validators |= any(map(models.is_validator, arguments[1:]))
-            return functools.reduce(models.constrained, arguments[1:], inner)
         if is_union_origin(origin):
             return self._compile_union(arguments, namespace)
         if arguments and typing_objects.is_literal(origin):
             return scalars.Choice(arguments)
-        if arguments and any(is_qualifier(origin) for is_qualifier in _QUALIFIERS):
-            return self.compile(arguments[0], namespace)
         if typing_objects.is_any(origin) or origin is object or not isinstance(origin, type):
             return self.anything(_spell(annotation))
-        container = self._compile_container(annotation, origin, namespace)
-        return container or self._compile_class(annotation, origin, namespace)
+        if origin in (*_SEQUENCES, *_SETS, *_ITERATORS, *_MAPPINGS, *_AWAITABLES):
+            return self._compile_container(annotation, origin, namespace)
+        return self._compile_class(annotation, origin, namespace)
 
     def _compile_text(self, text: str, namespace: Namespace) -> Converter:
         try:
@@ -174,48 +157,41 @@ class Compiler:
     def _compile_recursive(self, key: object, text: str, annotation: Any, namespace: Namespace) -> Converter:
         if key not in self._seen:
             self._seen[key] = deferred = Deferred(text)
-            self._seen[key] = deferred.target = self.compile(annotation, namespace)
+            self._seen[key] = deferred.settle(self.compile(annotation, namespace))
         return self._seen[key]
 
     def _compile_union(self, members: abc.Sequence[Any], namespace: Namespace) -> Converter:
         converters = [self.compile(member, namespace) for member in members]
         return converters[0] if len(converters) == 1 else unions.Union(converters)
 
-    def _compile_container(self, annotation: Any, cls: type, namespace: Namespace) -> Converter | None:
-        if cls not in (tuple, abc.Awaitable, abc.Coroutine, *_COLLECTIONS, *_ITERATORS, *_MAPPINGS, *_SETS, *_REBUILT):
-            return None
+    def _compile_container(self, annotation: Any, cls: type, namespace: Namespace) -> Converter:
         arguments = get_args(annotation)
         inner = [Converter("...") if each is ... else self.compile(each, namespace) for each in arguments]
         text = f"{cls.__name__}[{', '.join(each.text for each in inner)}]" if inner else cls.__name__
         first, second, *_ = (*inner, self.anything(), self.anything())
-        if cls in (abc.Awaitable, abc.Coroutine):
+        if cls in _AWAITABLES:
             return Converter(text)
-        if plain := _REBUILT.get(cls):
-            items = containers.Entries(text, first, second) if plain is dict else containers.Items(text, list, first)
-            return containers.Rebuilt(text, cls, items)
         if cls in _ITERATORS:
             return streams.Stream(text, cls, first)
-        if cls in _SETS:
-            return containers.Members(text, cls, first)
         if cls in _MAPPINGS:
-            return containers.Entries(text, first, second)
+            return containers.Entries(text, cls if issubclass(cls, dict) else dict, [first, second])
         if cls is tuple and repr(annotation).endswith("[()]"):
-            return containers.FixedTuple("tuple[()]", [])
+            return containers.FixedTuple("tuple[()]")
         if cls is tuple and arguments and arguments[-1] is not ...:
-            return containers.FixedTuple(text, inner)
+            return containers.FixedTuple(text, parts=inner)
         return containers.Items(text, cls, first)
 
     def _compile_class(self, annotation: Any, cls: type, namespace: Namespace) -> Converter:
         if cls in (bool, int, float, complex):
-            return scalars.Number(cls)
+            return scalars.Number(cls.__name__, cls)
         if cls is np.ndarray:
             return _compile_ndarray(get_args(annotation))
         if known := libraries.compile_class(cls, lambda inner: self.compile(inner, namespace)):
             return known
         if cls is np.dtype:
-            return scalars.DTypeName()
+            return scalars.DTypeName("dtype", cls)
         if cls is Engine:
-            return scalars.EngineName()
+            return scalars.EngineName("Engine", cls)
         if cls is abc.Callable:  # type: ignore[comparison-overlap]
             return scalars.Function(_spell(annotation))
         if issubclass(cls, np.generic):
@@ -280,6 +256,10 @@ class Compiler:
         return self.anything()
 
 
+def _noted(inner: Converter, note: object) -> Converter:
+    return inner.narrowed(note) if isinstance(note, TensorSpec) else models.constrained(inner, note)
+
+
 def _finish(record: records.Record) -> None:
     """Settle what depends on all that its fields may hold."""
     inside = {name: _all_within(field) for name, field in record.fields.items()}
@@ -316,7 +296,7 @@ def _compile_ndarray(arguments: tuple[Any, ...]) -> Converter:
     classes = [np.dtype(cls).type if cls in (bool, int, float, complex, str, bytes) else cls for cls in classes]
     is_known = all(isinstance(cls, type) and issubclass(cls, np.generic) for cls in classes)
     elements = arrays.Elements(classes if is_known else ())
-    converter = tensors.NumpyTensor(f"NDArray[{elements.text}]" if is_known else "ndarray", elements)
+    converter = tensors.NumpyTensor(f"NDArray[{elements.text}]" if is_known else "ndarray", elements=elements)
     sizes = get_args(shape)
     if get_origin(shape) is not tuple or not sizes or ... in sizes:
         return converter

@@ -2,34 +2,25 @@
 
 from __future__ import annotations
 
-import dataclasses
+import inspect
 import itertools
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 from packcall._values.problems import ValueProblem
 from packcall_server._binding import trees
-from packcall_server._binding.converter import Converter, Scope, shown
-from packcall_server._binding.description import Description, Kind
+from packcall_server._binding.converter import Converter, Scope, changes_in, shown
+from packcall_server._binding.description import Kind
 
 _MANY = 16
+_PLAIN = (list, tuple, set, frozenset)
 
 
 def convert_each(items: Sequence[Any], converters: Iterable[Converter], scope: Scope) -> Sequence[Any]:
     """Return `items` itself if none was converted, and otherwise a new list."""
-    copy: list[Any] | None = None
-    index = 0
-    try:
-        for index, (item, converter) in enumerate(zip(items, converters, strict=False)):
-            if type(item) not in converter.passes and (converted := converter.convert(item, scope)) is not item:
-                if copy is None:
-                    copy = list(items)
-                copy[index] = converted
-    except ValueProblem as problem:
-        problem.within(index)
-        raise
-    return items if copy is None else copy
+    changes = changes_in(enumerate(items), converters, scope)
+    return list(map(changes.get, itertools.count(), items)) if changes else items
 
 
 def convert_columns(
@@ -48,40 +39,47 @@ def _convert_many(items: Sequence[Any], converter: Converter, scope: Scope) -> S
             return converter.convert_all(items, scope)
         except ValueProblem:
             scope.one_by_one, scope.sizes = True, sizes
-    return items if _all_pass(items, converter) else convert_each(items, itertools.repeat(converter), scope)
-
-
-def _all_pass(items: Iterable[Any], converter: Converter) -> bool:
-    return converter.accepts_anything or converter.passes.issuperset(map(type, items))
+    return items if converter.passes_all(items) else convert_each(items, itertools.repeat(converter), scope)
 
 
 class Items(Converter):
-    """list[T], tuple[T, ...], or an abstract collection of T. Lists and tuples stand for each other."""
+    """list[T], tuple[T, ...], set[T], deque[T], or an abstract collection of T.
+
+    A list or tuple stands for any of them, and each kind of set for the other.
+    """
+
+    kind = Kind.ITEMS
 
     def __init__(self, text: str, cls: type, item: Converter) -> None:
-        super().__init__(text)
-        self._cls = cls
+        super().__init__(text, cls, [item])
+        is_set = issubclass(cls, Set)
         self._item = item
+        self._sources = _PLAIN if is_set else (list, tuple)
+        self._concrete: type = cls if not inspect.isabstract(cls) else set if is_set else list
 
     def convert(self, value: Any, scope: Scope) -> Any:
-        is_instance = isinstance(value, self._cls)
-        if is_instance and isinstance(value, (set, frozenset)):
-            return Members(self.text, type(value), self._item).convert(value, scope)
-        if not isinstance(value, (list, tuple)):
-            # Looking inside any other iterable could use it up. A str in place of a list of them is a mistake.
-            if is_instance and not isinstance(value, (str, bytes)):
-                return value
+        is_instance = isinstance(value, self.cls)
+        if not is_instance and (scope.exact or not isinstance(value, self._sources)):
             raise self.mismatch(value)
-        if not is_instance and scope.exact:
-            raise self.mismatch(value)
-        items = _convert_many(value, self._item, scope)
-        if is_instance and items is value:
+        if not isinstance(value, _PLAIN):
+            if isinstance(value, (str, bytes)):  # In place of a list of them, it is a mistake.
+                raise self.mismatch(value)
+            return value  # Looking inside any other iterable could use it up.
+        given = value if isinstance(value, (list, tuple)) else list(value)
+        items = _convert_many(given, self._item, scope)
+        if is_instance and items is given:
             return value
-        return tuple(items) if self._cls is tuple or (is_instance and isinstance(value, tuple)) else list(items)
+        cls = next(each for each in _PLAIN if isinstance(value, each)) if is_instance else self._concrete
+        if scope.is_result and given is value and not issubclass(cls, tuple):
+            return list(items)  # A row travels as one, with its order and its repeats.
+        try:
+            return cls(items)
+        except TypeError as error:
+            raise ValueProblem(f"cannot make a {self.text} ({error})") from None
 
     def convert_all(self, values: Sequence[Any], scope: Scope) -> Sequence[Any]:
-        cls = tuple if self._cls is tuple else list
-        if set(map(type, values)) != {cls} or not issubclass(cls, self._cls):
+        cls = tuple if self.cls is tuple else list
+        if set(map(type, values)) != {cls} or not issubclass(cls, self.cls):
             return super().convert_all(values, scope)
         items = list(itertools.chain.from_iterable(values))
         if (converted := self._item.convert_all(items, scope)) is items:
@@ -89,124 +87,66 @@ class Items(Converter):
         each = iter(converted)
         return [cls(itertools.islice(each, len(row))) for row in values]
 
-    def describe(self) -> Description:
-        return Description(Kind.ITEMS, self._cls, [self._item])
-
 
 class FixedTuple(Converter):
-    def __init__(self, text: str, items: Sequence[Converter]) -> None:
-        super().__init__(text)
-        self._items = items
+    kind = Kind.TUPLE
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if not isinstance(value, tuple if scope.exact else (list, tuple)):
             raise self.mismatch(value)
-        if len(value) != len(self._items):
+        if len(value) != len(self.parts):
             raise ValueProblem(f"expected {self.text}, got a {type(value).__name__} of {len(value)}")
-        items = convert_each(value, self._items, scope)
+        items = convert_each(value, self.parts, scope)
         return items if isinstance(items, tuple) else tuple(items)
 
     def convert_all(self, values: Sequence[Any], scope: Scope) -> Sequence[Any]:
-        if set(map(type, values)) != {tuple} or set(map(len, values)) != {len(self._items)}:
+        if set(map(type, values)) != {tuple} or set(map(len, values)) != {len(self.parts)}:
             return super().convert_all(values, scope)
-        columns, is_changed = convert_columns(values, dict(enumerate(self._items)), scope)
+        columns, is_changed = convert_columns(values, dict(enumerate(self.parts)), scope)
         return list(zip(*columns, strict=True)) if is_changed else values
-
-    def describe(self) -> Description:
-        return Description(Kind.TUPLE, parts=self._items)
 
 
 class Entries(Converter):
-    """dict[K, V] or Mapping[K, V]."""
+    """A dict, OrderedDict or Counter, from `parts[0]` to `parts[1]`. Any Mapping passes for a dict."""
 
-    def __init__(self, text: str, key: Converter, item: Converter) -> None:
-        super().__init__(text)
-        self._key = key
-        self._item = item
+    kind = Kind.DICT
 
     def convert(self, value: Any, scope: Scope) -> Any:
-        if not isinstance(value, Mapping):
+        wanted = Mapping if self.cls is dict else self.cls
+        if not isinstance(value, wanted if scope.exact else Mapping):
             raise self.mismatch(value)
-        if _all_pass(value, self._key) and _all_pass(value.values(), self._item):
-            return value
-        copy, changed = {}, False
-        for key, item in value.items():
-            new_key = key if type(key) in self._key.passes else self._convert_key(key, scope)
-            if new_key in copy:
-                raise ValueProblem(f"the key {shown(key)} equals another as {self._key.text}")
-            try:
-                copy[new_key] = new_item = self._item.convert(item, scope)
-            except ValueProblem as problem:
-                problem.within(key)
-                raise
-            changed = changed or new_key is not key or new_item is not item
-        if not changed:
-            return value
-        keeps_class = type(value) is not dict and _all_pass(value, self._key)
-        return trees.rebuild(value, copy) if keeps_class else copy  # A state_dict has an attribute too.
+        key, item = self.parts
+        keys = None if key.passes_all(value) else self._convert_keys(value, scope)
+        changes = {} if item.passes_all(value.values()) else changes_in(value.items(), itertools.repeat(item), scope)
+        if changes:
+            value = trees.rebuild(value, {**value, **changes})  # A state_dict has an attribute too.
+        if keys is not None:
+            value = dict(zip(keys, value.values(), strict=True))
+        return value if scope.is_result or isinstance(value, wanted) else self.cls(value)
 
     def convert_all(self, values: Sequence[Any], scope: Scope) -> Sequence[Any]:
-        if set(map(type, values)) != {dict} or not _all_pass(itertools.chain.from_iterable(values), self._key):
+        key, item = self.parts
+        are_plain = self.cls is dict and set(map(type, values)) == {dict}
+        if not are_plain or not key.passes_all(itertools.chain.from_iterable(values)):
             return super().convert_all(values, scope)
-        if self._item.accepts_anything:
+        if item.accepts_anything:
             return values
         items = list(itertools.chain.from_iterable(map(dict.values, values)))
-        if (converted := self._item.convert_all(items, scope)) is items:
+        if (converted := item.convert_all(items, scope)) is items:
             return values
         each = iter(converted)
         return [dict(zip(row, each, strict=False)) for row in values]
 
-    def _convert_key(self, key: Any, scope: Scope) -> Any:
-        try:
-            converted = self._key.convert(key, scope)
-            hash(converted)
-        except (ValueProblem, TypeError):
-            raise ValueProblem(f"expected keys of {self._key.text}, got the key {shown(key)}") from None
-        return converted
-
-    def describe(self) -> Description:
-        return Description(Kind.DICT, dict, [self._key, self._item])
-
-
-class Members(Items):
-    """set[T], frozenset[T] or an abstract set of T. Sets of both kinds, lists and tuples stand for each other."""
-
-    def convert(self, value: Any, scope: Scope) -> Any:
-        is_instance = isinstance(value, self._cls)
-        if not is_instance and (scope.exact or not isinstance(value, (list, tuple, set, frozenset))):
-            raise self.mismatch(value)
-        if is_instance and _all_pass(value, self._item):
-            return value
-        given = list(value)
-        items = convert_each(given, itertools.repeat(self._item), scope)
-        if is_instance and items is given:
-            return value
-        if scope.is_result and isinstance(value, (list, tuple)):
-            return items
-        try:
-            return frozenset(items) if self._cls is frozenset else set(items)
-        except TypeError as error:
-            raise ValueProblem(f"cannot make a {self.text} ({error})") from None
-
-
-class Rebuilt(Converter):
-    """A class that travels as a plainer one, such as an OrderedDict or a deque."""
-
-    def __init__(self, text: str, cls: type, plain: Converter) -> None:
-        super().__init__(text)
-        self._cls = cls
-        self._plain = plain
-
-    def convert(self, value: Any, scope: Scope) -> Any:
-        if isinstance(value, self._cls):
-            return self._plain.convert(value, scope) if isinstance(value, dict) else value
-        if scope.exact:
-            raise self.mismatch(value)
-        try:
-            plain = self._plain.convert(value, scope)
-            return plain if scope.is_result else self._cls(plain)
-        except TypeError as error:
-            raise ValueProblem(f"cannot make a {self.text} ({error})") from None
-
-    def describe(self) -> Description:
-        return dataclasses.replace(self._plain.describe(), cls=self._cls)
+    def _convert_keys(self, value: Mapping[Any, Any], scope: Scope) -> Iterable[Any] | None:
+        """None if none was converted."""
+        converter = self.parts[0]
+        sources: dict[Any, Any] = {}
+        for key in value:
+            try:
+                is_taken = (converted := converter.convert(key, scope)) in sources
+            except (ValueProblem, TypeError):
+                raise ValueProblem(f"expected keys of {converter.text}, got the key {shown(key)}") from None
+            if is_taken:
+                raise ValueProblem(f"the key {shown(key)} equals another as {converter.text}")
+            sources[converted] = key
+        return None if all(map(operator.is_, sources, sources.values())) else sources

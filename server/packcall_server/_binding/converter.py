@@ -36,7 +36,6 @@ class Scope:
         self.exact = False
         # `convert_all` may copy rows in which nothing changed, and does not say where a problem is.
         self.one_by_one = bool(in_place)
-        self.has_streams = False
         # Of named dimensions. Replaced and never changed, so that a union can take back a failed member's.
         self.sizes: dict[str, int] = {}
         self.verdicts: dict[object, Any] = {}
@@ -61,7 +60,7 @@ class WouldChange(ValueProblem):
     """The value is an instance that may well be of this class, but it cannot be rebuilt as it was."""
 
 
-class Converter:
+class Converter(Description):
     """Accepts anything. Its subclasses are stricter."""
 
     # Instances of exactly these classes are right as they are, so a caller may skip `convert`.
@@ -69,21 +68,27 @@ class Converter:
     # What an instance travels with, for a class whose instances travel as dicts.
     sent_fields: set[str] | None = None
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, cls: Any = None, parts: Sequence[Converter] = ()) -> None:
         self.text = text
+        self.cls = cls
+        self.parts = parts
 
     def describe(self) -> Description:
-        return Description(Kind.ANY)
+        """Itself, unless it only wraps the converter of what the annotation says."""
+        return self
 
     def convert(self, value: Any, scope: Scope) -> Any:
         return value
 
     def convert_all(self, values: Sequence[Any], scope: Scope) -> Sequence[Any]:
         """Return `values` itself if none was converted. Containers take theirs apart, and convert them by columns."""
-        if self.accepts_anything or self.passes.issuperset(map(type, values)):
+        if self.passes_all(values):
             return values
         converted = [self.convert(value, scope) for value in values]
         return values if all(map(operator.is_, converted, values)) else converted
+
+    def passes_all(self, values: Iterable[Any]) -> bool:
+        return self.accepts_anything or self.passes.issuperset(map(type, values))
 
     def fits(self, value: Any, scope: Scope | None = None) -> bool:
         """Whether it is of this type. This settles no named dimension."""
@@ -167,6 +172,19 @@ class Preferred(Wrapper):
     def yielded(self) -> Converter | None:
         item = self._inner.yielded()
         return item and Preferred(item)
+
+
+def changes_in(items: Iterable[tuple[Any, Any]], converters: Iterable[Converter], scope: Scope) -> dict[Any, Any]:
+    """Give each item to its converter, and return those that changed. `items` has each after its index or key."""
+    changes = {}
+    for (step, item), converter in zip(items, converters, strict=False):
+        try:
+            if type(item) not in converter.passes and (converted := converter.convert(item, scope)) is not item:
+                changes[step] = converted
+        except ValueProblem as problem:
+            problem.within(step)
+            raise
+    return changes
 
 
 def _is_stream(value: object) -> bool:

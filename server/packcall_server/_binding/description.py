@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from packcall_server._binding.tensor_spec import TensorSpec
@@ -42,17 +42,16 @@ class Kind(enum.Enum):
     ROOT_MODEL = enum.auto()
 
 
-@dataclass(frozen=True)
 class Description:
     """One level of an annotation. Its parts and fields describe themselves in turn."""
 
-    kind: Kind
+    kind = Kind.ANY
     cls: Any = None
     parts: Sequence[Converter] = ()
-    fields: Mapping[str, Converter] = field(default_factory=dict)
+    fields: Mapping[str, Converter] = MappingProxyType({})
     required: Collection[str] = ()
     # Of a model's fields: the other places at which each is read, as keys and indexes, and its other key in a result.
-    aliases: Mapping[str, Sequence[Sequence[str | int]]] = field(default_factory=dict)
-    result_names: Mapping[str, str] = field(default_factory=dict)
+    aliases: Mapping[str, Sequence[Sequence[str | int]]] = MappingProxyType({})
+    result_names: Mapping[str, str] = MappingProxyType({})
     choices: Sequence[Any] = ()
-    spec: TensorSpec = field(default_factory=TensorSpec)
+    spec = TensorSpec()

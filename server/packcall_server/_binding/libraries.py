@@ -13,15 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from packcall._values import dtypes, interop
+from packcall._values import dtypes
 from packcall._values.engine import Engine
 from packcall._values.problems import ValueProblem
 from packcall_server._binding import arrays, containers, scalars, streams, trees
-from packcall_server._binding.converter import Converter, Scope, kind_of
-from packcall_server._binding.description import Description, Kind
+from packcall_server._binding.converter import ANYTHING, Converter, Scope, kind_of
+from packcall_server._binding.description import Kind
 from packcall_server._binding.standard_types import Made
-from packcall_server._binding.tensor_spec import TensorSpec
-from packcall_server._binding.tensors import NumpyTensor, TorchTensor
+from packcall_server._binding.tensors import NumpyTensor, TorchTensor, as_torch, dtype_and_shape
 
 # The functions that make each library's tensors out of NumPy's, by the name of its package.
 _MAKERS = {"cupy": ("cupy", "asarray"), "tensorflow": ("tensorflow", "convert_to_tensor"), "mlx": ("mlx.core", "array")}
@@ -34,27 +33,28 @@ def compile_class(cls: Any, compile_inner: Callable[[Any], Converter]) -> Conver
     if "torch" in sys.modules and (converter := _compile_torch(cls, sys.modules["torch"])):
         return converter
     if cls is getattr(sys.modules.get("jax"), "Array", None):
-        return JaxArray("jax.Array", arrays.Elements())
+        return JaxArray("jax.Array", sys.modules["jax"].Array)
     if package == "transformers" and issubclass(cls, collections.UserDict) and "torch" in sys.modules:
         # What a tokenizer or a processor returns.
         return Made(cls.__name__, cls, (dict,), lambda items, scope: cls(TorchLeaves("").convert(items, scope)))
+    text = f"{package}.{cls.__name__}"
     if package == "numpy" and issubclass(cls, np.ndarray):
-        return OtherTensor(cls, lambda array: array.view(cls))
+        return OtherTensor(cls, NumpyTensor(text), lambda array: array.view(cls))
     module, maker = _MAKERS.get(package, (package, "from_dlpack"))
     is_tensor_class = cls.__name__.lower() in ("tensor", "ndarray", "array")
     make = getattr(sys.modules.get(module), maker, None) if is_tensor_class else None
-    return OtherTensor(cls, make) if make else None
+    return OtherTensor(cls, NumpyTensor(text), make) if make else None
 
 
 def _compile_torch(cls: Any, torch: Any) -> Converter | None:
     if cls is torch.Tensor:
-        return TorchTensor("torch.Tensor", arrays.Elements())
+        return TorchTensor("torch.Tensor", cls)
     if type(cls) is type(torch.FloatTensor):
-        return TypedTorchTensor(cls)
+        return TypedTorchTensor(cls, torch.Tensor)
     if issubclass(cls, torch.Tensor):
-        return TorchSubclass(cls)
+        return OtherTensor(cls, TorchTensor(cls.__name__, torch.Tensor), lambda tensor: _as_subclass(tensor, cls))
     if cls is torch.Size:
-        return containers.Rebuilt("torch.Size", cls, containers.Items("torch.Size", tuple, scalars.Number(int)))
+        return containers.Items("torch.Size", cls, scalars.Number("int", int))
     if cls is torch.dtype:
         return Made("torch.dtype", cls, (np.dtype, str), _torch_dtype)
     if cls is torch.device:
@@ -62,9 +62,15 @@ def _compile_torch(cls: Any, torch: Any) -> Converter | None:
     return None
 
 
+def _as_subclass(tensor: Any, cls: Any) -> Any:
+    if cls is sys.modules["torch"].nn.Parameter:
+        return cls(tensor, requires_grad=tensor.is_floating_point())
+    return tensor.as_subclass(cls)
+
+
 def _torch_dtype(value: Any, scope: Scope) -> Any:
     name = value.removeprefix("torch.") if isinstance(value, str) else value
-    tensor = interop.to_torch(np.empty(0, scalars.DTypeName().convert(name, scope)))
+    tensor = as_torch(np.empty(0, scalars.parse_dtype(name) if isinstance(name, str) else name))
     if tensor is None:
         raise ValueError(f"torch has no dtype {name}")
     return tensor.dtype
@@ -73,38 +79,15 @@ def _torch_dtype(value: Any, scope: Scope) -> Any:
 class TypedTorchTensor(TorchTensor):
     """torch.FloatTensor and its kin. Models so annotated run in any precision, so the dtype only guides lists."""
 
-    def __init__(self, cls: Any) -> None:
-        super().__init__(f"torch.{cls.__name__}", arrays.Elements())
+    def __init__(self, cls: Any, own: type) -> None:
+        super().__init__(f"torch.{cls.__name__}", own)
         self._for_lists = arrays.Elements([dtypes.named(str(cls.dtype).removeprefix("torch.")).type])
-
-    def narrowed(self, spec: TensorSpec) -> Converter:
-        return TorchTensor(self.text, self._elements).narrowed(spec)
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if isinstance(value, list | tuple) and not scope.exact:
             with contextlib.suppress(ValueProblem):
                 value = arrays.from_lists(value, self._for_lists, scope)
         return super().convert(value, scope)
-
-
-class TorchSubclass(Converter):
-    """nn.Parameter, or another subclass of torch.Tensor."""
-
-    def __init__(self, cls: type) -> None:
-        super().__init__(cls.__name__)
-        self._cls = cls
-        self._tensor = TorchTensor(self.text, arrays.Elements())
-
-    def describe(self) -> Description:
-        return Description(Kind.TENSOR)
-
-    def convert(self, value: Any, scope: Scope) -> Any:
-        tensor = self._tensor.convert(value, scope)
-        if isinstance(tensor, self._cls) or scope.is_result:
-            return tensor
-        if self._cls is sys.modules["torch"].nn.Parameter:
-            return self._cls(tensor, requires_grad=tensor.is_floating_point())
-        return tensor.as_subclass(self._cls)
 
 
 class JaxArray(NumpyTensor):
@@ -114,16 +97,13 @@ class JaxArray(NumpyTensor):
         jax = sys.modules["jax"]
         if isinstance(value, jax.Array) and self.passes:
             return value
-        if scope.exact and not isinstance(value, jax.Array):
-            raise self.mismatch(value)
-        is_number = isinstance(value, int | float | complex)
-        array = self._to_array(
-            arrays.from_lists(value, self._elements, scope, self._floats) if is_number else value, scope
-        )
+        if isinstance(value, int | float | complex) and not scope.exact:
+            value = arrays.from_lists(value, self._elements, scope, self._floats)
+        array = super().convert(value, scope)
         if scope.is_result:
             return array
         if not dtypes.is_number(dtypes.native(array.dtype)):
-            raise ValueProblem(f"expected {self.text}, got {kind_of(array)}", f"JAX has no dtype {array.dtype}")
+            raise self._wrong(array, f"JAX has no dtype {array.dtype}")
         held = jax.dtypes.canonicalize_dtype(dtypes.native(array.dtype))
         with np.errstate(all="ignore"):
             narrowed = array.astype(held, copy=False)
@@ -131,31 +111,27 @@ class JaxArray(NumpyTensor):
         is_exact = narrowed is array or np.array_equal(narrowed, array, equal_nan=True)
         return jax.numpy.asarray(narrowed) if is_exact else array
 
-    def _own_class(self) -> type:
-        cls: type = sys.modules["jax"].Array
-        return cls
-
 
 class OtherTensor(Converter):
-    def __init__(self, cls: type, make: Callable[[Any], Any]) -> None:
-        super().__init__(f"{cls.__module__.partition('.')[0]}.{cls.__name__}")
-        self._made = Made(self.text, cls, (np.ndarray,), lambda array, _: make(array))
-        self._array = NumpyTensor(self.text, arrays.Elements())
-        self._cls = cls
+    """A class whose instances are made of the NumPy array or torch tensor that `base` gives."""
 
-    def describe(self) -> Description:
-        return Description(Kind.TENSOR)
+    kind = Kind.TENSOR
+
+    def __init__(self, cls: type, base: Converter, make: Callable[[Any], Any]) -> None:
+        super().__init__(base.text)
+        self._made = Made(self.text, cls, (object,), lambda tensor, _: make(tensor))
+        self._base = base
 
     def convert(self, value: Any, scope: Scope) -> Any:
-        return value if isinstance(value, self._cls) else self._made.convert(self._array.convert(value, scope), scope)
+        if isinstance(value, self._made.cls):
+            return value
+        return self._made.convert(self._base.convert(value, scope), scope)
 
 
 class TorchLeaves(Converter):
     """Any value, with the arrays in it as torch tensors, where torch has their dtype."""
 
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
-        self.passes = trees.SCALARS
+    passes = trees.SCALARS
 
     def convert(self, value: Any, scope: Scope) -> Any:
         return trees.map_leaves(value, lambda leaf: self._convert_leaf(leaf, scope), _is_opaque)
@@ -163,10 +139,8 @@ class TorchLeaves(Converter):
     def _convert_leaf(self, leaf: Any, scope: Scope) -> Any:
         if isinstance(leaf, streams.IncomingStream):
             return streams.CheckedStream(leaf, self, scope)
-        if not isinstance(leaf, np.ndarray) or interop.to_torch(np.empty(0, dtypes.native(leaf.dtype))) is None:
-            return leaf
-        tensor = interop.to_torch(leaf) if leaf.dtype.isnative else None
-        return interop.to_torch(np.array(leaf, dtypes.native(leaf.dtype), order="C")) if tensor is None else tensor
+        tensor = as_torch(leaf) if isinstance(leaf, np.ndarray) else None
+        return leaf if tensor is None else tensor
 
 
 def _is_opaque(value: Any) -> bool:
@@ -177,6 +151,8 @@ def _is_opaque(value: Any) -> bool:
 class Jaxtyped(Converter):
     """`Float[Tensor, "b c"]`. The value becomes the array type, and jaxtyping judges its dtype and shape."""
 
+    kind = Kind.TENSOR
+
     def __init__(self, cls: Any, array: Converter) -> None:
         super().__init__(f"{cls.dtype.__name__}[{array.text or 'Any'}, {cls.dim_str!r}]")
         self._cls = cls
@@ -184,12 +160,9 @@ class Jaxtyped(Converter):
         allowed = cls.dtypes if isinstance(cls.dtypes, tuple) else ()
         usual = "float64" if cls.array_type is np.ndarray and "float64" in allowed else "float32"
         name = next((name for name in (usual, "int64", *allowed[:1]) if name in allowed), None)
-        self._for_lists = arrays.Elements()
+        self._for_lists = arrays.ANY
         with contextlib.suppress(TypeError):  # JAX's random keys have no dtype of NumPy's.
             self._for_lists = arrays.Elements([dtypes.named(name).type] if name else [])
-
-    def describe(self) -> Description:
-        return Description(Kind.TENSOR)
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if isinstance(value, list | tuple | int | float | complex) and not scope.exact:
@@ -202,8 +175,8 @@ class Jaxtyped(Converter):
         except Exception:  # A dimension such as "n+1" means something only inside its decorator.
             fits = True
         if not fits:
-            got = f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}" if hasattr(tensor, "shape") else ""
-            raise ValueProblem(f"expected {self.text}, got {got or kind_of(tensor)}")
+            got = dtype_and_shape(tensor) if hasattr(tensor, "shape") else kind_of(tensor)
+            raise ValueProblem(f"expected {self.text}, got {got}")
         return tensor
 
 
@@ -214,7 +187,7 @@ class PyTree(Converter):
         self._branches: dict[type, Converter] = {
             list: containers.Items(self.text, list, self),
             tuple: containers.Items(self.text, tuple, self),
-            dict: containers.Entries(self.text, Converter(""), self),
+            dict: containers.Entries(self.text, dict, [ANYTHING, self]),
         }
 
     def convert(self, value: Any, scope: Scope) -> Any:

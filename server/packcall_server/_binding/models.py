@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import inspect
 import itertools
@@ -15,8 +14,8 @@ from typing import Annotated, Any, Union, get_args, get_origin
 from packcall._values.fields import Fields, is_model, own_fields
 from packcall._values.problems import ValueProblem
 from packcall_server._binding import contents, trees
-from packcall_server._binding.converter import Converter, Scope, Wrapper
-from packcall_server._binding.description import Description, Kind
+from packcall_server._binding.converter import ANYTHING, Converter, Scope, Wrapper, changes_in
+from packcall_server._binding.description import Kind
 from packcall_server._binding.records import Record, meanings, rebuilt_differently
 from packcall_server._binding.scalars import Instance
 from packcall_server._binding.tensor_spec import TensorSpec
@@ -94,7 +93,7 @@ class Validated(Instance):
         self._adapter = TypeAdapter[Any](cls)
 
     def convert(self, value: Any, scope: Scope) -> Any:
-        if scope.is_for_pydantic or isinstance(value, self._cls):
+        if scope.is_for_pydantic or isinstance(value, self.cls):
             return value
         return _validated(self, self._adapter, value, scope)
 
@@ -126,17 +125,14 @@ class Model(Record):
         self.passes = frozenset([cls])
         self.sent_fields = set(cls.model_fields)
         self._is_root = cls.__pydantic_root_model__
-        self._kind = Kind.ROOT_MODEL if self._is_root else Kind.MODEL
+        self.kind = Kind.ROOT_MODEL if self._is_root else Kind.MODEL
         self._knows_names = "by_name" in inspect.signature(cls.model_validate).parameters  # From pydantic 2.11.
         self._unsubscripted = getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or ()
         self._names = {field.alias or name: name for name, field in cls.model_fields.items()}
-
-    def describe(self) -> Description:
-        fields = self.cls.model_fields.items()
-        aliases = {name: _alias_paths(field.validation_alias) for name, field in fields if field.validation_alias}
-        written = fields if self.cls.model_config.get("serialize_by_alias") else ()
-        result_names = {name: field.serialization_alias for name, field in written if field.serialization_alias}
-        return dataclasses.replace(super().describe(), aliases=aliases, result_names=result_names)
+        fields = cls.model_fields.items()
+        self.aliases = {name: _alias_paths(field.validation_alias) for name, field in fields if field.validation_alias}
+        written = fields if cls.model_config.get("serialize_by_alias") else ()
+        self.result_names = {name: field.serialization_alias for name, field in written if field.serialization_alias}
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if isinstance(value, self.cls):
@@ -180,7 +176,10 @@ class Model(Record):
             keys = {where[0] for kind, where in kinds if kind in _WRONG_CLASS and where}
             if self._is_root or not keys & value.keys():
                 raise
-        changes = {key: self._convert_field(key, value[key], scope) for key in keys & value.keys()}
+        wrong = {key: item for key, item in value.items() if key in keys}
+        converters = [self.fields.get(self._names.get(key, key), ANYTHING) for key in wrong]
+        with scope.for_pydantic():
+            changes = changes_in(wrong.items(), converters, scope)
         return _run(self.text, self.cls.model_validate, {**value, **changes}, **options)
 
     def _validate_as_json(self, value: Any, options: dict[str, bool]) -> Any:
@@ -194,15 +193,6 @@ class Model(Record):
         # What JSON has no form for must have come back as itself, and not as its text.
         is_kept = not others or set(map(contents.meaning, others)) <= set(map(contents.meaning, trees.leaves(model)))
         return model if is_kept else None
-
-    def _convert_field(self, key: str, item: Any, scope: Scope) -> Any:
-        converter = self.fields.get(self._names.get(key, key))
-        try:
-            with scope.for_pydantic():
-                return converter.convert(item, scope) if converter else item
-        except ValueProblem as problem:
-            problem.within(key)
-            raise
 
 
 def _alias_paths(alias: Any) -> list[list[str | int]]:

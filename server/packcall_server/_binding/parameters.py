@@ -103,6 +103,7 @@ class Parameters:
         self.converters = [each.converter for each in self.positional]
         by_name = self._of_kind(pb.PARAMETER_KIND_UNSPECIFIED, pb.PARAMETER_KIND_KEYWORD_ONLY)
         self.by_name = {each.name: each for each in by_name}
+        self.keywords = {each.name: each.converter for each in by_name}
         self.positions = {each.name: index for index, each in enumerate(self.positional) if each.name in self.by_name}
         self.more_args = next((each.converter for each in self._of_kind(pb.PARAMETER_KIND_VAR_POSITIONAL)), None)
         self.more_kwargs = next((each.converter for each in self._of_kind(pb.PARAMETER_KIND_VAR_KEYWORD)), None)
@@ -157,7 +158,7 @@ def _compile(source: _Source, function: object, compiler: Compiler, namespace: N
         default = _Source.empty if info.is_required() else ... if info.default_factory else info.default
         make_default = None if info.is_required() else functools.partial(info.get_default, call_default_factory=True)
     if default is None and not converter.accepts_anything and type(None) not in converter.passes:
-        converter = unions.Union([converter, scalars.Instance("None", type(None))])
+        converter = unions.Union([converter, scalars.NONE])
     return [Parameter(source.name, _KINDS[source.kind], converter, default, make_default)]
 
 

@@ -11,20 +11,19 @@ from packcall._values import extensions, fields
 from packcall._values.problems import ValueProblem, quoted
 from packcall_server._binding import contents, trees
 from packcall_server._binding.containers import convert_columns, convert_each
-from packcall_server._binding.converter import Converter, Preferred, Scope, WouldChange, shown, suggestion
-from packcall_server._binding.description import Description, Kind
+from packcall_server._binding.converter import Converter, Preferred, Scope, WouldChange, changes_in, shown, suggestion
+from packcall_server._binding.description import Kind
 
 
 class Record(Converter):
     """A TypedDict. Its fields are added after it is built, since they may refer to it."""
 
-    _kind = Kind.TYPED_DICT
+    kind = Kind.TYPED_DICT
     # The names that its constructor takes.
     taken: frozenset[str] = frozenset()
 
     def __init__(self, cls: Any) -> None:
-        super().__init__(cls.__name__)
-        self.cls = cls
+        super().__init__(cls.__name__, cls)
         self.fields: dict[str, Converter] = {}
         self.required: list[str] = []
         # Set once it is known not to contain itself.
@@ -35,11 +34,8 @@ class Record(Converter):
             raise self.mismatch(value)
         return self._convert_fields(value, scope)
 
-    def describe(self) -> Description:
-        return Description(self._kind, self.cls, fields=self.fields, required=self.required)
-
     def convert_all(self, values: Sequence[Any], scope: Scope) -> Sequence[Any]:
-        if self._kind is not Kind.TYPED_DICT or (converters := self._common_fields(values)) is None:
+        if self.kind is not Kind.TYPED_DICT or (converters := self._common_fields(values)) is None:
             return super().convert_all(values, scope)
         columns, is_changed = convert_columns(values, converters, scope)
         if not is_changed:
@@ -62,17 +58,13 @@ class Record(Converter):
         return fields.serialized(instance, self.cls) if is_wider and declares else instance
 
     def _convert_fields(self, value: Mapping[Any, Any], scope: Scope) -> Mapping[Any, Any]:
-        changes = {}
         # Known fields come first, so that a union can tell from a wrong tag that another record was meant.
-        for name, converter in self.fields.items():
-            if name in value and type(item := value[name]) not in converter.passes:
-                try:
-                    converted = converter.convert(item, scope)
-                except ValueProblem as problem:
-                    problem.within(name)
-                    raise
-                if converted is not item:
-                    changes[name] = converted
+        doubtful = {
+            name: value[name]
+            for name, converter in self.fields.items()
+            if name in value and type(value[name]) not in converter.passes
+        }
+        changes = changes_in(doubtful.items(), map(self.fields.__getitem__, doubtful), scope) if doubtful else {}
         for key in value:
             if key not in self.fields:
                 raise ValueProblem(f"{self.text} has no field {shown(key)}", suggestion(key, self.fields))
@@ -91,7 +83,7 @@ class Record(Converter):
 
 
 class Dataclass(Record):
-    _kind = Kind.DATACLASS
+    kind = Kind.DATACLASS
 
     def __init__(self, cls: type) -> None:
         super().__init__(cls)
@@ -136,7 +128,7 @@ class Dataclass(Record):
 
 
 class NamedTuple(Record):
-    _kind = Kind.NAMED_TUPLE
+    kind = Kind.NAMED_TUPLE
 
     def convert(self, value: Any, scope: Scope) -> Any:
         is_instance = isinstance(value, self.cls)

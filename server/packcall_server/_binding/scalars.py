@@ -15,7 +15,7 @@ from packcall._values.problems import ValueProblem, quoted
 from packcall.v1 import value_pb2
 from packcall_server._binding import arrays
 from packcall_server._binding.converter import Converter, Scope, shown
-from packcall_server._binding.description import Description, Kind
+from packcall_server._binding.description import Kind
 
 _WIDENS_FROM: dict[type, tuple[type, ...]] = {bool: (), int: (), float: (int,), complex: (int, float)}
 
@@ -25,23 +25,30 @@ class WrongChoice(ValueProblem):
 
 
 class Instance(Converter):
+    """Takes an instance of its class. Its subclasses make one of other values too."""
+
+    kind = Kind.CLASS
+
     def __init__(self, text: str, cls: type) -> None:
-        super().__init__(text)
-        self._cls = cls
+        super().__init__(text, cls)
         self.passes = frozenset([cls])
 
     def convert(self, value: Any, scope: Scope) -> Any:
-        if isinstance(value, self._cls):
+        if isinstance(value, self.cls):
             return value
-        raise self.mismatch(value)
+        if scope.exact or (made := self._make(value, scope)) is None:
+            raise self.mismatch(value)
+        return made
 
-    def describe(self) -> Description:
-        return Description(Kind.CLASS, self._cls)
+    def _make(self, value: Any, scope: Scope) -> Any:
+        """None for a value that does not stand for an instance."""
+
+
+NONE = Instance("None", type(None))
 
 
 class Function(Converter):
-    def describe(self) -> Description:
-        return Description(Kind.FUNCTION)
+    kind = Kind.FUNCTION
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if callable(value):
@@ -52,18 +59,15 @@ class Function(Converter):
 class Number(Instance):
     """bool, int, float or complex. An int widens, nothing narrows, and a bool is no number."""
 
-    def __init__(self, cls: type) -> None:
-        super().__init__(cls.__name__, cls)
-
     def convert(self, value: Any, scope: Scope) -> Any:
         number = value.item() if isinstance(value, np.generic) and dtypes.is_number(value.dtype) else value
-        if isinstance(number, bool) == (self._cls is bool):
-            if isinstance(number, self._cls):
+        if isinstance(number, bool) == (self.cls is bool):
+            if isinstance(number, self.cls):
                 return number
-            if isinstance(number, _WIDENS_FROM[self._cls]) and not scope.exact:
+            if isinstance(number, _WIDENS_FROM[self.cls]) and not scope.exact:
                 if isinstance(number, int) and not arrays.is_a_float(number):
                     raise ValueProblem(f"{self.text} cannot hold all the digits of {shown(number)}", "send a float")
-                return self._cls(number)
+                return self.cls(number)
         raise self.mismatch(value)
 
 
@@ -72,33 +76,17 @@ class NumpyScalar(Instance):
         super().__init__(cls.__name__, cls)
         self._elements = arrays.Elements([cls])
 
-    def convert(self, value: Any, scope: Scope) -> Any:
-        if isinstance(value, self._cls):
-            return value
-        if scope.exact or not isinstance(value, arrays.SCALARS):
-            raise self.mismatch(value)
-        try:
-            return arrays.from_lists(value, self._elements, scope)[()]
-        except arrays.WrongElement:
-            raise self.mismatch(value) from None
+    def _make(self, value: Any, scope: Scope) -> Any:
+        with contextlib.suppress(arrays.WrongElement):
+            return arrays.from_lists(value, self._elements, scope)[()] if isinstance(value, arrays.SCALARS) else None
 
 
 class DTypeName(Instance):
-    def __init__(self) -> None:
-        super().__init__("dtype", np.dtype)
-
-    def convert(self, value: Any, scope: Scope) -> Any:
-        if isinstance(value, np.dtype):
-            return value
-        if scope.exact:
-            raise self.mismatch(value)
-        dtype = _parse_dtype(value) if isinstance(value, str) else interop.as_dtype(value)
-        if dtype is None:
-            raise self.mismatch(value)
-        return dtype
+    def _make(self, value: Any, scope: Scope) -> Any:
+        return parse_dtype(value) if isinstance(value, str) else interop.as_dtype(value)
 
 
-def _parse_dtype(name: str) -> dtypes.DType:
+def parse_dtype(name: str) -> dtypes.DType:
     # NumPy parses a whole language of records and subarrays, so it sees nothing but one short word.
     word = name.removeprefix("<")
     if len(word) <= 24 and word.isascii() and word.isidentifier():
@@ -111,16 +99,9 @@ def _parse_dtype(name: str) -> dtypes.DType:
 
 
 class EngineName(Instance):
-    def __init__(self) -> None:
-        super().__init__("Engine", Engine)
-
-    def convert(self, value: Any, scope: Scope) -> Any:
-        if isinstance(value, Engine):
-            return value
-        if scope.exact or not isinstance(value, str):
-            raise self.mismatch(value)
+    def _make(self, value: Any, scope: Scope) -> Any:
         try:
-            return Engine(value)
+            return Engine(value) if isinstance(value, str) else None
         except ValueError:
             raise ValueProblem(f"expected Engine, got {quoted(value)}", 'name one such as "cuda:0"') from None
 
@@ -128,18 +109,17 @@ class EngineName(Instance):
 class Choice(Converter):
     """A Literal. An Enum member in it is chosen by its value."""
 
+    kind = Kind.CHOICE
+
     def __init__(self, choices: Sequence[Any]) -> None:
         self._choices = [(choice, choice.value if isinstance(choice, enum.Enum) else choice) for choice in choices]
-        super().__init__(f"Literal[{', '.join(repr(plain) for _, plain in self._choices)}]")
-
-    def describe(self) -> Description:
-        return Description(Kind.CHOICE, choices=[plain for _, plain in self._choices])
+        self.choices = [plain for _, plain in self._choices]
+        super().__init__(f"Literal[{', '.join(map(repr, self.choices))}]")
 
     def convert_all(self, values: Sequence[Any], scope: Scope) -> Sequence[Any]:
         texts = {choice for choice, _ in self._choices if type(choice) is str}
-        return (
-            values if set(map(type, values)) == {str} and texts >= set(values) else super().convert_all(values, scope)
-        )
+        all_pass = set(map(type, values)) == {str} and texts >= set(values)
+        return values if all_pass else super().convert_all(values, scope)
 
     def convert(self, value: Any, scope: Scope) -> Any:
         given = value.item() if isinstance(value, np.generic) else value
@@ -156,32 +136,32 @@ class Choice(Converter):
 class Member(Converter):
     """An Enum, whose members travel as their values."""
 
+    kind = Kind.CHOICE
+    cls: type[enum.Enum]
+
     def __init__(self, cls: type[enum.Enum]) -> None:
-        super().__init__(cls.__name__)
-        self._cls = cls
+        super().__init__(cls.__name__, cls)
+        self.choices = [member.value for member in cls]
 
     def convert(self, value: Any, scope: Scope) -> Any:
-        if isinstance(value, self._cls) and not scope.is_result:
+        if isinstance(value, self.cls) and not scope.is_result:
             return value
         if scope.exact:
             raise self.mismatch(value)
-        member = value if isinstance(value, self._cls) else self._find(value)
+        member = value if isinstance(value, self.cls) else self._find(value)
         return member.value if scope.is_result and extensions.registration_for(member) is None else member
 
-    def describe(self) -> Description:
-        return Description(Kind.CHOICE, self._cls, choices=[member.value for member in self._cls])
-
     def _find(self, value: Any) -> enum.Enum:
-        for member in self._cls.__members__.values():
+        for member in self.cls.__members__.values():
             if _same(value, member.value):
                 return member
         if isinstance(value, str) or type(value) is int:
             # Combined flags, and whatever the class's own `_missing_` knows.
             with contextlib.suppress(Exception):
-                member = self._cls(value)
+                member = self.cls(value)
                 if type(member.value) is not bool:
                     return member
-        choices = ", ".join(shown(member.value) for member in list(self._cls)[:20])
+        choices = ", ".join(map(shown, self.choices[:20]))
         raise ValueProblem(f"expected {self.text}, got {shown(value)}", f"its values are {choices}")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from packcall._errors import BadArgument, RemoteError, capture, undeliverable
@@ -13,8 +13,7 @@ from packcall._values.problems import ValueProblem, quoted
 from packcall._values.well_known.parts import Reserve
 from packcall.v1 import service_pb2 as pb
 from packcall_server._binding import advice
-from packcall_server._binding.containers import convert_each
-from packcall_server._binding.converter import Converter, Scope, suggestion
+from packcall_server._binding.converter import ANYTHING, Converter, Scope, changes_in, suggestion
 from packcall_server._binding.parameters import Parameter, Parameters, sendable
 from packcall_server._binding.streams import CheckedStream
 
@@ -59,21 +58,24 @@ class Signature:
         else:
             self._check_arity(parameters, count, kwargs)
         scope = Scope(in_place, reserve)
-        converters: Iterable[Converter] = parameters.converters
-        if parameters.more_args is not None:
-            converters = itertools.chain(converters, itertools.repeat(parameters.more_args))
+        by_position = itertools.chain(parameters.converters, itertools.repeat(parameters.more_args or ANYTHING))
+        by_keyword = map(parameters.keywords.get, kwargs, itertools.repeat(parameters.more_kwargs or ANYTHING))
         root = "args"
         try:
-            converted = convert_each(args, converters, scope)
+            new_args = changes_in(enumerate(args), by_position, scope)
             root = "kwargs"
-            keywords = _convert_keywords(parameters, kwargs, scope) if kwargs else kwargs
+            new_kwargs = changes_in(kwargs.items(), by_keyword, scope) if kwargs else {}
         except ValueProblem as problem:
             raise self._error(problem.describe(root)) from None
         except RecursionError:
             raise self._error(f"{_TOO_DEEP} in {root}") from None
-        if scope.has_streams:
-            self._name_streams("args", enumerate(converted))
-            self._name_streams("kwargs", keywords.items())
+        converted = list(map(new_args.get, range(count), args)) if new_args else args
+        keywords = kwargs | new_kwargs if new_kwargs else kwargs
+        for root, changes in (("args", new_args), ("kwargs", new_kwargs)):
+            for place, value in changes.items():
+                if type(value) is CheckedStream:
+                    value.prefix = f"{self}: "
+                    value.path = f"{root}[{quoted(place) if isinstance(place, str) else place}]"
         return _with_defaults(parameters, converted, keywords) if parameters.supplied else (converted, keywords)
 
     def check_result(self, value: Any) -> Any:
@@ -139,11 +141,6 @@ class Signature:
         if missing:
             raise self._error(f"missing the argument{'s' if len(missing) > 1 else ''} {', '.join(missing)}")
 
-    def _name_streams(self, root: str, arguments: Iterable[tuple[int | str, Any]]) -> None:
-        for place, value in arguments:
-            if type(value) is CheckedStream:
-                value.prefix, value.path = f"{self}: ", f"{root}[{quoted(place) if isinstance(place, str) else place}]"
-
     def _convert_result(self, converter: Converter, value: Any) -> Any:
         if converter.accepts_anything:
             return value
@@ -169,19 +166,3 @@ def _with_defaults(
         each.name: each.make_default() for each in parameters.supplied if each.make_default and each.name not in given
     }
     return [*args, *(each.make_default() if each.make_default else each.default for each in unnamed)], kwargs | defaults
-
-
-def _convert_keywords(parameters: Parameters, kwargs: dict[str, Any], scope: Scope) -> dict[str, Any]:
-    changes = {}
-    for name, value in kwargs.items():
-        parameter = parameters.by_name.get(name)
-        converter = parameter.converter if parameter else parameters.more_kwargs
-        if converter is not None and type(value) not in converter.passes:
-            try:
-                converted = converter.convert(value, scope)
-            except ValueProblem as problem:
-                problem.within(name)
-                raise
-            if converted is not value:
-                changes[name] = converted
-    return {**kwargs, **changes} if changes else kwargs

@@ -31,18 +31,16 @@ class Made(Instance):
     def __init__(self, text: str, cls: type, sources: Sources, make: Callable[[Any, Scope], Any]) -> None:
         super().__init__(text, cls)
         self._sources = sources
-        self._make = make
+        self._maker = make
 
-    def convert(self, value: Any, scope: Scope) -> Any:
-        if isinstance(value, self._cls):
-            return value
+    def _make(self, value: Any, scope: Scope) -> Any:
         is_source = self._sources(value) if callable(self._sources) else isinstance(value, self._sources)
-        if scope.exact or not is_source or isinstance(value, bool):
-            raise self.mismatch(value)
+        if not is_source or isinstance(value, bool):
+            return None
         if scope.is_result and not isinstance(value, str):
             return value  # It travels as it is, so there is no need to take the memory.
         try:
-            made = self._make(value, scope)
+            made = self._maker(value, scope)
         except (ValueProblem, PackcallError, MemoryError, KeyboardInterrupt):
             raise
         except BaseException as error:  # Each library has its own, and a panic of polars' is no Exception.

@@ -10,7 +10,7 @@ from packcall._errors import BadArgument
 from packcall._values.problems import ValueProblem
 from packcall_server._binding.containers import Items
 from packcall_server._binding.converter import Converter, Scope
-from packcall_server._binding.description import Description, Kind
+from packcall_server._binding.description import Kind
 
 
 class IncomingStream(Iterator[Any], AsyncIterator[Any]):
@@ -41,7 +41,6 @@ class CheckedStream(IncomingStream):
         self._item = item
         self._scope = scope
         self._count = 0
-        scope.has_streams = True
 
     def __next__(self) -> Any:
         return self._check(next(self._source))
@@ -80,21 +79,19 @@ class _ListStream(IncomingStream):
 class Stream(Converter):
     """Iterator[T], Iterable[T], Generator[T, ...] and their async twins."""
 
+    kind = Kind.STREAM
+
     def __init__(self, text: str, cls: type, item: Converter) -> None:
-        super().__init__(text)
-        self._cls = cls
+        super().__init__(text, cls, [item])
         self._item = item
         self._whole = Items(text, Iterable, item)
-
-    def describe(self) -> Description:
-        return Description(Kind.STREAM, self._cls, [self._item])
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if isinstance(value, IncomingStream):
             return value if scope.is_result or self._item.accepts_anything else CheckedStream(value, self._item, scope)
-        if self._cls is Iterable:  # A list is one already, and may be read twice.
+        if self.cls is Iterable:  # A list is one already, and may be read twice.
             return self._whole.convert(value, scope)
-        if isinstance(value, self._cls):
+        if isinstance(value, self.cls):
             return value
         if scope.exact or scope.is_result or not isinstance(value, list | tuple):
             raise self.mismatch(value)

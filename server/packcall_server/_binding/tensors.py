@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from packcall._values.elements import Array
 from packcall._values.problems import ValueProblem, quoted
 from packcall_server._binding import arrays
 from packcall_server._binding.converter import Converter, Scope, kind_of
-from packcall_server._binding.description import Description, Kind
+from packcall_server._binding.description import Kind
 from packcall_server._binding.tensor_spec import TensorSpec
 from packcall_server._formats import images
 
@@ -22,40 +23,42 @@ _IN_PLACE = "a ref's tensor is passed in place, so it cannot be converted"
 
 
 class NumpyTensor(Converter):
+    """Its subclasses give tensors of their library's class, `own`."""
+
+    kind = Kind.TENSOR
     _floats: dtypes.DType | None = None
 
-    def __init__(self, text: str, elements: arrays.Elements, shape: Shape | None = None) -> None:
+    def __init__(self, text: str, own: type = np.ndarray, elements: arrays.Elements = arrays.ANY) -> None:
         super().__init__(text)
-        self._elements = elements
-        self._shape = shape
-        if not elements.classes and shape is None:
-            self.passes = frozenset([self._own_class()])
+        self._own = own
+        self._hold_to(elements, None)
 
     def narrowed(self, spec: TensorSpec) -> Converter:
         elements = self._elements
         if spec.dtype is not None:
             scalar = np.str_ if spec.dtype.kind == "T" else spec.dtype.type
             elements = arrays.Elements([scalar], text_only=spec.dtype.kind == "O")
-        shape = self._shape if spec.shape is None else spec.shape
-        return type(self)(str(TensorSpec(elements.only, shape)), elements, shape)
+        shape = self.spec.shape if spec.shape is None else spec.shape
+        narrowed = copy.copy(self)
+        narrowed.text = str(TensorSpec(elements.only, shape))
+        narrowed._hold_to(elements, shape)
+        return narrowed
 
-    def describe(self) -> Description:
-        dtype = self._elements.only
-        dtype = np.dtype(object) if dtype is not None and dtypes.is_string(dtype) else dtype
-        return Description(Kind.TENSOR, spec=TensorSpec(dtype, self._shape))
+    def _hold_to(self, elements: arrays.Elements, shape: Shape | None) -> None:
+        is_text = elements.only is not None and dtypes.is_string(elements.only)
+        self._elements = elements
+        self.spec = TensorSpec(np.dtype(object) if is_text else elements.only, shape)
+        self.passes = frozenset([self._own] if not elements.classes and shape is None else [])
 
     def convert(self, value: Any, scope: Scope) -> Any:
-        if scope.exact and not isinstance(value, np.ndarray):
+        if scope.exact and not isinstance(value, self._own):
             raise self.mismatch(value)
         return self._to_array(value, scope)
-
-    def _own_class(self) -> type:
-        return np.ndarray
 
     def _to_array(self, value: Any, scope: Scope) -> Array:
         if isinstance(value, np.ndarray):
             array = value
-        elif isinstance(value, (list, tuple)) or (self._shape == () and isinstance(value, arrays.SCALARS)):
+        elif isinstance(value, (list, tuple)) or (self.spec.shape == () and isinstance(value, arrays.SCALARS)):
             array = arrays.from_lists(value, self._elements, scope, self._floats)
         elif isinstance(value, np.generic):  # What NumPy's arithmetic makes of an array of shape ().
             array = np.asarray(value)
@@ -66,15 +69,13 @@ class NumpyTensor(Converter):
             array = self._view(value, scope)
         else:
             raise self.mismatch(value)
-        if self._shape is not None:
-            self._check_shape(array.shape, self._shape, array.dtype, scope)
+        self._check_shape(array, scope)
         if self._has_right_dtype(array):
             return array
         in_place = id(value) in scope.in_place
         converted = None if in_place or scope.exact else arrays.cast(array, self._elements, scope)
         if converted is None:
-            advice = _IN_PLACE if in_place else "only a lossless cast is implied"
-            raise ValueProblem(f"expected {self.text}, got {kind_of(np.asarray(array))}", advice)
+            raise self._wrong(array, _IN_PLACE if in_place else "only a lossless cast is implied")
         return converted
 
     def _has_right_dtype(self, array: Array) -> bool:
@@ -92,57 +93,57 @@ class NumpyTensor(Converter):
             raise ValueProblem(f"expected {self.text}, got {kind_of(tensor)} that NumPy cannot view", _IN_PLACE)
         return array
 
-    def _check_shape(self, shape: tuple[int, ...], wanted: Shape, dtype: object, scope: Scope) -> None:
-        advice = ""
-        if len(shape) == len(wanted):
-            for size, dimension in zip(shape, wanted, strict=True):
-                if not isinstance(dimension, str):
-                    if dimension is not None and dimension != size:
-                        break
-                elif dimension not in scope.sizes:
-                    if not scope.is_result:
-                        scope.sizes = {**scope.sizes, dimension: size}
-                elif scope.sizes[dimension] != size:
-                    advice = f"{quoted(dimension)} is already {scope.sizes[dimension]} in this call"
-                    break
-            else:
-                return
-        raise ValueProblem(f"expected {self.text}, got {dtype}{list(shape)}", advice)
+    def _check_shape(self, tensor: Any, scope: Scope) -> None:
+        if (wanted := self.spec.shape) is None:
+            return
+        if len(tensor.shape) != len(wanted):
+            raise self._wrong(tensor)
+        for size, dimension in zip(tensor.shape, wanted, strict=True):
+            if not isinstance(dimension, str):
+                if dimension not in (None, size):
+                    raise self._wrong(tensor)
+            elif dimension not in scope.sizes:
+                scope.sizes = {**scope.sizes, dimension: size}
+            elif scope.sizes[dimension] != size:
+                raise self._wrong(tensor, f"{quoted(dimension)} is already {scope.sizes[dimension]} in this call")
+
+    def _wrong(self, tensor: Any, advice: str = "") -> ValueProblem:
+        return ValueProblem(f"expected {self.text}, got {dtype_and_shape(tensor)}", advice)
 
 
 class TorchTensor(NumpyTensor):
-    """Built only for an annotation that is torch's, so torch is already imported."""
-
     _floats = np.dtype(np.float32)  # As torch.tensor makes of a list.
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if interop.is_torch(value):
             dtype = interop.as_dtype(value.dtype) if self._elements.classes else None
             if dtype is None or self._elements.allows(dtype):
-                if self._shape is not None:
-                    name = str(value.dtype).removeprefix("torch.")
-                    self._check_shape(tuple(value.shape), self._shape, name, scope)
+                self._check_shape(value, scope)
                 return value
             if id(value) in scope.in_place:
-                raise ValueProblem(f"expected {self.text}, got {dtype}{list(value.shape)}", _IN_PLACE)
+                raise self._wrong(value, _IN_PLACE)
         if scope.exact:
             raise self.mismatch(value)
         array = self._to_array(value, scope)
-        tensor = interop.to_torch(array) if array.dtype.isnative else None
+        tensor = as_torch(array, may_copy=id(value) not in scope.in_place)
         if tensor is not None:
             return tensor
-        dtype = dtypes.native(array.dtype)
-        if interop.to_torch(np.empty(0, dtype)) is None:
-            raise ValueProblem(f"expected {self.text}, got {kind_of(array)}", f"torch has no dtype {dtype}")
-        if id(value) in scope.in_place:
-            raise ValueProblem(f"expected {self.text}, got an array that torch cannot view", _IN_PLACE)
+        if as_torch(np.empty(0, array.dtype)) is None:
+            raise self._wrong(array, f"torch has no dtype {dtypes.native(array.dtype)}")
+        raise ValueProblem(f"expected {self.text}, got an array that torch cannot view", _IN_PLACE)
+
+
+def as_torch(array: Array, may_copy: bool = True) -> Any:
+    """On the same memory if torch can view it. None if torch lacks the dtype."""
+    tensor = interop.to_torch(array) if array.dtype.isnative else None
+    dtype = dtypes.native(array.dtype)
+    if tensor is None and may_copy and interop.to_torch(np.empty(0, dtype)) is not None:
         return interop.to_torch(np.array(array, dtype, order="C"))
+    return tensor
 
-    def _own_class(self) -> type:
-        import torch
 
-        cls: type = torch.Tensor
-        return cls
+def dtype_and_shape(tensor: Any) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
 
 
 def _device_unless_cpu(tensor: Any) -> str:

@@ -22,6 +22,8 @@ _LEAF_TYPES = SCALARS | {np.ndarray}
 # A copy of one of these shares no storage with it, which is not so of every Mapping.
 _COPYABLE = (list, dict, collections.deque, collections.UserDict)
 
+Test = Callable[[Any], object]
+
 
 def is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) or interop.is_torch(value)
@@ -79,7 +81,7 @@ def rebuild(original: Any, items: Mapping[Any, Any]) -> Any:
     return tuple(items.values()) if isinstance(original, tuple) else list(items.values())
 
 
-def leaves(value: Any, is_leaf: Callable[[Any], object] = lambda value: False) -> Iterator[Any]:
+def leaves(value: Any, is_leaf: Test = lambda value: False) -> Iterator[Any]:
     """Each container is entered once, so a cycle or a shared part costs nothing."""
     # The containers are held, since a Mapping may make them as it goes, and then their ids would come round again.
     pending, entered = [value], {}
@@ -94,22 +96,23 @@ def leaves(value: Any, is_leaf: Callable[[Any], object] = lambda value: False) -
 
 
 def map_leaves(
-    value: Any, change: Callable[[Any], Any], is_leaf: Callable[[Any], object] = lambda value: False, depth: int = 0
+    value: Any, change: Callable[[Any], Any], is_leaf: Test = lambda value: False, outer: tuple[int, ...] = ()
 ) -> Any:
-    """Containers in which nothing changed are returned as they are. What is too deep to send is left alone."""
-    inside = None if depth > MAX_DEPTH or is_leaf(value) else children(value)
+    """Containers in which nothing changed are returned as they are. One inside itself, or too deep, is not entered."""
+    inside = None if len(outer) > MAX_DEPTH or id(value) in outer or is_leaf(value) else children(value)
     if inside is None:
         return change(value)
-    items = {name: map_leaves(item, change, is_leaf, depth + 1) for name, item in inside.items()}
+    outer = (*outer, id(value))
+    items = {name: map_leaves(item, change, is_leaf, outer) for name, item in inside.items()}
     return value if all(items[name] is item for name, item in inside.items()) else rebuild(value, items)
 
 
-def copy_arrays(value: Any, is_leaf: Callable[[Any], object] = lambda value: False) -> Any:
+def copy_arrays(value: Any, is_leaf: Test = lambda value: False) -> Any:
     """A value that no later write to the original's arrays or containers can change."""
     return _copy(value, is_leaf, {})
 
 
-def _copy(value: Any, is_leaf: Callable[[Any], object], entered: dict[int, tuple[Any, Any]]) -> Any:
+def _copy(value: Any, is_leaf: Test, entered: dict[int, tuple[Any, Any]]) -> Any:
     if type(value) in SCALARS or is_leaf(value):
         return value
     if interop.is_torch(value):

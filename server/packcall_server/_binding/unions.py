@@ -10,28 +10,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from packcall._values.problems import ValueProblem
 from packcall_server._binding.converter import Converter, Mismatch, Scope, WouldChange
-from packcall_server._binding.description import Description, Kind
+from packcall_server._binding.description import Kind
 from packcall_server._binding.scalars import WrongChoice
 from packcall_server._binding.tensor_spec import TensorSpec
-
-
-class _Refusal(NamedTuple):
-    """A problem without its traceback, which would tie the call's tensors into a cycle."""
-
-    relevance: tuple[bool, int]
-    cls: type[ValueProblem]
-    what: str
-    advice: str
-    steps: list[object]
-
-    def problem(self) -> ValueProblem:
-        problem = self.cls(self.what, self.advice)
-        problem.steps = list(self.steps)
-        return problem
 
 
 def cannot_tell(one: str, other: str) -> WouldChange:
@@ -40,13 +25,13 @@ def cannot_tell(one: str, other: str) -> WouldChange:
 
 
 class Union(Converter):
+    kind = Kind.UNION
+
     def __init__(self, members: Sequence[Converter]) -> None:
-        super().__init__(" | ".join(member.text for member in members))
         # `A | B | None` is flat already, but an alias or a default of None makes a union of unions.
-        self._members: list[Converter] = [
-            inner for member in members for inner in (member._members if isinstance(member, Union) else [member])
-        ]
-        self._besides_none = [member for member in self._members if member.passes != {type(None)}]
+        parts = [inner for member in members for inner in (member.parts if isinstance(member, Union) else [member])]
+        super().__init__(" | ".join(member.text for member in members), parts=parts)
+        self._besides_none = [member for member in self.parts if member.passes != {type(None)}]
         self.passes = frozenset().union(*(member.passes for member in members))
 
     def convert(self, value: Any, scope: Scope) -> Any:
@@ -60,8 +45,8 @@ class Union(Converter):
             _, _, carried, scope.sizes = scope.verdicts[key]
         else:
             carried = self._choose(value, scope)
-        if type(carried) is _Refusal:
-            raise carried.problem()
+        if issubclass(type(carried), ValueProblem):
+            raise _copy(carried)
         return carried
 
     def convert_all(self, values: Sequence[Any], scope: Scope) -> Sequence[Any]:
@@ -78,8 +63,9 @@ class Union(Converter):
         return super().convert_all(values, scope)
 
     def _choose(self, value: Any, scope: Scope) -> Any:
+        """Returns the converted value, or else the problem."""
         was_exact, sizes = scope.exact, scope.sizes
-        refusals: list[_Refusal] = []
+        refusals: list[ValueProblem] = []
         for exact in (True, False) if len(self._besides_none) > 1 and not was_exact else (was_exact,):
             refusals.clear()
             namesakes = [] if exact else self._dataclasses_with_the_keys_of(value, scope)
@@ -94,16 +80,12 @@ class Union(Converter):
                 except ValueProblem as problem:
                     scope.sizes = sizes
                     if isinstance(problem, WouldChange):  # Another member would make yet another value of it.
-                        return _Refusal((True, 0), WouldChange, problem.what, problem.advice, problem.steps)
+                        return _copy(problem)
                     if problem.steps or not isinstance(problem, Mismatch):
-                        relevance = (not isinstance(problem, WrongChoice), len(problem.steps))
-                        refusals.append(_Refusal(relevance, type(problem), problem.what, problem.advice, problem.steps))
+                        refusals.append(_copy(problem))
                 finally:
                     scope.exact = was_exact
-        # The member that got furthest into the value is likely the one that was meant.
-        mismatch = self.mismatch(value)
-        none_fits = _Refusal((False, 0), Mismatch, mismatch.what, mismatch.advice, [])
-        return max(refusals, key=lambda refusal: refusal.relevance, default=none_fits)
+        return max(refusals, key=_relevance, default=self.mismatch(value))
 
     def _dataclasses_with_the_keys_of(self, value: Any, scope: Scope) -> list[Converter]:
         if scope.is_result or not isinstance(value, Mapping):
@@ -112,11 +94,20 @@ class Union(Converter):
         return [each for each in dict.fromkeys(self._besides_none) if each.sent_fields == keys]
 
     def narrowed(self, spec: TensorSpec) -> Converter:
-        return Union([member.narrowed(spec) for member in self._members])
-
-    def describe(self) -> Description:
-        return Description(Kind.UNION, parts=self._members)
+        return Union([member.narrowed(spec) for member in self.parts])
 
     def yielded(self) -> Converter | None:
-        items = [item for member in self._members if (item := member.yielded()) is not None]
+        items = [item for member in self.parts if (item := member.yielded()) is not None]
         return Union(items) if len(items) > 1 else next(iter(items), None)
+
+
+def _copy(problem: ValueProblem) -> ValueProblem:
+    """Without its traceback, which would tie the call's tensors into a cycle."""
+    copy = type(problem)(problem.what, problem.advice)
+    copy.steps = list(problem.steps)
+    return copy
+
+
+def _relevance(problem: ValueProblem) -> tuple[bool, int]:
+    """The member that got furthest into the value is likely the one that was meant."""
+    return not isinstance(problem, WrongChoice), len(problem.steps)

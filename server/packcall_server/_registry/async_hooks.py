@@ -9,28 +9,20 @@ import functools
 import inspect
 import queue
 import weakref
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
-from typing import Any, Generic, Protocol, TypeVar
+from collections.abc import AsyncGenerator, Callable, Generator
+from typing import Any
 
 _SECONDS_FOR_THE_LOOP = 5.0
 
 
-class Loop(Protocol):
-    def spawn(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None: ...
-    def close(self) -> None: ...
-
-
-L = TypeVar("L", bound=Loop, covariant=True)
-
-
-class SharedLoop(Generic[L]):
+class SharedLoop:
     """Starts when it is first needed, and closes when no server, registry or unfinished hook holds this any more."""
 
-    def __init__(self, new: Callable[[], L]) -> None:
+    def __init__(self, new: Callable[[], Any]) -> None:
         self._new = new
 
     @functools.cached_property
-    def runner(self) -> L:
+    def runner(self) -> Any:
         runner = self._new()
         weakref.finalize(self, runner.close).atexit = False
         return runner
@@ -46,7 +38,7 @@ def needs_loop(outcome: object, function: Callable[..., Any]) -> bool:
     return is_manager or inspect.iscoroutine(outcome) or inspect.isasyncgen(outcome)
 
 
-def as_generator(outcome: Any, loop: SharedLoop[Loop]) -> Generator[Any, None, Any]:
+def as_generator(outcome: Any, loop: SharedLoop) -> Generator[Any, None, Any]:
     """All of the hook is one task, as a task group or a timeout around its `yield` needs."""
     steps: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
     may_go_on: concurrent.futures.Future[None] = concurrent.futures.Future()

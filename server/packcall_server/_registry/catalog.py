@@ -34,16 +34,11 @@ class Catalog:
 
     def open(self) -> None:
         for registry in self.registries:
-            registry._neighbours |= set(self.registries) - {registry}
-            registry._on_change.append(self._forget_found)
+            registry._catalogs.add(self)
 
     def close(self) -> None:
         for registry in self.registries:
-            registry._neighbours -= set(self.registries)
-            registry._on_change[:] = [tell for tell in registry._on_change if tell != self._forget_found]
-
-    def _forget_found(self) -> None:
-        self.found = {}
+            registry._catalogs.discard(self)
 
     def find(self, name: str, may_suggest: Callable[[str], bool] | None = None) -> Served:
         for registry in reversed(self.registries):

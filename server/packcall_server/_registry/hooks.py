@@ -14,7 +14,7 @@ import logging
 import shlex
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 from packcall.v1 import service_pb2
@@ -28,6 +28,8 @@ logger = logging.getLogger("packcall.hooks")
 
 # Orders registrations, and runs, across all registries.
 _ticks = itertools.count()
+# Guards every registry's hooks and phases. No hook runs under it.
+_lock = threading.Lock()
 # How long a shutdown waits for a hook that another thread is running.
 _SHUTDOWN_SECONDS = 5.0
 _GLANCE_SECONDS = 0.1
@@ -52,7 +54,7 @@ class _Hook:
         self._remainder: Generator[Any, Any, Any] | None = None
         self._has_outlasted_shutdown = False
 
-    def run(self, argv: list[str], loop: SharedLoop[Any] | None) -> None:
+    def run(self, argv: list[str], loop: SharedLoop | None) -> None:
         self.state, self.ran_at, self._has_outlasted_shutdown = "running", next(_ticks), False
         try:
             # What an earlier run set up goes first, or its remainder would later tear down this run's work.
@@ -71,14 +73,15 @@ class _Hook:
         if outcome is False:
             raise HookError(f"the init hook {self.name!r} returned False")
 
-    def _start(self, argv: list[str], loop: SharedLoop[Any] | None) -> object:
+    def _start(self, argv: list[str], loop: SharedLoop | None) -> object:
         outcome = self.call(argv)
         if async_hooks.needs_loop(outcome, self.function):
             if loop is None:
                 getattr(outcome, "close", lambda: None)()
                 raise RuntimeError("an `async def` hook runs on a server's loop, and no server has been started")
             outcome, self.is_async = async_hooks.as_generator(outcome, loop), True
-        if isinstance(outcome, contextlib.AbstractContextManager) and _is_written_as_generator(self.function):
+        is_written_as_generator = inspect.isgeneratorfunction(inspect.unwrap(self.function))
+        if is_written_as_generator and isinstance(outcome, contextlib.AbstractContextManager):
             outcome = _inside(outcome)
         if not inspect.isgenerator(outcome):
             return outcome
@@ -115,10 +118,9 @@ class Hooks:
         self.on_publish = PublishHooks()
         # Held while hooks run. Nothing that a request needs waits for it.
         self._turn = threading.RLock()
-        self._lock = threading.Lock()
         self._by_name: dict[str, _Hook] = {}
         self._startups = 0
-        self._loop: SharedLoop[Any] | None = None
+        self._loop: SharedLoop | None = None
         # By a hook's `early`.
         self._phase_is_over = {True: False, False: False}
         # For each hook that was run again, when that last was and with what.
@@ -129,7 +131,7 @@ class Hooks:
         if not isinstance(name, str) or not name:
             raise ValueError(f"the init hook {function!r} needs a name; give it one with name=")
         hook = _Hook(function, name, early)
-        with self._lock:
+        with _lock:
             earlier = self._by_name.get(name)
             if earlier is not None and not is_run_again(earlier.function, function):
                 raise ValueError(f"an init hook named {name!r} is already registered; give this one another name=")
@@ -146,7 +148,7 @@ class Hooks:
             except HookError:
                 if earlier is None:
                     hook.finish()
-                    with self._lock:
+                    with _lock:
                         del self._by_name[name]
                 raise
 
@@ -162,12 +164,12 @@ class Hooks:
             hook.run(words, self._loop)
         if words:
             raise HookError(f"the init hook {name!r} did not consume these arguments: {shlex.join(words)}")
-        with self._lock:
+        with _lock:
             self._reruns[name] = hook.ran_at, list(argv or ())
 
     def reruns_after(self, moment: int) -> list[tuple[int, str, list[str]]]:
         """What a worker process must run again, in order, if its last was at `moment`."""
-        with self._lock:
+        with _lock:
             return sorted((at, name, argv) for name, (at, argv) in self._reruns.items() if at > moment)
 
     def slowest_seconds(self) -> float:
@@ -187,7 +189,7 @@ class Hooks:
         ]
 
     def _all(self) -> list[_Hook]:
-        with self._lock:
+        with _lock:
             return list(self._by_name.values())
 
     def _async_hooks(self) -> list[_Hook]:
@@ -210,7 +212,7 @@ class Hooks:
         finally:
             self._turn.release()
 
-    def _join(self, loop: SharedLoop[Any] | None) -> None:
+    def _join(self, loop: SharedLoop | None) -> None:
         self._startups += 1
         if self._startups == 1:
             self._loop = loop
@@ -222,7 +224,7 @@ class Hooks:
         self._startups -= 1
         if self._startups:
             return []
-        with self._lock:
+        with _lock:
             self._phase_is_over = {True: False, False: False}
             self._reruns.clear()
             self._loop = None
@@ -232,14 +234,13 @@ class Hooks:
 class Startup:
     """One server's run through the hooks. A failure shuts it down, and the next start needs a new one."""
 
-    def __init__(self, hooks: Sequence[Hooks], argv: list[str], loop: SharedLoop[Any] | None = None) -> None:
+    def __init__(self, hooks: Sequence[Hooks], argv: list[str], loop: SharedLoop | None = None) -> None:
         self._loop = loop
         # Every Startup takes the registries' locks in the same order.
         self._registries = sorted(set(hooks), key=id)
         self.given_argv = tuple(argv)
         self._argv = list(argv)
         self._has_joined = False
-        self._phases_run: set[bool] = set()
         self._stopped_because = ""
 
     def functions_loop(self) -> Any:
@@ -272,9 +273,9 @@ class Startup:
                 in_reverse.callback(hook.finish)
 
     def _run_phase(self, early: bool) -> None:
-        with _holding(registry._turn for registry in self._registries):
-            if early in self._phases_run:
-                return
+        with contextlib.ExitStack() as turns:
+            for registry in self._registries:
+                turns.enter_context(registry._turn)
             try:
                 while hook := self._next_hook(early):
                     hook.run(self._argv, self._loop)
@@ -284,7 +285,6 @@ class Startup:
                 self._stopped_because = str(error)
                 self.shut_down()
                 raise
-            self._phases_run.add(early)
 
     def _next_hook(self, early: bool) -> _Hook | None:
         """Looks afresh each time, since a hook may register others. Finding none ends the phase."""
@@ -297,7 +297,7 @@ class Startup:
             self._loop = next(taken, self._loop)
             for registry in self._registries:
                 registry._join(self._loop)
-        with _holding(registry._lock for registry in self._registries):
+        with _lock:
             unfinished = [registry for registry in self._registries if not registry._phase_is_over[early]]
             hooks = (hook for registry in unfinished for hook in registry._by_name.values())
             waiting = [hook for hook in hooks if hook.early == early and hook.state in ("pending", "failed")]
@@ -305,18 +305,6 @@ class Startup:
                 for registry in unfinished:
                     registry._phase_is_over[early] = True
         return min(waiting, key=lambda hook: hook.registered_at, default=None)
-
-
-@contextlib.contextmanager
-def _holding(locks: Iterable[contextlib.AbstractContextManager[Any]]) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for lock in locks:
-            stack.enter_context(lock)
-        yield
-
-
-def _is_written_as_generator(function: Callable[..., Any]) -> bool:
-    return inspect.isgeneratorfunction(inspect.unwrap(function))
 
 
 def _inside(manager: contextlib.AbstractContextManager[Any]) -> Iterator[Any]:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, TypedDict, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, overload
 
 from typing_extensions import Unpack
 
@@ -13,6 +12,9 @@ from packcall._values.manifest import check_name
 from packcall.v1.service_pb2 import ArtifactInfo
 from packcall_server._registry.hooks import Hooks
 from packcall_server._registry.served import Policy, Served, names_in
+
+if TYPE_CHECKING:
+    from packcall_server._registry.catalog import Catalog
 
 F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C", bound=type)
@@ -46,11 +48,9 @@ class BaseRegistry:
         self._classes: dict[type, Served] = {}
         self._artifacts: dict[str, ArtifactInfo] = {}
         self._hooks = Hooks()
-        # The registries that are served beside this one, whose names it must not take by accident.
-        self._neighbours: weakref.WeakSet[BaseRegistry] = weakref.WeakSet()
+        # Those of the servers that serve it now. It must not take a name of their other registries by accident.
+        self._catalogs: set[Catalog] = set()
         self._lock = threading.Lock()
-        # Each is told when a function is added.
-        self._on_change: list[Callable[[], object]] = []
 
     @overload
     def function(self, function: F, /, **options: Unpack[FunctionOptions]) -> F: ...
@@ -156,13 +156,13 @@ class BaseRegistry:
 
     def _add(self, served: Served) -> None:
         with self._lock:
-            for registry in (self, *self._neighbours):
+            for registry in {self}.union(*(catalog.registries for catalog in self._catalogs.copy())):
                 check_replacement(registry._served.get(served.name), served)
             self._served[served.name] = served
             if served.is_class and isinstance(served.function, type):
                 self._classes[served.function] = served
-        for tell in self._on_change.copy():
-            tell()
+        for catalog in self._catalogs.copy():
+            catalog.found = {}
 
 
 # For the rest of the server, so that a Registry shows users nothing but its decorators.
