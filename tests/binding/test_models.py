@@ -36,6 +36,17 @@ class Session:
     owner: User
 
 
+@dataclasses.dataclass
+class Folder:
+    first: "File | None"
+    owner: User
+
+
+@dataclasses.dataclass
+class File:
+    folder: Folder
+
+
 class Reply(TypedDict):
     owner: User
 
@@ -75,12 +86,32 @@ def returned(app, client):
         (dict[str, User], {"owner": ADA}, {"owner": PUBLIC}),
         (Team, Team(owner=ADA), {"owner": PUBLIC}),
         (Session, Session(ADA), {"owner": PUBLIC}),
+        (
+            Folder,
+            Folder(File(Folder(None, ADA)), ADA),
+            {"first": {"folder": {"first": None, "owner": PUBLIC}}, "owner": PUBLIC},
+        ),
         (Reply, {"owner": ADA}, {"owner": PUBLIC}),
     ],
 )
 def test_only_what_the_declared_class_serializes_goes_out(returned, annotation, value, expected):
     assert returned(annotation, value) == expected
     assert returned(annotation, value, keep=True).fetch() == expected
+
+
+def test_a_served_dataclass_that_holds_a_model_is_returned_itself(app, returned):
+    @app.object
+    @dataclasses.dataclass
+    class Visit:
+        owner: User
+        count: int = 0
+
+        def bump(self):
+            self.count += 1
+
+    visit = Visit(User(name="ada"))
+    returned(Visit, visit).bump()
+    assert visit.count == 1
 
 
 def test_an_argument_arrives_whole(passed):

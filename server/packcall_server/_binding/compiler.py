@@ -21,7 +21,6 @@ from typing_inspection import typing_objects
 from typing_inspection.introspection import UNKNOWN, AnnotationSource, inspect_annotation, is_union_origin
 
 from packcall._values.engine import Engine
-from packcall._values.fields import is_pydantic
 from packcall_server._binding import (
     arrays,
     containers,
@@ -55,8 +54,11 @@ _NUMPY_ALIASES = {id(ArrayLike): "ArrayLike", id(DTypeLike): "DTypeLike"}
 class Deferred(Converter):
     """A string annotation or an alias that is still being compiled, because it refers to itself."""
 
+    is_settled = False
+
     def settle(self, target: Converter) -> Converter:
         self.kind, self.parts = Kind.ANY if target.accepts_anything else Kind.ALIAS, [target]
+        self.is_settled = True
         return target
 
     def convert(self, value: Any, scope: Scope) -> Any:
@@ -201,7 +203,7 @@ class Compiler:
         if known := self._seen.get(cls) or standard_types.compile_class(cls):
             return known
         if record := self._compile_record(cls, namespace):
-            _finish(record)
+            record.finish()
             return record
         if cls.__module__.startswith("pydantic") and models.is_validator(cls):
             self.has_validators = True
@@ -258,27 +260,6 @@ class Compiler:
 
 def _noted(inner: Converter, note: object) -> Converter:
     return inner.narrowed(note) if isinstance(note, TensorSpec) else models.constrained(inner, note)
-
-
-def _finish(record: records.Record) -> None:
-    """Settle what depends on all that its fields may hold."""
-    inside = {name: _all_within(field) for name, field in record.fields.items()}
-    inner_records = [each for parts in inside.values() for each in parts if isinstance(each, records.Record)]
-    record.has_columns = all(each.has_columns for each in inner_records)
-    if isinstance(record, records.Dataclass):
-        names = (field.name for field in dataclasses.fields(record.cls))
-        record.with_models = [name for name in names if any(is_pydantic(each.describe().cls) for each in inside[name])]
-        record.passes = frozenset(() if record.with_models else [record.cls])
-
-
-def _all_within(converter: Converter) -> set[Converter]:
-    found, pending = set(), [converter]
-    while pending:
-        if (each := pending.pop()) not in found:
-            found.add(each)
-            described = each.describe()
-            pending += (*described.parts, *described.fields.values())
-    return found
 
 
 def _is_required(annotation: Any, by_class: bool) -> bool:

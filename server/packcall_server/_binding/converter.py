@@ -67,13 +67,15 @@ class Converter(Description):
     passes: frozenset[type] = frozenset()
     # What an instance travels with, for a class whose instances travel as dicts.
     sent_fields: set[str] | None = None
+    # False while it is being compiled, and for good in a record that holds such a one, since it may hold itself.
+    is_settled = True
 
     def __init__(self, text: str, cls: Any = None, parts: Sequence[Converter] = ()) -> None:
         self.text = text
         self.cls = cls
         self.parts = parts
 
-    def describe(self) -> Description:
+    def describe(self) -> Converter:
         """Itself, unless it only wraps the converter of what the annotation says."""
         return self
 
@@ -150,7 +152,7 @@ class Wrapper(Converter):
         super().__init__(inner.text)
         self._inner = inner
 
-    def describe(self) -> Description:
+    def describe(self) -> Converter:
         return self._inner.describe()
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from packcall._values import extensions, fields
@@ -19,6 +20,7 @@ class Record(Converter):
     """A TypedDict. Its fields are added after it is built, since they may refer to it."""
 
     kind = Kind.TYPED_DICT
+    is_settled = False
     # The names that its constructor takes.
     taken: frozenset[str] = frozenset()
 
@@ -26,8 +28,10 @@ class Record(Converter):
         super().__init__(cls.__name__, cls)
         self.fields: dict[str, Converter] = {}
         self.required: list[str] = []
-        # Set once it is known not to contain itself.
-        self.has_columns = False
+
+    def finish(self) -> None:
+        """Called once it has all its fields."""
+        self.is_settled = all(each.is_settled for each in _all_within(self.fields.values()))
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if not isinstance(value, Mapping):
@@ -45,7 +49,7 @@ class Record(Converter):
 
     def _common_fields(self, rows: Sequence[Any]) -> dict[str, Converter] | None:
         """Those that the rows have, if they are dicts that all have the same and may."""
-        if not self.has_columns or set(map(type, rows)) != {dict}:
+        if not self.is_settled or set(map(type, rows)) != {dict}:
             return None
         names = set(itertools.chain.from_iterable(rows))
         are_alike = set(map(len, rows)) == {len(names)} and set(self.required) <= names <= self.fields.keys()
@@ -84,6 +88,7 @@ class Record(Converter):
 
 class Dataclass(Record):
     kind = Kind.DATACLASS
+    sent_fields: set[str]
 
     def __init__(self, cls: type) -> None:
         super().__init__(cls)
@@ -92,15 +97,28 @@ class Dataclass(Record):
         self._derived = [field.name for field in dataclasses.fields(cls) if not field.init]
         self._is_plain = fields.plain_names(cls) is not None
         self._is_pydantic = fields.is_pydantic(cls)
-        # The fields that may hold a model, which is sent as its annotation declares it.
-        self.with_models: list[str] = []
+
+    def finish(self) -> None:
+        super().finish()
+        if self.is_settled and not self._with_models:
+            self.passes = frozenset([self.cls])
+
+    @functools.cached_property
+    def _with_models(self) -> dict[str, Converter]:
+        """The fields that may hold a model, which is sent as its annotation declares it."""
+        return {
+            name: Preferred(converter)
+            for name, converter in self.fields.items()
+            if name in self.sent_fields and any(fields.is_pydantic(each.cls) for each in _all_within([converter]))
+        }
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if isinstance(value, self.cls):
-            if not (scope.is_result and self.with_models) or self._is_pydantic:
+            if not (scope.is_result and self._with_models) or self._is_pydantic:
                 return self._as_declared(value, scope)
-            hinted = {name: Preferred(self.fields[name]) for name in self.with_models}
-            return trees.rebuild(value, {name: hinted[name].convert(getattr(value, name), scope) for name in hinted})
+            own = [(name, getattr(value, name)) for name in self._with_models]
+            changes = changes_in(own, self._with_models.values(), scope)
+            return trees.rebuild(value, changes) if changes else value
         if scope.exact or not isinstance(value, Mapping):
             raise self.mismatch(value)
         if self._is_pydantic:
@@ -161,6 +179,15 @@ def rebuilt_differently(given: Mapping[Any, Any], sent: Mapping[Any, Any], built
         what = f"the constructor of {type(built).__name__} would change the field {shown(name)} of the instance"
         return WouldChange(what, "send a dict of the constructor's arguments, or use packcall.register_type")
     return None
+
+
+def _all_within(converters: Iterable[Converter]) -> set[Converter]:
+    found, pending = set(), list(converters)
+    while pending:
+        if (each := pending.pop().describe()) not in found:
+            found.add(each)
+            pending += (*each.parts, *each.fields.values())
+    return found
 
 
 def _classes(value: Any) -> list[type]:

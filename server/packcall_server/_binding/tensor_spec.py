@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from packcall._values.dtypes import DType, named
+from packcall._values.dtypes import DType
 
 
 @dataclass(frozen=True)
@@ -17,12 +17,6 @@ class TensorSpec:
 
     dtype: DType | None = None
     shape: tuple[int | str | None, ...] | None = None
-
-    def __post_init__(self) -> None:
-        if self.dtype is not None:
-            object.__setattr__(self, "dtype", named(self.dtype))
-        if self.shape is not None:
-            object.__setattr__(self, "shape", tuple(self.shape))
 
     def __str__(self) -> str:
         element = "tensor" if self.dtype is None else "text" if self.dtype.kind == "O" else str(self.dtype)
