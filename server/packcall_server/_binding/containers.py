@@ -116,12 +116,12 @@ class Entries(Converter):
         if not isinstance(value, wanted if scope.exact else Mapping):
             raise self.mismatch(value)
         key, item = self.parts
-        keys = None if key.passes_all(value) else self._convert_keys(value, scope)
+        keys = {} if key.passes_all(value) else self._convert_keys(value, scope)
         changes = {} if item.passes_all(value.values()) else changes_in(value.items(), itertools.repeat(item), scope)
-        if changes:
+        if keys:
+            value = {new: changes.get(old, value[old]) for new, old in keys.items()}
+        elif changes:
             value = trees.rebuild(value, {**value, **changes})  # A state_dict has an attribute too.
-        if keys is not None:
-            value = dict(zip(keys, value.values(), strict=True))
         return value if scope.is_result or isinstance(value, wanted) else self.cls(value)
 
     def convert_all(self, values: Sequence[Any], scope: Scope) -> Sequence[Any]:
@@ -137,8 +137,8 @@ class Entries(Converter):
         each = iter(converted)
         return [dict(zip(row, each, strict=False)) for row in values]
 
-    def _convert_keys(self, value: Mapping[Any, Any], scope: Scope) -> Iterable[Any] | None:
-        """None if none was converted."""
+    def _convert_keys(self, value: Mapping[Any, Any], scope: Scope) -> dict[Any, Any]:
+        """Each key, by what it has become. Empty if none was converted."""
         converter = self.parts[0]
         sources: dict[Any, Any] = {}
         for key in value:
@@ -149,4 +149,4 @@ class Entries(Converter):
             if is_taken:
                 raise ValueProblem(f"the key {shown(key)} equals another as {converter.text}")
             sources[converted] = key
-        return None if all(map(operator.is_, sources, sources.values())) else sources
+        return {} if all(map(operator.is_, sources, sources.values())) else sources

@@ -1,4 +1,4 @@
-"""What an annotation says, for the listing, stubs, schemas and every other reader. Converters' insides are private."""
+"""What an annotation says: the part of a converter that the listing, stubs and schemas read, through `describe`."""
 
 from __future__ import annotations
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator
 from typing import Any, NoReturn
 
@@ -18,12 +17,6 @@ class IncomingStream(Iterator[Any], AsyncIterator[Any]):
 
     # As for `Signature.bind`, of the item that was read last.
     in_place: Collection[int] = ()
-
-    @abc.abstractmethod
-    def __next__(self) -> Any: ...
-
-    @abc.abstractmethod
-    async def __anext__(self) -> Any: ...
 
     def reserve(self, size: int) -> None:
         """Called with the bytes that converting an item is about to take. It may refuse."""

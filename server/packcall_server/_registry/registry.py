@@ -156,7 +156,8 @@ class BaseRegistry:
 
     def _add(self, served: Served) -> None:
         with self._lock:
-            for registry in {self}.union(*(catalog.registries for catalog in self._catalogs.copy())):
+            neighbours = [registry for catalog in self._catalogs.copy() for registry in catalog.registries]
+            for registry in (self, *neighbours):
                 check_replacement(registry._served.get(served.name), served)
             self._served[served.name] = served
             if served.is_class and isinstance(served.function, type):

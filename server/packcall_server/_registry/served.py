@@ -51,24 +51,19 @@ class Policy:
             raise ValueError('tensors="torch" needs torch, which is not installed')
 
 
+_USUAL = Policy()
+
+
 class Routine:
     """What dispatch needs to know of a callable."""
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        name: str,
-        *,
-        method: bool = False,
-        tensors: str = "numpy",
-        ahead: int = USUAL_AHEAD,
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, policy: Policy = _USUAL, method: bool = False) -> None:
         self.name = name
-        self.signature = Signature(function, name, method=method, tensors=tensors)
+        self.signature = Signature(function, name, method=method, tensors=policy.tensors)
         body = _body(function)
         self.is_async = inspect.iscoroutinefunction(body) or inspect.isasyncgenfunction(body)
         self.is_generator = inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)
-        self.ahead = ahead
+        self.ahead = policy.ahead
         self.run_times = RunTimes()
 
 
@@ -82,7 +77,7 @@ class Served:
         self.policy = policy
         self.override = override
         self.is_class = is_class
-        self.routine = Routine(function, name, tensors=policy.tensors, ahead=policy.ahead)
+        self.routine = Routine(function, name, policy)
         self.methods: dict[str, Routine] = {}
         if is_class and isinstance(function, type):
             members.check_exposed(function, name, policy.expose)
@@ -135,9 +130,7 @@ def is_importable(function: Callable[..., Any]) -> bool:
 
 def public_methods(cls: type, class_name: str, policy: Policy) -> dict[str, Routine]:
     return {
-        name: Routine(
-            function, f"{class_name}.{name}", method=takes_instance, tensors=policy.tensors, ahead=policy.ahead
-        )
+        name: Routine(function, f"{class_name}.{name}", policy, method=takes_instance)
         for name, function, takes_instance in members.reachable(cls, policy.expose)
     }
 
