@@ -1,19 +1,20 @@
-"""One fetch, from whichever replica has the version. This runs on an event loop."""
+"""One fetch, from whichever replica has the version."""
 
 from __future__ import annotations
 
 import asyncio
+import functools
 import random
-import secrets
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from packcall._calls.seen_versions import Base, BaseBlock, SeenVersions, place_of
+from packcall._calls.seen_versions import Base, BaseBlock, place_of
 from packcall._errors import NotFound, PackcallError, ProtocolError, Unavailable, copy_error
 from packcall._named import into
 from packcall._named.batches import batched, each_in_flight, on_a_thread
+from packcall._named.operations import Operation
 from packcall._named.retries import PASSING, Retries
 from packcall._named.servers import OneServer, courtesy_seconds, version_in
 from packcall._values import buffers, interop, patches
@@ -25,21 +26,19 @@ from packcall._values.problems import quoted
 
 @dataclass(frozen=True)
 class FetchRequest:
-    name: str
     # A tag, or a number, of which 0 is the newest.
     version: int | str
     # What it must have, or "".
     digest: str
     keys: Sequence[Any] | None
     out: Any
-    wants_torch: bool
-    base: Base | None
+    delta: bool
 
 
 class _Assembly:
     """The version's blocks, each checked before it is put in its place. Its methods run on threads."""
 
-    def __init__(self, request: FetchRequest, version: Version, tree: bytes, hashes: bytes) -> None:
+    def __init__(self, request: FetchRequest, base: Base, version: Version, tree: bytes, hashes: bytes) -> None:
         self.version = version
         self.manifest = manifest = Manifest(tree)
         self._request = request
@@ -52,7 +51,7 @@ class _Assembly:
         self.size = self.left = sum(manifest.blocks[number].size for number in self.missing)
         self._lock = threading.Lock()
         self._is_stopped = False
-        self._base = {} if request.base is None else request.base
+        self._base = base
         for place in self._base.keys() - {place_of(manifest, block) for block in manifest.blocks}:
             del self._base[place]
 
@@ -81,7 +80,7 @@ class _Assembly:
                 what = f"version {self.version.number} of {quoted(self.version.name)}"
                 raise ProtocolError(f"block {number} of {what} is damaged: it does not match its hash")
             self._place(number, data)
-            if self._request.base is not None:
+            if self._request.delta:
                 self._base[place] = BaseBlock(self._hashes[number], data)
 
     def stop(self) -> None:
@@ -89,9 +88,9 @@ class _Assembly:
         with self._lock:
             self._is_stopped = True
 
-    def value(self) -> Any:
+    def value(self, wants_torch: bool) -> Any:
         importer = Importer()
-        importer.wants_torch = self._request.wants_torch
+        importer.wants_torch = wants_torch
         parts = [(self.manifest.parts[number], data) for number, data in self._parts.items()]
         value = self.manifest.decode(self._root, parts, importer)
         with self._lock:
@@ -122,43 +121,35 @@ class _Assembly:
         return memory
 
 
-class Fetch:
-    def __init__(
-        self,
-        request: FetchRequest,
-        servers: list[OneServer],
-        seen: SeenVersions,
-        on_progress: Callable[[int, int], object],
-    ) -> None:
+class Fetch(Operation):
+    _assembly: _Assembly | None = None
+
+    async def fetch(self, request: FetchRequest) -> Any:
         self._request = request
-        self._servers = random.sample(servers, len(servers))
-        self._seen = seen
-        self._on_progress = on_progress
-        self._transfer = secrets.token_urlsafe(16)
-        self._retries = Retries(servers[0].waiter, servers[0].deadline)
-        self._assembly: _Assembly | None = None
-        self._open_at: set[OneServer] = set()
+        return await self._with_servers(self._from_any)
 
-    async def run(self) -> Any:
-        try:
-            while (error := await self._try_each()) is not None:
-                await self._retries.pause(error)
-        finally:
-            closing = [server.call_later("close", self._request.name, self._transfer) for server in self._open_at]
-        assert self._assembly is not None
-        value = await on_a_thread(self._assembly.value)
-        # Until they have ended, they count against the caller's max_calls.
-        await asyncio.wait(closing, timeout=courtesy_seconds(self._servers[0].deadline))
-        return value
-
-    def stop(self) -> None:
+    def _stop(self) -> None:
         if self._assembly is not None:
             self._assembly.stop()
 
-    async def _try_each(self) -> PackcallError | None:
-        """Return an error that may pass."""
+    async def _from_any(self, servers: list[OneServer]) -> Any:
+        self._base = self._seen.bases.pop(self._name, {}) if self._request.delta else {}
+        self._retries = Retries(servers[0].waiter, self._deadline)
+        self._open_at: set[OneServer] = set()
+        try:
+            assembly = await self._retries.run(functools.partial(self._try_each, random.sample(servers, len(servers))))
+        finally:
+            closing = [server.leave("close", self._name, self._transfer) for server in self._open_at]
+            if self._request.delta:
+                self._seen.bases[self._name] = self._base
+        value = await on_a_thread(assembly.value, self._servers.wants_torch)
+        # Until they have ended, they count against the caller's max_calls.
+        await asyncio.wait(closing, timeout=courtesy_seconds(self._deadline))
+        return value
+
+    async def _try_each(self, servers: list[OneServer]) -> _Assembly:
         errors: list[PackcallError] = []
-        for server in self._servers:
+        for server in servers:
             try:
                 opened = None if server in self._open_at else await self._open(server)
             except (NotFound, *PASSING) as error:
@@ -167,46 +158,45 @@ class Fetch:
             try:
                 if opened is not None:
                     await self._take_up(opened)
-                await self._download(server)
-                return None
+                return await self._download(server)
             except PASSING as error:
                 errors.append(copy_error(error))
-        passing = [error for error in errors if isinstance(error, PASSING)]
-        if not passing or (len(passing) < len(errors) and not self._retries.has_begun):
-            raise copy_error(next(error for error in errors if isinstance(error, NotFound)))
-        return passing[0]
+        # Once a replica has had the version, it is worth waiting for. Until then, "not found" is believed.
+        likeliest = PASSING if self._retries.has_begun else NotFound
+        raise copy_error(next((error for error in errors if isinstance(error, likeliest)), errors[0]))
 
     async def _open(self, server: OneServer) -> Any:
-        name = self._request.name
         number = self._assembly.version.number if self._assembly else self._request.version
-        opened = await server.call("open", name, self._transfer, number, self._seen.floor(name))
+        opened = await server.call("open", self._name, self._transfer, number, self._seen.floor(self._name))
         self._open_at.add(server)
         if self._assembly is None:
-            version_in(name, opened["version"]).check_digest(self._request.digest)
+            version_in(self._name, opened["version"]).check_digest(self._request.digest)
         self._retries.has_begun = True
         return opened
 
     async def _take_up(self, opened: Any) -> None:
-        version = version_in(self._request.name, opened["version"])
+        version = version_in(self._name, opened["version"])
         self._seen.saw(version.name, version.number, opened["hooked"])
         if self._assembly is None:
-            self._assembly = await on_a_thread(_Assembly, self._request, version, opened["tree"], opened["hashes"])
+            tree, hashes = opened["tree"], opened["hashes"]
+            self._assembly = await on_a_thread(_Assembly, self._request, self._base, version, tree, hashes)
         elif self._assembly.version != version:
             raise NotFound(f"version {version.number} of {quoted(version.name)} was replaced while it was fetched")
 
-    async def _download(self, server: OneServer) -> None:
+    async def _download(self, server: OneServer) -> _Assembly:
         assembly = self._assembly
         assert assembly is not None
 
         async def read(batch: list[int]) -> None:
             if wanted := await on_a_thread(assembly.wanted, batch):
-                pieces = await server.call("read", self._request.name, self._transfer, wanted)
+                pieces = await server.call("read", self._name, self._transfer, wanted)
                 await on_a_thread(assembly.receive, wanted, pieces)
             self._retries.progressed()
-            self._on_progress(assembly.size - assembly.left, assembly.size)
+            self._progress.update("receive", assembly.size - assembly.left, assembly.size)
 
         try:
             await each_in_flight(batched(assembly.manifest, sorted(assembly.missing)), read, server.most_in_flight)
         except NotFound as error:
             self._open_at.remove(server)
             raise Unavailable(str(error)) from None
+        return assembly

@@ -1,37 +1,46 @@
-"""What each method of a named value does. They move blocks side by side, so both clients run them on an event loop."""
+"""What a method of a named value does. It reaches replicas side by side, so both clients do that on an event loop."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+import secrets
+from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 from packcall._calls.options import Options, Progress
 from packcall._calls.progress import ProgressReporter
-from packcall._errors import BadArgument, NotFound, PackcallError, copy_error
-from packcall._io.waiter import Waiter, Work, deadline_after
-from packcall._named.batches import side_by_side
-from packcall._named.fetch import Fetch, FetchRequest
-from packcall._named.packing import pack
-from packcall._named.pieces import Pieces
-from packcall._named.publish import Publish
-from packcall._named.servers import OneServer, Servers, raise_failures, version_in
+from packcall._errors import NotFound
+from packcall._io.blocking import BlockingDriver
+from packcall._io.waiter import Start, T, Waiter, Work, deadline_after
+from packcall._named.servers import OneServer, Outcomes, Servers, on_each, raise_failures, version_in
 from packcall._values.manifest import Version
 from packcall._values.problems import quoted
 
 
+class _InTheBackground:
+    """What the blocking client submits to its loop."""
+
+    def __init__(self, start: Start, deadline: float | None, stop: Callable[[], None]) -> None:
+        self.run, self.deadline, self.stop = start, deadline, stop
+
+    async def wait_for_turn(self, waiter: Waiter) -> None:
+        pass
+
+
 class Operation:
-    """Each public method is given to `run`."""
+    """It is used once: `run` is given one of its public coroutines, or of a subclass's."""
 
     _waiter: Waiter
 
     def __init__(self, servers: Servers, name: str, timeout: float | None, progress: Progress = None) -> None:
-        self._options = Options(servers.timeout if timeout is None else timeout, progress)
+        options = Options(servers.timeout if timeout is None else timeout, progress)
         self._servers = servers
         self._name = name
         self._seen = servers.seen
-        self._deadline = deadline_after(self._options.timeout)
-        self._fetch: Fetch | None = None
+        self._deadline = deadline_after(options.timeout)
+        self._progress = ProgressReporter(progress or (lambda done, total: None))
+        self._transfer = secrets.token_urlsafe(16)
 
     def run(self, method: Callable[..., Work[Any]], *args: Any) -> Any:
         async def start(waiter: Waiter) -> Any:
@@ -40,120 +49,61 @@ class Operation:
 
         return self._servers.run(start, self._deadline)
 
-    async def publish(self, value: Any, delta: bool) -> Any:
-        # On the caller's own thread if it blocks, since that is whose CUDA stream has produced the tensors.
-        manifest, parts = await self._waiter.offload(lambda: pack(value))
-
-        async def publish(servers: list[OneServer]) -> Version:
-            base = self._seen.bases.pop(self._name, {})
-            pieces = Pieces(manifest, parts, base if delta else None)
-            with self._progress("send") as on_progress:
-                publish = Publish(self._name, pieces, servers, self._seen, on_progress)
-                try:
-                    return await publish.run()
-                except BadArgument:
-                    pieces.base = None  # It may be what is wrong.
-                    raise
-                finally:
-                    await pieces.finish(is_published=publish.version is not None)
-                    if pieces.base is not None:
-                        self._seen.bases[self._name] = pieces.base
-
-        return await self._with_servers(publish)
-
-    async def rollback(self, number: int | str | None, digest: str) -> Any:
-        kept = await self.versions()
-        chosen = kept[-2:-1] if number is None else [each for each in kept if number in (each.number, *each.tags)]
-        if not chosen:
-            which = "earlier version" if number is None else f"version {number}"
-            numbers = ", ".join(str(version.number) for version in kept)
-            raise NotFound(f"no {which} of {quoted(self._name)}; it has {numbers}")
-        chosen[0].check_digest(digest)
-        return await self._with_servers(
-            lambda servers: Publish(self._name, chosen[0].digest, servers, self._seen).run()
-        )
-
-    async def fetch(self, version: int | str, digest: str, keys: list[Any] | None, out: Any, delta: bool) -> Any:
-        async def fetch(servers: list[OneServer]) -> Any:
-            base = self._seen.bases.pop(self._name, {}) if delta else None
-            request = FetchRequest(self._name, version, digest, keys, out, self._servers.wants_torch, base)
-            with self._progress("receive") as on_progress:
-                self._fetch = Fetch(request, servers, self._seen, on_progress)
-                try:
-                    return await self._fetch.run()
-                finally:
-                    self._fetch = None
-                    if base is not None:
-                        self._seen.bases[self._name] = base
-
-        return await self._with_servers(fetch)
-
     async def delete(self) -> None:
-        try:
-            await self._remove(f"{quoted(self._name)} was deleted", "delete")
-        except NotFound:
-            self._seen.forget(self._name, 0)
-            raise
+        outcomes = await self._remove("delete")
+        lasts = [outcome for _, outcome in outcomes if isinstance(outcome, int)]
+        if lasts or any(isinstance(outcome, NotFound) for _, outcome in outcomes):
+            self._seen.forget(self._name, max(lasts, default=0))
+        raise_failures(f"{quoted(self._name)} was deleted", None, outcomes)
 
-    async def tag(self, tag: str, number: int, digest: str) -> Version:
-        servers, answers, errors = await self._ask_all("tag", tag, number, digest)
-        version = version_in(self._name, answers[0]) if answers else None
-        raise_failures(f"version {number} of {quoted(self._name)} is tagged {quoted(tag)}", version, servers, errors)
-        assert version is not None
+    async def tag(self, tag: str, number: int, digest: str) -> Version | None:
+        outcomes = await self._ask_all("tag", tag, number, digest)
+        version = next((version_in(self._name, fields) for _, fields in outcomes if isinstance(fields, dict)), None)
+        raise_failures(f"version {number} of {quoted(self._name)} is tagged {quoted(tag)}", version, outcomes)
         return version
 
     async def untag(self, tag: str) -> None:
-        await self._remove(f"the tag {quoted(tag)} of {quoted(self._name)} was removed", "untag", tag)
+        outcomes = await self._remove("untag", tag)
+        raise_failures(f"the tag {quoted(tag)} of {quoted(self._name)} was removed", None, outcomes)
 
     async def versions(self) -> list[Version]:
-        answer = await self._ask("versions", self._name, self._seen.floor(self._name))
+        answer = await self._ask_any("versions", self._seen.floor(self._name))
         kept = [version_in(self._name, fields) for fields in answer["versions"]]
         self._seen.saw(self._name, kept[-1].number, answer["hooked"])
         return kept
 
     async def names(self) -> Any:
         """Those that begin with this one."""
-        return await self._ask("list", self._name)
+        return await self._ask_any("list")
 
-    async def _remove(self, what: str, function: str, *args: Any) -> None:
-        servers, answers, errors = await self._ask_all(function, *args)
-        if answers:  # Replicas that share a store find it gone already.
-            errors = [None if isinstance(error, NotFound) else error for error in errors]
-            if function == "delete":
-                self._seen.forget(self._name, max(answers))
-        raise_failures(what, None, servers, errors)
+    async def _remove(self, function: str, *args: Any) -> Outcomes:
+        outcomes = await self._ask_all(function, *args)
+        if all(isinstance(outcome, Exception) for _, outcome in outcomes):
+            return outcomes
+        # Replicas that share a store find it gone already.
+        return [(address, None if isinstance(outcome, NotFound) else outcome) for address, outcome in outcomes]
 
-    async def _ask(self, function: str, *args: Any) -> Any:
-        return await self._servers.ask_any(self._waiter, self._deadline, function, *args)
+    async def _ask_any(self, function: str, *args: Any) -> Any:
+        return await self._servers.ask_any(self._waiter, self._deadline, function, self._name, *args)
 
-    async def _ask_all(self, function: str, *args: Any) -> Any:
-        """Return the servers, the answers that came, and each server's error or None."""
-        answers = []
+    async def _ask_all(self, function: str, *args: Any) -> Outcomes:
+        return await self._with_servers(
+            lambda servers: on_each(servers, lambda server: server.call(function, self._name, *args))
+        )
 
-        async def ask(server: OneServer) -> PackcallError | None:
-            try:
-                answers.append(await server.call(function, self._name, *args))
-            except PackcallError as error:
-                return copy_error(error)
-            return None
+    async def _with_servers(self, work: Callable[[list[OneServer]], Work[T]]) -> T:
+        async def start(waiter: Waiter) -> T:
+            with contextlib.closing(self._progress):
+                return await work(await self._servers.all(waiter, self._deadline))
 
-        async def ask_all(servers: list[OneServer]) -> Any:
-            return servers, answers, await side_by_side(map(ask, servers))
-
-        return await self._with_servers(ask_all)
-
-    async def _with_servers(self, work: Callable[[list[OneServer]], Work[Any]]) -> Any:
-        async def start(waiter: Waiter) -> Any:
-            return await work(await self._servers.all(waiter, self._deadline))
-
-        return await self._servers.on_a_loop(self._waiter, start, self._deadline, self._stop)
+        if not isinstance(self._waiter, BlockingDriver):
+            return await start(self._waiter)
+        future: Future[T] = self._waiter.submit(_InTheBackground(start, self._deadline, self._stop))
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+            del future  # The error's traceback holds this frame.
 
     def _stop(self) -> None:
-        if (fetch := self._fetch) is not None:
-            fetch.stop()
-
-    @contextlib.contextmanager
-    def _progress(self, direction: str) -> Iterator[Callable[[int, int], object]]:
-        reporter = ProgressReporter(self._options.progress or (lambda done, total: None))
-        with contextlib.closing(reporter):
-            yield lambda done, total: reporter.update(direction, done, total)
+        """The blocking caller is leaving, perhaps before the work has ended."""

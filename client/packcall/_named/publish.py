@@ -1,28 +1,19 @@
-"""One publish or rollback, to every replica. This runs on an event loop."""
+"""One publish or rollback, to every replica."""
 
 from __future__ import annotations
 
 import asyncio
 import dataclasses
-import secrets
-from collections.abc import Callable
+import functools
 from typing import Any
 
-from packcall._calls.seen_versions import SeenVersions
-from packcall._errors import (
-    BadArgument,
-    DeadlineExceeded,
-    NotFound,
-    OutcomeUnknown,
-    PackcallError,
-    Unavailable,
-    copy_error,
-    refused,
-)
-from packcall._named.batches import each_in_flight, side_by_side
+from packcall._errors import BadArgument, DeadlineExceeded, NotFound, OutcomeUnknown, Unavailable, refused
+from packcall._named.batches import each_in_flight
+from packcall._named.operations import Operation
+from packcall._named.packing import pack
 from packcall._named.pieces import Piece, Pieces
 from packcall._named.retries import PASSING, Retries
-from packcall._named.servers import OneServer, courtesy_seconds, raise_failures, version_in
+from packcall._named.servers import OneServer, courtesy_seconds, on_each, raise_failures, version_in
 from packcall._values.manifest import Version, split_hashes
 from packcall._values.problems import quoted
 
@@ -44,78 +35,83 @@ class _Delivery:
         self.has_tried_to_commit.set()
 
 
-class Publish:
-    """`source` is the value's pieces, or the digest of a version that the replicas have."""
+class Publish(Operation):
+    # The value's pieces, or the digest of a version that the replicas have.
+    _source: Pieces | str
+    _version: Version | None = None
+    _is_hooked = False
 
-    def __init__(
-        self,
-        name: str,
-        source: Pieces | str,
-        servers: list[OneServer],
-        seen: SeenVersions,
-        on_progress: Callable[[int, int], object] = lambda done, total: None,
-    ) -> None:
-        self.version: Version | None = None
-        self._name = name
-        self._source = source
+    async def publish(self, value: Any, delta: bool) -> Version:
+        # On the caller's own thread if it blocks, since that is whose CUDA stream has produced the tensors.
+        manifest, parts = await self._waiter.offload(lambda: pack(value))
+
+        async def publish(servers: list[OneServer]) -> Version:
+            base = self._seen.bases.pop(self._name, {})
+            self._source = pieces = Pieces(manifest, parts, base if delta else None)
+            try:
+                return await self._to_all(servers)
+            except BadArgument:
+                pieces.base = None  # It may be what is wrong.
+                raise
+            finally:
+                await pieces.finish(is_published=self._version is not None)
+                if pieces.base is not None:
+                    self._seen.bases[self._name] = pieces.base
+
+        return await self._with_servers(publish)
+
+    async def rollback(self, number: int | str | None, digest: str) -> Version:
+        kept = await self.versions()
+        chosen = kept[-2:-1] if number is None else [each for each in kept if number in (each.number, *each.tags)]
+        if not chosen:
+            which = "earlier version" if number is None else f"version {number}"
+            numbers = ", ".join(str(version.number) for version in kept)
+            raise NotFound(f"no {which} of {quoted(self._name)}; it has {numbers}")
+        chosen[0].check_digest(digest)
+        self._source = chosen[0].digest
+        return await self._with_servers(self._to_all)
+
+    async def _to_all(self, servers: list[OneServer]) -> Version:
         self._deliveries = [_Delivery(server) for server in servers]
-        self._seen = seen
-        self._on_progress = on_progress
-        self._transfer = secrets.token_urlsafe(16)
-        self._last = seen.highest_used(name)
+        self._last = self._seen.highest_used(self._name)
         self._leading = asyncio.Lock()
-        self._is_hooked = False
-
-    async def run(self) -> Version:
         try:
-            errors = await side_by_side(map(self._deliver, self._deliveries))
+            outcomes = await on_each(servers, lambda server: self._deliver(self._deliveries[servers.index(server)]))
         finally:
-            if self.version is not None:
-                self._seen.saw(self._name, self.version.number, self._is_hooked)
-        servers = [delivery.server for delivery in self._deliveries]
+            if self._version is not None:
+                self._seen.saw(self._name, self._version.number, self._is_hooked)
         sent = sum(server.bytes_sent for server in servers)
-        version = self.version and dataclasses.replace(self.version, bytes_sent=sent)
-        raise_failures(f"version {version and version.number} of {quoted(self._name)} is", version, servers, errors)
+        version = self._version and dataclasses.replace(self._version, bytes_sent=sent)
+        raise_failures(f"version {version and version.number} of {quoted(self._name)} is", version, outcomes)
         assert version is not None
         return version
 
-    async def _deliver(self, delivery: _Delivery) -> PackcallError | None:
-        is_done = False
+    async def _deliver(self, delivery: _Delivery) -> None:
         try:
-            while not is_done:
-                if (error := await self._try(delivery)) is None:
-                    is_done = True
-                else:
-                    delivery.step_aside()
-                    await delivery.retries.pause(error, is_brief=self.version is not None)
-            return None
-        except PASSING as error:
+            await delivery.retries.run(functools.partial(self._try, delivery))
+        except BaseException as error:
+            if delivery.retries.has_begun:
+                delivery.server.leave("abort", self._name, self._transfer)
+            if not isinstance(error, PASSING):
+                raise
             if delivery.may_have_committed:
-                return OutcomeUnknown(str(error))
-            return refused(Unavailable(str(error)), error.reason)
-        except PackcallError as error:
-            return copy_error(error)
-        finally:
-            delivery.step_aside()
-            if not is_done and delivery.retries.has_begun:
-                delivery.server.call_later("abort", self._name, self._transfer)
+                raise OutcomeUnknown(str(error)) from None
+            raise refused(Unavailable(str(error)), error.reason) from None
 
-    async def _try(self, delivery: _Delivery) -> PackcallError | None:
-        """Return an error that may pass."""
+    async def _try(self, delivery: _Delivery) -> None:
         try:
             if not delivery.may_have_committed:
                 missing = await self._begin(delivery)
                 if isinstance(self._source, Pieces):
                     await self._upload(delivery, self._source, missing)
             await self._commit(delivery)
-        except PASSING as error:
-            return copy_error(error)
         except NotFound as error:
             if isinstance(self._source, str) and not delivery.may_have_committed:
                 raise
             delivery.may_have_committed = False
-            return Unavailable(str(error))
-        return None
+            raise Unavailable(str(error)) from None
+        finally:
+            delivery.step_aside()
 
     async def _begin(self, delivery: _Delivery) -> set[int]:
         source, server = self._source, delivery.server
@@ -146,7 +142,8 @@ class Publish:
             if sent[0] > delivery.bytes_done:
                 delivery.bytes_done = sent[0]
                 delivery.retries.progressed()
-                self._on_progress(sum(each.bytes_done for each in self._deliveries) // len(self._deliveries), size)
+                done = sum(each.bytes_done for each in self._deliveries) // len(self._deliveries)
+                self._progress.update("send", done, size)
 
         sent = [size - sum(blocks[number].size for number in missing)]
         batches = (at for at, batch in enumerate(pieces.batches) if not missing.isdisjoint(batch))
@@ -156,13 +153,14 @@ class Publish:
         digest = self._source if isinstance(self._source, str) else await self._source.digest()
         await self._wait_for_the_others(delivery)
         async with self._leading:
-            if self.version is None:
-                self.version = await self._commit_as(delivery, digest, self._last + 1, exactly=False)
+            if self._version is None:
+                self._version = await self._commit_as(delivery, digest, self._last + 1, exactly=False)
                 for each in self._deliveries:
                     each.step_aside()
+                    each.retries.is_brief = True
                 return
-        version = await self._commit_as(delivery, digest, self.version.number, exactly=True)
-        if version != self.version:
+        version = await self._commit_as(delivery, digest, self._version.number, exactly=True)
+        if version != self._version:
             raise BadArgument(f"a conflict: this replica committed it as version {version.number}")
 
     async def _commit_as(self, delivery: _Delivery, digest: str, number: int, exactly: bool) -> Version:
@@ -189,6 +187,6 @@ class Publish:
 
         waiting = asyncio.ensure_future(wait())
         try:
-            await asyncio.wait([waiting], timeout=courtesy_seconds(delivery.server.deadline))
+            await asyncio.wait([waiting], timeout=courtesy_seconds(self._deadline))
         finally:
             waiting.cancel()

@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Sequence
 from typing import Any
 
+from packcall._calls.call import Target
 from packcall._calls.core import ClientCore
+from packcall._calls.invoke import invoke
 from packcall._calls.options import CallStats, Options
 from packcall._calls.readiness import wait_for_server
 from packcall._cluster.replica import Replica
 from packcall._errors import DeadlineExceeded, PackcallError, StaleRef, Unavailable, copy_error
 from packcall._io.keeper_work import on_keeper
-from packcall._io.loop import LoopDriver
 from packcall._io.waiter import Start, Waiter, deadline_after
-from packcall._named.calls import answer_to, new_call
 from packcall._named.servers import OneServer, Servers, courtesy_seconds
 from packcall._named.watch import WatchFeed
 from packcall._protocol import names
-
-_FAREWELL_SECONDS = 5.0
-
-# The loop holds its tasks only weakly.
-_farewells: set[asyncio.Task[None]] = set()
 
 
 class _OneReplica(OneServer):
@@ -43,28 +36,19 @@ class _OneReplica(OneServer):
             await self._look_again()
         self._was_tried = True
         with contextlib.suppress(StaleRef):
-            return await self._call(function, args, self.deadline)
+            return await self._call(function, args)
         await self._look_again()
         try:
-            return await self._call(function, args, self.deadline)
+            return await self._call(function, args)
         except StaleRef:
             raise Unavailable(f"the server at {self.address} keeps changing") from None
 
-    def call_later(self, function: str, *args: Any) -> Any:
-        async def call() -> None:
-            with contextlib.suppress(PackcallError):
-                await self._call(function, args, deadline_after(_FAREWELL_SECONDS))
-
-        _farewells.add(task := asyncio.ensure_future(call()))
-        task.add_done_callback(_farewells.discard)
-        return task
-
-    async def _call(self, function: str, args: Sequence[Any], deadline: float | None) -> Any:
+    async def _call(self, function: str, args: tuple[Any, ...]) -> Any:
         if isinstance(self._found, PackcallError):
             raise copy_error(self._found)
-        call = new_call(self._core, self.waiter, function, deadline, self._found, Options(on_stats=self._count))
+        target, options = Target(names.NAMED_PREFIX + function, replica=self._found), Options(on_stats=self._count)
         try:
-            return await answer_to(call, *args)
+            return await invoke(self._core, target, options, args, {}, self.deadline, self.waiter)
         except Unavailable as error:
             if error.reason == names.QUOTA:
                 self.most_in_flight = 1
@@ -81,19 +65,6 @@ class _OneReplica(OneServer):
         self._found = next((each for address, each in found if address == self.address), gone)
 
 
-class _InTheBackground:
-    """What the blocking client submits to its loop."""
-
-    def __init__(self, start: Start, deadline: float | None, stop: Callable[[], None]) -> None:
-        self.run, self.deadline, self.stop = start, deadline, stop
-
-    def while_awaited(self, to_its_end: bool) -> contextlib.nullcontext[None]:
-        return contextlib.nullcontext()
-
-    async def wait_for_turn(self, waiter: Waiter) -> None:
-        pass
-
-
 class Replicas(Servers):
     def __init__(self, core: ClientCore) -> None:
         self._core = core
@@ -104,16 +75,6 @@ class Replicas(Servers):
 
     def run(self, start: Start, deadline: float | None) -> Any:
         return self._core.driver.run(start, deadline)
-
-    async def on_a_loop(self, waiter: Waiter, start: Start, deadline: float | None, stop: Callable[[], None]) -> Any:
-        if isinstance(waiter, LoopDriver):
-            return await start(waiter)
-        future = self._core.driver.submit(_InTheBackground(start, deadline, stop))
-        try:
-            return future.result()
-        finally:
-            future.cancel()
-            del future  # The error's traceback holds this frame.
 
     async def all(self, waiter: Waiter, deadline: float | None) -> list[OneServer]:
         core, started_at = self._core, time.perf_counter()
@@ -128,7 +89,7 @@ class Replicas(Servers):
                 raise copy_error(error)
 
     async def ask_any(self, waiter: Waiter, deadline: float | None, function: str, *args: Any) -> Any:
-        return await answer_to(new_call(self._core, waiter, function, deadline), *args)
+        return await invoke(self._core, Target(names.NAMED_PREFIX + function), Options(), args, {}, deadline, waiter)
 
     def watch(self, name: str, timeout: float | None) -> Any:
         return self._core.driver.iterate(WatchFeed(self._core, name, timeout))

@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import abc
+import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 from typing import Any
 
 from packcall._calls.seen_versions import SeenVersions
 from packcall._errors import PackcallError, PartlyDone, Unavailable, copy_error
-from packcall._io.waiter import Start, Waiter
+from packcall._io.waiter import Start, Waiter, Work, deadline_after
+from packcall._named.batches import side_by_side
 from packcall._values.manifest import Version
 
 # How long replicas that answer wait for those that do not.
 _COURTESY_SECONDS = 2.0
+_FAREWELL_SECONDS = 5.0
+
+# Each server's address, with its answer or its error. Behind a proxy, several have one address.
+Outcomes = list[tuple[str, Any]]
+
+# The loop holds its tasks only weakly.
+_farewells: set[asyncio.Task[None]] = set()
 
 
 class OneServer(abc.ABC):
@@ -31,9 +41,17 @@ class OneServer(abc.ABC):
     @abc.abstractmethod
     async def call(self, function: str, *args: Any) -> Any: ...
 
-    @abc.abstractmethod
-    def call_later(self, function: str, *args: Any) -> Any:
-        """For what only frees the server's memory sooner. Return a future, which never fails."""
+    def leave(self, function: str, *args: Any) -> asyncio.Task[None]:
+        """The last call, which only frees the server's memory sooner. It never fails, and has a time of its own."""
+
+        async def call() -> None:
+            with contextlib.suppress(PackcallError):
+                await self.call(function, *args)
+
+        self.deadline = deadline_after(_FAREWELL_SECONDS)
+        _farewells.add(task := asyncio.ensure_future(call()))
+        task.add_done_callback(_farewells.discard)
+        return task
 
 
 class Servers(abc.ABC):
@@ -44,10 +62,6 @@ class Servers(abc.ABC):
     @abc.abstractmethod
     def run(self, start: Start, deadline: float | None) -> Any:
         """Return the outcome or, with asyncio, an awaitable."""
-
-    @abc.abstractmethod
-    async def on_a_loop(self, waiter: Waiter, start: Start, deadline: float | None, stop: Callable[[], None]) -> Any:
-        """`stop` is called if the caller leaves first."""
 
     @abc.abstractmethod
     async def all(self, waiter: Waiter, deadline: float | None) -> list[OneServer]:
@@ -64,12 +78,20 @@ def courtesy_seconds(deadline: float | None) -> float:
     return _COURTESY_SECONDS if deadline is None else min(_COURTESY_SECONDS, (deadline - time.monotonic()) / 4)
 
 
-def raise_failures(
-    what: str, version: Version | None, servers: list[OneServer], errors: list[PackcallError | None]
-) -> None:
+async def on_each(servers: list[OneServer], work: Callable[[OneServer], Work[Any]]) -> Outcomes:
+    async def outcome(server: OneServer) -> tuple[str, Any]:
+        try:
+            return server.address, await work(server)
+        except PackcallError as error:
+            return server.address, copy_error(error)
+
+    return await side_by_side(map(outcome, servers))
+
+
+def raise_failures(what: str, version: Version | None, outcomes: Outcomes) -> None:
     """`what` says what holds on those that did not fail."""
-    failed = {server.address: error for server, error in zip(servers, errors, strict=True) if error is not None}
-    done = [server.address for server, error in zip(servers, errors, strict=True) if error is None]
+    failed = {address: outcome for address, outcome in outcomes if isinstance(outcome, PackcallError)}
+    done = [address for address, outcome in outcomes if not isinstance(outcome, PackcallError)]
     if failed and not done:
         # What a server said tells more than a failure to reach one.
         raise copy_error(min(failed.values(), key=lambda error: isinstance(error, Unavailable)))

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-from packcall._calls.call import Call
+from packcall._calls.call import Call, Target
 from packcall._calls.core import ClientCore
-from packcall._calls.invoke import iterator_closed
-from packcall._calls.options import check_timeout
-from packcall._errors import DeadlineExceeded, copy_error
+from packcall._calls.invoke import conduct, iterator_closed
+from packcall._calls.options import Options, check_timeout
+from packcall._errors import DeadlineExceeded
 from packcall._io.waiter import deadline_after, pause
-from packcall._named.calls import answer_to, new_call
-from packcall._named.retries import PASSING, Retries
+from packcall._named.retries import Retries
 from packcall._named.servers import version_in
+from packcall._protocol import names
 from packcall._values.problems import quoted
 
 _POLL_SECONDS = 5.0
@@ -32,22 +33,11 @@ class WatchFeed:
         self._call: Call | None = None
 
     async def more(self) -> list[Any]:
-        deadline = deadline_after(self._timeout)
-        retries = Retries(self._core.driver, deadline)
-        while True:
-            try:
-                if versions := await self._ask(deadline):
-                    return versions
-            except PASSING as error:
-                failure = copy_error(error)
-            except DeadlineExceeded:
-                raise DeadlineExceeded(f"no new version of {quoted(self._name)} came within the timeout") from None
-            else:
-                retries.progressed()
-                await pause(self._core.driver, _PAUSE_SECONDS)
-                continue
-            retries.has_begun = self._has_begun
-            await retries.pause(failure)
+        waiter, deadline = self._core.driver, deadline_after(self._timeout)
+        ask = functools.partial(self._ask, deadline)
+        while not (versions := await Retries(waiter, deadline, has_begun=self._has_begun).run(ask)):
+            await pause(waiter, _PAUSE_SECONDS)
+        return versions
 
     def interrupt(self) -> None:
         self._is_closed = True
@@ -57,20 +47,24 @@ class WatchFeed:
     close = interrupt
 
     async def _ask(self, deadline: float | None) -> list[Any]:
-        seen, name = self._core.named, self._name
-        after = self._after or max(0, seen.floor(name) - 1)
-        self._call = call = new_call(self._core, self._core.driver, "watch", deadline)
+        core, name = self._core, self._name
+        after = self._after or max(0, core.named.floor(name) - 1)
+        self._call = call = Call(core, core.driver, Target(names.NAMED_PREFIX + "watch"), Options(), deadline)
         if self._is_closed:
             raise iterator_closed()
         try:
-            answer = await answer_to(call, name, after, _POLL_SECONDS * self._has_begun)
-        finally:
-            self._call = None
+            call.add_arguments((name, after, _POLL_SECONDS * self._has_begun), {})
+            answer = await conduct(call, core)
+        except BaseException as error:
+            call.close(error)
+            if isinstance(error, DeadlineExceeded):
+                raise DeadlineExceeded(f"no new version of {quoted(name)} came within the timeout") from None
+            raise
         versions = [version_in(name, fields) for fields in answer["versions"]]
         if not (self._after or self._has_begun):
             del versions[:-1]
         self._has_begun = True
         if versions:
             self._after = versions[-1].number
-            seen.saw(name, self._after, answer["hooked"])
+            core.named.saw(name, self._after, answer["hooked"])
         return versions

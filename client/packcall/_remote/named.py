@@ -9,7 +9,9 @@ from typing import Any
 from packcall._calls.handles import ByName
 from packcall._calls.options import Progress
 from packcall._errors import BadArgument
+from packcall._named.fetch import Fetch, FetchRequest
 from packcall._named.operations import Operation
+from packcall._named.publish import Publish
 from packcall._named.servers import Servers
 from packcall._values.manifest import HIGHEST_NUMBER, Version, check_name, check_tag
 from packcall.v1.value_pb2 import NamedVersion
@@ -41,11 +43,8 @@ class NamedAt(ByName):
         """
         if isinstance(keys, str | bytes):
             raise TypeError(f"keys= takes a list; write keys=[{keys!r}]")
-        wanted = None if keys is None else list(keys)
-        return self._operation(timeout, progress).run(Operation.fetch, self._version, self._digest, wanted, out, delta)
-
-    def _operation(self, timeout: float | None, progress: Progress = None) -> Operation:
-        return Operation(self._servers, self.name, timeout, progress)
+        request = FetchRequest(self._version, self._digest, None if keys is None else list(keys), out, delta)
+        return Fetch(self._servers, self.name, timeout, progress).run(Fetch.fetch, request)
 
     def _as_argument(self) -> NamedVersion:
         number, tag = (0, self._version) if isinstance(self._version, str) else (self._version, "")
@@ -66,11 +65,12 @@ class Named(NamedAt):
 
         delta: keep a copy, and send only the elements that differ from the last one.
         """
-        return self._operation(timeout, progress).run(Operation.publish, value, delta)
+        return Publish(self._servers, self.name, timeout, progress).run(Publish.publish, value, delta)
 
     def rollback(self, number: int | str | Version | None = None, *, timeout: float | None = None) -> Any:
         """Publish a kept version again, by default the one before the newest, and return its new Version."""
-        return self._operation(timeout).run(Operation.rollback, *((None, "") if number is None else self._read(number)))
+        which = (None, "") if number is None else self._read(number)
+        return Publish(self._servers, self.name, timeout).run(Publish.rollback, *which)
 
     def at(self, number: int | str | Version) -> NamedAt:
         """Return one version, by its number, its tag or its Version, to fetch or to pass as an argument."""
@@ -79,15 +79,15 @@ class Named(NamedAt):
     def tag(self, tag: str, version: int | Version, *, timeout: float | None = None) -> Any:
         """Give a version a tag, which leaves any other version, and return it. A tagged version is kept."""
         number, digest = self._read(version if isinstance(version, Version | dict) else operator.index(version))
-        return self._operation(timeout).run(Operation.tag, check_tag(tag), number, digest)
+        return Operation(self._servers, self.name, timeout).run(Operation.tag, check_tag(tag), number, digest)
 
     def untag(self, tag: str, *, timeout: float | None = None) -> Any:
         """Remove a tag. Its version is dropped if it is not among the newest."""
-        return self._operation(timeout).run(Operation.untag, check_tag(tag))
+        return Operation(self._servers, self.name, timeout).run(Operation.untag, check_tag(tag))
 
     def versions(self, *, timeout: float | None = None) -> Any:
         """Return the Versions that are kept, oldest first."""
-        return self._operation(timeout).run(Operation.versions)
+        return Operation(self._servers, self.name, timeout).run(Operation.versions)
 
     def watch(self, *, timeout: float | None = None) -> Any:
         """Yield the newest Version, then each newer one. `timeout` is how long to wait for each."""
@@ -95,7 +95,7 @@ class Named(NamedAt):
 
     def delete(self, *, timeout: float | None = None) -> Any:
         """Delete every version, on every replica. Their numbers are not used again."""
-        return self._operation(timeout).run(Operation.delete)
+        return Operation(self._servers, self.name, timeout).run(Operation.delete)
 
     def _read(self, number: int | str | Version) -> tuple[int | str, str]:
         """Return a number or a tag, and the digest that goes with it, if any."""

@@ -38,13 +38,6 @@ class _Direct(OneServer):
         except asyncio.TimeoutError:
             raise timed_out() from None
 
-    def call_later(self, function: str, *args: Any) -> Any:
-        def call() -> None:
-            with contextlib.suppress(PackcallError):
-                self._invoke(function, *args)
-
-        return asyncio.ensure_future(asyncio.to_thread(call))
-
 
 class _OwnServer(Servers):
     def __init__(self, invoke: Invoke) -> None:
@@ -61,9 +54,6 @@ class _OwnServer(Servers):
             finally:
                 if left := asyncio.all_tasks(loop):
                     loop.run_until_complete(asyncio.wait(left))
-
-    async def on_a_loop(self, waiter: Waiter, start: Start, deadline: float | None, stop: Callable[[], None]) -> Any:
-        return await start(waiter)
 
     async def all(self, waiter: Waiter, deadline: float | None) -> list[OneServer]:
         return [_Direct(self._invoke, waiter, deadline)]
