@@ -60,6 +60,8 @@ class WatchFeed:
             if isinstance(error, DeadlineExceeded):
                 raise DeadlineExceeded(f"no new version of {quoted(name)} came within the timeout") from None
             raise
+        finally:
+            self._call = None
         versions = [version_in(name, fields) for fields in answer["versions"]]
         if not (self._after or self._has_begun):
             del versions[:-1]
