@@ -1,6 +1,7 @@
 """`current_call().named(name)`."""
 
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -63,6 +64,19 @@ def test_a_publish_that_fails_leaves_nothing(app, client, caplog):
         client.call("train")
     wait_until(lambda: client.status().stored_bytes == 0)
     assert "loop is closed" not in caplog.text
+
+
+def test_a_value_is_not_copied_before_its_limit_refuses_it(app, serve):
+    app.function("save")(lambda size: current_call().named("run").publish(np.broadcast_to(np.uint8(7), size)).size)
+    with packcall.connect(serve(max_stored_bytes=32 * MIB).address) as client:
+        assert client.call("save", 9 * MIB) == 9 * MIB and (client.named("run").fetch() == 7).all()
+        tracemalloc.start()
+        try:
+            with pytest.raises(packcall.RemoteError, match="--max-stored-bytes"):
+                client.call("save", 256 * MIB)
+            assert tracemalloc.get_traced_memory()[1] < 32 * MIB
+        finally:
+            tracemalloc.stop()
 
 
 def test_it_works_during_a_drain_from_any_thread(app, serve, tmp_path):

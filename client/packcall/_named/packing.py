@@ -6,8 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from packcall._values import repeats
-from packcall._values.elements import Array, as_bytes
-from packcall._values.encode import Encoder
+from packcall._values.encode import Encoder, Part
 from packcall._values.manifest import Manifest, segments
 from packcall.v1.exchange_pb2 import Payload
 
@@ -21,14 +20,14 @@ class _Packer(Encoder):
         return size == 0
 
 
-def pack(value: Any) -> tuple[Manifest, list[Array]]:
-    """The parts are arrays of bytes. They borrow the value's memory where that is contiguous."""
+def pack(value: Any) -> tuple[Manifest, list[Part]]:
+    """The parts borrow the value's memory, in whatever order that is."""
     encoder = _Packer(Payload())
     encoder.add(value, "value")
     root = encoder.payload.values[0]
     leaves = list(segments(root))
     by_begin = dict(zip(sorted(segment.begin for _, _, segment in leaves), encoder.parts, strict=True))
-    parts: list[Array] = []
+    parts: list[Part] = []
     spans: dict[Hashable, tuple[int, int]] = {}
     size = 0
     for _, message, segment in leaves:
@@ -41,7 +40,7 @@ def pack(value: Any) -> tuple[Manifest, list[Array]]:
             continue
         key = segment.begin if isinstance(part, bytes) else repeats.place(part)
         if key not in spans:
-            parts.append(as_bytes(part))
-            spans[key] = size, (size := size + len(parts[-1]))
+            parts.append(part)
+            spans[key] = size, (size := size + segment.end - segment.begin)
         segment.begin, segment.end = spans[key]
     return Manifest(root.SerializeToString(deterministic=True)), parts

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ import numpy as np
 from packcall._calls.seen_versions import Base, BaseBlock, place_of
 from packcall._named.batches import batched
 from packcall._values import patches
-from packcall._values.elements import Array
+from packcall._values.elements import Array, as_bytes
+from packcall._values.encode import Part
 from packcall._values.manifest import Manifest, hash_of
 
 _BATCHES_AHEAD = 3
@@ -27,13 +29,16 @@ class Piece(NamedTuple):
 class Pieces:
     """With a base, this patches it as it goes, while each block is still in the processor's cache."""
 
-    def __init__(self, manifest: Manifest, parts: list[Array], base: Base | None) -> None:
+    def __init__(self, manifest: Manifest, parts: list[Part], base: Base | None) -> None:
         self.manifest = manifest
         self.batches = batched(manifest, range(len(manifest.blocks)))
         self.base = base
         # Those of the blocks that need not be sent.
         self.known_hashes: Collection[bytes] = {block.hash for block in (base or {}).values()}
-        self._parts = parts
+        self._given = parts
+        # Each as its bytes. That may be a copy, so it is made only once a server has found room for the value.
+        self._parts = [_NOTHING] * len(parts)
+        self._copying = threading.Lock()
         self._places = [place_of(manifest, block) for block in manifest.blocks]
         self._hashes = [b""] * len(manifest.blocks)
         self._made: dict[int, asyncio.Future[list[Piece]]] = {}
@@ -62,6 +67,10 @@ class Pieces:
             await asyncio.to_thread(settle, self.base, [piece for pieces in made for piece in pieces])
 
     def _make(self, batch: int) -> list[Piece]:
+        with self._copying:
+            for part in {self.manifest.blocks[number].part for number in self.batches[batch]}:
+                if self._parts[part] is _NOTHING:
+                    self._parts[part] = as_bytes(self._given[part])
         return [self._piece(number) for number in self.batches[batch]]
 
     def _piece(self, number: int) -> Piece:
