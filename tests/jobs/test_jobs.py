@@ -43,6 +43,33 @@ def test_a_result_is_waited_for_while_its_server_is_slow_to_answer_but_not_for_e
 
 
 @pytest.mark.both_links
+@pytest.mark.parametrize("passing", [0, 3 * MIB], ids=["at once", "amid the result"])
+async def test_a_timeout_bounds_the_wait_for_a_silent_server(server, connect, relay_to, monkeypatch, passing):
+    monkeypatch.setattr(finding, "_ANSWER_SECONDS", 600)
+    relay = relay_to(server)
+    job = await got(connect(relay.address, shared_memory=False).function("ones").spawn(8 * MIB))
+    await got(job.result())
+    relay.down.hold_after(passing)
+    started = time.monotonic()
+    with pytest.raises(TimeoutError, match="has not answered within 0.2 seconds"):
+        await got(job.result(timeout=0.2))
+    assert time.monotonic() - started < 2.5
+    relay.thaw()
+    assert (await got(job.result())).all()
+
+
+@pytest.mark.slow
+@pytest.mark.both_links
+def test_a_result_that_keeps_arriving_outlasts_the_timeout(server, relay_to):
+    relay = relay_to(server)
+    with packcall.connect(relay.address, shared_memory=False) as client:
+        job = client.function("ones").spawn(32 * MIB)
+        wait_until(lambda: job.status().ended)
+        relay.down.rate = 8 * MIB
+        assert job.result(timeout=2).all()
+
+
+@pytest.mark.both_links
 async def test_a_job_outlives_its_client_and_can_be_asked_again(server, connect, latch):
     first, tensor = connect(server.address, timeout=30), np.arange(1 << 18)
     job_id = (await got(first.function("held").spawn({"t": tensor}))).id

@@ -5,12 +5,15 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import math
 import time
+import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
 from packcall._calls.call import Call, Target
 from packcall._calls.core import ClientCore
+from packcall._calls.invoke import conduct
 from packcall._calls.job_call import backoff_for
 from packcall._calls.options import Options
 from packcall._calls.readiness import on_keeper_when_ready
@@ -38,11 +41,13 @@ from packcall.v1.exchange_pb2 import Payload
 
 Located = tuple[Replica, pb.GetJobResponse]
 
-# Even `result(timeout=0)` gives a server this long to say that the job has ended.
-_LEAST_ANSWER_SECONDS = 3.0
+# `result(timeout=0)` does not wait for the job, but it must wait for the server to say so.
+_ANSWER_SECONDS = 3.0
 # A server that is connected but does not answer may be overloaded, or in a function that holds the global lock.
 _MOST_UNANSWERED = 12
 _WATCH_SECONDS = 0.1
+_SURVEY_SECONDS = 1.0
+_AMBIGUOUS = (Unavailable, OutcomeUnknown)
 # Waits have places of their own, so that many long ones do not hold up the client's calls.
 _WAITS = LoopDriver()
 
@@ -64,25 +69,23 @@ class JobStatus:
     report: dict[str, Any] | None = field(default=None, hash=False)
 
 
-async def status(core: ClientCore, job_id: str, waiter: Waiter) -> JobStatus:
-    return _status((await _locate(core, job_id, waiter, deadline_after(core.session.timeout)))[1].job)
+async def status(core: ClientCore, job_id: str) -> JobStatus:
+    return _status((await _locate(core, job_id, core.session.timeout))[1].job)
 
 
-async def logs(core: ClientCore, job_id: str, waiter: Waiter) -> str:
-    return (await _locate(core, job_id, waiter, deadline_after(core.session.timeout), with_logs=True))[1].logs
+async def logs(core: ClientCore, job_id: str) -> str:
+    return (await _locate(core, job_id, core.session.timeout, with_logs=True))[1].logs
 
 
-async def next_change(
-    core: ClientCore, job_id: str, seen: pb.GetJobResponse, with_logs: bool, waiter: Waiter
-) -> pb.GetJobResponse:
+async def next_change(core: ClientCore, job_id: str, seen: pb.GetJobResponse, with_logs: bool) -> pb.GetJobResponse:
     """Wait for its end, or for another report or more output than was `seen`."""
     backoff = backoff_for(core.session)
     while True:
-        await pause(waiter, _WATCH_SECONDS if seen.replica else 0)
+        await pause(core.driver, _WATCH_SECONDS if seen.replica else 0)
         try:
-            _, now = await _locate(core, job_id, waiter, deadline_after(core.session.timeout), with_logs=with_logs)
+            _, now = await _locate(core, job_id, core.session.timeout, with_logs)
         except Unavailable as error:
-            if not await backoff.wait(waiter, None):
+            if not await backoff.wait(core.driver, None):
                 raise _out_of_reach(error) from None
             continue
         if now.job.ended or (now.job.report, now.logged) != (seen.job.report, seen.logged):
@@ -95,13 +98,13 @@ def report_in(info: pb.JobInfo) -> dict[str, Any] | None:
     return Decoder(Payload(), {}).value(info.report, "report") if info.HasField("report") else None
 
 
-async def cancel(core: ClientCore, job_id: str, waiter: Waiter) -> bool:
+async def cancel(core: ClientCore, job_id: str) -> bool:
     deadline = deadline_after(core.session.timeout)
-    replica, found = await _locate(core, job_id, waiter, deadline)
+    replica, found = await _locate(core, job_id, core.session.timeout)
     if not (info := found.job).ended:
         request = pb.CancelJobRequest(id=job_id)
         ask = functools.partial(replica.ask, "CancelJob", request, pb.CancelJobResponse, RPC_SECONDS)
-        info = (await on_keeper(ask, waiter, deadline)).job
+        info = (await on_keeper(ask, core.driver, deadline)).job
     if not info.ended:
         raise DeadlineExceeded("the job's server has been asked to cancel it, and has not done so yet")
     return info.state == "cancelled"
@@ -115,62 +118,69 @@ async def jobs(core: ClientCore, waiter: Waiter) -> list[JobStatus]:
     return [_status(info) for info in sorted(found, key=lambda info: -info.created)]
 
 
-async def result(core: ClientCore, job_id: str, timeout: float | None, waiter: Waiter) -> Any:
-    deadline, backoff, unanswered = deadline_after(timeout), None, 0
-    while True:
+async def result(core: ClientCore, job_id: str, timeout: float | None) -> Any:
+    only_asks = timeout is not None and timeout <= 0
+    patience = _ANSWER_SECONDS if only_asks else timeout
+    deadline, backoff, unanswered = deadline_after(patience), None, 0
+    is_running = False
+    while seconds_until(deadline) != 0:
         problem: PackcallError
         try:
-            soonest = None if deadline is None else max(deadline, time.monotonic() + _LEAST_ANSWER_SECONDS)
-            replica, found = await _locate(core, job_id, waiter, soonest)
+            replica, found = await _locate(core, job_id, seconds_until(deadline))
         except (Unavailable, DeadlineExceeded) as error:
             problem = copy_error(error)
         else:
             info, backoff, unanswered = found.job, backoff or backoff_for(core.session), 0
-            # These two could as well come of the way to the job, so they are believed only from here.
-            if info.HasField("error") and isinstance(own := _error_of(info), Unavailable | OutcomeUnknown):
+            # These could as well come of the way to the job, so they are believed only from here.
+            if info.HasField("error") and isinstance(own := failures.read_error(info.error), _AMBIGUOUS):
                 raise own
+            if (is_running := not info.ended) and only_asks:
+                break
             try:
-                return await _wait(core, replica, job_id, None if info.ended else deadline, waiter)
+                return await _wait(core, replica, job_id, deadline, patience)
             except (Unavailable, OutcomeUnknown, StaleRef) as error:
                 problem = copy_error(error)
-            except DeadlineExceeded as error:
-                if info.ended or seconds_until(deadline) != 0:
+            except DeadlineExceeded:
+                if seconds_until(deadline) != 0:
                     raise
-                problem = copy_error(error)
-            if not info.ended:
+                break
+            if is_running:
                 backoff.reset()
-        if seconds_until(deadline) == 0:
-            raise TimeoutError(f"the job has not ended within {timeout} seconds; it goes on")
         if isinstance(problem, DeadlineExceeded) and (unanswered := unanswered + 1) < _MOST_UNANSWERED:
             continue
-        if backoff is None or not await backoff.wait(waiter, deadline):
+        if backoff is None or not await backoff.wait(core.driver, deadline):
             raise _out_of_reach(problem)
         with contextlib.suppress(DeadlineExceeded, Unavailable):
-            await on_keeper(core.session.cluster.find_all, waiter, deadline_after(1.0))
+            soon = min(time.monotonic() + _SURVEY_SECONDS, deadline or math.inf)
+            await on_keeper(core.session.cluster.find_all, core.driver, soon)
+    if is_running:
+        raise TimeoutError(f"the job has not ended within {timeout} seconds; it goes on")
+    raise TimeoutError(f"the job's server has not answered within {patience} seconds; ask again, or for longer")
 
 
-async def _wait(core: ClientCore, replica: Replica, job_id: str, deadline: float | None, waiter: Waiter) -> Any:
+async def _wait(core: ClientCore, replica: Replica, job_id: str, deadline: float | None, patience: float | None) -> Any:
+    """A result that keeps arriving is not cut short, or one who asks with a short timeout would never get it."""
+
     async def attach(waiter: Waiter) -> Any:
-        call = Call(core, waiter, Target("", replica=replica), Options(), deadline)
+        def extend(done: int, total: int) -> None:
+            weak_call.deadline = deadline_after(patience)
+
+        call = Call(core, waiter, Target("", replica=replica), Options(progress=extend), deadline)
+        weak_call = weakref.proxy(call)
         try:
             call.header.job.id = job_id
-            await call.start()
-            value = await call.decode_result((await call.receive())[1])
-            await call.succeed()
+            return await conduct(call, core)
         except BaseException as error:
             call.close(error)
             raise
-        return value
 
-    return await (_WAITS.run(attach, deadline) if isinstance(waiter, LoopDriver) else attach(waiter))
+    return await (attach(core.driver) if core.is_blocking else _WAITS.run(attach, deadline))
 
 
-async def _locate(
-    core: ClientCore, job_id: str, waiter: Waiter, deadline: float | None, with_logs: bool = False
-) -> Located:
+async def _locate(core: ClientCore, job_id: str, timeout: float | None, with_logs: bool = False) -> Located:
     seek = functools.partial(_seek, core.session.cluster, pb.GetJobRequest(id=job_id, logs=with_logs))
     try:
-        return await on_keeper_when_ready(core.session, seek, waiter, deadline)
+        return await on_keeper_when_ready(core.session, seek, core.driver, deadline_after(timeout))
     except PackcallError as error:
         error.ran = None  # That the job was not found says nothing of whether it ran.
         raise
@@ -228,13 +238,9 @@ def _out_of_reach(problem: PackcallError) -> OutcomeUnknown:
     return OutcomeUnknown(f"cannot reach the job, which this does not disturb; ask again ({problem})")
 
 
-def _error_of(info: pb.JobInfo) -> PackcallError:
-    return failures.read_error(info.error)
-
-
 def _status(info: pb.JobInfo) -> JobStatus:
     error = None
     if info.HasField("error"):
-        error = f"{info.error.kind or type(_error_of(info)).__name__}: {info.error.message}"
+        error = f"{info.error.kind or type(failures.read_error(info.error)).__name__}: {info.error.message}"
     times = info.created, info.started or None, info.ended or None
     return JobStatus(info.id, info.function, info.key or None, info.state, *times, error, report_in(info))

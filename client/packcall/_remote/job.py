@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import AsyncIterator, Generator, Iterator
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from typing import Any
 
 from typing_extensions import Self
@@ -11,8 +10,7 @@ from typing_extensions import Self
 from packcall._calls.core import ClientCore
 from packcall._calls.options import check_timeout
 from packcall._io.blocking import run_now
-from packcall._io.loop import LoopDriver
-from packcall._io.waiter import Start
+from packcall._io.waiter import Work
 from packcall._jobs import finding
 from packcall.v1.service_pb2 import GetJobResponse
 
@@ -28,12 +26,12 @@ class Job:
 
     def status(self) -> Any:
         """Return its state, which is "waiting", "running", "done", "failed" or "cancelled", and its times."""
-        return ask(self._core, functools.partial(finding.status, self._core, self.id))
+        return self._ask(finding.status)
 
     def result(self, timeout: float | None = None) -> Any:
         """Return its result, or raise its error. If it has not ended within `timeout`, raise TimeoutError."""
         check_timeout(timeout)
-        return ask(self._core, functools.partial(finding.result, self._core, self.id, timeout))
+        return self._ask(finding.result, timeout)
 
     def watch(self) -> Any:
         """Yield its newest report whenever there is another, until it ends. With asyncio, use `async for`."""
@@ -41,11 +39,16 @@ class Job:
 
     def logs(self) -> Any:
         """Return the end of what it has printed and logged, if it was spawned with logs=True."""
-        return ask(self._core, functools.partial(finding.logs, self._core, self.id))
+        return self._ask(finding.logs)
 
     def cancel(self) -> Any:
         """End it. Return False if it had ended in some other way."""
-        return ask(self._core, functools.partial(finding.cancel, self._core, self.id))
+        return self._ask(finding.cancel)
+
+    def _ask(self, question: Callable[..., Work[Any]], *args: Any) -> Any:
+        """Unlike a call, it takes none of an asyncio client's places, so it can cancel a job while those are full."""
+        work = question(self._core, self.id, *args)
+        return run_now(work) if self._core.is_blocking else work
 
     def _reports(self) -> Iterator[dict[str, Any] | None]:
         seen = GetJobResponse()
@@ -71,10 +74,4 @@ class Job:
 
 
 def next_change(job: Job, seen: GetJobResponse, with_logs: bool = False) -> Any:
-    return ask(job._core, functools.partial(finding.next_change, job._core, job.id, seen, with_logs))
-
-
-def ask(core: ClientCore, start: Start) -> Any:
-    """Unlike a call, it takes none of an asyncio client's places, so a job can be cancelled while those are full."""
-    work = start(core.driver)
-    return work if isinstance(core.driver, LoopDriver) else run_now(work)
+    return job._ask(finding.next_change, seen, with_logs)
