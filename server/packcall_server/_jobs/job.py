@@ -1,4 +1,4 @@
-"""One job in the memory of the server that runs it, and the budget for those that have ended."""
+"""One job as a server has it in memory, and the budget for those that have ended."""
 
 from __future__ import annotations
 
@@ -22,13 +22,15 @@ JOB_BYTES = 1024
 class Job:
     record: Record
     # Until its function has ended.
-    call: Call | None
+    call: Call | None = None
     # Until its outcome may be told, which is once the store has been given it.
-    ended: asyncio.Future[tuple[Record, Result | None]] | None
+    ended: asyncio.Future[None] | None = None
     result: Result | None = None
     tail: Tail | None = None
     # How many are being given its result. Its refs must last until they have theirs.
     readers: int = 0
+    # If so, it is only what the store had a moment ago, and its result is there.
+    is_from_store: bool = False
 
     def current_record(self) -> Record:
         """What may be told of it now. Whoever has seen an end must find it again after a crash."""

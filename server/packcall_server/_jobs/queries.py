@@ -13,8 +13,10 @@ from packcall._values.problems import quoted
 from packcall.v1 import service_pb2 as pb
 from packcall_server._access.identity import Identity
 from packcall_server._dispatch.dispatch import Dispatcher
+from packcall_server._jobs.job import Job
 from packcall_server._jobs.requests import JobRequests
 from packcall_server._jobs.store import Record
+from packcall_server._jobs.table import no_such_job
 
 logger = logging.getLogger("packcall.calls")
 
@@ -25,7 +27,7 @@ _ERROR_TEXT_BYTES = 600
 class JobQueries:
     def __init__(self, dispatcher: Dispatcher, jobs: JobRequests) -> None:
         self._dispatcher = dispatcher
-        self._jobs = jobs
+        self._table = jobs.table
         self.methods: dict[str, tuple[type[Message], Any]] = {
             "GetJob": (pb.GetJobRequest, self.get),
             "CancelJob": (pb.CancelJobRequest, self.cancel),
@@ -34,7 +36,9 @@ class JobQueries:
         }
 
     async def get(self, request: pb.GetJobRequest, identity: Identity) -> pb.GetJobResponse:
-        record = await self._jobs.describe(identity.name, self._here(request.id))
+        record = (await self._find(identity, request.id)).current_record()
+        if record.is_dropped:
+            raise no_such_job()
         answer = pb.GetJobResponse(job=_info(record), replica=self._dispatcher.replica)
         if record.report:
             answer.job.report.ParseFromString(record.report)
@@ -43,10 +47,11 @@ class JobQueries:
         return answer
 
     async def cancel(self, request: pb.CancelJobRequest, identity: Identity) -> pb.CancelJobResponse:
-        return pb.CancelJobResponse(job=_info(await self._jobs.cancel(identity.name, self._here(request.id))))
+        job = await self._table.cancel(await self._find(identity, request.id))
+        return pb.CancelJobResponse(job=_info(job.current_record()))
 
     async def list(self, request: pb.ListJobsRequest, identity: Identity) -> pb.ListJobsResponse:
-        records = await self._jobs.table.records(identity.name, _MOST_LISTED)
+        records = await self._table.records(identity.name, _MOST_LISTED)
         records.sort(key=lambda record: (bool(record.ended), -record.created))
         return pb.ListJobsResponse(jobs=map(_info, records[:_MOST_LISTED]))
 
@@ -56,15 +61,15 @@ class JobQueries:
         leases = {lease_id: len(lease.entries) for (name, lease_id), lease in refs.leases().items() if name == caller}
         for lease_id in leases:
             refs.close_lease(Identity(caller), lease_id)
-        answer = pb.ClearCallerResponse(refs=sum(leases.values()), jobs=await self._jobs.table.clear(caller))
+        answer = pb.ClearCallerResponse(refs=sum(leases.values()), jobs=await self._table.clear(caller))
         who = identity.name or "an operator"
         logger.warning("%s cleared %d refs and %d jobs of %s", who, answer.refs, answer.jobs, quoted(request.caller))
         return answer
 
-    def _here(self, job_id: str) -> str:
-        if self._jobs.table.is_elsewhere(job_id):
+    async def _find(self, identity: Identity, job_id: str) -> Job:
+        if self._table.is_elsewhere(job_id):
             raise StaleRef("the job is with another server, or predates a restart")
-        return job_id
+        return await self._table.find(identity.name, job_id)
 
 
 def _info(record: Record) -> pb.JobInfo:

@@ -11,12 +11,10 @@ import dataclasses
 import math
 import secrets
 import time
-from typing import Any
 
 from packcall._errors import (
     BadArgument,
     Cancelled,
-    NotFound,
     OutcomeUnknown,
     PackcallError,
     Unavailable,
@@ -37,14 +35,13 @@ from packcall_server._jobs.conversation import JobConversation, no_generators
 from packcall_server._jobs.job import JOB_BYTES, Job
 from packcall_server._jobs.results import Result
 from packcall_server._jobs.store import Record
-from packcall_server._jobs.table import JobTable
+from packcall_server._jobs.table import JobTable, no_such_job
 from packcall_server._refs.exporter import ResultExporter
 from packcall_server._refs.objects import HeldObject
 from packcall_server._runners.background import Background
 from packcall_server._store.blobs import Blobs
 
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.02, 0.5
-_CANCEL_SECONDS = 5.0
 
 
 class JobWait(Call):
@@ -115,24 +112,6 @@ class JobRequests:
         while wait.exporters:
             wait.exporters.pop().take_back()
 
-    async def describe(self, caller: str | None, job_id: str) -> Record:
-        record = _record_of(await self._find(caller, job_id))
-        if record.is_dropped:
-            raise _not_found()
-        return record
-
-    async def cancel(self, caller: str | None, job_id: str) -> Record:
-        found = await self._find(caller, job_id)
-        if isinstance(found, Job):
-            await self.table.cancel(found)
-        elif not found.ended and self.table.store is not None:
-            await self._background.run(self.table.store.ask_to_cancel, found)
-            deadline = time.monotonic() + _CANCEL_SECONDS
-            while not _record_of(found).ended and time.monotonic() < deadline:
-                await asyncio.sleep(5 * _FIRST_POLL_SECONDS)
-                found = await self._find(caller, job_id)
-        return _record_of(found)
-
     def _admit_candidate(self, request: Request, asked: JobRequest) -> Call:
         timeout = asked.timeout_seconds if 0 < asked.timeout_seconds < math.inf else None
         own = dataclasses.replace(request, job=None, number=0, timeout=timeout, reading=())
@@ -164,15 +143,15 @@ class JobRequests:
         found = None
         try:
             if candidate is None:
-                found = await self._find(caller.name, asked.id)
-                for name in _record_of(found).rights:
+                found = await self.table.find(caller.name, asked.id)
+                for name in found.record.rights:
                     caller.check_call(name)
             else:
                 found = await self._accept(candidate, conversation, asked)
                 del candidate
             with self.table.reading(found):
-                if asked.spawn and not (record := _record_of(found)).did_not_run:
-                    result = Result.of_text(record.id)
+                if asked.spawn and not found.current_record().did_not_run:
+                    result = Result.of_text(found.record.id)
                 elif isinstance(outcome := await self._outcome(wait, found), PackcallError):
                     return wait.settle(outcome)
                 else:
@@ -191,7 +170,7 @@ class JobRequests:
             wait.exporters.append(exporter)
         wait.settle((sealed, exporter))
 
-    async def _accept(self, call: Call, source: Conversation, asked: JobRequest) -> Job | Record:
+    async def _accept(self, call: Call, source: Conversation, asked: JobRequest) -> Job:
         request, table, failure = call.request, self.table, None
         most_bytes = self._dispatcher.settings.max_job_bytes - 2 * JOB_BYTES
         call.conversation = conversation = JobConversation(most_bytes, begin_blocks=table.store is not None)
@@ -203,7 +182,7 @@ class JobRequests:
             expires = (now := time.time()) + self._dispatcher.settings.job_seconds
             record = Record(job_id, caller, label, rights, asked.key, digests[0], run, ticket, now, expires=expires)
             found = await table.take(record, call, conversation)
-            if _record_of(found).arguments not in digests:
+            if found.record.arguments not in digests:
                 raise BadArgument(
                     f"the key {asked.key!r} belongs to a call of {label} with other arguments, which may have run"
                 )
@@ -217,39 +196,24 @@ class JobRequests:
             if not call.is_detached:
                 self._dispatcher.finish(call, failure)
 
-    async def _find(self, caller: str | None, job_id: str) -> Job | Record:
-        if (found := await self.table.find(caller, job_id)) is None:
-            raise _not_found()
-        return found
-
-    async def _outcome(self, wait: JobWait, found: Job | Record) -> Result | PackcallError:
+    async def _outcome(self, wait: JobWait, job: Job) -> Result | PackcallError:
         pause = _FIRST_POLL_SECONDS
-        while isinstance(found, Record) and not found.ended:
+        while job.is_from_store and not job.record.ended:
             await _unless_left(wait, None, pause)
             if self._dispatcher.is_draining:  # Another server's job is no reason to hold that up.
                 raise refused(Unavailable("this server is draining, and the job is another's"), DRAINING.value)
-            found, pause = await self._find(found.caller, found.id), min(2 * pause, _LAST_POLL_SECONDS)
-        if isinstance(found, Record):
-            record, result = found, await self._background.run(self._stored_result, found)
-        elif (ended := found.ended) is not None:
-            await _unless_left(wait, ended, None)
-            record, result = ended.result()
-        else:
-            record, result = found.record, found.result
-        if record.error:
-            return record.failure()
-        if result is not None:
+            job, pause = await self.table.find(job.record.caller, job.record.id), min(2 * pause, _LAST_POLL_SECONDS)
+        if job.ended is not None:
+            await _unless_left(wait, job.ended, None)
+        if job.record.error:
+            return job.record.failure()
+        if (result := await self.table.result_of(job)) is not None:
             return result
         if wait.asked.id:
-            raise _not_found()
+            raise no_such_job()
         raise OutcomeUnknown(
             "this key has been used, and its outcome was dropped to keep within --max-job-bytes or a quota"
         )
-
-    def _stored_result(self, record: Record) -> Result | None:
-        assert self.table.store is not None
-        data = None if record.error or record.is_dropped else self.table.store.result_of(record)
-        return None if data is None else Result.from_stored(data)
 
 
 def _check(request: Request, asked: JobRequest) -> None:
@@ -269,19 +233,8 @@ def _check(request: Request, asked: JobRequest) -> None:
     request.check_lease()
 
 
-async def _unless_left(wait: JobWait, ended: asyncio.Future[Any] | None, seconds: float | None) -> None:
+async def _unless_left(wait: JobWait, ended: asyncio.Future[None] | None, seconds: float | None) -> None:
     futures = [wait.left] if ended is None else [wait.left, ended]
     await asyncio.wait(futures, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
     if wait.is_over:
         raise Cancelled("the caller is gone")
-
-
-def _record_of(found: Job | Record) -> Record:
-    return found.current_record() if isinstance(found, Job) else found
-
-
-def _not_found() -> PackcallError:
-    why = "the id is wrong or another caller's, or its result is no longer kept. It may have run"
-    error: PackcallError = NotFound(f"no such job: {why}")
-    error.ran = None
-    return error

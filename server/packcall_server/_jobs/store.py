@@ -23,6 +23,7 @@ from typing import Any
 from packcall._errors import Cancelled, OutcomeUnknown, PackcallError, Unavailable
 from packcall._protocol import failures
 from packcall.v1.error_pb2 import Error
+from packcall_server._jobs.results import Result
 from packcall_server._store.blobs import Blobs, File
 
 logger = logging.getLogger("packcall.store")
@@ -186,13 +187,13 @@ class JobStore:
         keys -= {_record_key(caller, each) for each in known}
         return [found for key in keys if (found := self._read_judged(key)[0]) and not found.is_expired]
 
-    def result_of(self, record: Record) -> memoryview | None:
+    def result_of(self, record: Record) -> Result | None:
         if record.result:
-            return memoryview(record.result)
+            return Result.from_stored(memoryview(record.result))
         if (file := self._blobs.open_file(_result_key(record))) is None:
             return None
         with self._blobs.explaining(), file:
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return Result.from_stored(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
 
     def ask_to_cancel(self, record: Record) -> None:
         self._blobs.put(f"jobs/cancels/{record.run}/{record.ticket}", b"")

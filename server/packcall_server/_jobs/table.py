@@ -10,13 +10,12 @@ import functools
 import hmac
 import json
 import logging
-import math
 import re
 import secrets
 import time
 from collections.abc import Iterator
 
-from packcall._errors import Cancelled, LimitExceeded, PackcallError, StaleRef, Unavailable
+from packcall._errors import Cancelled, LimitExceeded, NotFound, PackcallError, StaleRef, Unavailable
 from packcall._io.loop import call_soon
 from packcall_server._access.identity import Identity
 from packcall_server._dispatch.call import Call, Outcome
@@ -24,6 +23,7 @@ from packcall_server._dispatch.dispatch import Dispatcher
 from packcall_server._jobs.conversation import JobConversation
 from packcall_server._jobs.job import JOB_BYTES, EndedJobs, Job
 from packcall_server._jobs.output import Tail
+from packcall_server._jobs.results import Result
 from packcall_server._jobs.store import RUNNING, JobStore, Record
 from packcall_server._runners.background import Background
 from packcall_server._store.blobs import Blobs
@@ -35,6 +35,7 @@ _KEY_ADVICE = "raise it, lower --job-seconds, use --store, or have an admin run 
 _TICK_SECONDS = 0.5
 _SAVE_AGAIN_SECONDS = 1.0
 _MOST_SECONDS_BETWEEN_SWEEPS = 600.0
+_CANCEL_SECONDS, _CANCEL_POLL_SECONDS = 5.0, 0.1
 
 
 class JobTable:
@@ -66,10 +67,6 @@ class JobTable:
             sweep = functools.partial(background.run, self.store.sweep)
             background.repeat(sweep, min(max(settings.job_seconds / 2, 1), _MOST_SECONDS_BETWEEN_SWEEPS))
 
-    @property
-    def size(self) -> int:
-        return self._kept.size + self._dropped.size
-
     def id_for(self, caller: str | None, function: str, key: str) -> str:
         if not key:
             return self.scope + secrets.token_hex(16)
@@ -82,15 +79,22 @@ class JobTable:
         job = self._jobs.get(job_id)
         return job is not None and not (job.record.did_not_run or job.record.is_expired)
 
-    async def find(self, caller: str | None, job_id: str) -> Job | Record | None:
-        """A Job is this server's. A Record is from the store."""
+    async def find(self, caller: str | None, job_id: str) -> Job:
         job = self._jobs.get(job_id)
-        if job is not None and job.record.caller != caller:
-            return None
         # Another server may have used a key that was left free here.
-        if self.store is None or self.is_taken(job_id) or job in self._unsaved or (job and job.ended):
-            return None if job is None or job.record.is_expired else job
-        return await self._background.run(self.store.find, caller, job_id) if _ID.fullmatch(job_id) else None
+        is_known = self.is_taken(job_id) or job in self._unsaved or (job and job.ended)
+        if self.store is not None and not is_known and _ID.fullmatch(job_id):
+            record = await self._background.run(self.store.find, caller, job_id)
+            job = None if record is None else Job(record, is_from_store=True)
+        if job is None or job.record.caller != caller or job.record.is_expired:
+            raise no_such_job()
+        return job
+
+    async def result_of(self, job: Job) -> Result | None:
+        """Of one that has ended with no error. None if it was dropped."""
+        if self.store is None or not job.is_from_store or job.record.is_dropped:
+            return job.result
+        return await self._background.run(self.store.result_of, job.record)
 
     async def records(self, caller: str | None, count: int) -> list[Record]:
         records = [job.current_record() for job in self._jobs.values() if job.record.caller == caller]
@@ -98,7 +102,7 @@ class JobTable:
             records += await self._background.run(self.store.newest, caller, count, [each.id for each in records])
         return [each for each in records if not (each.is_dropped or each.is_expired)]
 
-    async def take(self, record: Record, call: Call, conversation: JobConversation) -> Job | Record:
+    async def take(self, record: Record, call: Call, conversation: JobConversation) -> Job:
         """Start the call as a new job, unless a job has its id already. Return whichever has it."""
         while (claiming := self._claiming.get(record.id)) is not None:
             await claiming.wait()
@@ -112,10 +116,12 @@ class JobTable:
                 await self._settled(old)
                 self._forget(old)
             if (found := await self._claim(record)) is not None:
-                return found
+                return Job(found, is_from_store=True)
         finally:
             self._claiming.pop(record.id).set()
-        job = self._add(record, call)
+        self._jobs[record.id] = job = Job(record, call, asyncio.get_running_loop().create_future())
+        self._key_counts[record.caller] += bool(record.key)
+        self._unfinished.add(job)
         # From here on it owes nothing to its caller's lease, and the refs in its result are its own.
         call.request.lease = secrets.token_urlsafe(16)
         call.id, call.is_detached = record.id, True
@@ -127,21 +133,28 @@ class JobTable:
         call.admission.start(call, conversation)
         return job
 
-    async def cancel(self, job: Job) -> None:
+    async def cancel(self, job: Job) -> Job:
+        """Return it as it is then. Another server's may not have ended."""
+        if job.is_from_store and not job.record.ended and self.store is not None:
+            await self._background.run(self.store.ask_to_cancel, job.record)
+            deadline = time.monotonic() + _CANCEL_SECONDS
+            while not job.current_record().ended and time.monotonic() < deadline:
+                await asyncio.sleep(_CANCEL_POLL_SECONDS)
+                job = await self.find(job.record.caller, job.record.id)
+            return job
         if job.call is not None:
             job.call.abort(Cancelled("the job was cancelled"))
         await self._settled(job)
+        return job
 
     @contextlib.contextmanager
-    def reading(self, found: Job | Record) -> Iterator[None]:
-        if isinstance(found, Job):
-            found.readers += 1
+    def reading(self, job: Job) -> Iterator[None]:
+        job.readers += 1
         try:
             yield
         finally:
-            if isinstance(found, Job):
-                found.readers -= 1
-                self._close_lease_if_unused(found)
+            job.readers -= 1
+            self._close_lease_if_unused(job)
 
     async def clear(self, caller: str | None) -> int:
         """Forget a caller's ended jobs and their keys. Return how many there were."""
@@ -188,14 +201,8 @@ class JobTable:
             return await self._background.run(self.store.claim, record)
         except PackcallError as error:
             # The write may have happened, and then other servers would wait for this job.
-            self._unsaved.add(Job(record.ending(error, did_not_run=True), None, None))
+            self._unsaved.add(Job(record.ending(error, did_not_run=True)))
             raise
-
-    def _add(self, record: Record, call: Call) -> Job:
-        self._jobs[record.id] = job = Job(record, call, asyncio.get_running_loop().create_future())
-        self._key_counts[record.caller] += bool(record.key)
-        self._unfinished.add(job)
-        return job
 
     def _begin(self, job: Job) -> None:
         """On the function's thread. It changes nothing of the job, which the loop may be ending."""
@@ -231,26 +238,23 @@ class JobTable:
             self._unsaved.add(job)
         ended, job.ended = job.ended, None
         assert ended is not None
-        ended.set_result((job.record, job.result))
+        ended.set_result(None)
         self._unfinished.remove(job)
         self._kept.add(job)
-        while self._kept.size and self.size > self._settings.max_job_bytes:
+        while self._kept.size and self._kept.size + self._dropped.size > self._settings.max_job_bytes:
             self._drop(self._kept.first_to_go(), "--max-job-bytes")
         if job in self._with_refs:
             self._make_room_for_refs(job, caller)
 
     def _make_room_for_refs(self, newest: Job, caller: Identity) -> None:
         """The refs of ended jobs take at most half of what may be stored, so that the rest stays usable."""
-        own = [job for job in self._with_refs if job.record.caller == caller.name]
-        for jobs, most in (
-            (own, caller.rights.max_stored_bytes),
-            (list(self._with_refs), self._settings.max_stored_bytes),
-        ):
-            excess = sum(self._with_refs.get(job, 0) for job in jobs) - (math.inf if most is None else most / 2)
-            for job in own:
-                if excess > 0 and job is not newest and job.ended is None and self._with_refs.get(job):
-                    excess -= self._with_refs[job]
-                    self._drop(job, "half of the limit on stored bytes")
+        own = {job: size for job, size in self._with_refs.items() if job.record.caller == caller.name}
+        shares = (own, caller.rights.max_stored_bytes), (self._with_refs, self._settings.max_stored_bytes)
+        excess = max((sum(sizes.values()) - most / 2 for sizes, most in shares if most is not None), default=0)
+        for job, size in own.items():
+            if excess > 0 and size and job is not newest and job.ended is None:
+                excess -= size
+                self._drop(job, "half of the limit on stored bytes")
 
     async def _save(self, job: Job) -> None:
         if self.store is not None:
@@ -267,7 +271,7 @@ class JobTable:
         if self.store is not None:
             self._background.spawn(self._background.run(self.store.drop, record))
         elif record.key and not record.did_not_run:
-            self._jobs[record.id] = remnant = Job(dataclasses.replace(record, key="-", function=""), None, None)
+            self._jobs[record.id] = remnant = Job(dataclasses.replace(record, key="-", function=""))
             self._key_counts[record.caller] += 1
             self._dropped.add(remnant)
 
@@ -277,7 +281,7 @@ class JobTable:
         del self._jobs[job.record.id]
         self._key_counts[job.record.caller] -= bool(job.record.key)
         if job in self._unsaved:  # The store must still learn that it has ended.
-            self._unsaved.add(Job(job.record.without_outcome(), None, None))
+            self._unsaved.add(Job(job.record.without_outcome()))
         for group in (self._kept, self._dropped, self._unsaved):
             group.discard(job)
         self._with_refs.pop(job, None)
@@ -318,3 +322,10 @@ class JobTable:
             with contextlib.suppress(PackcallError):
                 await self._save(job)
                 self._unsaved.discard(job)
+
+
+def no_such_job() -> PackcallError:
+    why = "the id is wrong or another caller's, or its result is no longer kept. It may have run"
+    error: PackcallError = NotFound(f"no such job: {why}")
+    error.ran = None
+    return error
