@@ -120,7 +120,7 @@ def test_a_caller_with_one_call_at_a_time_publishes_and_fetches(callers):
 
 
 def test_a_hook_that_hangs_holds_up_others_only_so_long(app, client, monkeypatch):
-    monkeypatch.setattr("packcall_server._named.history.WAIT_SECONDS", 0.0)
+    monkeypatch.setattr("packcall_server._named.files._WAIT_SECONDS", 0.0)
     inside, may_leave, policy = threading.Event(), threading.Event(), client.named("policy")
     app.on_publish("policy")(lambda value, version: inside.set() or may_leave.wait(20))
     (publisher := threading.Thread(target=policy.publish, args=[1])).start()

@@ -1,6 +1,7 @@
 """Several replicas, and links that are cut."""
 
 import contextlib
+import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -242,6 +243,7 @@ def test_a_frozen_replica_does_not_hold_up_the_others(serve, serve_process):
     with connect(awake, frozen) as client:
         client.named("other").publish(1)
         frozen.process.send_signal(signal.SIGSTOP)
+        os.waitpid(frozen.pid, os.WUNTRACED)  # Until then, some of its threads may still answer.
         with pytest.raises(packcall.PartlyDone) as raised:
             client.named("other").publish(2, timeout=4)
     assert raised.value.done == [awake.address] and len(kept(awake, "other")) == 2

@@ -9,7 +9,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,14 +19,11 @@ from packcall._errors import BadArgument, LimitExceeded, PackcallError, Unavaila
 from packcall._values import buffers
 from packcall._values.decode import Importer, ValueLimits
 from packcall._values.elements import Array
-from packcall._values.manifest import SLICE_BYTES, Manifest, Version, hash_of, hash_of_all
+from packcall._values.manifest import Manifest, Version, hash_of
 from packcall._values.mappings import PrivateMapping
-from packcall._values.patches import Patch
 from packcall_server._named import layout as layouts
 from packcall_server._store.blobs import Blobs, File
 
-# Blocks are written side by side, unless they happen to share one.
-_LOCKS = 61
 # About how much memory each byte of a tree takes, once it is parsed.
 PARSED_BYTES = 16
 _MAP_FIXED = 0x10
@@ -102,14 +99,10 @@ class Content:
         return self._stamp() == self.seal.stamp
 
     def block(self, number: int) -> Array:
-        """A writable copy."""
+        """A writable copy. What a damaged file lacks reads as zeros, which the digest then gives away."""
         data = buffers.allocate(self.manifest.blocks[number].size)
-        self.read_into(data, number, 0)
+        data[os.preadv(self.file.fileno(), [data.data], self.offset_of(number)) :] = 0
         return data
-
-    def read_into(self, data: Array, number: int, start: int) -> None:
-        """What a damaged file lacks reads as zeros, which the digest then gives away."""
-        data[os.preadv(self.file.fileno(), [data.data], self.offset_of(number) + start) :] = 0
 
     def offset_of(self, number: int) -> int:
         block = self.manifest.blocks[number]
@@ -151,8 +144,7 @@ class Draft:
         self.content = content
         self._charge = charge
         self._blobs = blobs
-        self._locks = [threading.Lock() for _ in range(_LOCKS)]
-        # The kernel lets one thread at a time write to a file, and the others would spin there.
+        # Blocks are hashed side by side, but the kernel lets one thread at a time write to a file.
         self._writing = threading.Lock()
         self._hashes: dict[int, bytes] = {}
         disk = os.fstatvfs(file.fileno())
@@ -164,24 +156,16 @@ class Draft:
         return [number for number in range(len(self.content.manifest.blocks)) if number not in self._hashes]
 
     def write(self, number: int, data: Array) -> None:
-        self._write(
-            number, len(data), (data[start : start + SLICE_BYTES] for start in range(0, len(data), SLICE_BYTES))
-        )
-
-    def write_patched(self, number: int, base: Content, base_number: int, patch: Array) -> None:
-        """An empty patch changes nothing."""
-        size = base.manifest.blocks[base_number].size
-        changes = Patch(patch.data, size) if len(patch) else None
-
-        def patched() -> Iterator[Array]:
-            scratch = np.empty(SLICE_BYTES, np.uint8)
-            for start in range(0, size, SLICE_BYTES):
-                base.read_into(data := scratch[: size - start], base_number, start)
-                if changes is not None:
-                    changes.apply(data, start)
-                yield data
-
-        self._write(number, size, patched())
+        blocks = self.content.manifest.blocks
+        if not 0 <= number < len(blocks):
+            raise BadArgument(f"block {number} of a value that has {len(blocks)}")
+        if len(data) != blocks[number].size:
+            raise BadArgument(f"{len(data)} bytes for block {number}, which has {blocks[number].size}")
+        block_hash = hash_of(data)
+        with self._writing:
+            if number not in self._hashes:
+                self._write_at(data.data, self.content.offset_of(number))
+                self._hashes[number] = block_hash
 
     def finish(self, limits: ValueLimits) -> None:
         if missing := self.missing():
@@ -194,26 +178,8 @@ class Draft:
             raise BadArgument(f"the value cannot be read: {error}") from None
         self.content.set_seal([self._hashes[number] for number in range(len(self._hashes))])
 
-    def _write(self, number: int, size: int, slices: Iterator[Array]) -> None:
-        blocks = self.content.manifest.blocks
-        if not 0 <= number < len(blocks):
-            raise BadArgument(f"block {number} of a value that has {len(blocks)}")
-        if size != blocks[number].size:
-            raise BadArgument(f"{size} bytes for block {number}, which has {blocks[number].size}")
-
-        def written() -> Iterator[memoryview]:
-            offset = self.content.offset_of(number)
-            for data in slices:
-                yield data.data
-                self._write_at(data.data, offset)
-                offset += len(data)
-
-        with self._locks[number % len(self._locks)]:
-            if number not in self._hashes:
-                self._hashes[number] = hash_of_all(written())
-
     def _write_at(self, data: memoryview, offset: int) -> None:
-        with self._blobs.explaining(), self._writing:
+        with self._blobs.explaining():
             while data:
                 written = os.pwrite(self.content.file.fileno(), data, offset)
                 data, offset = data[written:], offset + written

@@ -7,10 +7,11 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from packcall._errors import LimitExceeded, NotFound, PackcallError, Unavailable, refused
 from packcall._protocol import names
+from packcall._values.elements import Array
 from packcall._values.manifest import Manifest
 from packcall._values.problems import quoted
 from packcall_server._access.identity import Identity
@@ -21,7 +22,9 @@ from packcall_server._named.index import Entry, Index
 from packcall_server._refs.table import RefTable
 
 # The longest wait for another call that is changing a name, or opening a file.
-WAIT_SECONDS = 20.0
+_WAIT_SECONDS = 20.0
+# How soon a call that waits notices that it was cancelled, or that the server is stopping.
+GLANCE_SECONDS = 0.2
 _IDLE_SECONDS = 1.0
 _MOST_IDLE_FILES = 32
 # The server's sockets need descriptors too.
@@ -32,7 +35,7 @@ _BOOKKEEPING_BYTES = 2048
 
 class VersionFiles:
     def __init__(self, archive: Archive, refs: RefTable) -> None:
-        self._archive = archive
+        self.archive = archive
         self._blobs = archive.blobs
         self._refs = refs
         self._lock = threading.Lock()
@@ -69,7 +72,9 @@ class VersionFiles:
 
     def open(self, name: str, entry: Entry) -> Content:
         """Its digest is checked when it is first opened, and again if its file has been touched."""
-        with self._one_at_a_time(entry.file):
+        with self._lock:
+            opening = self._opening.setdefault(entry.file, threading.Lock())
+        with holding(opening, f"it is still reading {entry.file}"):
             content = self._open.get(entry.file)
             if content is None or not content.is_untouched():
                 content = self._read(name, entry)
@@ -84,14 +89,14 @@ class VersionFiles:
             return None if entry is None else self.open(name, entry)
         return None
 
-    def find_block(self, index: Index, block_hash: bytes) -> tuple[Content, int] | None:
-        """Among the newest version, and the others that this server has read or written."""
+    def find_block(self, index: Index, block_hash: bytes) -> Array | None:
+        """A writable copy, from the newest version or the others that this server has read or written."""
         for entry in reversed(index.versions):
             seal = self._seals.get(entry.file)
             if block_hash in seal.block_numbers if seal else entry is index.newest:
                 content = self.open_if_whole(index.name, entry)
                 if content is not None and (number := content.seal.block_numbers.get(block_hash)) is not None:
-                    return content, number
+                    return content.block(number)
         return None
 
     def rest(self, idle_seconds: float = _IDLE_SECONDS) -> None:
@@ -113,22 +118,11 @@ class VersionFiles:
             if len(self._last_used) > _MOST_IDLE_FILES:
                 del self._last_used[next(iter(self._last_used))]
 
-    @contextlib.contextmanager
-    def _one_at_a_time(self, key: str) -> Iterator[None]:
-        with self._lock:
-            lock = self._opening.setdefault(key, threading.Lock())
-        if not lock.acquire(timeout=WAIT_SECONDS):
-            raise refused(Unavailable(f"the server is busy: it is still reading {key}; try again"), names.BUSY)
-        try:
-            yield
-        finally:
-            lock.release()
-
     def _read(self, name: str, entry: Entry) -> Content:
         what, where = f"version {entry.number} of {quoted(name)}", self._blobs.location
         seal = self._seals.get(entry.file) or Seal()
         if (file := self._blobs.open_file(entry.file)) is None:
-            if entry.file in self._archive.read(Index(name))[0].files:
+            if entry.file in self.archive.read(Index(name))[0].files:
                 raise Unavailable(f"{what} is damaged: {entry.file} is missing from {where}")
             raise NotFound(f"{what} is no longer kept")
         content = Content(file, seal)
@@ -138,6 +132,19 @@ class VersionFiles:
         except ValueError as error:
             raise Unavailable(f"{what} is damaged: {error} ({entry.file} in {where})") from None
         return content
+
+
+@contextlib.contextmanager
+def holding(lock: threading.Lock, why_busy: str, check_wanted: Callable[[], object] = lambda: None) -> Iterator[None]:
+    end = time.monotonic() + _WAIT_SECONDS
+    while not lock.acquire(timeout=GLANCE_SECONDS):
+        check_wanted()
+        if time.monotonic() > end:
+            raise refused(Unavailable(f"the server is busy: {why_busy}; try again"), names.BUSY)
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class _Charge:

@@ -26,7 +26,8 @@ from packcall._values.manifest import Version, check_tag
 from packcall._values.problems import quoted
 from packcall_server._access.identity import NAMED_RIGHTS, Identity
 from packcall_server._named.content import Draft
-from packcall_server._named.history import GLANCE_SECONDS
+from packcall_server._named.files import GLANCE_SECONDS
+from packcall_server._named.index import Entry
 from packcall_server._named.table import POLL_SECONDS, NameTable
 from packcall_server._named.transfers import STALE_SECONDS, Transfer, publish_id
 
@@ -92,10 +93,12 @@ class NamedFunctions:
             data = np.frombuffer(given, np.uint8) if isinstance(given, bytes) else given.ravel()
             if not base:
                 draft.write(number, data)
-            elif (found := self._files.find_block(history.shown, base)) is None:
+            elif (block := self._files.find_block(history.shown, base)) is None:
                 lacking.append(number)
             else:
-                draft.write_patched(number, *found, data)
+                if len(data):
+                    patches.Patch(data.data, len(block)).apply(block)
+                draft.write(number, block)
         return lacking
 
     def restore(self, name: str, transfer: str, digest: str, /) -> dict[str, Any]:
@@ -130,7 +133,7 @@ class NamedFunctions:
                 self._transfers.end(name, transfer)
             raise
         self._transfers.end(name, transfer)
-        return {"version": _described(entry.version(name)), "hooked": history.is_hooked}
+        return {"version": _described(entry), "hooked": history.is_hooked}
 
     def abort(self, name: str, transfer: str, /) -> None:
         self._transfers.end(name, transfer)
@@ -144,7 +147,7 @@ class NamedFunctions:
     def tag(self, name: str, tag: str, number: int, digest: str, /) -> dict[str, Any]:
         history = self._table.history(name)
         with history.locked(self._check_wanted):
-            return _described(history.tag(check_tag(tag), number, digest).version(name))
+            return _described(history.tag(check_tag(tag), number, digest))
 
     def untag(self, name: str, tag: str, /) -> None:
         history = self._table.history(name)
@@ -154,7 +157,7 @@ class NamedFunctions:
     def versions(self, name: str, floor: int, /) -> dict[str, Any]:
         index = self._table.index(name, floor, self._caller)
         index.find(0)
-        versions = {entry.number: _described(entry.version(name)) for entry in index.versions}
+        versions = {entry.number: _described(entry) for entry in index.versions}
         for tag, number in sorted(index.tags.items()):
             versions.get(number, {}).setdefault("tags", []).append(tag)
         return {"versions": list(versions.values()), "hooked": self._table.history(name).is_hooked}
@@ -164,9 +167,9 @@ class NamedFunctions:
         while True:
             history = self._table.current(name, POLL_SECONDS)
             with history.changed:
-                newer = [entry.version(name) for entry in history.shown.versions if entry.number > after]
+                newer = [_described(entry) for entry in history.shown.versions if entry.number > after]
                 if newer or not (time.monotonic() < end and self._is_serving()):
-                    return {"versions": list(map(_described, newer)), "hooked": history.is_hooked}
+                    return {"versions": newer, "hooked": history.is_hooked}
                 history.changed.wait(GLANCE_SECONDS)
             self._check_wanted()
 
@@ -191,17 +194,13 @@ class NamedFunctions:
             raise BadArgument(f"a block that this transfer does not have; it has {len(blocks)}")
         if sum(blocks[number].size for number, _ in wanted) > _MOST_READ_BYTES:
             raise LimitExceeded(f"one call reads at most {_MOST_READ_BYTES} bytes of blocks")
-        pieces: Pieces = []
+        pieces = []
         for number, base in wanted:
             block, patch = content.block(number), None
-            if (
-                base
-                and (found := self._files.find_block(history.shown, base))
-                and len(old := found[0].block(found[1])) == len(block)
-            ):
+            if base and (old := self._files.find_block(history.shown, base)) is not None and len(old) == len(block):
                 patch = patches.between(old, block, content.manifest.element_width(blocks[number]))
-            pieces.append((number, b"", block) if patch is None else (number, base, np.frombuffer(patch, np.uint8)))
-        return [list(piece) for piece in pieces]
+            pieces.append([number, b"", block] if patch is None else [number, base, np.frombuffer(patch, np.uint8)])
+        return pieces
 
     def close(self, name: str, transfer: str, /) -> None:
         fetch = self._transfers.find(name, transfer)
@@ -221,5 +220,5 @@ class NamedFunctions:
         return [name for name in self._table.archive.names(prefix) if name in self._caller.rights.read]
 
 
-def _described(version: Version) -> dict[str, Any]:
+def _described(version: Entry | Version) -> dict[str, Any]:
     return {"number": version.number, "digest": version.digest, "size": version.size, "time": version.time}

@@ -12,7 +12,6 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 
 from packcall._errors import (
@@ -30,31 +29,20 @@ from packcall._errors import (
 from packcall._protocol import names
 from packcall._values.manifest import HIGHEST_NUMBER
 from packcall._values.problems import quoted
-from packcall_server._named.archive import Archive
 from packcall_server._named.content import Pinned
-from packcall_server._named.files import WAIT_SECONDS, VersionFiles
+from packcall_server._named.files import VersionFiles, holding
 from packcall_server._named.index import Entry, Index, no_such_name
 from packcall_server._named.transfers import Transfer
 
 logger = logging.getLogger("packcall.named")
 
-# How soon a call that waits notices that it was cancelled, or that the server is stopping.
-GLANCE_SECONDS = 0.2
-
 # Prepares a version, and returns what swaps it in.
 Hook = Callable[[Pinned], Callable[[], object]]
-
-
-@dataclass(frozen=True)
-class HistoryConfig:
-    archive: Archive
-    files: VersionFiles
-    keep: int | None
-    hooks_of: Callable[[str], Sequence[Hook]]
+HooksOf = Callable[[str], Sequence[Hook]]
 
 
 class History:
-    def __init__(self, name: str, config: HistoryConfig) -> None:
+    def __init__(self, name: str, files: VersionFiles, keep: int | None, hooks_of: HooksOf) -> None:
         self.name = name
         self.shown = Index(name)
         # The highest number that this server knows of.
@@ -67,14 +55,16 @@ class History:
         self.trouble = ""
         self.lock = threading.Lock()
         self.changed = threading.Condition()
-        self._config = config
-        self._archive = config.archive
-        self._files = config.files
+        self._files = files
+        self._archive = files.archive
+        self._blobs = files.archive.blobs
+        self._keep = keep
+        self._hooks_of = hooks_of
         self._refusal: tuple[int, PackcallError] | None = None
 
     @property
     def is_hooked(self) -> bool:
-        return bool(self._config.hooks_of(self.name))
+        return bool(self._hooks_of(self.name))
 
     @property
     def loaded_number(self) -> int:
@@ -93,19 +83,9 @@ class History:
         )
         return refused(Unavailable(text), names.BEHIND)
 
-    @contextlib.contextmanager
-    def locked(self, check_wanted: Callable[[], object] = lambda: None) -> Iterator[None]:
+    def locked(self, check_wanted: Callable[[], object] = lambda: None) -> contextlib.AbstractContextManager[None]:
         """The methods below need this."""
-        end = time.monotonic() + WAIT_SECONDS
-        while not self.lock.acquire(timeout=GLANCE_SECONDS):
-            check_wanted()
-            if time.monotonic() > end:
-                why = f"the server is busy: a hook or the store is still at work on {quoted(self.name)}; try again"
-                raise refused(Unavailable(why), names.BUSY)
-        try:
-            yield
-        finally:
-            self.lock.release()
+        return holding(self.lock, f"a hook or the store is still at work on {quoted(self.name)}", check_wanted)
 
     def catch_up(self) -> None:
         """Show what the store has."""
@@ -132,7 +112,8 @@ class History:
             assert entry is not None
             if entry.digest != digest:
                 raise BadArgument(f"this transfer was committed as version {entry.number}, with another digest")
-            if transfer and entry.file in index.files and (transfer.file == entry.file or not self._is_local):
+            # Where files are copies, ours is as good as the one that another server stored.
+            if transfer and entry.file in index.files and (transfer.file == entry.file or not self._blobs.is_local):
                 self._files.add(entry.file, transfer.content)
             if transfer and entry.number in prepared and entry is index.newest:
                 self.last = entry.number
@@ -141,14 +122,11 @@ class History:
         return entry
 
     def tag(self, tag: str, number: int, digest: str) -> Entry:
-        with self._changing(lambda index: index.tagging(tag, index.find(number, digest).number)) as index:
-            self._adopt_if_hooks_allow(index)
-        return index.find(tag)
+        return self._retag(lambda index: index.tagging(tag, index.find(number, digest).number)).find(tag)
 
     def untag(self, tag: str) -> None:
         self._archive.read(self.shown)[0].find(tag)
-        with self._changing(lambda index: index.untagging(tag)) as index:
-            self._adopt_if_hooks_allow(index)
+        self._retag(lambda index: index.untagging(tag))
 
     def delete(self) -> None:
         if not (index := self._archive.read(self.shown)[0]).versions:
@@ -159,10 +137,6 @@ class History:
         with self._changing(lambda index: index.emptied(self.last) if index.versions else index) as index:
             self._adopt(index)
 
-    @property
-    def _is_local(self) -> bool:
-        return self._archive.blobs.is_local
-
     @contextlib.contextmanager
     def _changing(self, change: Callable[[Index], Index]) -> Iterator[Index]:
         """Yield the index once the store has the change. The files that it dropped go when the block has shown it."""
@@ -171,7 +145,7 @@ class History:
             index, condition = self._archive.read(self.shown)
             if (changed := change(index)) is index:
                 break
-            wanted = changed.trimmed(self._config.keep)
+            wanted = changed.trimmed(self._keep)
             leaving |= set(index.versions).difference(wanted.versions)
             if self._archive.replace(wanted, condition):
                 index = wanted
@@ -218,13 +192,15 @@ class History:
                 raise NotFound(f"the version of {quoted(self.name)} to go back to is no longer kept")
         elif not transfer.file:
             key = self._archive.new_file_key(self.name)
-            self._archive.blobs.put_file(key, content.file)
+            self._blobs.put_file(key, content.file)
             transfer.file = key
         return Entry(number, content.seal.digest, content.manifest.size, time.time(), transfer.file, publish)
 
-    def _adopt_if_hooks_allow(self, index: Index) -> None:
-        with contextlib.suppress(PackcallError):
+    def _retag(self, change: Callable[[Index], Index]) -> Index:
+        """It stands even if the hooks refuse a newer version that it finds in the store."""
+        with self._changing(change) as index, contextlib.suppress(PackcallError):
             self._adopt(index)
+        return index
 
     def _adopt(self, index: Index) -> None:
         self.last = max(self.last, index.last)
@@ -247,7 +223,7 @@ class History:
 
     def _prepare(self, pinned: Pinned) -> list[Callable[[], object]]:
         try:
-            return [hook(pinned) for hook in self._config.hooks_of(self.name)]
+            return [hook(pinned) for hook in self._hooks_of(self.name)]
         except BaseException as error:
             refusal = capture(error)
         raise copy_error(refusal)

@@ -24,7 +24,7 @@ from packcall_server._named.archive import Archive
 from packcall_server._named.content import PARSED_BYTES, Pinned
 from packcall_server._named.files import VersionFiles
 from packcall_server._named.functions import NamedFunctions
-from packcall_server._named.history import HistoryConfig, Hook
+from packcall_server._named.history import Hook
 from packcall_server._named.table import POLL_SECONDS, NameTable
 from packcall_server._registry.publish_hooks import PublishHook
 from packcall_server._store.blobs import Blobs
@@ -35,9 +35,8 @@ from packcall_server._workers.pool import LoadedVersion
 
 class NamedValues:
     def __init__(self, dispatcher: Dispatcher, workers: Workers, blobs: Blobs) -> None:
-        archive, keep = Archive(blobs), dispatcher.settings.keep_versions
-        config = HistoryConfig(archive, VersionFiles(archive, dispatcher.refs), keep, self._hooks_of)
-        self._table = NameTable(config, dispatcher.catalog.hooked_names)
+        files, keep = VersionFiles(Archive(blobs), dispatcher.refs), dispatcher.settings.keep_versions
+        self._table = NameTable(files, keep, self._hooks_of, dispatcher.catalog.hooked_names)
         self.in_use = self._table.in_use
         self.start, self.check_floors = self._table.start, self._table.check_floors
         self._dispatcher = dispatcher

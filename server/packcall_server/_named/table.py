@@ -15,7 +15,8 @@ from packcall._values.manifest import check_name
 from packcall._values.problems import quoted
 from packcall_server._access.identity import Identity
 from packcall_server._named.content import Pinned
-from packcall_server._named.history import History, HistoryConfig
+from packcall_server._named.files import VersionFiles
+from packcall_server._named.history import History, HooksOf
 from packcall_server._named.index import Index
 from packcall_server._named.transfers import Transfers
 from packcall_server._runners.pool import ThreadPool
@@ -34,11 +35,14 @@ _IDLE_THREADS = 8
 class NameTable:
     """Only `check_floors` and `loaded` never block."""
 
-    def __init__(self, config: HistoryConfig, hooked_names: Callable[[], Iterable[str]]) -> None:
-        self.archive = config.archive
-        self.files = config.files
+    def __init__(
+        self, files: VersionFiles, keep: int | None, hooks_of: HooksOf, hooked_names: Callable[[], Iterable[str]]
+    ) -> None:
+        self.archive = files.archive
+        self.files = files
         self.transfers = Transfers()
-        self._config = config
+        self._keep = keep
+        self._hooks_of = hooks_of
         self._hooked_names = hooked_names
         self._lock = threading.Lock()
         # Asking for a name that does not exist leaves nothing behind.
@@ -81,7 +85,7 @@ class NameTable:
     def history(self, name: str, *, keep: bool = False) -> History:
         with self._lock:
             if (history := self._histories.get(name)) is None:
-                history = self._histories[name] = History(check_name(name), self._config)
+                history = self._histories[name] = History(check_name(name), self.files, self._keep, self._hooks_of)
         if self._follower is not None:
             self._start_following()
         history.last = max(history.last, self._floors_heard.get(name, 0))

@@ -6,7 +6,6 @@ import os
 import secrets
 import sys
 import threading
-import time
 
 from packcall._io import memfd
 from packcall_server._store.blobs import Blob, Blobs, File
@@ -21,15 +20,15 @@ class MemoryBlobs(Blobs):
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._blobs: dict[str, tuple[Blob | File, float]] = {}
+        self._blobs: dict[str, Blob | File] = {}
 
     def get(self, key: str) -> Blob | None:
-        blob = self._blobs.get(key, (None,))[0]
+        blob = self._blobs.get(key)
         return blob if isinstance(blob, Blob) else None
 
     def put(self, key: str, data: bytes) -> None:
         with self._lock:
-            self._blobs[key] = Blob(data, secrets.token_hex(8)), time.time()
+            self._blobs[key] = Blob(data, secrets.token_hex(8))
 
     def replace(self, key: str, data: bytes, tag: str | None) -> bool:
         with self._lock:
@@ -40,11 +39,12 @@ class MemoryBlobs(Blobs):
             return True
 
     def list(self, folder: str) -> dict[str, float]:
-        return {key: written_at for key, (_, written_at) in self._blobs.copy().items() if key.startswith(f"{folder}/")}
+        """Nothing here is abandoned or expires, so no time is kept."""
+        return {key: 0.0 for key in self._blobs.copy() if key.startswith(f"{folder}/")}
 
     def delete(self, key: str) -> None:
         with self._lock:
-            blob = self._blobs.pop(key, (None,))[0]
+            blob = self._blobs.pop(key, None)
         if not (blob is None or isinstance(blob, Blob)):
             # Freeing a large file's pages takes a while, which a publish need not wait for.
             threading.Thread(target=blob.close, name="packcall-free", daemon=True).start()
@@ -59,11 +59,11 @@ class MemoryBlobs(Blobs):
         if (size := os.fstat(file.fileno()).st_size) <= _SMALL_FILE_BYTES:
             self.put(key, os.pread(file.fileno(), size, 0))
         else:
-            self._blobs[key] = self._duplicate(file), time.time()
+            self._blobs[key] = self._duplicate(file)
 
     def open_file(self, key: str) -> File | None:
         with self._lock:
-            if not isinstance(blob := self._blobs.get(key, (None,))[0], Blob):
+            if not isinstance(blob := self._blobs.get(key), Blob):
                 return blob and self._duplicate(blob)
         file = self.new_file()
         with self.explaining():
