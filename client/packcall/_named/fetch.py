@@ -138,11 +138,12 @@ class Fetch(Operation):
         self._open_at: set[OneServer] = set()
         try:
             assembly = await self._retries.run(functools.partial(self._try_each, random.sample(servers, len(servers))))
+            value = await on_a_thread(assembly.value, self._servers.wants_torch)
         finally:
+            self._assembly = None  # An error's traceback holds this object.
             closing = [server.leave("close", self._name, self._transfer) for server in self._open_at]
             if self._request.delta:
                 self._seen.bases[self._name] = self._base
-        value = await on_a_thread(assembly.value, self._servers.wants_torch)
         # Until they have ended, they count against the caller's max_calls.
         await asyncio.wait(closing, timeout=courtesy_seconds(self._deadline))
         return value

@@ -56,10 +56,11 @@ class Operation:
             self._seen.forget(self._name, max(lasts, default=0))
         raise_failures(f"{quoted(self._name)} was deleted", None, outcomes)
 
-    async def tag(self, tag: str, number: int, digest: str) -> Version | None:
+    async def tag(self, tag: str, number: int, digest: str) -> Version:
         outcomes = await self._ask_all("tag", tag, number, digest)
         version = next((version_in(self._name, fields) for _, fields in outcomes if isinstance(fields, dict)), None)
         raise_failures(f"version {number} of {quoted(self._name)} is tagged {quoted(tag)}", version, outcomes)
+        assert version is not None
         return version
 
     async def untag(self, tag: str) -> None:

@@ -72,11 +72,12 @@ class Publish(Operation):
         return await self._with_servers(self._to_all)
 
     async def _to_all(self, servers: list[OneServer]) -> Version:
-        self._deliveries = [_Delivery(server) for server in servers]
+        deliveries = {server: _Delivery(server) for server in servers}
+        self._deliveries = list(deliveries.values())
         self._last = self._seen.highest_used(self._name)
         self._leading = asyncio.Lock()
         try:
-            outcomes = await on_each(servers, lambda server: self._deliver(self._deliveries[servers.index(server)]))
+            outcomes = await on_each(servers, lambda server: self._deliver(deliveries[server]))
         finally:
             if self._version is not None:
                 self._seen.saw(self._name, self._version.number, self._is_hooked)
