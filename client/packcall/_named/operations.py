@@ -24,6 +24,9 @@ class _InTheBackground:
     def __init__(self, start: Start, deadline: float | None, stop: Callable[[], None]) -> None:
         self.run, self.deadline, self.stop = start, deadline, stop
 
+    def while_awaited(self, to_its_end: bool) -> contextlib.nullcontext[None]:
+        return contextlib.nullcontext()
+
     async def wait_for_turn(self, waiter: Waiter) -> None:
         pass
 
