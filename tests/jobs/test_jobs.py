@@ -44,16 +44,23 @@ def test_a_result_is_waited_for_while_its_server_is_slow_to_answer_but_not_for_e
 
 @pytest.mark.both_links
 @pytest.mark.parametrize("passing", [0, 3 * MIB], ids=["at once", "amid the result"])
-async def test_a_timeout_bounds_the_wait_for_a_silent_server(server, connect, relay_to, monkeypatch, passing):
-    monkeypatch.setattr(finding, "_ANSWER_SECONDS", 600)
+async def test_a_timeout_bounds_the_wait_for_a_silent_server(server, connect, relay_to, passing):
     relay = relay_to(server)
     job = await got(connect(relay.address, shared_memory=False).function("ones").spawn(8 * MIB))
     await got(job.result())
     relay.down.hold_after(passing)
-    with pytest.raises(TimeoutError, match="has not answered within 0.2 seconds"):
+    with pytest.raises(TimeoutError, match="has not answered within 1.0 seconds"):
         await got(job.result(timeout=0.2))
     relay.thaw()
     assert (await got(job.result())).all()
+
+
+@pytest.mark.both_links
+@pytest.mark.parametrize("timeout", [0, 1e-6])
+async def test_polling_with_a_timeout_shorter_than_a_round_trip_gets_the_result(server, connect, timeout):
+    job = await got(connect(server.address).function("ones").spawn(8))
+    await got(job.result())
+    assert (await got(job.result(timeout=timeout))).all()
 
 
 @pytest.mark.slow

@@ -41,8 +41,8 @@ from packcall.v1.exchange_pb2 import Payload
 
 Located = tuple[Replica, pb.GetJobResponse]
 
-# `result(timeout=0)` does not wait for the job, but it must wait for the server to say so.
-_ANSWER_SECONDS = 3.0
+# A server has this long to answer, or one who polls with a timeout shorter than a round trip would never get a result.
+_LEAST_ANSWER_SECONDS = 1.0
 # A server that is connected but does not answer may be overloaded, or in a function that holds the global lock.
 _MOST_UNANSWERED = 12
 _WATCH_SECONDS = 0.1
@@ -119,10 +119,9 @@ async def jobs(core: ClientCore, waiter: Waiter) -> list[JobStatus]:
 
 
 async def result(core: ClientCore, job_id: str, timeout: float | None) -> Any:
-    only_asks = timeout is not None and timeout <= 0
-    patience = _ANSWER_SECONDS if only_asks else timeout
-    deadline, backoff, unanswered = deadline_after(patience), None, 0
-    is_running = False
+    patience = None if timeout is None else max(timeout, _LEAST_ANSWER_SECONDS)
+    end_by, deadline = deadline_after(timeout), deadline_after(patience)
+    backoff, unanswered, is_running = None, 0, False
     while seconds_until(deadline) != 0:
         problem: PackcallError
         try:
@@ -134,14 +133,15 @@ async def result(core: ClientCore, job_id: str, timeout: float | None) -> Any:
             # These could as well come of the way to the job, so they are believed only from here.
             if info.HasField("error") and isinstance(own := failures.read_error(info.error), _AMBIGUOUS):
                 raise own
-            if (is_running := not info.ended) and only_asks:
+            until = end_by if (is_running := not info.ended) else deadline
+            if seconds_until(until) == 0:
                 break
             try:
-                return await _wait(core, replica, job_id, deadline, patience)
+                return await _wait(core, replica, job_id, until, patience)
             except (Unavailable, OutcomeUnknown, StaleRef) as error:
                 problem = copy_error(error)
             except DeadlineExceeded:
-                if seconds_until(deadline) != 0:
+                if seconds_until(until) != 0:
                     raise
                 break
             if is_running:
