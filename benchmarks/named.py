@@ -147,11 +147,13 @@ def cut(size: int, rounds: int) -> None:
 
 def memory_of(pid: int) -> int:
     """A version is a file in memory, which no process's resident size counts unless it is mapped."""
-    total = 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+    files = {}
     for descriptor in Path(f"/proc/{pid}/fd").iterdir():
         with suppress(OSError):
-            total += 512 * descriptor.stat().st_blocks * ("memfd:" in str(descriptor.readlink()))
-    return total
+            if "memfd:" in str(descriptor.readlink()):
+                status = descriptor.stat()
+                files[status.st_ino] = 512 * status.st_blocks  # A file may have several descriptors.
+    return 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) + sum(files.values())
 
 
 def memory(size: int, rounds: int) -> None:
