@@ -18,9 +18,7 @@ def patch_of(width, count, body):
 
 
 def apply(patch, block):
-    checked = patches.Patch(patch, len(block))
-    for start in range(0, len(block), 1024):
-        checked.apply(block[start : start + 1024], start)
+    patches.Patch(patch, len(block)).apply(block)
 
 
 @settings(max_examples=60)

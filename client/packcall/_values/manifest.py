@@ -20,8 +20,6 @@ from packcall.v1 import value_pb2 as pb
 from packcall.v1.exchange_pb2 import Payload
 
 BLOCK_BYTES = 4 << 20
-# Every pass over a block is made on this much at a time, which stays in the processor's cache between them.
-SLICE_BYTES = 256 << 10
 HASH_BYTES = 32
 MOST_TREE_BYTES = 32 << 20
 MOST_BLOCKS = 1 << 19
@@ -125,16 +123,9 @@ class Manifest:
 
 
 def hash_of(data: bytes | Array) -> bytes:
-    return hash_of_all([data if isinstance(data, bytes) else data.data])
-
-
-def hash_of_all(slices: Iterable[bytes | memoryview]) -> bytes:
     from blake3 import blake3
 
-    hasher = blake3()
-    for data in slices:
-        hasher.update(data)
-    return hasher.digest()
+    return blake3(data if isinstance(data, bytes) else data.data).digest()
 
 
 def split_hashes(joined: bytes) -> list[bytes]:

@@ -9,10 +9,11 @@ import numpy as np
 
 from packcall._errors import BadArgument
 from packcall._values.elements import Array
-from packcall._values.manifest import SLICE_BYTES
 
 _HEADER = struct.Struct("<BI")
 _LONG_GAP = 255
+# Blocks are compared this much at a time, which stays in the processor's cache until its changes are taken.
+_SLICE_BYTES = 256 << 10
 # Past these shares of the elements, and of the bytes, a patch is not worth its time.
 _MOST_CHANGED = 0.5
 _LARGEST_PATCH = 0.75
@@ -25,7 +26,7 @@ _END_OF_STREAM = b"\x03\x00"
 def between(base: Array, block: Array, width: int, *, updates_base: bool = False) -> bytes | None:
     """The patch from one array of bytes to another of its size. None if it would not pay: `base` is then as it was."""
     old, new = base.view(f"<u{width}"), block.view(f"<u{width}")
-    stride, count = SLICE_BYTES // width, 0
+    stride, count = _SLICE_BYTES // width, 0
     found, changes = [], []
     for start in range(0, len(new), stride):
         was, now = old[start : start + stride], new[start : start + stride]
@@ -71,12 +72,10 @@ class Patch:
             changes[:, plane] = data[plane * count : (plane + 1) * count]
         self._changes = changes.reshape(-1).view(f"<u{width}")
 
-    def apply(self, data: Array, start: int = 0) -> None:
-        """Change in place the block, or those of its bytes that begin at `start`."""
-        elements, first = data.view(self._changes.dtype), start // self._changes.itemsize
-        inside = slice(*self._positions.searchsorted((first, first + len(elements))))
-        positions = self._positions[inside] - first
-        elements[positions] = elements.take(positions) ^ self._changes[inside]
+    def apply(self, block: Array) -> None:
+        """Change the block in place."""
+        elements = block.view(self._changes.dtype)
+        elements[self._positions] = elements.take(self._positions) ^ self._changes
 
 
 def _deflated(run: Array) -> bytes:
