@@ -44,6 +44,14 @@ def test_the_value_and_its_plain_form_both_arrive_as_the_value(passed, annotatio
     assert repr(passed(annotation, expected)) == repr(passed(annotation, plain)) == repr(expected)
 
 
+def test_a_dicts_keys_are_a_result_for_an_abstract_set(app, client):
+    @app.function
+    def keys(table: dict) -> Set[str]:
+        return table.keys()
+
+    assert client.call("keys", {"a": 1}) == {"a"}
+
+
 @pytest.mark.parametrize(
     ("annotation", "sent", "message"),
     [

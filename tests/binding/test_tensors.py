@@ -162,6 +162,18 @@ def test_a_union_member_that_fails_names_no_dimension(client):
     assert passed(client, first | second, np.ones((3, 2))).shape == (3, 2)
 
 
+def test_a_result_names_no_dimension(client):
+    @app.function(override=True)
+    def ragged() -> list[Rows]:
+        return [np.ones((rows, 3), np.float32) for rows in (1, 2)]
+
+    assert list(map(len, client.call("ragged"))) == [1, 2]
+
+
+def test_a_specs_dtype_outranks_that_of_a_torch_class(client, torch):
+    assert passed(client, Annotated[torch.FloatTensor, TensorSpec(np.dtype("float64"), None)], [0.1]).item() == 0.1
+
+
 def test_a_refs_tensor_is_passed_in_place_or_refused(client):
     array = np.zeros(3, np.float32)
     ref = kept(client, array)

@@ -35,6 +35,25 @@ async def test_async_and_plain_iterables_zip_and_share_frames(add):
     assert await listed(add.map(add.map(count(3), [10] * 3))) == [10, 11, 12]
 
 
+async def test_a_source_that_never_awaits_lets_the_loop_turn_between_its_items(add):
+    turned = []
+
+    async def source():
+        for number in range(600):
+            asyncio.get_running_loop().call_soon(turned.append, number)
+            yield number - len(turned)
+
+    assert await listed(add.map(source())) == [0] * 600
+
+
+async def test_a_sources_iterator_needs_only_anext(add):
+    class Source:
+        def __aiter__(self):
+            return type("Iterator", (), {"__anext__": count(3).__anext__})()
+
+    assert await listed(add.map(Source())) == [0, 1, 2]
+
+
 async def test_a_source_may_wait_for_the_maps_own_results(add):
     queue = asyncio.Queue()
     queue.put_nowait(0)

@@ -43,12 +43,11 @@ def test_a_result_is_waited_for_while_its_server_is_slow_to_answer_but_not_for_e
 
 
 @pytest.mark.both_links
-@pytest.mark.parametrize("passing", [0, 3 * MIB], ids=["at once", "amid the result"])
-async def test_a_timeout_bounds_the_wait_for_a_silent_server(server, connect, relay_to, passing):
+async def test_a_timeout_bounds_the_wait_for_a_silent_server(server, connect, relay_to):
     relay = relay_to(server)
     job = await got(connect(relay.address, shared_memory=False).function("ones").spawn(8 * MIB))
     await got(job.result())
-    relay.down.hold_after(passing)
+    relay.down.hold_after(0)
     with pytest.raises(TimeoutError, match="has not answered within 1.0 seconds"):
         await got(job.result(timeout=0.2))
     relay.thaw()
@@ -68,10 +67,10 @@ async def test_polling_with_a_timeout_shorter_than_a_round_trip_gets_the_result(
 def test_a_result_that_keeps_arriving_outlasts_the_timeout(server, relay_to):
     relay = relay_to(server)
     with packcall.connect(relay.address, shared_memory=False) as client:
-        job = client.function("ones").spawn(32 * MIB)
+        job = client.function("ones").spawn(2 * MIB)
         wait_until(lambda: job.status().ended)
-        relay.down.rate = 8 * MIB
-        assert job.result(timeout=2).all()
+        relay.down.rate = MIB // 2
+        assert job.result(timeout=0.1).all()
 
 
 @pytest.mark.both_links

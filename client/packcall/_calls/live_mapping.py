@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import collections
 import functools
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence, Sized
+from collections.abc import AsyncIterable, Iterable, Sequence, Sized
 from typing import Any
 
 from packcall._calls.call import Target
@@ -93,6 +94,8 @@ class _Source:
                 try:
                     while count and self._wanted.events.empty() and await self._read_one():
                         count -= 1
+                        if self._zipped is None:  # A source that only computes must not hold the caller's loop.
+                            await asyncio.sleep(0)
                 except Exception as error:
                     self._put(error)
                 self._put(None)
@@ -107,7 +110,7 @@ class _Source:
     async def _zip_async(self) -> Any:
         arguments = []
         for each in self._iterators:
-            if (item := await anext(each, END) if isinstance(each, AsyncIterator) else next(each, END)) is END:
+            if (item := await anext(each, END) if hasattr(each, "__anext__") else next(each, END)) is END:
                 return END
             arguments.append(item)
         return tuple(arguments)

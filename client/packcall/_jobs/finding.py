@@ -7,7 +7,6 @@ import contextlib
 import functools
 import math
 import time
-import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -133,11 +132,12 @@ async def result(core: ClientCore, job_id: str, timeout: float | None) -> Any:
             # These could as well come of the way to the job, so they are believed only from here.
             if info.HasField("error") and isinstance(own := failures.read_error(info.error), _AMBIGUOUS):
                 raise own
-            until = end_by if (is_running := not info.ended) else deadline
+            # A result that is ready is not cut short, or one who polls over a slow link would never get it.
+            until = end_by if (is_running := not info.ended) else None
             if seconds_until(until) == 0:
                 break
             try:
-                return await _wait(core, replica, job_id, until, patience)
+                return await _wait(core, replica, job_id, until)
             except (Unavailable, OutcomeUnknown, StaleRef) as error:
                 problem = copy_error(error)
             except DeadlineExceeded:
@@ -158,15 +158,9 @@ async def result(core: ClientCore, job_id: str, timeout: float | None) -> Any:
     raise TimeoutError(f"the job's server has not answered within {patience} seconds; ask again, or for longer")
 
 
-async def _wait(core: ClientCore, replica: Replica, job_id: str, deadline: float | None, patience: float | None) -> Any:
-    """A result that keeps arriving is not cut short, or one who asks with a short timeout would never get it."""
-
+async def _wait(core: ClientCore, replica: Replica, job_id: str, deadline: float | None) -> Any:
     async def attach(waiter: Waiter) -> Any:
-        def extend(done: int, total: int) -> None:
-            weak_call.deadline = deadline_after(patience)
-
-        call = Call(core, waiter, Target("", replica=replica), Options(progress=extend), deadline)
-        weak_call = weakref.proxy(call)
+        call = Call(core, waiter, Target("", replica=replica), Options(), deadline)
         try:
             call.header.job.id = job_id
             return await conduct(call, core)

@@ -62,6 +62,8 @@ class Items(Converter):
         if not is_instance and (scope.exact or not isinstance(value, self._sources)):
             raise self.mismatch(value)
         if not isinstance(value, _PLAIN):
+            if self.cls is Set and scope.is_result:  # Such as a dict's keys.
+                return self.convert(set(value), scope)
             if isinstance(value, (str, bytes)):  # In place of a list of them, it is a mistake.
                 raise self.mismatch(value)
             return value  # Looking inside any other iterable could use it up.

@@ -20,6 +20,7 @@ from packcall_server._binding import arrays, containers, scalars, streams, trees
 from packcall_server._binding.converter import ANYTHING, Converter, Scope, kind_of
 from packcall_server._binding.description import Kind
 from packcall_server._binding.standard_types import Made
+from packcall_server._binding.tensor_spec import TensorSpec
 from packcall_server._binding.tensors import NumpyTensor, TorchTensor, as_torch, dtype_and_shape
 
 # The functions that make each library's tensors out of NumPy's, by the name of its package.
@@ -82,6 +83,9 @@ class TypedTorchTensor(TorchTensor):
     def __init__(self, cls: Any, own: type) -> None:
         super().__init__(f"torch.{cls.__name__}", own)
         self._for_lists = arrays.Elements([dtypes.named(str(cls.dtype).removeprefix("torch.")).type])
+
+    def narrowed(self, spec: TensorSpec) -> Converter:
+        return TorchTensor(self.text, self._own).narrowed(spec)
 
     def convert(self, value: Any, scope: Scope) -> Any:
         if isinstance(value, list | tuple) and not scope.exact:

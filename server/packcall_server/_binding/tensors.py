@@ -103,7 +103,8 @@ class NumpyTensor(Converter):
                 if dimension not in (None, size):
                     raise self._wrong(tensor)
             elif dimension not in scope.sizes:
-                scope.sizes = {**scope.sizes, dimension: size}
+                if not scope.is_result:
+                    scope.sizes = {**scope.sizes, dimension: size}
             elif scope.sizes[dimension] != size:
                 raise self._wrong(tensor, f"{quoted(dimension)} is already {scope.sizes[dimension]} in this call")
 

@@ -98,5 +98,5 @@ def _tls(
     tls: bool, tls_ca: Path | None, tls_cert: Path | None, tls_key: Path | None, tls_server_name: str | None
 ) -> packcall.TLS | bool:
     if (tls_cert is None) != (tls_key is None):
-        raise click.UsageError("--tls-cert and --tls-key go together")
+        raise click.UsageError("--tls-cert and --tls-key go together", click.get_current_context())
     return packcall.TLS(tls_ca, tls_cert, tls_key, tls_server_name) if tls_ca or tls_cert or tls_server_name else tls

@@ -77,7 +77,8 @@ def _make_room(value: Any, media_type: str, reserve: Callable[[int], None]) -> N
         with contextlib.suppress(LimitExceeded, Unavailable):
             if count <= _MOST_JSON_ELEMENTS:
                 return reserve(count * _BYTES_PER_JSON_ELEMENT) if count > _FEW_ELEMENTS else None
-        raise errors.NotAcceptable(f"{count} elements are too many for JSON; accept {NPY} or {SAFETENSORS}")
+        advice = f"accept {NPY} or {SAFETENSORS}, or for a generator's items call over gRPC or /ws"
+        raise errors.NotAcceptable(f"{count} elements are too many for JSON; {advice}")
 
 
 def _npy(value: Any) -> bytes:
