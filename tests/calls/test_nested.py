@@ -155,14 +155,24 @@ def test_one_that_is_submitted_or_has_a_key_is_refused_when_its_caller_waits_for
     assert inner(bytes(size)) == size
 
 
-def test_one_that_its_caller_waits_for_only_a_while_is_not_refused(app, client):
+def test_a_job_is_refused_when_its_spawner_waits_for_it_in_the_slot_that_it_needs(app, client):
+    @app.function(concurrency=1)
+    def only(is_first):
+        return is_first and client.function("only").options(timeout=PATIENCE).spawn(False).result()
+
+    with pytest.raises(packcall.RemoteError, match="only would deadlock"):
+        client.call("only", True)
+
+
+@pytest.mark.parametrize("way", ["submit", "spawn"])
+def test_one_that_its_caller_waits_for_only_a_while_is_not_refused(app, client, way):
     futures = []
 
     @app.function(concurrency=1)
     def only(is_first):
         if is_first:
-            futures.append(client.function("only").submit(False))
-            with pytest.raises(concurrent.futures.TimeoutError):
+            futures.append(getattr(client.function("only"), way)(False))
+            with pytest.raises((TimeoutError, concurrent.futures.TimeoutError)):
                 futures[0].result(0.5)
         return is_first
 

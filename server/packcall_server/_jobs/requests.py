@@ -203,6 +203,8 @@ class JobRequests:
             if self._dispatcher.is_draining:  # Another server's job is no reason to hold that up.
                 raise refused(Unavailable("this server is draining, and the job is another's"), DRAINING.value)
             job, pause = await self.table.find(job.record.caller, job.record.id), min(2 * pause, _LAST_POLL_SECONDS)
+        if job.call is not None and wait.request.timeout is None:
+            job.call.add_callers(wait.request.caller)  # They now wait for the job, which may need what they hold.
         if job.ended is not None:
             await _unless_left(wait, job.ended, None)
         if job.record.error:
