@@ -79,9 +79,10 @@ def test_version():
 
 
 def test_demo():
-    text = output("demo", "--size", "8MiB")
-    assert "add(1, b=2) -> 3\n" in text
-    assert re.search(r"echo\(8 MiB of float32\) -> .* [\d.]+ .iB/s", text)
+    lane, grpc_alone = output("demo", "--size", "8MiB").split("Over gRPC alone:")
+    for text in lane, grpc_alone:
+        assert "add(1, b=2) -> 3\n" in text
+        assert re.search(r"echo\(8 MiB of float32\) -> .* [\d.]+ .iB/s", text)
 
 
 def test_list():

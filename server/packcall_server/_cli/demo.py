@@ -40,17 +40,20 @@ def echo(value: Any) -> Any:
     "--size", type=parsing.byte_size, default="256MiB", show_default=True, metavar="SIZE", help="Of the large tensor."
 )
 def demo(size: int) -> None:
-    """Start a server, call it, stream a large tensor and check the results."""
+    """Start a server, call it over each link, stream a large tensor and check the results."""
     # Without shared memory, so that the rate is that of the path between two machines.
     server = Server(app, listen="127.0.0.1:0", shared_memory=False)
     try:
-        with server, packcall.connect(server.address) as client:
+        with server:
             click.echo(f"Serving on {server.address}")
-            _make_small_calls(client)
-            _stream_tensor(client, size)
+            for link, direct in (("the direct lane", True), ("gRPC alone", False)):
+                click.echo(f"\nOver {link}:")
+                with packcall.connect(server.address, direct=direct) as client:
+                    _make_small_calls(client)
+                    _stream_tensor(client, size)
     except (packcall.PackcallError, MemoryError) as error:
         raise click.ClickException(f"{type(error).__name__}: {error}") from None
-    click.echo("All results are correct.")
+    click.echo("\nAll results are correct.")
 
 
 def _make_small_calls(client: packcall.Client) -> None:
