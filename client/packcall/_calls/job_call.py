@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 
 from packcall._calls.call import Call
@@ -22,6 +23,7 @@ from packcall._errors import (
 from packcall._io.backoff import Backoff
 from packcall._io.keeper_work import on_keeper
 from packcall._io.link import Attempt, Link
+from packcall._io.waiter import Waiter
 
 # An attempt that lasted this long had reached its server, so its end is a new cut, and not the same outage.
 _ATTACHED_SECONDS = 2.0
@@ -84,9 +86,7 @@ class JobCall(Call):
     async def _check_one_scope(self) -> None:
         cluster = self._session.cluster
         if cluster.directory.may_name_others(len(cluster.up)) and not _share_a_store(cluster.up):
-            with contextlib.suppress(DeadlineExceeded, Unavailable):
-                deadline = min(time.monotonic() + _SURVEY_SECONDS, self.deadline or float("inf"))
-                await on_keeper(cluster.find_all, self.waiter, deadline)
+            await look_for_replicas(self._session, _SURVEY_SECONDS, self.waiter, self.deadline)
         if len({each.job_scope for each in cluster.up}) > 1:
             raise BadArgument(
                 "these replicas share no store, so a key could run once on each; "
@@ -153,6 +153,12 @@ class JobCall(Call):
 def backoff_for(session: Session) -> Backoff:
     """How long a client keeps trying to get back to a job."""
     return Backoff(0.005, 0.5, max(_OUTAGE_SECONDS, session.config.wait or 0.0))
+
+
+async def look_for_replicas(session: Session, seconds: float, waiter: Waiter, deadline: float | None) -> None:
+    """Those that have not answered in that time are left out."""
+    with contextlib.suppress(DeadlineExceeded, Unavailable):
+        await on_keeper(session.cluster.find_all, waiter, min(time.monotonic() + seconds, deadline or math.inf))
 
 
 def _share_a_store(replicas: tuple[Replica, ...]) -> bool:

@@ -8,13 +8,11 @@ import threading
 from typing import Any
 
 from packcall._io.blocking import BLOCKING, run_now
-from packcall._io.loop import LoopDriver, call_soon
+from packcall._io.loop import LoopDriver, call_soon, spawn
 from packcall._io.waiter import Start
 
 # What `next` gives in place of StopIteration, which cannot pass through a coroutine.
 END: Any = object()
-
-_tasks: set[asyncio.Task[Any]] = set()
 
 
 class Beside:
@@ -33,7 +31,7 @@ class Beside:
         if not self._started.acquire(blocking=False):
             return
         if self._loop is not None:
-            call_soon(self._loop, self._context.run, self._spawn, work)
+            call_soon(self._loop, self._context.run, lambda: spawn(self._await(work)))
         else:
             run = self._context.run
             threading.Thread(target=run, args=[self._block, work], name="packcall-source", daemon=True).start()
@@ -42,10 +40,6 @@ class Beside:
         """From any thread. A plain source cannot be stopped inside `next`."""
         if (task := self.task) is not None:
             call_soon(task.get_loop(), lambda: self.task and self.task.cancel())
-
-    def _spawn(self, work: Start) -> None:
-        _tasks.add(task := asyncio.create_task(self._await(work)))
-        task.add_done_callback(_tasks.discard)
 
     def _block(self, work: Start) -> None:
         asyncio.run(self._await(work)) if self._is_async else run_now(work(BLOCKING))

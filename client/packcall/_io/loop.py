@@ -18,6 +18,15 @@ from packcall._io.waiter import Feed, Mailbox, Start, Submission, T, Work, secon
 # Each call in flight has a link of its own, and tasks are cheap enough to make far too many of those.
 MOST_CALLS_IN_FLIGHT = 128
 
+_tasks: set[asyncio.Task[Any]] = set()
+
+
+def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Start a task that nobody need hold, as its loop does so only weakly."""
+    _tasks.add(task := asyncio.create_task(work))
+    task.add_done_callback(_tasks.discard)
+    return task
+
 
 async def next_event(mailbox: Mailbox, deadline: float | None) -> Any:
     if not mailbox.events.empty():

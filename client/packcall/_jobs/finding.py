@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
-import math
-import time
 from dataclasses import dataclass, field
 from typing import Any
 
 from packcall._calls.call import Call, Target
 from packcall._calls.core import ClientCore
 from packcall._calls.invoke import conduct
-from packcall._calls.job_call import backoff_for
+from packcall._calls.job_call import backoff_for, look_for_replicas
 from packcall._calls.options import Options
 from packcall._calls.readiness import on_keeper_when_ready
 from packcall._cluster.cluster import Cluster
@@ -150,9 +147,7 @@ async def result(core: ClientCore, job_id: str, timeout: float | None) -> Any:
             continue
         if backoff is None or not await backoff.wait(core.driver, deadline):
             raise _out_of_reach(problem)
-        with contextlib.suppress(DeadlineExceeded, Unavailable):
-            soon = min(time.monotonic() + _SURVEY_SECONDS, deadline or math.inf)
-            await on_keeper(core.session.cluster.find_all, core.driver, soon)
+        await look_for_replicas(core.session, _SURVEY_SECONDS, core.driver, deadline)
     if is_running:
         raise TimeoutError(f"the job has not ended within {timeout} seconds; it goes on")
     raise TimeoutError(f"the job's server has not answered within {patience} seconds; ask again, or for longer")

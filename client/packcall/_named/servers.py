@@ -11,6 +11,7 @@ from typing import Any
 
 from packcall._calls.seen_versions import SeenVersions
 from packcall._errors import PackcallError, PartlyDone, Unavailable, copy_error
+from packcall._io.loop import spawn
 from packcall._io.waiter import Start, Waiter, Work, deadline_after
 from packcall._named.batches import side_by_side
 from packcall._values.manifest import Version
@@ -21,9 +22,6 @@ _FAREWELL_SECONDS = 5.0
 
 # Each server's address, with its answer or its error. Behind a proxy, several have one address.
 Outcomes = list[tuple[str, Any]]
-
-# The loop holds its tasks only weakly.
-_farewells: set[asyncio.Task[None]] = set()
 
 
 class OneServer(abc.ABC):
@@ -49,9 +47,7 @@ class OneServer(abc.ABC):
                 await self.call(function, *args)
 
         self.deadline = deadline_after(_FAREWELL_SECONDS)
-        _farewells.add(task := asyncio.ensure_future(call()))
-        task.add_done_callback(_farewells.discard)
-        return task
+        return spawn(call())
 
 
 class Servers(abc.ABC):
